@@ -1,0 +1,46 @@
+/* The small set of configurations that a variant can be built in, and the source of each. */
+#ifndef FM_CODEGEN_CONFIG_H
+#define FM_CODEGEN_CONFIG_H
+
+#include "codegen/variant.h"
+#include "templates/recipe.h"
+
+/* The part of a signature that the caller fixes. Every field is resolved, with no defaults left. */
+typedef struct fm_target {
+  fm_backend backend; /* FM_BACKEND_HOPPER or FM_BACKEND_PORTABLE */
+  int arch;
+  fm_dtype dtype;
+  int head_dim, value_dim;
+  fm_math math;
+} fm_target;
+
+typedef struct fm_config {
+  fm_recipe recipe; /* what the host needs in order to choose and launch it */
+  /* The rest only shapes the generated source. */
+  int kv_stages, q_stages;
+  int q_in_registers;
+  int take_turns;
+  int bounded_scores;
+  int polynomial_share; /* eighths of the exponentials that avoid the special-function unit */
+} fm_config;
+
+#define FM_MAX_CONFIGS 4
+
+typedef struct fm_config_set {
+  int count;
+  fm_config configs[FM_MAX_CONFIGS]; /* the first suits long rows */
+} fm_config_set;
+
+/* Fails with FM_ERROR_UNSUPPORTED, and the reason, when the template cannot take the target. */
+fm_status fm_configs_list(const fm_target *target, const fm_traits *traits, fm_config_set *set,
+                          fm_fault *fault);
+
+/* Appends the whole of variant.cuh. */
+void fm_config_emit(const fm_target *target, const fm_config *config, const fm_variant *variant,
+                    fm_text *text);
+
+/* The file of templates/ to compile. It includes "variant.cuh", and other templates by base name.
+ */
+const char *fm_config_main_file(const fm_target *target);
+
+#endif

@@ -1,0 +1,56 @@
+/* A program after the optimiser, and its text: the mod's half of variant.cuh. */
+#ifndef FM_CODEGEN_VARIANT_H
+#define FM_CODEGEN_VARIANT_H
+
+#include "base/text.h"
+#include "dsl/eval.h"
+#include "dsl/program.h"
+
+typedef struct fm_variant fm_variant;
+
+/* What the choice of tiles and the launch need to know. */
+typedef struct fm_traits {
+  bool has_mask; /* false too when the mask folds to True */
+  bool mask_uses_batch, mask_uses_head;
+  bool has_sink;
+  int word_count;        /* of the mod's kernel argument; see templates/scope.h */
+  int column_words;      /* 32-bit values staged for each key */
+  int diagonal_words;    /* and for each kv - q */
+  int held_registers;    /* for one Head and two Rows */
+  int score_registers;   /* live at once while one score is worked out */
+  int score_cost;        /* instructions for each score, after hoisting */
+  int score_special_ops; /* those of them that use the special-function unit */
+  int score_loads;       /* tensor reads for each score, after staging */
+  int mask_registers;    /* live at once while one pair is tested, hoisted values included */
+  float score_bound;     /* |score_mod| never exceeds this, NaN aside; INFINITY when unknown */
+} fm_traits;
+
+/* The program must outlive the variant, which never changes once built. */
+fm_status fm_variant_build(const fm_program *program, fm_math math, fm_variant **variant,
+                           fm_fault *fault);
+void fm_variant_free(fm_variant *variant);
+
+const fm_traits *fm_variant_traits(const fm_variant *variant);
+
+/* Whether the mask reads this declaration. */
+bool fm_variant_mask_reads(const fm_variant *variant, int declaration);
+
+/* What the optimiser did, a line each. */
+const char *fm_variant_notes(const fm_variant *variant);
+
+/* Appends `namespace fm::variant`, as templates/scope.h describes it. */
+void fm_variant_emit(const fm_variant *variant, fm_text *text);
+
+/* The tile test for a host that cannot see tensors, which guides the choice of tile sizes: false
+ * only if the mask drops every pair in the inclusive ranges for b = 0 and h = 0, whatever the
+ * tensors hold. The environment gives sizes and parameters. `scratch` holds
+ * fm_variant_scratch_count() values. */
+bool fm_variant_may_keep(const fm_variant *variant, const fm_environment *environment, int q_first,
+                         int q_last, int kv_first, int kv_last, fm_value *scratch);
+size_t fm_variant_scratch_count(const fm_variant *variant);
+
+/* The same test as C11 over templates/scope.h and mod_ops.h, for ahead-of-time output:
+ * static bool NAME(const fm_scope *scope, int q_first, int q_last, int kv_first, int kv_last) */
+void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_text *text);
+
+#endif

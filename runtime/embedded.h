@@ -1,0 +1,16 @@
+/* The files of templates/, built into the library. */
+#ifndef FM_RUNTIME_EMBEDDED_H
+#define FM_RUNTIME_EMBEDDED_H
+
+#include <stddef.h>
+
+typedef struct fm_embedded_file {
+  const char *name; /* the base name, which is how templates include each other */
+  const char *text;
+  size_t size;
+} fm_embedded_file;
+
+extern const fm_embedded_file fm_templates[];
+extern const size_t fm_template_count;
+
+#endif

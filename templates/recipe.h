@@ -1,0 +1,25 @@
+/* What the host must know about a compiled kernel in order to choose and launch it. */
+#ifndef FM_TEMPLATES_RECIPE_H
+#define FM_TEMPLATES_RECIPE_H
+
+/* Changes whenever a recipe's meaning, or the layout of a kernel's arguments, does. */
+#define FM_RECIPE_VERSION 1
+
+#define FM_FORWARD_KERNEL "fm_forward"
+#define FM_PLAN_KERNEL "fm_plan_mask" /* present when has_mask is set */
+
+/* Only ints, so that it can be stored as a list of them. */
+typedef struct fm_recipe {
+  int backend; /* fm_backend */
+  int dtype;   /* fm_dtype */
+  int head_dim, value_dim;
+  int tile_q, tile_kv;
+  int threads, shared_bytes;
+  int has_mask, mask_uses_batch, mask_uses_head;
+  int word_count;
+  /* Rough multiprocessor cycles, to compare configurations by. */
+  int tile_cycles; /* for each tile visited */
+  int row_cycles;  /* for each row of tiles */
+} fm_recipe;
+
+#endif
