@@ -125,6 +125,15 @@ void fm_graph_mark_operands(const fm_graph *graph, bool *live);
 
 const char *fm_op_name(fm_op op);
 
+/* 0 for a constant, an input and a parameter, and for a load, whose node has its own count. */
+int fm_op_arity(fm_op op);
+
+/* Builders order such an operation's operands: a constant last, and otherwise by id. */
+bool fm_op_commutes(fm_op op);
+
+/* Shares or appends the node as it stands. The builders end here. */
+fm_id fm_graph_intern(fm_graph *graph, const fm_node *node);
+
 void fm_graph_free(fm_graph *graph);
 
 #endif
