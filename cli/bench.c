@@ -1,0 +1,87 @@
+/* flashmod bench: times a kernel on the GPU. */
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "cli/array.h"
+#include "cli/commands.h"
+#include "cli/report.h"
+#include "cli/staging.h"
+
+typedef struct figures {
+  fm_device_info device;
+  fm_analysis analysis;
+  fm_timing timing;
+  const fm_kernel_info *kernel;
+  double tflops, gigabytes_per_second;
+} figures;
+
+/* Only kept pairs count as work, and each of q, k, v, out and lse counts as moved once. */
+static void derive_rates(const problem *timed, figures *found) {
+  const fm_call *call = &timed->call;
+  double microseconds = found->timing.device_microseconds;
+  if (microseconds <= 0) return;
+  double flops = 2 * (double)found->analysis.kept_pairs *
+                 (double)(timed->shape.head_dim + timed->shape.value_dim);
+  size_t bytes = array_bytes(&call->q) + array_bytes(&call->k) + array_bytes(&call->v) +
+                 array_bytes(&call->out) + array_bytes(&call->lse);
+  found->tflops = flops / microseconds / 1e6;
+  found->gigabytes_per_second = (double)bytes / microseconds / 1e3;
+}
+
+static void print_json(const figures *found) {
+  printf(
+      "{\"device\": \"%s\", \"kernel\": \"%s\", \"config\": %d, \"microseconds\": %.2f, "
+      "\"tflops\": %.6g, \"gb_per_s\": %.6g, \"host_microseconds\": %.2f, "
+      "\"kept_pairs\": %" PRIu64 ", \"%s_seconds\": %.4f}\n",
+      found->device.name, found->kernel->label, found->kernel->config,
+      found->timing.device_microseconds, found->tflops, found->gigabytes_per_second,
+      found->timing.host_microseconds, found->analysis.kept_pairs,
+      found->kernel->origin == FM_ORIGIN_DISK ? "cache_read" : "compile", found->kernel->seconds);
+}
+
+static void print_text(const figures *found) {
+  printf("device:   %s\n", found->device.name);
+  printf("template: %s (configuration %d of %d)\n", found->kernel->label, found->kernel->config,
+         found->kernel->config_count);
+  printf("time:     %.1f us, mask analysis included\n", found->timing.device_microseconds);
+  printf("rate:     %.1f TFLOP/s, %.1f GB/s\n", found->tflops, found->gigabytes_per_second);
+  printf("host:     %.1f us a launch; %s in %.3f s\n", found->timing.host_microseconds,
+         found->kernel->origin == FM_ORIGIN_DISK ? "read from the cache" : "compiled",
+         found->kernel->seconds);
+}
+
+static bool measure(const options *given, const problem *timed, figures *found) {
+  staging device;
+  bool ok = staging_create(timed, &given->kernel, &device) &&
+            succeeded(fm_measure(device.kernel, &device.call, &found->timing)) &&
+            succeeded(fm_mod_analyse(timed->mod, &given->kernel, &timed->call, &found->analysis));
+  if (ok) found->kernel = fm_kernel_get_info(device.kernel);
+  staging_free(&device);
+  return ok;
+}
+
+static bool bench(const options *given) {
+  figures found = {.device.struct_size = sizeof found.device,
+                   .analysis.struct_size = sizeof found.analysis,
+                   .timing.struct_size = sizeof found.timing};
+  if (fm_device_get_info(&found.device) != FM_OK)
+    return FAIL("bench needs a GPU: %s", fm_last_error()->message);
+  problem timed;
+  bool ok = problem_load(given, &timed) && outputs_create(&timed.call, given->kernel.dtype) &&
+            measure(given, &timed, &found);
+  if (ok) {
+    derive_rates(&timed, &found);
+    (GIVEN(given, JSON) ? print_json : print_text)(&found);
+  }
+  problem_free(&timed);
+  return ok;
+}
+
+const command bench_command = {
+    .name = "bench",
+    .operand = "F.mod",
+    .summary = "Time the kernel on the GPU",
+    .accepted = PROBLEM_OPTIONS | OPTION(JSON),
+    .misuse = problem_misuse,
+    .run = bench,
+};

@@ -1,0 +1,221 @@
+/* The table of options, and the parsing of their values. */
+#include "cli/options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/report.h"
+
+static const struct spelling {
+  const char *name;
+  const char *value; /* NULL for a flag */
+  const char *help;
+  char letter;
+} spellings[OPTION_COUNT] = {
+    [OPTION_DEFINE] = {"define", "NAME=value", "override a constant", 'D'},
+    [OPTION_SET] = {"set", "name=value", "give a parameter its value", 0},
+    [OPTION_SHAPE] = {"shape", "B,H,H_KV,Q_LEN,KV_LEN,D", "use seeded inputs of this shape", 0},
+    [OPTION_INPUTS] = {"inputs", "DIR", "read tensors from DIR/NAME.npy", 0},
+    [OPTION_OUTPUTS] = {"outputs", "DIR", "write DIR/out.npy and DIR/lse.npy", 0},
+    [OPTION_DTYPE] = {"dtype", "bf16|f16|f32", "of q, k and v (default: bf16)", 0},
+    [OPTION_HEAD_DIM] = {"head-dim", "N", "of q and k (default: 128)", 0},
+    [OPTION_VALUE_DIM] = {"value-dim", "N", "head dim of v (default: that of q)", 0},
+    [OPTION_SCALE] = {"scale", "X", "multiplies q.k (default: 1/sqrt(D))", 0},
+    [OPTION_SEED] = {"seed", "N", "of the seeded inputs (default: 0)", 0},
+    [OPTION_DEVICE] = {"device", "cuda|cpu", "default: cuda where there is a GPU", 0},
+    [OPTION_ARCH] = {"arch", "sm_NN", "target architecture (default: the GPU's)", 0},
+    [OPTION_TEMPLATE] = {"template", "hopper|portable", "default: the fastest that fits", 0},
+    [OPTION_CONFIG] = {"config", "N", "pin a configuration, counting from 1", 0},
+    [OPTION_MATH] = {"math", "fast|precise", "default: fast", 0},
+    [OPTION_FORMAT] = {"format", "cuda|ptx|cubin", "default: cuda", 0},
+    [OPTION_OUTPUT] = {"output", "FILE", "default: standard output", 'o'},
+    [OPTION_LIST_CONFIGS] = {"list-configs", NULL, "list the configurations instead", 0},
+    [OPTION_VERBOSE] = {"verbose", NULL, "print the compiler's log to stderr", 'v'},
+    [OPTION_VERIFY] = {"verify", NULL, "compare with the CPU back end", 0},
+    [OPTION_JSON] = {"json", NULL, "print one JSON object", 0},
+    [OPTION_PNG] = {"png", "FILE", "also write the picture as a PNG", 0},
+    [OPTION_BATCH] = {"batch", "N", "the batch element to draw (default: 0)", 0},
+    [OPTION_HEAD] = {"head", "N", "the head to draw (default: 0)", 0},
+    [OPTION_SCORE] = {"score", "X", "the score that score_mod gets (default: 1)", 0},
+    [OPTION_HELP] = {"help", NULL, "print this", 'h'},
+};
+
+/* Reads digits up to the given terminator, and moves the text past it. */
+static bool scan_count(const char **text, char terminator, int64_t *count) {
+  if (!isdigit((unsigned char)**text)) return false;
+  char *end = NULL;
+  errno = 0;
+  *count = strtoll(*text, &end, 10);
+  *text = end + 1;
+  return errno == 0 && *end == terminator;
+}
+
+static bool parse_count(const char *text, int64_t *count) { return scan_count(&text, 0, count); }
+
+static bool parse_positive(const char *text, int32_t *number) {
+  int64_t count = 0;
+  if (!parse_count(text, &count) || count < 1 || count > INT32_MAX) return false;
+  *number = (int32_t)count;
+  return true;
+}
+
+static bool parse_finite(const char *text, float *number) {
+  char *end = NULL;
+  *number = strtof(text, &end);
+  return end != text && !*end && isfinite(*number);
+}
+
+static bool parse_shape(const char *text, shape *sizes) {
+  return scan_count(&text, ',', &sizes->batch) && scan_count(&text, ',', &sizes->heads) &&
+         scan_count(&text, ',', &sizes->kv_heads) && scan_count(&text, ',', &sizes->q_len) &&
+         scan_count(&text, ',', &sizes->kv_len) && scan_count(&text, 0, &sizes->head_dim);
+}
+
+static bool parse_arch(const char *text, int32_t *arch) {
+  if (strncmp(text, "sm_", 3) != 0) return false;
+  text += 3;
+  int64_t number = 0;
+  bool suffixed = strchr(text, 'a') != NULL;
+  if (!scan_count(&text, suffixed ? 'a' : 0, &number) || (suffixed && *text)) return false;
+  *arch = (int32_t)number;
+  return number >= 10 && number <= 999;
+}
+
+/* The words are those of the option's help, "a|b|c", and the values are in the same order. */
+static bool parse_word(option_id id, const char *text, const int32_t *values, int32_t *value) {
+  for (const char *word = spellings[id].value;; values++) {
+    size_t length = strcspn(word, "|");
+    if (length == strlen(text) && strncmp(word, text, length) == 0) {
+      *value = *values;
+      return true;
+    }
+    if (!word[length]) return false;
+    word += length + 1;
+  }
+}
+
+static bool parse_assignment(const char *text, string_list *list) {
+  list->items[list->count++] = text;
+  return text[0] != '=' && strchr(text, '=');
+}
+
+static bool parse_path(const char *text, const char **path) {
+  *path = text;
+  return *text != 0;
+}
+
+static bool parse_value(option_id id, const char *text, options *parsed) {
+  fm_kernel_desc *kernel = &parsed->kernel;
+#define WORD(field, ...) parse_word(id, text, (const int32_t[]){__VA_ARGS__}, field)
+  // clang-format off
+  switch (id) {
+    case OPTION_DEFINE: return parse_assignment(text, &parsed->defines);
+    case OPTION_SET: return parse_assignment(text, &parsed->settings);
+    case OPTION_SHAPE: return parse_shape(text, &parsed->shape);
+    case OPTION_INPUTS: return parse_path(text, &parsed->inputs);
+    case OPTION_OUTPUTS: return parse_path(text, &parsed->outputs);
+    case OPTION_DTYPE: return WORD(&kernel->dtype, FM_BF16, FM_F16, FM_F32);
+    case OPTION_HEAD_DIM: return parse_positive(text, &kernel->head_dim);
+    case OPTION_VALUE_DIM: return parse_positive(text, &kernel->value_dim);
+    case OPTION_SCALE: return parse_finite(text, &parsed->scale);
+    case OPTION_SEED: return parse_count(text, &parsed->seed);
+    case OPTION_DEVICE: return WORD(&parsed->device, FM_BACKEND_GPU, FM_BACKEND_CPU);
+    case OPTION_ARCH: return parse_arch(text, &kernel->arch);
+    case OPTION_TEMPLATE: return WORD(&kernel->backend, FM_BACKEND_HOPPER, FM_BACKEND_PORTABLE);
+    case OPTION_CONFIG: return parse_positive(text, &kernel->config);
+    case OPTION_MATH: return WORD(&kernel->math, FM_MATH_FAST, FM_MATH_PRECISE);
+    case OPTION_FORMAT: return WORD(&parsed->format, FM_FORMAT_CUDA, FM_FORMAT_PTX, FM_FORMAT_CUBIN);
+    case OPTION_OUTPUT: return parse_path(text, &parsed->output);
+    case OPTION_PNG: return parse_path(text, &parsed->png);
+    case OPTION_BATCH: return parse_count(text, &parsed->batch);
+    case OPTION_HEAD: return parse_count(text, &parsed->head);
+    case OPTION_SCORE: return parse_finite(text, &parsed->score);
+    default: return true;
+  }
+    // clang-format on
+#undef WORD
+}
+
+static bool accepts(const command *chosen, int id) {
+  return id == OPTION_HELP || (chosen->accepted >> id & 1U);
+}
+
+/* What getopt_long returns for an option: its letter, else a number past every letter. */
+static int code_of(int id) { return spellings[id].letter ? spellings[id].letter : 256 + id; }
+
+static bool take_option(const command *chosen, int code, const char *word, options *parsed) {
+  if (code == ':') return FAIL("%s needs a value", word);
+  for (int id = 0; id < OPTION_COUNT; id++) {
+    if (code != code_of(id) || !accepts(chosen, id)) continue;
+    parsed->given |= 1U << id;
+    if (!spellings[id].value || parse_value((option_id)id, optarg, parsed)) return true;
+    return FAIL("'%s' is not a valid value in --%s %s", optarg, spellings[id].name,
+                spellings[id].value);
+  }
+  int letter = code == '?' ? optopt : code;
+  if (letter > 0 && letter < 256 && !(code == '?' && strncmp(word, "--", 2) == 0)) {
+    return FAIL("%s has no option -%c", chosen->name, letter);
+  }
+  return FAIL("%s has no option %s", chosen->name, word);
+}
+
+static bool take_operand(const command *chosen, const char *word, options *parsed) {
+  if (!chosen->operand || parsed->operand) return FAIL("unexpected argument '%s'", word);
+  parsed->operand = word;
+  return true;
+}
+
+bool options_parse(const command *chosen, int argc, char **argv, options *parsed) {
+  *parsed = (options){.kernel = {.struct_size = sizeof parsed->kernel, .dtype = FM_BF16},
+                      .format = FM_FORMAT_CUDA,
+                      .score = 1};
+  parsed->defines.items = (const char **)calloc((size_t)argc, sizeof(char *));
+  parsed->settings.items = (const char **)calloc((size_t)argc, sizeof(char *));
+  if (!parsed->defines.items || !parsed->settings.items) return FAIL("out of memory");
+
+  struct option table[OPTION_COUNT + 1] = {0};
+  for (int id = 0, count = 0; id < OPTION_COUNT; id++) {
+    if (!accepts(chosen, id)) continue;
+    table[count++] =
+        (struct option){spellings[id].name, spellings[id].value != NULL, NULL, code_of(id)};
+  }
+  enum { OPERAND = 1 }; /* the leading '-' asks for operands in place */
+  for (int code; (code = getopt_long(argc, argv, "-:D:o:vh", table, NULL)) != -1;) {
+    if (code == OPERAND ? !take_operand(chosen, optarg, parsed)
+                        : !take_option(chosen, code, argv[optind - 1], parsed)) {
+      return false;
+    }
+    if (GIVEN(parsed, HELP)) return true;
+  }
+  for (int i = optind; i < argc; i++) {
+    if (!take_operand(chosen, argv[i], parsed)) return false;
+  }
+  if (chosen->operand && !parsed->operand)
+    return FAIL("%s needs %s", chosen->name, chosen->operand);
+  parsed->shape.value_dim =
+      GIVEN(parsed, VALUE_DIM) ? parsed->kernel.value_dim : parsed->shape.head_dim;
+  const char *misuse = chosen->misuse ? chosen->misuse(parsed) : NULL;
+  return !misuse || FAIL("%s", misuse);
+}
+
+void options_free(options *parsed) {
+  free((void *)parsed->defines.items);
+  free((void *)parsed->settings.items);
+}
+
+void options_print_help(const command *chosen) {
+  printf("Usage: flashmod %s%s%s [options]\n\n%s.\n\nOptions:\n", chosen->name,
+         chosen->operand ? " " : "", chosen->operand ? chosen->operand : "", chosen->summary);
+  for (int id = 0; id < OPTION_COUNT; id++) {
+    if (!accepts(chosen, id)) continue;
+    const struct spelling *option = &spellings[id];
+    int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
+    width += printf("--%s %s", option->name, option->value ? option->value : "");
+    printf("%*s%s\n", 39 - width, "", option->help);
+  }
+}

@@ -1,0 +1,91 @@
+/* The options of every command, parsed in one place so that they mean the same everywhere. */
+#ifndef FM_CLI_OPTIONS_H
+#define FM_CLI_OPTIONS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "flashmod.h"
+
+enum { EXIT_USAGE = 2 };
+
+typedef enum option_id {
+  OPTION_DEFINE,
+  OPTION_SET,
+  OPTION_SHAPE,
+  OPTION_INPUTS,
+  OPTION_OUTPUTS,
+  OPTION_DTYPE,
+  OPTION_HEAD_DIM,
+  OPTION_VALUE_DIM,
+  OPTION_SCALE,
+  OPTION_SEED,
+  OPTION_DEVICE,
+  OPTION_ARCH,
+  OPTION_TEMPLATE,
+  OPTION_CONFIG,
+  OPTION_MATH,
+  OPTION_FORMAT,
+  OPTION_OUTPUT,
+  OPTION_LIST_CONFIGS,
+  OPTION_VERBOSE,
+  OPTION_VERIFY,
+  OPTION_JSON,
+  OPTION_PNG,
+  OPTION_BATCH,
+  OPTION_HEAD,
+  OPTION_SCORE,
+  OPTION_HELP,
+  OPTION_COUNT
+} option_id;
+
+#define OPTION(name) (1U << OPTION_##name)
+
+/* What picks a kernel, and what describes a problem. */
+#define KERNEL_OPTIONS                                                                    \
+  (OPTION(DEFINE) | OPTION(DTYPE) | OPTION(VALUE_DIM) | OPTION(ARCH) | OPTION(TEMPLATE) | \
+   OPTION(CONFIG) | OPTION(MATH))
+#define PROBLEM_OPTIONS \
+  (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED))
+
+typedef struct shape {
+  int64_t batch, heads, kv_heads, q_len, kv_len, head_dim, value_dim;
+} shape;
+
+typedef struct string_list {
+  const char **items;
+  size_t count;
+} string_list;
+
+typedef struct options {
+  unsigned given; /* OPTION() bits */
+  const char *operand;
+  string_list defines, settings;
+  fm_kernel_desc kernel;
+  shape shape;
+  const char *inputs, *outputs, *output, *png;
+  int32_t device; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
+  int32_t format; /* fm_format */
+  float scale, score;
+  int64_t seed, batch, head;
+} options;
+
+#define GIVEN(options, name) (((options)->given & OPTION(name)) != 0)
+
+typedef struct command {
+  const char *name;
+  const char *operand; /* as the help spells it; NULL if there is none */
+  const char *summary;
+  unsigned accepted; /* OPTION() bits */
+  /* What is wrong with options that are each valid alone, or NULL. Optional. */
+  const char *(*misuse)(const options *given);
+  bool (*run)(const options *given);
+} command;
+
+/* argv[0] is the command's name. On bad usage this says why. Free the options either way. */
+bool options_parse(const command *chosen, int argc, char **argv, options *parsed);
+void options_free(options *parsed);
+
+void options_print_help(const command *chosen);
+
+#endif

@@ -1,0 +1,24 @@
+/* Messages on stderr. */
+#include "cli/report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+void report(const char *kind, const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  fflush(stdout);
+  fprintf(stderr, "flashmod: %s: ", kind);
+  vfprintf(stderr, format, arguments);
+  fputc('\n', stderr);
+  va_end(arguments);
+}
+
+void report_library_error(void) {
+  const fm_error *error = fm_last_error();
+  if (error->line == 0) {
+    report("error", "%s", error->message);
+    return;
+  }
+  fprintf(stderr, "%s\n", error->report);
+}

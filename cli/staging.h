@@ -1,0 +1,22 @@
+/* A copy of a host call in device memory, with its kernel and workspace. Failures are reported. */
+#ifndef FM_CLI_STAGING_H
+#define FM_CLI_STAGING_H
+
+#include "cli/problem.h"
+
+typedef struct staging {
+  fm_kernel *kernel;
+  fm_call call;
+  fm_binding *bindings;
+  fm_tensor *tensors; /* parallel to the bindings */
+} staging;
+
+/* The problem must have its outputs. Free the staging either way. */
+bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *device);
+
+/* Waits for launches, and copies out and lse back. */
+bool staging_fetch(const staging *device, const problem *host);
+
+void staging_free(staging *device);
+
+#endif
