@@ -1,0 +1,152 @@
+"""Prints a file of results as a table of speed-ups, and holds it against the project's targets.
+
+python3 bench/report.py build/bench.tsv [--recorded bench/recorded/h100.tsv]
+"""
+
+import argparse
+import dataclasses
+import pathlib
+import statistics
+from collections.abc import Iterator
+
+import results
+import workloads
+from results import OURS, Result
+
+RECORDED = pathlib.Path(__file__).with_name("recorded")
+
+# A rival is the fastest of the peers whose names start in one of these ways.
+RIVALS = {
+    "cuDNN": ("cudnn",),
+    "SDPA": ("cudnn", "sdpa"),
+    "FA2": ("sdpa_fa2",),
+    "Flex": ("flex",),
+    "FA3": ("fa3",),
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    rows: str  # a group or a workload
+    rival: str
+    mean: float = 0  # the least geometric mean of the speed-ups
+    worst: float = 0  # the least speed-up of any row
+
+
+TARGETS = (
+    Target("plain", "cuDNN", mean=1.08, worst=0.97),
+    Target("plain", "FA3"),
+    Target("variant", "Flex", mean=1.45, worst=1.0),
+    Target("variant", "FA3", worst=0.85),
+    Target("speech_keys", "SDPA", worst=2.4),
+    Target("speech_tight", "SDPA", worst=1.5),
+    Target("decode", "cuDNN"),
+)
+
+
+@dataclasses.dataclass
+class Comparison:
+    workload: workloads.Workload
+    ours: Result
+    rivals: dict[str, Result]
+    recorded: set[str]  # the rivals that were not timed in this run
+
+    def speedup(self, rival: str) -> float:
+        return self.rivals[rival].microseconds / self.ours.microseconds
+
+    def mark(self, rival: str) -> str:
+        return "*" if rival in self.recorded else " "
+
+
+def fastest(found: list[Result], workload: str) -> dict[str, Result]:
+    sound = [each for each in found if each.workload == workload and not each.fault]
+    return {
+        rival: min(peers, key=lambda peer: peer.microseconds)
+        for rival, prefixes in RIVALS.items()
+        if (peers := [each for each in sound if each.peer.startswith(prefixes)])
+    }
+
+
+def compare(path: pathlib.Path, recorded_path: pathlib.Path | None) -> list[Comparison]:
+    """Without a recorded file, the one named after the card is used, if there is one."""
+    measured = results.load(path)
+    cards = {each.device.lower() for each in measured}
+    matching = (file for file in RECORDED.glob("*.tsv") if any(file.stem in card for card in cards))
+    recorded_path = recorded_path or next(matching, None)
+    recorded = results.load(recorded_path) if recorded_path else []
+    ours = {each.workload: each for each in measured if each.peer == OURS}
+    comparisons = []
+    for row in workloads.load():
+        if row.name in ours:
+            now, earlier = fastest(measured, row.name), fastest(recorded, row.name)
+            comparisons.append(Comparison(row, ours[row.name], earlier | now, earlier.keys() - now))
+    return comparisons
+
+
+def table(comparisons: list[Comparison]) -> Iterator[str]:
+    names = "".join(f"{rival:>7} " for rival in RIVALS)
+    yield f"{'workload':15}{'us':>9}{'TFLOP/s':>8}{'error':>9}{names} kernel"
+    for each in comparisons:
+        ours = each.ours
+        cells = "".join(
+            f"{each.speedup(rival):6.2f}x{each.mark(rival)}"
+            if rival in each.rivals and not ours.fault
+            else f"{'-':>7} "
+            for rival in RIVALS
+        )
+        figures = f"{ours.microseconds:9.1f}{ours.tflops:8.0f}{ours.error:9.1e}"
+        yield f"{ours.workload:15}{figures}{cells} {ours.kernel}{' FAILED' * bool(ours.fault)}"
+    yield "Speed-ups over each rival's fastest back end or tuning; * marks a recorded time."
+
+
+def verdict(figure: float, least: float, complete: bool) -> str:
+    if not least:
+        return ""
+    outcome = "MISSED" if figure < least else "met" if complete else "met on these rows"
+    return f" (target {least:.2f}: {outcome})"
+
+
+def summary(comparisons: list[Comparison]) -> Iterator[str]:
+    for target in TARGETS:
+        wanted = workloads.load([target.rows])
+        ran = [each for each in comparisons if each.workload in wanted and not each.ours.fault]
+        rows = [each for each in ran if target.rival in each.rivals]
+        if not rows:
+            continue
+        speedups = {each.workload.name: each.speedup(target.rival) for each in rows}
+        mean = statistics.geometric_mean(speedups.values())
+        worst, name = min((speedup, name) for name, speedup in speedups.items())
+        complete = len(ran) == len(wanted)
+        mark = "*" * any(target.rival in each.recorded for each in rows)
+        line = f"{target.rows} against {target.rival}{mark}: "
+        if len(wanted) > 1:
+            line += f"{len(rows)} of {len(wanted)} rows, geometric mean {mean:.3f}x"
+            line += f"{verdict(mean, target.mean, complete)}, worst {name} "
+        yield f"{line}{worst:.3f}x{verdict(worst, target.worst, complete)}"
+
+
+def show(path: pathlib.Path, recorded_path: pathlib.Path | None) -> bool:
+    """Whether flashmod ran, and was right, on every row."""
+    comparisons = compare(path, recorded_path)
+    failed = [each.ours for each in comparisons if each.ours.fault]
+    print(*{each.ours.device for each in comparisons} - {""})
+    print(*table(comparisons), "", *summary(comparisons), sep="\n")
+    for ours in failed:
+        print(f"FAILED {ours.workload}: {ours.fault}")
+    return not failed
+
+
+def results_parser(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("results", type=pathlib.Path)
+    parser.add_argument(
+        "--recorded", type=pathlib.Path, help="times for the peers that did not run"
+    )
+    return parser
+
+
+if __name__ == "__main__":
+    given = results_parser(__doc__).parse_args()
+    raise SystemExit(not show(given.results, given.recorded))
