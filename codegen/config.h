@@ -20,6 +20,7 @@ typedef struct fm_config {
   int kv_stages, q_stages;
   int q_in_registers;
   int take_turns;
+  int producer_registers;
   int bounded_scores;
   int polynomial_share; /* eighths of the exponentials that avoid the special-function unit */
 } fm_config;

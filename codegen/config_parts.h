@@ -1,0 +1,18 @@
+/* What the templates' lists of configurations share. */
+#ifndef FM_CODEGEN_CONFIG_PARTS_H
+#define FM_CODEGEN_CONFIG_PARTS_H
+
+#include "codegen/config.h"
+
+static inline int fm_round_up(int value, int step) { return (value + step - 1) / step * step; }
+
+/* A configuration with all that does not depend on the template or the tiles filled in. */
+fm_config fm_config_start(const fm_target *target, const fm_traits *traits);
+
+/* The size of one warp's ScoreStage. */
+int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
+
+fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
+                                 fm_config_set *set, fm_fault *fault);
+
+#endif

@@ -1,0 +1,146 @@
+// The plan's last steps: a row's tiles become runs, and a slice's rows are sorted by length.
+#pragma once
+#include "common.cuh"
+
+namespace fm {
+
+// Whether a tile with slot `next` can join a run of `count` tiles that starts with `slot`.
+FM_DEVICE bool continues(int slot, int count, int next) {
+  return next == (slot >= 0 ? slot + count : slot);
+}
+
+// Appends to one row. Every lane of a warp holds the same state.
+class RunWriter {
+ public:
+  FM_DEVICE RunWriter(const fm_plan_view &plan, long long row, bool resume)
+      : runs_(plan.runs + row * plan.runs_per_row),
+        stored_size_(plan.sizes + row),
+        capacity_(plan.runs_per_row),
+        size_{0, 0},
+        open_{0, 0, FM_SLOT_EMPTY} {
+    if (resume) size_ = *stored_size_;
+    if (size_.runs) open_ = runs_[size_.runs - 1];
+    sync_warp();
+  }
+
+  FM_DEVICE void add_tiles(int first_tile, int count, const int *slots) {
+    for (int base = 0; base < count; base += 32) {
+      int index = base + lane_index();
+      int slot = index < count ? slots[index] : FM_SLOT_EMPTY;
+      int before = from_lane(slot, (lane_index() + 31) % 32);
+      unsigned starts = ballot(lane_index() == 0 || !continues(before, 1, slot));
+      while (starts) {
+        int start = lowest_bit(starts);
+        starts &= starts - 1;
+        int end = starts ? lowest_bit(starts) : 32;
+        add_run({first_tile + base + start, end - start, from_lane(slot, start)});
+      }
+    }
+    store_open_run();
+    if (lane_index() == 0) *stored_size_ = size_;
+  }
+
+ private:
+  FM_DEVICE void add_run(fm_run run) {
+    if (run.slot == FM_SLOT_EMPTY) return;
+    int open_end = open_.first + open_.count;
+    bool joins = run.first == open_end && continues(open_.slot, open_.count, run.slot);
+    if (!joins && size_.runs < capacity_) {
+      store_open_run();
+      open_ = run;
+      size_.runs += 1;
+      size_.tiles += run.count;
+      return;
+    }
+    // With no room left, the last run swallows the gap, and the kernel evaluates the mask there.
+    if (!joins) open_.slot = FM_SLOT_EVALUATE;
+    int added = run.first + run.count - open_end;
+    open_.count += added;
+    size_.tiles += added;
+  }
+
+  FM_DEVICE void store_open_run() const {
+    if (size_.runs && lane_index() == 0) runs_[size_.runs - 1] = open_;
+  }
+
+  fm_run *runs_;
+  fm_row_size *stored_size_;
+  int capacity_;
+  fm_row_size size_;
+  fm_run open_;
+};
+
+// Counts the blocks that have finished a slice, in memory that nobody has cleared: a count is valid
+// only under a 48-bit tag, which the first block sets and the last removes.
+class Arrivals {
+ public:
+  FM_DEVICE explicit Arrivals(unsigned long long *word) : word_(word) {}
+
+  FM_DEVICE void open() const {
+    unsigned long long seen = *static_cast<volatile unsigned long long *>(word_);
+    if ((seen & ~kCountBits) != kTag) atomic_replace(word_, seen, kTag);
+  }
+
+  // True for the last of `blocks`, which then sees all that the others wrote.
+  FM_DEVICE bool arrive(int blocks) const {
+    fence_device();
+    if (int(atomic_add(word_, 1ull) & kCountBits) != blocks - 1) return false;
+    *word_ = 0;
+    fence_device();
+    return true;
+  }
+
+ private:
+  static constexpr unsigned long long kTag = 0xffb7'7fd3'9e5a'0000ull;  // a NaN in every dtype
+  static constexpr unsigned long long kCountBits = 0xffff;
+  unsigned long long *word_;
+};
+
+// A counting sort by the whole block, longest first. Rows of nearly equal length share a bucket.
+struct RowSorter {
+  static constexpr int kBuckets = 256;
+  int cursors[kBuckets];
+
+  FM_DEVICE void sort(const fm_problem &problem, const fm_plan_view &plan, long long first_row) {
+    const volatile fm_row_size *sizes = plan.sizes + first_row;
+    int shift = 0;
+    while (kv_tile_count(problem) >> shift >= kBuckets) ++shift;
+    auto cursor = [&](int row) { return &cursors[kBuckets - 1 - (sizes[row].tiles >> shift)]; };
+
+    int own = thread_index();
+    bool has_own = own < problem.rows;
+    // Most slices have at most a row for each thread, which is then read only once.
+    int *own_cursor = has_own ? cursor(own) : nullptr;
+    int own_runs = has_own ? sizes[own].runs : 0;
+    if (own < kBuckets) cursors[own] = 0;
+    sync_block();
+    for (int row = own; row < problem.rows; row += FM_PLAN_THREADS) {
+      atomic_add(row == own ? own_cursor : cursor(row), 1);
+    }
+    sync_block();
+    if (own < 32) counts_to_starts();
+    sync_block();
+    for (int row = own; row < problem.rows; row += FM_PLAN_THREADS) {
+      int rank = atomic_add(row == own ? own_cursor : cursor(row), 1);
+      plan.order[first_row + rank] = {row, row == own ? own_runs : sizes[row].runs};
+    }
+  }
+
+ private:
+  FM_DEVICE void counts_to_starts() {
+    constexpr int kEach = kBuckets / 32;
+    int *own = cursors + kEach * lane_index();
+    int counts[kEach], end = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) end += counts[i] = own[i];
+#pragma unroll
+    for (int distance = 1; distance < 32; distance *= 2) {
+      int before = from_lane(end, (lane_index() - distance) & 31);
+      if (lane_index() >= distance) end += before;
+    }
+#pragma unroll
+    for (int i = kEach - 1; i >= 0; --i) own[i] = end -= counts[i];
+  }
+};
+
+}  // namespace fm

@@ -1,0 +1,109 @@
+// Threads, warps, atomics and number formats: all that the shared templates ask of the hardware.
+#pragma once
+#include "variant.cuh"
+
+namespace fm {
+
+FM_DEVICE int thread_index() { return threadIdx.x; }
+FM_DEVICE unsigned block_index() { return blockIdx.x; }
+FM_DEVICE unsigned block_count() { return gridDim.x; }
+FM_DEVICE int lane_index() { return thread_index() % 32; }
+
+FM_DEVICE void sync_block() { __syncthreads(); }
+FM_DEVICE void sync_warp() { __syncwarp(); }
+
+constexpr unsigned kAllLanes = 0xffffffffu;
+
+FM_DEVICE unsigned ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
+FM_DEVICE bool any_lane(bool vote) { return __any_sync(kAllLanes, vote); }
+
+template <class T>
+FM_DEVICE T from_lane(T value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+
+template <class T>
+FM_DEVICE T from_lane_xor(T value, int bits) {
+  return __shfl_xor_sync(kAllLanes, value, bits);
+}
+
+// The shuffle tells the compiler that the result is the same in every lane.
+FM_DEVICE int warp_index() { return from_lane(thread_index() / 32, 0); }
+
+FM_DEVICE int count_bits(unsigned bits) { return __popc(bits); }
+FM_DEVICE int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
+
+template <class T>
+FM_DEVICE T atomic_add(T *address, T value) {
+  return atomicAdd(address, value);
+}
+
+FM_DEVICE void atomic_or(unsigned *address, unsigned bits) { atomicOr(address, bits); }
+
+FM_DEVICE void atomic_replace(unsigned long long *address, unsigned long long expected,
+                              unsigned long long value) {
+  atomicCAS(address, expected, value);
+}
+
+FM_DEVICE void fence_device() { __threadfence(); }
+
+// A kernel may start while the one before it on the stream still runs. It must call this before it
+// touches global memory.
+FM_DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+FM_DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+FM_DEVICE unsigned bits_of(float x) { return __float_as_uint(x); }
+FM_DEVICE float float_of(unsigned bits) { return __uint_as_float(bits); }
+FM_DEVICE float infinity() { return float_of(0x7f800000u); }
+FM_DEVICE float not_a_number() { return float_of(0x7fffffffu); }
+
+FM_DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+FM_DEVICE float multiply_unfused(float a, float b) { return __fmul_rn(a, b); }
+FM_DEVICE float magnitude(float x) { return fabsf(x); }
+FM_DEVICE float max_ignoring_nan(float a, float b) { return fmaxf(a, b); }
+
+FM_DEVICE float max_keeping_nan(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a < b ? b : a;
+#endif
+}
+
+FM_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+FM_DEVICE float fast_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+FM_DEVICE float fast_reciprocal(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+// Two elements of the kernel's dtype, the first in the low half.
+FM_DEVICE unsigned pack_pair(float first, float second) {
+  unsigned pair;
+  if constexpr (config::kBfloat16) {
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  } else {
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  }
+  return pair;
+}
+
+}  // namespace fm

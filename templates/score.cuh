@@ -1,0 +1,105 @@
+// Applies score_mod to a slab, with each hoisted value worked out as seldom as it can be.
+#pragma once
+#include "fragment.cuh"
+
+namespace fm {
+
+// One warp's values that depend on kv alone, or on kv - q alone, for the current tile.
+struct ScoreStage {
+  static constexpr int kColumns = config::kTileKv;
+  static constexpr int kDiagonals = config::kTileKv + FM_SLAB_ROWS;
+  static constexpr int kWords =
+      variant::kColumnWords * kColumns + variant::kDiagonalWords * kDiagonals;
+  unsigned words[kAtLeastOne<kWords>];
+
+  // Each is laid out [word][index].
+  FM_DEVICE unsigned *columns() { return words; }
+  FM_DEVICE unsigned *diagonals() { return words + variant::kColumnWords * kColumns; }
+};
+
+class ScoreMod {
+ public:
+  // Begins the slab whose first query is q.
+  FM_DEVICE void begin(const fm_scope &scope, int q) {
+    head_ = variant::score_head(scope);
+    rows_[0] = variant::score_row(scope, head_, q + lane_row());
+    rows_[1] = variant::score_row(scope, head_, q + lane_row() + 8);
+  }
+
+  // What the softmax must still multiply apply()'s results by. Always positive.
+  FM_DEVICE float factor(const fm_scope &scope) const {
+    float factor = variant::score_factor(scope, head_);
+    return can_defer(factor) ? factor : 1.0f;
+  }
+
+  FM_DEVICE void stage(const fm_scope &scope, int q, int kv, ScoreStage &stage) const {
+    if constexpr (ScoreStage::kWords > 0) {
+      sync_warp();
+      fill<ScoreStage::kColumns, variant::kColumnWords>(
+          stage.columns(), [&](int index, unsigned *words) {
+            variant::score_column(scope, head_, kv + index, words);
+          });
+      fill<ScoreStage::kDiagonals, variant::kDiagonalWords>(
+          stage.diagonals(), [&](int index, unsigned *words) {
+            variant::score_diagonal(scope, head_, kv - q - kMainDiagonal + index, words);
+          });
+      sync_warp();
+    }
+  }
+
+  FM_DEVICE void apply(const fm_scope &scope, int q, int kv, ScoreStage &stage,
+                       Scores &scores) const {
+    int lane_distance = lane_column() - lane_row();
+    const unsigned *columns = stage.columns() + lane_column();
+    const unsigned *diagonals = stage.diagonals() + kMainDiagonal + lane_distance;
+#pragma unroll
+    for (int i = 0; i < Scores::kValues; ++i) {
+      fm_pair pair = {q + lane_row() + row_step(i), kv + lane_column(), column_step(i),
+                      kv - q + lane_distance, column_step(i) - row_step(i)};
+      unsigned column[kAtLeastOne<variant::kColumnWords>];
+      unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
+#pragma unroll
+      for (int w = 0; w != variant::kColumnWords; ++w) {
+        column[w] = columns[w * ScoreStage::kColumns + pair.kv_step];
+      }
+#pragma unroll
+      for (int w = 0; w != variant::kDiagonalWords; ++w) {
+        diagonal[w] = diagonals[w * ScoreStage::kDiagonals + pair.distance_step];
+      }
+      scores.values[i] = variant::score(scope, head_, rows_[which_row(i)], column, diagonal,
+                                        scores.values[i], pair);
+    }
+    float factor = variant::score_factor(scope, head_);
+    if (!can_defer(factor)) scores.scale_rows({factor, factor});
+  }
+
+ private:
+  static constexpr int kMainDiagonal = FM_SLAB_ROWS - 1;
+
+  // The softmax takes maxima before it multiplies, and divides by the factor.
+  static FM_DEVICE bool can_defer(float factor) { return factor > 1e-18f && factor < 1e18f; }
+
+  // Every value is worked out before any is stored, so that their tensor reads overlap.
+  template <int kCount, int kWords, class Compute>
+  static FM_DEVICE void fill(unsigned *stage, Compute compute) {
+    if constexpr (kWords > 0) {
+      constexpr int kRounds = (kCount + 31) / 32;
+      unsigned words[kRounds][kWords];
+#pragma unroll
+      for (int r = 0; r < kRounds; ++r) compute(32 * r + lane_index(), words[r]);
+#pragma unroll
+      for (int r = 0; r < kRounds; ++r) {
+        int index = 32 * r + lane_index();
+#pragma unroll
+        for (int w = 0; w < kWords; ++w) {
+          if (32 * r + 32 <= kCount || index < kCount) stage[w * kCount + index] = words[r][w];
+        }
+      }
+    }
+  }
+
+  variant::Head head_;
+  variant::Row rows_[2];
+};
+
+}  // namespace fm

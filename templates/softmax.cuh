@@ -1,0 +1,121 @@
+// The online softmax, in fp32, for a thread's two rows.
+#pragma once
+#include "fragment.cuh"
+
+namespace fm {
+
+// 2^x on the FMA units, to a relative error of 1e-4, for x below 128.
+FM_DEVICE float polynomial_exp2(float x) {
+  constexpr float kRounder = 12582912.0f + 127.0f;  // leaves the biased exponent in the low bits
+  x = max_keeping_nan(x, -127.0f);
+  float rounded = x + kRounder;
+  float fraction = x - (rounded - kRounder);
+  float power = multiply_add(fraction, 0.05500891f, 0.24221118f);
+  power = multiply_add(multiply_add(power, fraction, 0.69328295f), fraction, 1.0f);
+  return multiply_unfused(power, float_of(bits_of(rounded) << 23));
+}
+
+// A finished row: its lse is reference + log(sum), where sum is still spread over a quad.
+struct RowTotals {
+  float reference[2];
+  float sum[2];
+};
+
+// A weight is 2^(score * factor * log2(e) - offset): one FMA and one ex2. The offset follows the
+// row's maximum only once that has grown by kHeadroom, so most tiles rescale nothing and share
+// nothing between lanes. Bounded scores need no offset at all.
+class Softmax {
+ public:
+  FM_DEVICE void begin(float factor) {
+    to_log2_ = factor * kLog2E;
+    headroom_ = kHeadroom * fast_reciprocal(to_log2_);
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      max_[r] = -infinity();
+      offset_[r] = sum_[r] = 0.0f;
+    }
+  }
+
+  // Turns scores into weights. If it returns true, for the whole warp, the output so far must be
+  // multiplied by `corrections`.
+  FM_DEVICE bool update(Scores &scores, float (&corrections)[2]) {
+    bool moved = false;
+    if constexpr (!config::kBoundedScores) {
+      float top[2] = {own_max(scores, 0), own_max(scores, 1)};
+      moved = any_lane(!(top[0] - max_[0] <= headroom_ && top[1] - max_[1] <= headroom_));
+      if (moved) follow_maximum(top, scores, corrections);
+    }
+    float sums[kBlockValues] = {sum_[0], 0.0f, sum_[1], 0.0f};
+#pragma unroll
+    for (int i = 0; i < Scores::kValues; ++i) {
+      float exponent = config::kBoundedScores
+                           ? scores.values[i] * to_log2_
+                           : multiply_add(scores.values[i], to_log2_, -offset_[which_row(i)]);
+      float weight = uses_polynomial(i) ? polynomial_exp2(exponent) : fast_exp2(exponent);
+      scores.values[i] = weight;
+      sums[i % kBlockValues] = i == 1 || i == 3 ? weight : sums[i % kBlockValues] + weight;
+    }
+    sum_[0] = sums[0] + sums[1];
+    sum_[1] = sums[2] + sums[3];
+    return moved;
+  }
+
+  FM_DEVICE RowTotals totals() const {
+    RowTotals totals;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      totals.reference[r] =
+          config::kBoundedScores ? 0.0f : base(max_[r]) * (to_log2_ * kLn2) + offset_[r] * kLn2;
+      totals.sum[r] = sum_[r];
+    }
+    return totals;
+  }
+
+ private:
+  static constexpr float kHeadroom = 8.0f;  // weights reach 2^8, which f16 holds
+
+  static FM_DEVICE constexpr bool uses_polynomial(int i) {
+    return i * config::kPolynomialShare % 8 < config::kPolynomialShare;
+  }
+
+  static FM_DEVICE float own_max(const Scores &scores, int row) {
+    float even = scores.values[2 * row], odd = scores.values[2 * row + 1];
+#pragma unroll
+    for (int i = kBlockValues + 2 * row; i < Scores::kValues; i += kBlockValues) {
+      even = max_ignoring_nan(even, scores.values[i]);
+      odd = max_ignoring_nan(odd, scores.values[i + 1]);
+    }
+    return max_ignoring_nan(even, odd);
+  }
+
+  // A huge maximum would overflow or lose its last digits in an offset. It is subtracted from the
+  // scores first, as their base.
+  FM_DEVICE float base(float max) const {
+    return magnitude(max * to_log2_) > 1048576.0f && max != -infinity() ? max : 0.0f;
+  }
+
+  FM_DEVICE void follow_maximum(const float (&top)[2], Scores &scores, float (&corrections)[2]) {
+    float bases[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float max = max_ignoring_nan(max_[r], quad_max(top[r]));
+      bases[r] = base(max);
+      float offset = max == -infinity() ? 0.0f : multiply_unfused(max - bases[r], to_log2_);
+      float shift = multiply_add(base(max_[r]) - bases[r], to_log2_, offset_[r] - offset);
+      corrections[r] = max_[r] == -infinity() ? 0.0f : fast_exp2(shift);
+      sum_[r] *= corrections[r];
+      max_[r] = max;
+      offset_[r] = offset;
+    }
+    if (any_lane(bases[0] != 0.0f || bases[1] != 0.0f)) {
+      headroom_ = not_a_number();  // brings every later tile of the row here
+#pragma unroll
+      for (int i = 0; i < Scores::kValues; ++i) scores.values[i] -= bases[which_row(i)];
+    }
+  }
+
+  float to_log2_, headroom_;
+  float max_[2], offset_[2], sum_[2];
+};
+
+}  // namespace fm
