@@ -17,7 +17,7 @@ typedef struct fm_program {
   /* Covers the roots, and the declarations' order, dtypes and ranks. Names, defaults, comments and
    * spacing do not count. */
   fm_hash hash;
-  fm_hash mask_hash; /* likewise for the mask alone */
+  fm_hash mask_hash; /* likewise for the mask alone, and the declarations that it reads */
 } fm_program;
 
 /* Reads the source, file name and defines of desc. A failure leaves nothing to free. */
