@@ -1,0 +1,168 @@
+/* Runs the passes in order, and answers questions about the result. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "codegen/optimised.h"
+#include "templates/scope.h"
+
+static void lay_out_words(fm_variant *variant) {
+  const fm_program *program = variant->work.program;
+  variant->first_words = fm_work_array(&variant->work, program->declaration_count, sizeof(int));
+  for (int i = 0; variant->first_words && i < program->declaration_count; i++) {
+    variant->first_words[i] = variant->traits.word_count;
+    variant->traits.word_count += 1 + 2 * program->declarations[i].rank;
+  }
+}
+
+static void optimise_score(fm_variant *variant) {
+  fm_work *work = &variant->work;
+  fm_split *split = &variant->score;
+  fm_id score = work->program->score == FM_NO_NODE
+                    ? fm_graph_input(&work->graph, FM_INPUT_SCORE, FM_TYPE_FLOAT)
+                    : fm_normalise(work, work->program->score, true);
+  fm_range range = fm_work_facts(work, score).range;
+  fm_scaled scaled = fm_fold_scale(work, score, variant->math);
+  variant->factor = scaled.factor;
+  split->root = scaled.value;
+  fm_stage_score(work, split);
+  if (variant->math == FM_MATH_FAST) fm_split_steps(work, split);
+  fm_hoist_rows(work, split);
+  fm_hoist_head(work, split, variant->factor);
+
+  fm_cost cost = fm_split_cost(work, split, variant->math);
+  fm_traits *traits = &variant->traits;
+  traits->column_words = split->at[FM_LEVEL_COLUMN].words;
+  traits->diagonal_words = split->at[FM_LEVEL_DIAGONAL].words;
+  traits->held_registers = split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
+  traits->score_registers = cost.registers;
+  traits->score_cost = cost.instructions;
+  traits->score_special_ops = cost.special_ops;
+  traits->score_loads = cost.loads;
+  traits->score_bound = fmaxf(fabsf(range.low.f), fabsf(range.high.f));
+}
+
+static void list_mask_reads(fm_variant *variant) {
+  fm_work *work = &variant->work;
+  bool *live = fm_work_live(work, &variant->mask.root, 1);
+  variant->mask_reads = fm_work_array(work, work->program->declaration_count, sizeof(bool));
+  for (fm_id id = 0; live && variant->mask_reads && id <= variant->mask.root; id++) {
+    const fm_node *node = &work->graph.nodes[id];
+    if (live[id] && (node->op == FM_OP_LOAD || node->op == FM_OP_PARAMETER)) {
+      variant->mask_reads[node->index] = true;
+    }
+  }
+  free(live);
+}
+
+static void list_blind_nodes(fm_variant *variant) {
+  fm_work *work = &variant->work;
+  bool *live = fm_work_live(work, &variant->blind_test, 1);
+  variant->blind_nodes = fm_work_array(work, variant->blind_test + 1, sizeof(fm_id));
+  for (fm_id id = 0; live && variant->blind_nodes && id <= variant->blind_test; id++) {
+    if (live[id]) variant->blind_nodes[variant->blind_node_count++] = id;
+  }
+  free(live);
+}
+
+static void optimise_mask(fm_variant *variant) {
+  fm_work *work = &variant->work;
+  fm_split *split = &variant->mask;
+  fm_id always = fm_graph_bool(&work->graph, true);
+  split->root =
+      work->program->mask == FM_NO_NODE ? always : fm_normalise(work, work->program->mask, false);
+  fm_hoist_mask_columns(work, split);
+  fm_hoist_rows(work, split);
+  fm_hoist_head(work, split, FM_NO_NODE);
+  variant->blind_test = fm_derive_blind_test(work, split->root);
+  variant->tile_test = fm_derive_tile_test(work, split->root);
+  list_blind_nodes(variant);
+  list_mask_reads(variant);
+
+  unsigned uses = fm_work_facts(work, split->root).uses;
+  fm_traits *traits = &variant->traits;
+  traits->has_mask = split->root != always;
+  traits->mask_uses_batch = (uses & FM_USES_BATCH) != 0;
+  traits->mask_uses_head = (uses & FM_USES_HEAD) != 0;
+  traits->mask_registers = fm_split_cost(work, split, FM_MATH_PRECISE).registers +
+                           split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
+}
+
+static fm_status optimise(fm_variant *variant, fm_fault *fault) {
+  fm_work *work = &variant->work;
+  lay_out_words(variant);
+  if (variant->traits.word_count > FM_MAX_WORDS) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT,
+                   "the mod's declarations take %d words of the kernel's arguments, and the limit "
+                   "is %d (a parameter takes 1, and a tensor 1 plus 2 for each dimension)",
+                   variant->traits.word_count, FM_MAX_WORDS);
+  }
+  /* The mask goes first, so that its code does not depend on the other entry points. */
+  optimise_mask(variant);
+  optimise_score(variant);
+  variant->traits.has_sink = work->program->sink != FM_NO_NODE;
+  variant->sink = variant->traits.has_sink ? fm_normalise(work, work->program->sink, false)
+                                           : fm_float(work, -INFINITY);
+  fm_id roots[] = {variant->score.root,        variant->factor,     variant->sink,
+                   variant->mask.root,         variant->blind_test, variant->tile_test.keeps_all,
+                   variant->tile_test.may_keep};
+  variant->exact = fm_work_exact(work, roots, sizeof roots / sizeof *roots);
+  if (work->graph.status == FM_ERROR_LIMIT) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT, "the mod needs more than %d operations once optimised",
+                   FM_MAX_NODES);
+  }
+  if (work->graph.status != FM_OK) return FM_FAIL_MEMORY(fault);
+  fm_variant_write_notes(variant);
+  return variant->notes.failed ? FM_FAIL_MEMORY(fault) : FM_OK;
+}
+
+fm_status fm_variant_build(const fm_program *program, fm_math math, fm_variant **variant,
+                           fm_fault *fault) {
+  *variant = calloc(1, sizeof **variant);
+  if (!*variant) return FM_FAIL_MEMORY(fault);
+  (*variant)->work.program = program;
+  (*variant)->math = math;
+  fm_status status = optimise(*variant, fault);
+  if (status != FM_OK) {
+    fm_variant_free(*variant);
+    *variant = NULL;
+  }
+  return status;
+}
+
+void fm_variant_free(fm_variant *variant) {
+  if (!variant) return;
+  fm_work_free(&variant->work);
+  free(variant->blind_nodes);
+  free(variant->exact);
+  free(variant->first_words);
+  free(variant->mask_reads);
+  fm_text_free(&variant->notes);
+  free(variant);
+}
+
+const fm_traits *fm_variant_traits(const fm_variant *variant) { return &variant->traits; }
+
+bool fm_variant_mask_reads(const fm_variant *variant, int declaration) {
+  return variant->mask_reads[declaration];
+}
+
+const char *fm_variant_notes(const fm_variant *variant) { return fm_text_string(&variant->notes); }
+
+bool fm_variant_may_keep(const fm_variant *variant, const fm_environment *environment, int q_first,
+                         int q_last, int kv_first, int kv_last, fm_value *scratch) {
+  fm_value inputs[FM_INPUT_SUMMARY];
+  memcpy(inputs, environment->inputs, FM_INPUT_COUNT * sizeof *inputs);
+  inputs[FM_INPUT_Q_FIRST].i = q_first;
+  inputs[FM_INPUT_Q_LAST].i = q_last;
+  inputs[FM_INPUT_KV_FIRST].i = kv_first;
+  inputs[FM_INPUT_KV_LAST].i = kv_last;
+  fm_environment with_box = {inputs, environment->bound};
+  fm_eval_nodes(&variant->work.graph, variant->blind_nodes, variant->blind_node_count, &with_box,
+                scratch);
+  return scratch[variant->blind_test].i != 0;
+}
+
+size_t fm_variant_scratch_count(const fm_variant *variant) {
+  return (size_t)variant->blind_test + 1;
+}
