@@ -24,6 +24,31 @@ typedef struct fm_cu_launch_config {
   unsigned attribute_count;
 } fm_cu_launch_config;
 
+typedef struct fm_cu_pool_properties {
+  int allocation_type, handle_types;
+  int location_type, location_id;
+  uint64_t reserved[9];
+} fm_cu_pool_properties;
+
+/* The values of cuda.h's constants, which are spelt CU_* there. */
+enum {
+  FM_CU_ERROR_OUT_OF_MEMORY = 2,
+  FM_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
+  FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38,
+  FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+  FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+  FM_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
+  FM_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+  FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+  FM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+  FM_CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+  FM_CU_MEM_LOCATION_TYPE_DEVICE = 1,
+  FM_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD = 4,
+  FM_CU_STREAM_NON_BLOCKING = 1,
+  FM_CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1,
+  FM_CU_STREAM_CAPTURE_MODE_RELAXED = 2
+};
+
 typedef struct fm_driver {
   int version; /* 13000 for CUDA 13.0 */
   fm_cu_result (*cuLaunchKernelEx)(const fm_cu_launch_config *config, void *function,
@@ -33,6 +58,60 @@ typedef struct fm_driver {
                                          const uint64_t *sizes, const uint64_t *byte_strides,
                                          const uint32_t *box, const uint32_t *element_strides,
                                          int interleave, int swizzle, int l2_promotion, int fill);
+
+  fm_cu_result (*cuInit)(unsigned flags);
+  fm_cu_result (*cuDriverGetVersion)(int *version);
+  fm_cu_result (*cuGetErrorString)(fm_cu_result result, const char **text);
+
+  fm_cu_result (*cuDeviceGetCount)(int *count);
+  fm_cu_result (*cuDeviceGet)(int *device, int ordinal);
+  fm_cu_result (*cuDeviceGetName)(char *name, int capacity, int device);
+  fm_cu_result (*cuDeviceGetAttribute)(int *value, int attribute, int device);
+  fm_cu_result (*cuDeviceTotalMem_v2)(size_t *bytes, int device);
+  fm_cu_result (*cuDevicePrimaryCtxRetain)(void **context, int device);
+
+  fm_cu_result (*cuCtxGetCurrent)(void **context);
+  fm_cu_result (*cuCtxSetCurrent)(void *context);
+  fm_cu_result (*cuCtxGetId)(void *context, unsigned long long *id);
+  fm_cu_result (*cuCtxGetDevice)(int *device);
+  fm_cu_result (*cuCtxSynchronize)(void);
+
+  fm_cu_result (*cuModuleLoadData)(void **module, const void *image);
+  fm_cu_result (*cuModuleUnload)(void *module);
+  fm_cu_result (*cuModuleGetFunction)(void **function, void *module, const char *name);
+  fm_cu_result (*cuFuncSetAttribute)(void *function, int attribute, int value);
+
+  fm_cu_result (*cuMemAlloc_v2)(uint64_t *address, size_t bytes);
+  fm_cu_result (*cuMemFree_v2)(uint64_t address);
+  fm_cu_result (*cuMemcpyHtoD_v2)(uint64_t to, const void *from, size_t bytes);
+  fm_cu_result (*cuMemcpyDtoH_v2)(void *to, uint64_t from, size_t bytes);
+  fm_cu_result (*cuMemPoolCreate)(void **pool, const fm_cu_pool_properties *properties);
+  fm_cu_result (*cuMemPoolSetAttribute)(void *pool, int attribute, void *value);
+  fm_cu_result (*cuMemAllocFromPoolAsync)(uint64_t *address, size_t bytes, void *pool,
+                                          void *stream);
+  fm_cu_result (*cuMemFreeAsync)(uint64_t address, void *stream);
+  fm_cu_result (*cuPointerGetAttributes)(unsigned count, const int *attributes, void **values,
+                                         uint64_t address);
+
+  fm_cu_result (*cuStreamCreate)(void **stream, unsigned flags);
+  fm_cu_result (*cuStreamDestroy_v2)(void *stream);
+  fm_cu_result (*cuStreamSynchronize)(void *stream);
+  fm_cu_result (*cuStreamIsCapturing)(void *stream, int *status);
+  fm_cu_result (*cuStreamBeginCapture_v2)(void *stream, int mode);
+  fm_cu_result (*cuStreamEndCapture)(void *stream, void **graph);
+  fm_cu_result (*cuThreadExchangeStreamCaptureMode)(int *mode);
+
+  fm_cu_result (*cuGraphInstantiateWithFlags)(void **executable, void *graph,
+                                              unsigned long long flags);
+  fm_cu_result (*cuGraphLaunch)(void *executable, void *stream);
+  fm_cu_result (*cuGraphExecDestroy)(void *executable);
+  fm_cu_result (*cuGraphDestroy)(void *graph);
+
+  fm_cu_result (*cuEventCreate)(void **event, unsigned flags);
+  fm_cu_result (*cuEventRecord)(void *event, void *stream);
+  fm_cu_result (*cuEventSynchronize)(void *event);
+  fm_cu_result (*cuEventElapsedTime)(float *milliseconds, void *start, void *end);
+  fm_cu_result (*cuEventDestroy_v2)(void *event);
 } fm_driver;
 
 /* What launches need to know about a device. */
@@ -48,5 +127,15 @@ fm_status fm_driver_get(const fm_driver **driver, fm_fault *fault);
 /* Turns a failed result into a fault that names the call and the driver's reason. */
 fm_status fm_driver_check(const fm_driver *driver, fm_cu_result result, const char *call,
                           fm_fault *fault);
+
+/* Calls the driver, and yields the status. */
+#define FM_CU(driver, fault, function, ...) \
+  fm_driver_check(driver, (driver)->function(__VA_ARGS__), #function, fault)
+
+/* The installed driver's version, or 0. Does not initialise it. */
+int fm_driver_version(void);
+
+/* Puts a table in the place of libcuda, for tests. Call it before any other function. */
+void fm_driver_substitute(const fm_driver *table);
 
 #endif

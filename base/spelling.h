@@ -1,0 +1,15 @@
+/* Picks the name that a misspelt word most likely meant.
+ * Standalone: ahead-of-time output includes this file and spelling.c. */
+#ifndef FM_BASE_SPELLING_H
+#define FM_BASE_SPELLING_H
+
+/* Set the word, zero the rest, and offer each known name. */
+typedef struct fm_spelling {
+  const char *word;
+  const char *best; /* NULL until a name is close enough; the first wins a tie */
+  int distance;
+} fm_spelling;
+
+void fm_spelling_offer(fm_spelling *spelling, const char *name);
+
+#endif

@@ -1,0 +1,131 @@
+/* Opens libcuda and fills the table of its functions. */
+#include "runtime/driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { OLDEST_DRIVER = 12000 };
+
+#define DRIVER_SYMBOL(name) \
+  { #name, offsetof(fm_driver, name) }
+
+static const struct {
+  const char *name;
+  size_t offset;
+} driver_symbols[] = {
+    DRIVER_SYMBOL(cuLaunchKernelEx),
+    DRIVER_SYMBOL(cuMemsetD32Async),
+    DRIVER_SYMBOL(cuTensorMapEncodeTiled),
+    DRIVER_SYMBOL(cuInit),
+    DRIVER_SYMBOL(cuDriverGetVersion),
+    DRIVER_SYMBOL(cuGetErrorString),
+    DRIVER_SYMBOL(cuDeviceGetCount),
+    DRIVER_SYMBOL(cuDeviceGet),
+    DRIVER_SYMBOL(cuDeviceGetName),
+    DRIVER_SYMBOL(cuDeviceGetAttribute),
+    DRIVER_SYMBOL(cuDeviceTotalMem_v2),
+    DRIVER_SYMBOL(cuDevicePrimaryCtxRetain),
+    DRIVER_SYMBOL(cuCtxGetCurrent),
+    DRIVER_SYMBOL(cuCtxSetCurrent),
+    DRIVER_SYMBOL(cuCtxGetId),
+    DRIVER_SYMBOL(cuCtxGetDevice),
+    DRIVER_SYMBOL(cuCtxSynchronize),
+    DRIVER_SYMBOL(cuModuleLoadData),
+    DRIVER_SYMBOL(cuModuleUnload),
+    DRIVER_SYMBOL(cuModuleGetFunction),
+    DRIVER_SYMBOL(cuFuncSetAttribute),
+    DRIVER_SYMBOL(cuMemAlloc_v2),
+    DRIVER_SYMBOL(cuMemFree_v2),
+    DRIVER_SYMBOL(cuMemcpyHtoD_v2),
+    DRIVER_SYMBOL(cuMemcpyDtoH_v2),
+    DRIVER_SYMBOL(cuMemPoolCreate),
+    DRIVER_SYMBOL(cuMemPoolSetAttribute),
+    DRIVER_SYMBOL(cuMemAllocFromPoolAsync),
+    DRIVER_SYMBOL(cuMemFreeAsync),
+    DRIVER_SYMBOL(cuPointerGetAttributes),
+    DRIVER_SYMBOL(cuStreamCreate),
+    DRIVER_SYMBOL(cuStreamDestroy_v2),
+    DRIVER_SYMBOL(cuStreamSynchronize),
+    DRIVER_SYMBOL(cuStreamIsCapturing),
+    DRIVER_SYMBOL(cuStreamBeginCapture_v2),
+    DRIVER_SYMBOL(cuStreamEndCapture),
+    DRIVER_SYMBOL(cuThreadExchangeStreamCaptureMode),
+    DRIVER_SYMBOL(cuGraphInstantiateWithFlags),
+    DRIVER_SYMBOL(cuGraphLaunch),
+    DRIVER_SYMBOL(cuGraphExecDestroy),
+    DRIVER_SYMBOL(cuGraphDestroy),
+    DRIVER_SYMBOL(cuEventCreate),
+    DRIVER_SYMBOL(cuEventRecord),
+    DRIVER_SYMBOL(cuEventSynchronize),
+    DRIVER_SYMBOL(cuEventElapsedTime),
+    DRIVER_SYMBOL(cuEventDestroy_v2),
+};
+
+static fm_driver driver_table;
+static char driver_problem[512];  /* why it cannot be opened; empty if it can */
+static fm_cu_result driver_start; /* the result of cuInit */
+static pthread_once_t driver_opened = PTHREAD_ONCE_INIT, driver_started = PTHREAD_ONCE_INIT;
+
+static void open_driver(void) {
+  if (driver_table.version) return;
+  void *library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  if (!library) {
+    (void)snprintf(driver_problem, sizeof driver_problem, "no CUDA driver was found (%s)",
+                   dlerror());
+    return;
+  }
+  const char *missing = NULL;
+  for (size_t i = 0; i < sizeof driver_symbols / sizeof *driver_symbols; i++) {
+    void *symbol = dlsym(library, driver_symbols[i].name);
+    if (!symbol) missing = driver_symbols[i].name;
+    memcpy((char *)&driver_table + driver_symbols[i].offset, (const void *)&symbol, sizeof symbol);
+  }
+  if (driver_table.cuDriverGetVersion) (void)driver_table.cuDriverGetVersion(&driver_table.version);
+  int version = driver_table.version;
+  if (version > 0 && version < OLDEST_DRIVER) {
+    (void)snprintf(driver_problem, sizeof driver_problem,
+                   "the driver supports CUDA %d.%d, and flashmod needs 12.0 or later",
+                   version / 1000, version % 1000 / 10);
+  } else if (missing) {
+    (void)snprintf(driver_problem, sizeof driver_problem, "the CUDA driver lacks %s", missing);
+  }
+}
+
+static void start_driver(void) {
+  (void)pthread_once(&driver_opened, open_driver);
+  if (!driver_problem[0]) driver_start = driver_table.cuInit(0);
+}
+
+static const char *driver_reason(const fm_driver *driver, fm_cu_result result) {
+  const char *text = NULL;
+  if (driver->cuGetErrorString) (void)driver->cuGetErrorString(result, &text);
+  return text ? text : "unknown error";
+}
+
+fm_status fm_driver_get(const fm_driver **driver, fm_fault *fault) {
+  (void)pthread_once(&driver_started, start_driver);
+  if (driver_problem[0]) return FM_FAIL(fault, FM_ERROR_NO_DEVICE, "%s", driver_problem);
+  if (driver_start) {
+    return FM_FAIL(fault, FM_ERROR_NO_DEVICE, "no usable GPU was found (cuInit: %s, error %d)",
+                   driver_reason(&driver_table, driver_start), driver_start);
+  }
+  *driver = &driver_table;
+  return FM_OK;
+}
+
+fm_status fm_driver_check(const fm_driver *driver, fm_cu_result result, const char *call,
+                          fm_fault *fault) {
+  if (!result) return FM_OK;
+  fm_status status = result == FM_CU_ERROR_OUT_OF_MEMORY ? FM_ERROR_MEMORY : FM_ERROR_DRIVER;
+  return FM_FAIL(fault, status, "%s failed: %s (CUDA error %d)", call,
+                 driver_reason(driver, result), result);
+}
+
+int fm_driver_version(void) {
+  (void)pthread_once(&driver_opened, open_driver);
+  return driver_problem[0] ? 0 : driver_table.version;
+}
+
+void fm_driver_substitute(const fm_driver *table) { driver_table = *table; }
