@@ -1,0 +1,41 @@
+/* From a call's bindings to the words of a kernel's argument.
+ * Standalone: ahead-of-time output includes this file and bind.c. */
+#ifndef FM_RUNTIME_BIND_H
+#define FM_RUNTIME_BIND_H
+
+#include "runtime/launch.h"
+
+/* Works out a parameter's default from the sizes and from the words before its own. */
+typedef fm_status fm_default_rule(const void *user, int declaration, const fm_shape *shape,
+                                  const fm_word *words, fm_word *value, fm_fault *fault);
+
+/* What a mod asks of a call. Its declarations take at most FM_MAX_WORDS words. */
+typedef struct fm_interface {
+  const fm_declaration *declarations;
+  int count;
+  fm_default_rule *default_of;
+  const void *user;
+} fm_interface;
+
+/* For uses that read only part of a mod. Zero asks for everything. */
+typedef struct fm_needs {
+  const bool *tensors;      /* by declaration; the rest are ignored, and their words are zero */
+  bool parameters_optional; /* a missing one is zero */
+} fm_needs;
+
+/* Only the entries that the interface uses are set. */
+typedef struct fm_arguments {
+  bool lacks_parameter;
+  const fm_tensor *tensors[FM_MAX_WORDS]; /* by declaration */
+  fm_word words[FM_MAX_WORDS];
+} fm_arguments;
+
+static inline int fm_declaration_words(const fm_declaration *declaration) {
+  return 1 + 2 * declaration->rank;
+}
+
+/* Checks the bindings of the job's call against the declarations, and sets the job's words. */
+fm_status fm_bind(const fm_interface *interface, fm_needs needs, fm_job *job,
+                  fm_arguments *arguments, fm_fault *fault);
+
+#endif

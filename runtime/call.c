@@ -1,0 +1,202 @@
+/* The calls that run a kernel or its mask analysis, and the sizes that they need. */
+#include "runtime/cpu.h"
+#include "runtime/error.h"
+#include "runtime/kernel.h"
+#include "runtime/plan.h"
+#include "runtime/validate.h"
+
+enum { SCRATCH_ALIGNMENT = 16 };
+
+static fm_status check_fit(const fm_kernel *kernel, const fm_call *call, fm_fault *fault) {
+  const fm_recipe *recipe = &kernel->recipe;
+  int head_dim = (int)call->q.sizes[3], value_dim = (int)call->v.sizes[3];
+  if (fm_kernel_is_cpu(kernel) || (call->q.dtype == recipe->dtype && head_dim == recipe->head_dim &&
+                                   value_dim == recipe->value_dim)) {
+    return FM_OK;
+  }
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "q and v are %s with head dims %d and %d, but the kernel takes %s with %d and %d",
+                 fm_dtype_label(call->q.dtype), head_dim, value_dim, fm_dtype_label(recipe->dtype),
+                 recipe->head_dim, recipe->value_dim);
+}
+
+static fm_status check_reach(const fm_context *context, const fm_call *call, const void *address,
+                             const char *name, fm_fault *fault) {
+  if (fm_context_reaches(context, address, call->stream)) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "%s is not in device memory; only FM_BACKEND_CPU takes host pointers", name);
+}
+
+static const void *address_of(const fm_tensor *tensor) {
+  return tensor && tensor->rank && !fm_tensor_is_empty(tensor) ? tensor->data : NULL;
+}
+
+static fm_status check_bound_reach(const fm_context *context, const fm_mod *mod,
+                                   const fm_checked *checked, fm_fault *fault) {
+  for (int i = 0; i < mod->interface.count; i++) {
+    FM_TRY(check_reach(context, checked->job.call, address_of(checked->arguments.tensors[i]),
+                       mod->interface.declarations[i].name, fault));
+  }
+  return FM_OK;
+}
+
+static fm_status check_call_reach(const fm_context *context, const fm_call *call, fm_fault *fault) {
+  FM_TRY(check_reach(context, call, address_of(&call->q), "q", fault));
+  FM_TRY(check_reach(context, call, address_of(&call->k), "k", fault));
+  FM_TRY(check_reach(context, call, address_of(&call->v), "v", fault));
+  FM_TRY(check_reach(context, call, address_of(&call->out), "out", fault));
+  FM_TRY(check_reach(context, call, address_of(&call->lse), "lse", fault));
+  return check_reach(context, call, call->workspace_size ? call->workspace : NULL, "workspace",
+                     fault);
+}
+
+static size_t workspace_bytes(const fm_kernel *kernel, const fm_job *job) {
+  if (fm_kernel_is_cpu(kernel) || fm_shape_is_empty(&job->shape)) return 0;
+  const fm_plan *plan = job->call->plan;
+  return fm_launch_workspace_size(&kernel->recipe, &job->shape, plan && plan->memory);
+}
+
+static fm_status run_on_cpu(const fm_kernel *kernel, const fm_checked *checked, fm_fault *fault) {
+  if (checked->job.call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, NULL, fault));
+  if (fm_shape_is_empty(&checked->job.shape)) return FM_OK;
+  fm_bound bound[FM_MAX_WORDS];
+  fm_mod_bound(kernel->mod, &checked->arguments, bound);
+  return fm_cpu_attention(&kernel->mod->program, &checked->job, bound, fault);
+}
+
+static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_checked *checked,
+                            bool may_borrow, fm_fault *fault) {
+  const fm_call *call = checked->job.call;
+  if (call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, context, fault));
+  if (fm_shape_is_empty(&checked->job.shape)) return FM_OK;
+  FM_TRY(check_call_reach(context, call, fault));
+  FM_TRY(check_bound_reach(context, kernel->mod, checked, fault));
+  const fm_loaded *loaded = NULL;
+  FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
+
+  const void *plan = call->plan ? call->plan->memory : NULL;
+  size_t borrowed = may_borrow && !call->workspace ? workspace_bytes(kernel, &checked->job) : 0;
+  if (!borrowed) return fm_launch_forward(loaded, &kernel->recipe, &checked->job, plan, fault);
+
+  fm_call completed = *call;
+  fm_job job = checked->job;
+  job.call = &completed;
+  completed.workspace_size = borrowed;
+  FM_TRY(fm_context_borrow(context, borrowed, call->stream, &completed.workspace, fault));
+  fm_status status = fm_launch_forward(loaded, &kernel->recipe, &job, plan, fault);
+  fm_context_return(context, completed.workspace, call->stream);
+  return status;
+}
+
+static fm_status check_whole_call(const fm_mod *mod, const fm_call *call, bool on_cpu,
+                                  fm_checked *checked, fm_fault *fault) {
+  FM_TRY(fm_check_call(mod, call, (fm_needs){0}, checked, fault));
+  return fm_validate_tensors(&checked->job, on_cpu, fault);
+}
+
+static fm_status launch(fm_kernel *kernel, const fm_call *call, fm_fault *fault) {
+  FM_REQUIRE(fault, kernel);
+  fm_checked checked;
+  FM_TRY(check_whole_call(kernel->mod, call, fm_kernel_is_cpu(kernel), &checked, fault));
+  if (fm_kernel_is_cpu(kernel)) return run_on_cpu(kernel, &checked, fault);
+  FM_TRY(check_fit(kernel, checked.job.call, fault));
+  fm_context *context = NULL;
+  FM_TRY(fm_context_get(checked.job.call->q.data, &context, fault));
+  return run_on_gpu(kernel, context, &checked, false, fault);
+}
+
+fm_status fm_launch(fm_kernel *kernel, const fm_call *call) {
+  fm_fault fault;
+  return fm_finish(launch(kernel, call, &fault), &fault);
+}
+
+static fm_status attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
+                           fm_fault *fault) {
+  FM_REQUIRE(fault, mod);
+  fm_checked checked;
+  fm_request request = {.checked = &checked, .has_layout = true};
+  FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
+  bool on_cpu = request.desc.backend == FM_BACKEND_CPU;
+  FM_TRY(check_whole_call(mod, call, on_cpu, &checked, fault));
+  if (on_cpu) return run_on_cpu(&mod->cpu_kernel, &checked, fault);
+  fm_context *context = NULL;
+  FM_TRY(fm_context_get(checked.job.call->q.data, &context, fault));
+  request.device = &context->device;
+  fm_kernel *kernel = NULL;
+  FM_TRY(fm_kernel_build(mod, &request, &kernel, fault));
+  return run_on_gpu(kernel, context, &checked, true, fault);
+}
+
+fm_status fm_attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call) {
+  fm_fault fault;
+  return fm_finish(attention(mod, desc, call, &fault), &fault);
+}
+
+static fm_status size_of(const fm_kernel *kernel, const fm_call *call, bool of_plan, size_t *bytes,
+                         fm_fault *fault) {
+  FM_REQUIRE(fault, kernel);
+  FM_REQUIRE(fault, bytes);
+  fm_call storage;
+  fm_job job;
+  FM_TRY(fm_validate_shape(call, &storage, &job, fault));
+  FM_TRY(check_fit(kernel, job.call, fault));
+  *bytes = of_plan ? fm_plan_bytes(&kernel->recipe, &job.shape) : workspace_bytes(kernel, &job);
+  return FM_OK;
+}
+
+fm_status fm_workspace_size(const fm_kernel *kernel, const fm_call *call, size_t *bytes) {
+  fm_fault fault;
+  return fm_finish(size_of(kernel, call, false, bytes, &fault), &fault);
+}
+
+fm_status fm_plan_size(const fm_kernel *kernel, const fm_call *call, size_t *bytes) {
+  fm_fault fault;
+  return fm_finish(size_of(kernel, call, true, bytes, &fault), &fault);
+}
+
+static fm_status fill_plan(fm_kernel *kernel, const fm_checked *checked, void *memory, size_t bytes,
+                           fm_plan *plan, fm_fault *fault) {
+  size_t needed = fm_plan_bytes(&kernel->recipe, &checked->job.shape);
+  if (!needed) return FM_OK;
+  FM_REQUIRE(fault, memory);
+  if (bytes < needed || (uintptr_t)memory % SCRATCH_ALIGNMENT) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "memory is %zu bytes at %p; the plan needs %zu, aligned to %d", bytes, memory,
+                   needed, SCRATCH_ALIGNMENT);
+  }
+  fm_context *context = NULL;
+  const fm_loaded *loaded = NULL;
+  FM_TRY(fm_context_get(memory, &context, fault));
+  FM_TRY(check_reach(context, checked->job.call, memory, "memory", fault));
+  FM_TRY(check_bound_reach(context, kernel->mod, checked, fault));
+  FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
+  plan->memory = memory;
+  plan->ordinal = context->ordinal;
+  return fm_launch_plan(loaded, &kernel->recipe, &checked->job, memory, fault);
+}
+
+static fm_status create_plan(fm_kernel *kernel, const fm_call *call, void *memory, size_t bytes,
+                             fm_plan **plan, fm_fault *fault) {
+  FM_REQUIRE(fault, plan);
+  *plan = NULL;
+  FM_REQUIRE(fault, kernel);
+  fm_checked checked;
+  FM_TRY(fm_check_call(kernel->mod, call, (fm_needs){.tensors = kernel->mod->mask_reads}, &checked,
+                       fault));
+  FM_TRY(check_fit(kernel, checked.job.call, fault));
+  fm_plan *made = fm_plan_record(kernel, &checked.job);
+  if (!made) return FM_FAIL_MEMORY(fault);
+  fm_status status = fill_plan(kernel, &checked, memory, bytes, made, fault);
+  if (status == FM_OK) {
+    *plan = made;
+  } else {
+    fm_plan_free(made);
+  }
+  return status;
+}
+
+fm_status fm_plan_create(fm_kernel *kernel, const fm_call *call, void *memory, size_t bytes,
+                         fm_plan **plan) {
+  fm_fault fault;
+  return fm_finish(create_plan(kernel, call, memory, bytes, plan, &fault), &fault);
+}

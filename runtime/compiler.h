@@ -1,0 +1,28 @@
+/* Turns a kernel's source into a cubin or PTX, with NVRTC. */
+#ifndef FM_RUNTIME_COMPILER_H
+#define FM_RUNTIME_COMPILER_H
+
+#include "runtime/nvrtc_search.h"
+#include "runtime/source.h"
+
+/* A zeroed one is empty. */
+typedef struct fm_compiled {
+  fm_text code, log;
+  int compiler_version; /* 12040 for 12.4 */
+} fm_compiled;
+
+void fm_compiled_free(fm_compiled *compiled);
+
+/* Covers all that decides what this compiler makes of the source. */
+fm_hash fm_compiler_key(const fm_nvrtc_file *file, const fm_source *source);
+
+/* Fails with FM_ERROR_NO_COMPILER where another copy of NVRTC might do. */
+fm_status fm_compiler_run(const fm_nvrtc_file *file, const fm_source *source, fm_format format,
+                          fm_compiled *compiled, fm_fault *fault);
+
+/* Tries each copy of NVRTC, best first, for as long as `attempt` fails with FM_ERROR_NO_COMPILER.
+ * If all do, the best one's reason is kept. */
+typedef fm_status fm_compiler_attempt(void *user, const fm_nvrtc_file *file, fm_fault *fault);
+fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *user, fm_fault *fault);
+
+#endif

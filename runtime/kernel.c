@@ -1,0 +1,190 @@
+/* A kernel's way from source to a loaded module, and its code at each step. */
+#include "runtime/kernel.h"
+
+#include <stdlib.h>
+
+#include "runtime/error.h"
+#include "runtime/validate.h"
+
+/* The source points into the text, which the caller frees whatever the result. */
+static fm_status generate(const fm_family *family, const fm_kernel *kernel, fm_text *variant,
+                          fm_source *source, fm_fault *fault) {
+  const fm_target *target = &family->target;
+  fm_config_emit(target, &family->set.configs[kernel->info.config - 1], family->variant, variant);
+  *source = (fm_source){.main_file = fm_config_main_file(target),
+                        .variant = fm_text_string(variant),
+                        .files = fm_templates,
+                        .file_count = fm_template_count,
+                        .arch = family->code_arch,
+                        .arch_specific = target->backend == FM_BACKEND_HOPPER};
+  return variant->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
+}
+
+static fm_status attach_binary(const fm_family *family, fm_kernel *kernel, fm_fault *fault) {
+  if (atomic_load(&kernel->binary)) return FM_OK;
+  fm_mod *mod = kernel->mod;
+  fm_text variant = {0};
+  fm_source source;
+  fm_binary *binary = NULL;
+  fm_status status = generate(family, kernel, &variant, &source, fault);
+  if (status == FM_OK)
+    status = fm_runtime_binary(mod->runtime, &source, kernel->label, &binary, fault);
+  fm_text_free(&variant);
+  FM_TRY(status);
+
+  pthread_mutex_lock(&mod->lock);
+  if (!atomic_load(&kernel->binary)) {
+    kernel->info.log = fm_text_string(&binary->compiled.log);
+    kernel->info.origin = (int32_t)binary->origin;
+    kernel->info.seconds = binary->seconds;
+    atomic_store(&kernel->binary, binary);
+  }
+  pthread_mutex_unlock(&mod->lock);
+  return FM_OK;
+}
+
+fm_status fm_kernel_build(fm_mod *mod, const fm_request *request, fm_kernel **kernel,
+                          fm_fault *fault) {
+  fm_family *family = NULL;
+  FM_TRY(fm_select(mod, request, &family, kernel, fault));
+  return attach_binary(family, *kernel, fault);
+}
+
+/* A cubin runs on its own architecture and on later ones of the same generation. */
+static bool runs_on(const fm_kernel *kernel, const fm_device *device) {
+  int arch = kernel->code_arch;
+  return device->arch >= arch && device->arch / 10 == arch / 10;
+}
+
+fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_loaded **loaded,
+                         fm_fault *fault) {
+  if (!runs_on(kernel, &context->device)) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "the kernel was compiled for sm_%d, and the current device is sm_%d",
+                   kernel->code_arch, context->device.arch);
+  }
+  fm_binary *binary = atomic_load(&kernel->binary);
+  fm_status status = fm_modules_get(&binary->modules, context, binary->compiled.code.bytes,
+                                    &kernel->recipe, loaded, fault);
+  int driver = context->driver->version, compiler = binary->compiled.compiler_version;
+  if (status != FM_ERROR_DRIVER || fm_driver_loads(driver, compiler)) return status;
+  return FM_FAIL(
+      fault, FM_ERROR_NO_COMPILER,
+      "the driver supports CUDA %d.%d, and cannot load what NVRTC %d.%d compiled: update "
+      "the driver, or install NVRTC %d and, if need be, name it in FLASHMOD_NVRTC",
+      driver / 1000, driver % 1000 / 10, compiler / 1000, compiler % 1000 / 10, driver / 1000);
+}
+
+static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
+                            fm_kernel **kernel, fm_fault *fault) {
+  static const bool no_tensors[FM_MAX_WORDS];
+  FM_REQUIRE(fault, kernel);
+  *kernel = NULL;
+  FM_REQUIRE(fault, mod);
+  fm_request request = {0};
+  fm_checked checked;
+  FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
+  if (call) {
+    FM_TRY(fm_check_call(mod, call, (fm_needs){no_tensors, true}, &checked, fault));
+    request.checked = &checked;
+    request.has_layout = checked.job.call->out.rank == checked.job.call->q.rank;
+  }
+  if (request.desc.backend == FM_BACKEND_CPU) {
+    *kernel = &mod->cpu_kernel;
+    return FM_OK;
+  }
+  fm_context *context = NULL;
+  fm_status status = fm_context_get(call ? checked.job.call->q.data : NULL, &context, fault);
+  if (status != FM_OK && (status != FM_ERROR_NO_DEVICE || !request.desc.arch)) return status;
+  if (context) request.device = &context->device;
+
+  fm_kernel *built = NULL;
+  const fm_loaded *loaded = NULL;
+  FM_TRY(fm_kernel_build(mod, &request, &built, fault));
+  if (context && runs_on(built, &context->device))
+    FM_TRY(fm_kernel_load(built, context, &loaded, fault));
+  *kernel = built;
+  return FM_OK;
+}
+
+fm_status fm_kernel_get(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
+                        fm_kernel **kernel) {
+  fm_fault fault;
+  return fm_finish(get_kernel(mod, desc, call, kernel, &fault), &fault);
+}
+
+const fm_kernel_info *fm_kernel_get_info(const fm_kernel *kernel) {
+  return kernel ? &kernel->info : NULL;
+}
+
+typedef struct ptx_request {
+  const fm_source *source;
+  fm_text *code;
+} ptx_request;
+
+static fm_status compile_ptx(void *user, const fm_nvrtc_file *compiler, fm_fault *fault) {
+  const ptx_request *request = user;
+  fm_compiled compiled = {0};
+  FM_TRY(fm_compiler_run(compiler, request->source, FM_FORMAT_PTX, &compiled, fault));
+  *request->code = compiled.code;
+  fm_text_free(&compiled.log);
+  return FM_OK;
+}
+
+static fm_status write_code(const fm_family *family, fm_kernel *kernel, fm_format format,
+                            fm_text *code, fm_fault *fault) {
+  if (format == FM_FORMAT_CUBIN) {
+    FM_TRY(attach_binary(family, kernel, fault));
+    const fm_text *cubin = &atomic_load(&kernel->binary)->compiled.code;
+    fm_text_append(code, cubin->bytes, cubin->size);
+    return code->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
+  }
+  fm_text variant = {0};
+  fm_source source;
+  fm_status status = generate(family, kernel, &variant, &source, fault);
+  if (status == FM_OK) {
+    status = format == FM_FORMAT_CUDA ? fm_source_flatten(&source, code, fault)
+                                      : fm_compiler_try_each(source.arch, compile_ptx,
+                                                             &(ptx_request){&source, code}, fault);
+  }
+  fm_text_free(&variant);
+  return status;
+}
+
+static fm_status emit(fm_mod *mod, const fm_kernel_desc *desc, fm_format format, void **code,
+                      size_t *size, fm_fault *fault) {
+  FM_REQUIRE(fault, code);
+  *code = NULL;
+  FM_REQUIRE(fault, mod);
+  fm_request request = {0};
+  FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
+  if (format < FM_FORMAT_CUDA || format > FM_FORMAT_CUBIN) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "format is %d, which is no fm_format", (int)format);
+  }
+  if (request.desc.backend == FM_BACKEND_CPU) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the CPU back end has no code to emit");
+  }
+  fm_device device;
+  if (!request.desc.arch) {
+    int ordinal = 0;
+    FM_TRY(fm_context_peek(&ordinal, &device, fault));
+    request.device = &device;
+  }
+  fm_family *family = NULL;
+  fm_kernel *kernel = NULL;
+  fm_text text = {0};
+  FM_TRY(fm_select(mod, &request, &family, &kernel, fault));
+  fm_status status = write_code(family, kernel, format, &text, fault);
+  if (status != FM_OK) fm_text_free(&text);
+  *code = text.bytes;
+  if (size) *size = text.size;
+  return status;
+}
+
+fm_status fm_emit(fm_mod *mod, const fm_kernel_desc *desc, fm_format format, void **code,
+                  size_t *size) {
+  fm_fault fault;
+  return fm_finish(emit(mod, desc, format, code, size, &fault), &fault);
+}
+
+void fm_free(void *memory) { free(memory); }

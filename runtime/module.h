@@ -1,0 +1,22 @@
+/* One cubin's copies in the contexts that have used it.
+ * Standalone: ahead-of-time output includes this file and module.c. */
+#ifndef FM_RUNTIME_MODULE_H
+#define FM_RUNTIME_MODULE_H
+
+#include "runtime/context.h"
+#include "runtime/launch.h"
+
+/* A zeroed list is empty and ready. */
+typedef struct fm_modules {
+  _Atomic(struct fm_module *) newest;
+} fm_modules;
+
+/* Gives the kernel in the current context, and loads it there the first time. */
+fm_status fm_modules_get(fm_modules *modules, const fm_context *context, const void *cubin,
+                         const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault);
+
+/* Unloads the current context's copy. Any other goes with its context, which may be gone already.
+ */
+void fm_modules_free(fm_modules *modules);
+
+#endif

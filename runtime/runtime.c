@@ -1,0 +1,167 @@
+/* Runtimes, and the path from a miss to a compiled kernel. */
+#include "runtime/runtime.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "runtime/error.h"
+#include "runtime/validate.h"
+
+#define DEFAULT_CACHE_LIMIT (UINT64_C(1) << 30)
+
+enum { BUCKET_COUNT = 256 };
+
+struct fm_runtime {
+  fm_disk_cache disk;
+  atomic_uint_least64_t compiles, disk_hits;
+  pthread_mutex_t lock; /* guards the buckets alone, so different kernels compile side by side */
+  fm_binary *buckets[BUCKET_COUNT];
+};
+
+const char *fm_version(void) { return FM_VERSION; }
+
+static fm_status create(const fm_runtime_desc *given, fm_runtime **runtime, fm_fault *fault) {
+  FM_REQUIRE(fault, runtime);
+  *runtime = NULL;
+  fm_runtime_desc desc;
+  FM_TRY(fm_descriptor_read(&desc, sizeof desc, given, "fm_runtime_desc", fault));
+  if (desc.flags & ~(uint64_t)FM_RUNTIME_NO_DISK_CACHE) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "flags is not made of FM_RUNTIME_* flags");
+  }
+  fm_disk_cache disk = {.limit = desc.cache_limit ? desc.cache_limit : DEFAULT_CACHE_LIMIT};
+  if (!(desc.flags & FM_RUNTIME_NO_DISK_CACHE)) {
+    FM_TRY(fm_disk_cache_locate(&disk, desc.cache_dir, fault));
+  }
+  *runtime = calloc(1, sizeof **runtime);
+  if (!*runtime) {
+    free(disk.folder);
+    return FM_FAIL_MEMORY(fault);
+  }
+  (*runtime)->disk = disk;
+  pthread_mutex_init(&(*runtime)->lock, NULL);
+  return FM_OK;
+}
+
+fm_status fm_runtime_create(const fm_runtime_desc *desc, fm_runtime **runtime) {
+  fm_fault fault;
+  return fm_finish(create(desc, runtime, &fault), &fault);
+}
+
+void fm_runtime_free(fm_runtime *runtime) {
+  if (!runtime) return;
+  for (int i = 0; i < BUCKET_COUNT; i++) {
+    while (runtime->buckets[i]) {
+      fm_binary *binary = runtime->buckets[i];
+      runtime->buckets[i] = binary->next;
+      fm_modules_free(&binary->modules);
+      fm_compiled_free(&binary->compiled);
+      pthread_mutex_destroy(&binary->lock);
+      free(binary);
+    }
+  }
+  pthread_mutex_destroy(&runtime->lock);
+  free(runtime->disk.folder);
+  free(runtime);
+}
+
+fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault) {
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+  static fm_runtime *shared;
+  if (*runtime) return FM_OK;
+  pthread_mutex_lock(&lock);
+  fm_status status = shared ? FM_OK : create(NULL, &shared, fault);
+  *runtime = shared;
+  pthread_mutex_unlock(&lock);
+  return status;
+}
+
+static fm_binary *find_or_add(fm_runtime *runtime, fm_hash signature) {
+  pthread_mutex_lock(&runtime->lock);
+  fm_binary **link = &runtime->buckets[signature.low % BUCKET_COUNT];
+  while (*link && !fm_hash_equal((*link)->signature, signature)) link = &(*link)->next;
+  if (!*link) {
+    *link = calloc(1, sizeof **link);
+    if (*link) {
+      (*link)->signature = signature;
+      pthread_mutex_init(&(*link)->lock, NULL);
+    }
+  }
+  fm_binary *binary = *link;
+  pthread_mutex_unlock(&runtime->lock);
+  return binary;
+}
+
+typedef struct miss {
+  fm_runtime *runtime;
+  const fm_source *source;
+  const char *label;
+  fm_binary *binary;
+} miss;
+
+static fm_status fill_miss(void *user, const fm_nvrtc_file *compiler, fm_fault *fault) {
+  const miss *missed = user;
+  fm_runtime *runtime = missed->runtime;
+  fm_binary *binary = missed->binary;
+  fm_hash key = fm_compiler_key(compiler, missed->source);
+  if (fm_disk_cache_read(&runtime->disk, key, &binary->compiled)) {
+    binary->origin = FM_ORIGIN_DISK;
+    atomic_fetch_add(&runtime->disk_hits, 1);
+    return FM_OK;
+  }
+  FM_TRY(fm_compiler_run(compiler, missed->source, FM_FORMAT_CUBIN, &binary->compiled, fault));
+  binary->origin = FM_ORIGIN_COMPILED;
+  atomic_fetch_add(&runtime->compiles, 1);
+  fm_disk_cache_write(&runtime->disk, key, missed->label, &binary->compiled);
+  return FM_OK;
+}
+
+fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
+                            fm_binary **binary, fm_fault *fault) {
+  double start = fm_clock_seconds();
+  fm_binary *found = find_or_add(runtime, fm_source_hash(source));
+  if (!found) return FM_FAIL_MEMORY(fault);
+  fm_status status = FM_OK;
+  pthread_mutex_lock(&found->lock);
+  if (found->origin == FM_ORIGIN_NONE) {
+    miss missed = {runtime, source, label, found};
+    status = fm_compiler_try_each(source->arch, fill_miss, &missed, fault);
+    found->seconds = (float)(fm_clock_seconds() - start);
+  }
+  pthread_mutex_unlock(&found->lock);
+  *binary = found;
+  return status;
+}
+
+static fm_status get_stats(fm_runtime *runtime, fm_runtime_stats *stats, fm_fault *fault) {
+  FM_REQUIRE(fault, stats);
+  FM_TRY(fm_runtime_resolve(&runtime, fault));
+  fm_runtime_stats ours = {sizeof ours, atomic_load(&runtime->compiles),
+                           atomic_load(&runtime->disk_hits),
+                           fm_disk_cache_usable(&runtime->disk) ? runtime->disk.folder : NULL};
+  return fm_descriptor_write(stats, &ours, sizeof ours, "fm_runtime_stats", fault);
+}
+
+fm_status fm_runtime_get_stats(fm_runtime *runtime, fm_runtime_stats *stats) {
+  fm_fault fault;
+  return fm_finish(get_stats(runtime, stats, &fault), &fault);
+}
+
+static fm_status list_cache(fm_runtime *runtime, fm_cache_visitor *visit, void *user,
+                            fm_fault *fault) {
+  FM_REQUIRE(fault, visit);
+  FM_TRY(fm_runtime_resolve(&runtime, fault));
+  return fm_disk_cache_list(&runtime->disk, visit, user, fault);
+}
+
+fm_status fm_cache_list(fm_runtime *runtime, fm_cache_visitor *visit, void *user) {
+  fm_fault fault;
+  return fm_finish(list_cache(runtime, visit, user, &fault), &fault);
+}
+
+fm_status fm_cache_clear(fm_runtime *runtime) {
+  fm_fault fault;
+  fm_status status = fm_runtime_resolve(&runtime, &fault);
+  if (status == FM_OK) status = fm_disk_cache_clear(&runtime->disk, &fault);
+  return fm_finish(status, &fault);
+}

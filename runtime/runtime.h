@@ -1,0 +1,29 @@
+/* A runtime: the memory cache of compiled kernels, in front of the disk cache and the compiler. */
+#ifndef FM_RUNTIME_RUNTIME_H
+#define FM_RUNTIME_RUNTIME_H
+
+#include <pthread.h>
+
+#include "runtime/disk_cache.h"
+#include "runtime/module.h"
+
+/* A compiled kernel. It belongs to the runtime, so that it outlives the mods that share it. */
+typedef struct fm_binary {
+  struct fm_binary *next;
+  fm_hash signature;
+  pthread_mutex_t lock; /* held while it is fetched or compiled */
+  fm_origin origin;     /* FM_ORIGIN_NONE until then */
+  float seconds;
+  fm_compiled compiled;
+  fm_modules modules;
+} fm_binary;
+
+/* Replaces NULL by the default runtime. */
+fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);
+
+/* The signature is the source's hash. That is a function of the mod's graph, the target and the
+ * configuration, and cannot leave out anything that shapes the code. */
+fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
+                            fm_binary **binary, fm_fault *fault);
+
+#endif

@@ -1,0 +1,213 @@
+/* Refuses a bad call before anything runs, and names the argument at fault. */
+#include "runtime/validate.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { LARGEST_DESCRIPTOR = 1 << 16, KNOWN_CALL_FLAGS = FM_CALL_NO_SINK | FM_CALL_LITERAL_SCALE };
+
+static fm_status read_struct_size(const void *theirs, const char *type, size_t *size,
+                                  fm_fault *fault) {
+  memcpy(size, theirs, sizeof *size);
+  if (*size >= sizeof *size && *size <= LARGEST_DESCRIPTOR && *size % sizeof *size == 0) {
+    return FM_OK;
+  }
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s.struct_size is %zu; set it to sizeof(%s)", type,
+                 *size, type);
+}
+
+fm_status fm_descriptor_read(void *ours, size_t size, const void *theirs, const char *type,
+                             fm_fault *fault) {
+  memset(ours, 0, size);
+  if (!theirs) return FM_OK;
+  size_t their_size = 0;
+  FM_TRY(read_struct_size(theirs, type, &their_size, fault));
+  for (size_t i = size; i < their_size; i++) {
+    if (((const unsigned char *)theirs)[i]) {
+      return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                     "%s sets a field at byte %zu, which flashmod " FM_VERSION " does not have",
+                     type, i);
+    }
+  }
+  memcpy(ours, theirs, their_size < size ? their_size : size);
+  return FM_OK;
+}
+
+fm_status fm_descriptor_write(void *theirs, const void *ours, size_t size, const char *type,
+                              fm_fault *fault) {
+  size_t their_size = 0;
+  FM_TRY(read_struct_size(theirs, type, &their_size, fault));
+  memset(theirs, 0, their_size);
+  memcpy(theirs, ours, their_size < size ? their_size : size);
+  memcpy(theirs, &their_size, sizeof their_size);
+  return FM_OK;
+}
+
+const char *fm_dtype_label(int dtype) {
+  const char *name = fm_dtype_name((fm_dtype)dtype);
+  return name ? name : "an unknown dtype";
+}
+
+bool fm_tensor_is_empty(const fm_tensor *tensor) {
+  for (int i = 0; i < tensor->rank; i++) {
+    if (!tensor->sizes[i]) return true;
+  }
+  return false;
+}
+
+static uint64_t stride_length(int64_t stride) {
+  return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
+}
+
+fm_status fm_validate_memory(const fm_tensor *tensor, const char *name, fm_fault *fault) {
+  const uint64_t largest_reach = UINT64_C(1) << 56;
+  bool too_far = false;
+  for (int i = 0; i < tensor->rank; i++) {
+    if (tensor->sizes[i] < 0) {
+      return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s.sizes[%d] is %" PRId64 "; expected 0 or more",
+                     name, i, tensor->sizes[i]);
+    }
+    uint64_t reach = 0;
+    too_far |= __builtin_mul_overflow((uint64_t)tensor->sizes[i] - 1,
+                                      stride_length(tensor->strides[i]), &reach);
+    too_far |= reach > largest_reach;
+  }
+  if (fm_tensor_is_empty(tensor)) return FM_OK;
+  if (too_far) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s.strides reach past any address space", name);
+  }
+  if (!tensor->data) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s.data is NULL", name);
+  size_t alignment = fm_dtype_size((fm_dtype)tensor->dtype);
+  if ((uintptr_t)tensor->data & (alignment - 1)) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s.data is not aligned to %zu bytes, the size of %s",
+                   name, alignment, fm_dtype_label(tensor->dtype));
+  }
+  return FM_OK;
+}
+
+/* How a tensor of a call is described in messages. */
+typedef struct tensor_role {
+  const char *name;
+  int rank;
+  const char *layout;
+} tensor_role;
+
+static const tensor_role q_role = {"q", 4, "[B, H, Q_LEN, D]"};
+static const tensor_role k_role = {"k", 4, "[B, H_KV, KV_LEN, D]"};
+static const tensor_role v_role = {"v", 4, "[B, H_KV, KV_LEN, D_V]"};
+static const tensor_role out_role = {"out", 4, "[B, H, Q_LEN, D_V]"};
+static const tensor_role lse_role = {"lse", 3, "[B, H, Q_LEN]"};
+
+/* Holds a tensor to a dtype, and to each expected size that is not FM_DIM_ANY. */
+static fm_status check_role(const fm_tensor *tensor, const tensor_role *role, int dtype,
+                            const int64_t *expected, fm_fault *fault) {
+  if (tensor->rank != role->rank) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s has rank %d; expected %d, as %s", role->name,
+                   tensor->rank, role->rank, role->layout);
+  }
+  if (tensor->dtype != dtype) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s is %s; expected %s", role->name,
+                   fm_dtype_label(tensor->dtype), fm_dtype_label(dtype));
+  }
+  for (int i = 0; i < role->rank; i++) {
+    int64_t size = tensor->sizes[i];
+    if (expected[i] != FM_DIM_ANY && size != expected[i]) {
+      return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                     "%s.sizes[%d] is %" PRId64 "; expected %" PRId64 ", as %s is %s", role->name,
+                     i, size, expected[i], role->name, role->layout);
+    }
+    int least = i == 3 ? 1 : 0;
+    if (size < least || size > FM_MAX_LENGTH) {
+      fm_status status = size < least ? FM_ERROR_ARGUMENT : FM_ERROR_LIMIT;
+      return FM_FAIL(fault, status, "%s.sizes[%d] is %" PRId64 "; expected %d to 2^30", role->name,
+                     i, size, least);
+    }
+  }
+  return FM_OK;
+}
+
+static fm_status check_inputs(const fm_call *call, fm_fault *fault) {
+  const int64_t any = FM_DIM_ANY, *q = call->q.sizes, *k = call->k.sizes;
+  int dtype = call->q.dtype;
+  FM_TRY(check_role(&call->q, &q_role, dtype, (const int64_t[]){any, any, any, any}, fault));
+  if (!fm_dtype_is_float(dtype)) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "q is %s; expected bf16, f16 or f32",
+                   fm_dtype_label(dtype));
+  }
+  FM_TRY(check_role(&call->k, &k_role, dtype, (const int64_t[]){q[0], any, any, q[3]}, fault));
+  FM_TRY(check_role(&call->v, &v_role, dtype, (const int64_t[]){k[0], k[1], k[2], any}, fault));
+  int heads = (int)q[1], kv_heads = (int)k[1];
+  if (kv_heads ? heads % kv_heads : heads) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "q has %d heads, which is not a multiple of the %d of k and v", heads, kv_heads);
+  }
+  return FM_OK;
+}
+
+fm_status fm_validate_shape(const fm_call *call, fm_call *storage, fm_job *job, fm_fault *fault) {
+  FM_REQUIRE(fault, call);
+  if (call->struct_size != sizeof *call) {
+    FM_TRY(fm_descriptor_read(storage, sizeof *storage, call, "fm_call", fault));
+    call = storage;
+  }
+  if (call->flags & ~(uint32_t)KNOWN_CALL_FLAGS) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "flags is 0x%x, which is not made of FM_CALL_* flags",
+                   call->flags);
+  }
+  if (!isfinite(call->scale)) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "scale is not finite");
+  FM_TRY(check_inputs(call, fault));
+  const int64_t *q = call->q.sizes, *k = call->k.sizes;
+  bool has_scale = call->scale != 0 || (call->flags & FM_CALL_LITERAL_SCALE);
+  *job = (fm_job){.call = call,
+                  .shape = {(int)q[0], (int)q[1], (int)k[1], (int)q[2], (int)k[2]},
+                  .scale = has_scale ? call->scale : (float)(1 / sqrt((double)q[3]))};
+  return FM_OK;
+}
+
+/* Each dimension must step over all that the finer ones span. */
+static bool overlaps_itself(const fm_tensor *tensor) {
+  for (int i = 0; i < tensor->rank; i++) {
+    if (tensor->sizes[i] < 2) continue;
+    uint64_t step = stride_length(tensor->strides[i]), finer_span = 0;
+    for (int j = 0; j < tensor->rank; j++) {
+      uint64_t other = stride_length(tensor->strides[j]);
+      if (j != i && other <= step) finer_span += other * (uint64_t)(tensor->sizes[j] - 1);
+    }
+    if (step <= finer_span) return true;
+  }
+  return false;
+}
+
+static fm_status check_output(const fm_call *call, const fm_tensor *output, const tensor_role *role,
+                              int dtype, fm_fault *fault) {
+  const int64_t *q = call->q.sizes;
+  FM_TRY(check_role(output, role, dtype, (const int64_t[]){q[0], q[1], q[2], call->v.sizes[3]},
+                    fault));
+  FM_TRY(fm_validate_memory(output, role->name, fault));
+  if (fm_tensor_is_empty(output)) return FM_OK;
+  if (overlaps_itself(output)) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "%s overlaps itself: each stride must step over the dimensions inside it",
+                   role->name);
+  }
+  /* Views of one buffer may interleave, so only a shared start is certain to be a mistake. */
+  const fm_tensor *others[] = {&call->q, &call->k, &call->v, &call->out};
+  const tensor_role *roles[] = {&q_role, &k_role, &v_role, &out_role};
+  for (int i = 0; i < 4; i++) {
+    if (others[i] != output && others[i]->data == output->data && !fm_tensor_is_empty(others[i])) {
+      return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s overlaps %s", role->name, roles[i]->name);
+    }
+  }
+  return FM_OK;
+}
+
+fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *fault) {
+  const fm_call *call = job->call;
+  FM_TRY(fm_validate_memory(&call->q, "q", fault));
+  FM_TRY(fm_validate_memory(&call->k, "k", fault));
+  FM_TRY(fm_validate_memory(&call->v, "v", fault));
+  int out_dtype = allow_f32_out && call->out.dtype == FM_F32 ? FM_F32 : call->q.dtype;
+  FM_TRY(check_output(call, &call->out, &out_role, out_dtype, fault));
+  return call->lse.rank ? check_output(call, &call->lse, &lse_role, FM_F32, fault) : FM_OK;
+}
