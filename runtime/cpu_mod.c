@@ -85,7 +85,7 @@ static bool operand_matters(const fm_cpu_mod *mod, const fm_node *node, int k) {
 }
 
 void fm_cpu_mod_watch(fm_cpu_mod *mod, fm_id root, int64_t task) {
-  if (root == FM_NO_NODE || !any_new_miss(mod)) return;
+  if (root <= FM_NO_NODE || !any_new_miss(mod)) return;
   const fm_node *nodes = mod->schedule->program->graph.nodes;
   for (fm_id id = 0; id <= root; id++) {
     bool tainted = nodes[id].op == FM_OP_LOAD && examine(mod, &nodes[id]).found;
