@@ -1,41 +1,38 @@
 /* Edit distance, in which case is ignored and swapping two neighbours is one edit. */
 #include "base/spelling.h"
 
+#include <stdbool.h>
 #include <string.h>
 
-enum { LONGEST_WORD = 64 };
+enum { MAX_EDITS = 3 };
 
-static int same_letter(char a, char b) {
-  return a == b || ((a ^ b) == ('a' ^ 'A') && (a | b) >= 'a' && (a | b) <= 'z');
-}
+static int lower_case(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
 
-static int fewer(int a, int b) { return a < b ? a : b; }
+static bool same_letter(char a, char b) { return lower_case(a) == lower_case(b); }
 
-static int edit_distance(const char *a, int a_size, const char *b, int b_size) {
-  int rows[3][LONGEST_WORD + 1] = {{0}};
-  for (int j = 0; j <= b_size; j++) rows[0][j] = j;
-  for (int i = 1; i <= a_size; i++) {
-    int *row = rows[i % 3];
-    const int *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
-    row[0] = i;
-    for (int j = 1; j <= b_size; j++) {
-      row[j] =
-          fewer(fewer(above[j], row[j - 1]) + 1, above[j - 1] + !same_letter(a[i - 1], b[j - 1]));
-      if (i > 1 && j > 1 && same_letter(a[i - 1], b[j - 2]) && same_letter(a[i - 2], b[j - 1])) {
-        row[j] = fewer(row[j], two_above[j - 2] + 1);
-      }
-    }
+/* Whether so many insertions, deletions, changes and swaps turn one into the other. */
+static bool within(const char *a, const char *b, int edits) {
+  while (*a && same_letter(*a, *b)) {
+    a++;
+    b++;
   }
-  return rows[a_size % 3][b_size];
+  if (!*a || !*b) return strlen(a) + strlen(b) <= (size_t)edits;
+  if (edits-- == 0) return false;
+  bool swapped = same_letter(a[0], b[1]) && same_letter(a[1], b[0]);
+  return within(a + 1, b + 1, edits) || within(a + 1, b, edits) || within(a, b + 1, edits) ||
+         (swapped && within(a + 2, b + 2, edits));
 }
 
-void fm_spelling_offer(fm_spelling *spelling, const char *name) {
-  size_t word_size = strlen(spelling->word), name_size = strlen(name);
-  if (word_size > LONGEST_WORD || name_size > LONGEST_WORD) return;
-  int distance = edit_distance(spelling->word, (int)word_size, name, (int)name_size);
-  int allowed = (int)(word_size > name_size ? word_size : name_size) / 3;
-  if (distance <= allowed && (!spelling->best || distance < spelling->distance)) {
-    spelling->best = name;
-    spelling->distance = distance;
+void fm_spelling_offer(fm_spelling *spelling, const char *candidate) {
+  size_t size = strlen(spelling->typed);
+  int allowed = (int)(size > strlen(candidate) ? size + 1 : strlen(candidate) + 1) / 3;
+  if (allowed > MAX_EDITS) allowed = MAX_EDITS;
+  if (spelling->best && allowed >= spelling->distance) allowed = spelling->distance - 1;
+  for (int edits = 0; edits <= allowed; edits++) {
+    if (within(spelling->typed, candidate, edits)) {
+      spelling->best = candidate;
+      spelling->distance = edits;
+      return;
+    }
   }
 }

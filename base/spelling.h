@@ -3,13 +3,13 @@
 #ifndef FM_BASE_SPELLING_H
 #define FM_BASE_SPELLING_H
 
-/* Set the word, zero the rest, and offer each known name. */
+/* Set what was typed, zero the rest, and offer each known name. */
 typedef struct fm_spelling {
-  const char *word;
+  const char *typed;
   const char *best; /* NULL until a name is close enough; the first wins a tie */
   int distance;
 } fm_spelling;
 
-void fm_spelling_offer(fm_spelling *spelling, const char *name);
+void fm_spelling_offer(fm_spelling *spelling, const char *candidate);
 
 #endif

@@ -2,6 +2,7 @@
 #ifndef FM_DSL_SYMBOL_H
 #define FM_DSL_SYMBOL_H
 
+#include "base/spelling.h"
 #include "dsl/source.h"
 
 typedef struct fm_symbol {
@@ -13,15 +14,6 @@ typedef struct fm_symbol {
 
 /* The symbol for the name at this place in the text. */
 fm_symbol *fm_symbol_intern(fm_source *source, int at, int size);
-
-/* The search for the name that a misspelt one was meant to be. Set `typed` and zero the rest. */
-typedef struct fm_spelling {
-  const char *typed;
-  const char *best; /* NULL while nothing is close */
-  int distance;
-} fm_spelling;
-
-void fm_spelling_offer(fm_spelling *spelling, const char *candidate);
 
 /* "; did you mean 'x'?", or `otherwise`. */
 const char *fm_spelling_hint(fm_source *source, const fm_spelling *spelling, const char *otherwise);

@@ -9,7 +9,7 @@
 #include "runtime/validate.h"
 
 static fm_status refuse_name(const fm_interface *interface, const char *name, fm_fault *fault) {
-  fm_spelling spelling = {.word = name};
+  fm_spelling spelling = {.typed = name};
   for (int i = 0; i < interface->count; i++) {
     fm_spelling_offer(&spelling, interface->declarations[i].name);
   }
@@ -120,8 +120,8 @@ static fm_status pack_tensor(const fm_declaration *declared, const fm_tensor *te
   return fm_validate_memory(tensor, name, fault);
 }
 
-fm_status fm_bind(const fm_interface *interface, fm_needs needs, fm_job *job,
-                  fm_arguments *arguments, fm_fault *fault) {
+fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *job,
+                       fm_arguments *arguments, fm_fault *fault) {
   const fm_binding *matched[FM_MAX_WORDS];
   FM_TRY(match_names(interface, job->call, matched, fault));
   arguments->lacks_parameter = false;

@@ -35,7 +35,7 @@ static inline int fm_declaration_words(const fm_declaration *declaration) {
 }
 
 /* Checks the bindings of the job's call against the declarations, and sets the job's words. */
-fm_status fm_bind(const fm_interface *interface, fm_needs needs, fm_job *job,
-                  fm_arguments *arguments, fm_fault *fault);
+fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *job,
+                       fm_arguments *arguments, fm_fault *fault);
 
 #endif

@@ -11,7 +11,7 @@ enum { HOPPER_ARCH = 90, OLDEST_ARCH = 50, NEWEST_ARCH = 999 };
 fm_status fm_check_call(const fm_mod *mod, const fm_call *call, fm_needs needs, fm_checked *checked,
                         fm_fault *fault) {
   FM_TRY(fm_validate_shape(call, &checked->storage, &checked->job, fault));
-  return fm_bind(&mod->interface, needs, &checked->job, &checked->arguments, fault);
+  return fm_bind_call(&mod->interface, needs, &checked->job, &checked->arguments, fault);
 }
 
 static fm_status check_range(const char *field, int value, int least, int most, fm_fault *fault) {
