@@ -17,7 +17,7 @@ from ctypes import (
     c_uint32,
     c_void_p,
 )
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -63,7 +63,7 @@ class Binding(ctypes.Structure):
 class Descriptor(ctypes.Structure):
     """A struct that starts with its own size."""
 
-    _fields_: Any = (("struct_size", c_size_t),)
+    _fields_: ClassVar[Any] = (("struct_size", c_size_t),)
 
     def __init__(self, **fields: Any) -> None:
         super().__init__(struct_size=ctypes.sizeof(self), **fields)

@@ -4,6 +4,7 @@
 
 #include "cli/array.h"
 #include "cli/commands.h"
+#include "cli/inputs.h"
 #include "cli/report.h"
 #include "cli/staging.h"
 
@@ -66,9 +67,9 @@ static bool bench(const options *given) {
                    .timing.struct_size = sizeof found.timing};
   if (fm_device_get_info(&found.device) != FM_OK)
     return FAIL("bench needs a GPU: %s", fm_last_error()->message);
-  problem timed;
-  bool ok = problem_load(given, &timed) && outputs_create(&timed.call, given->kernel.dtype) &&
-            measure(given, &timed, &found);
+  problem timed = {0};
+  bool ok = mod_load(given, &timed.mod) && problem_load(given, &timed) &&
+            outputs_create(&timed.call, given->kernel.dtype) && measure(given, &timed, &found);
   if (ok) {
     derive_rates(&timed, &found);
     (GIVEN(given, JSON) ? print_json : print_text)(&found);

@@ -141,12 +141,11 @@ static void print_warning(void *user, const char *message) {
 }
 
 bool problem_describe(const options *given, problem *made) {
-  *made = (problem){.call = {.struct_size = sizeof made->call,
-                             .scale = given->scale,
-                             .flags = GIVEN(given, SCALE) ? FM_CALL_LITERAL_SCALE : 0,
-                             .warn = print_warning}};
-  return mod_load(given, &made->mod) &&
-         (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
+  made->call = (fm_call){.struct_size = sizeof made->call,
+                         .scale = given->scale,
+                         .flags = GIVEN(given, SCALE) ? FM_CALL_LITERAL_SCALE : 0,
+                         .warn = print_warning};
+  return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
          check_heads(&made->shape) && bind_declarations(given, made);
 }
 
@@ -173,6 +172,11 @@ bool outputs_create(fm_call *call, fm_dtype dtype) {
 void outputs_free(fm_call *call) {
   free(call->out.data);
   free(call->lse.data);
+}
+
+bool compute_on_cpu(fm_mod *mod, fm_call *call) {
+  fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
+  return outputs_create(call, FM_F32) && succeeded(fm_attention(mod, &desc, call));
 }
 
 void problem_free(problem *made) {

@@ -15,8 +15,8 @@ typedef struct problem {
 /* For command.misuse. */
 const char *problem_misuse(const options *given);
 
-/* Leaves out and lse absent, and under --shape gives q, k and v sizes but no data yet.
- * Free the problem either way. */
+/* Completes a zeroed problem that has been given its mod. Leaves out and lse absent, and under
+ * --shape gives q, k and v sizes but no data yet. Free the problem either way. */
 bool problem_describe(const options *given, problem *made);
 
 /* The same, with data in q, k and v. */
@@ -25,6 +25,9 @@ bool problem_load(const options *given, problem *made);
 /* Gives a call new outputs, with out in this dtype. The problem frees those of its own call. */
 bool outputs_create(fm_call *call, fm_dtype dtype);
 void outputs_free(fm_call *call);
+
+/* Gives the call new outputs in float32, and fills them. */
+bool compute_on_cpu(fm_mod *mod, fm_call *call);
 
 void problem_free(problem *made);
 

@@ -6,16 +6,12 @@
 #include "cli/array.h"
 #include "cli/commands.h"
 #include "cli/files.h"
+#include "cli/inputs.h"
 #include "cli/npy.h"
 #include "cli/report.h"
 #include "cli/staging.h"
 
 #define GPU_OPTIONS (OPTION(ARCH) | OPTION(TEMPLATE) | OPTION(CONFIG))
-
-static bool run_on_cpu(fm_mod *mod, fm_call *call) {
-  fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
-  return outputs_create(call, FM_F32) && succeeded(fm_attention(mod, &desc, call));
-}
 
 static bool run_on_gpu(const options *given, problem *host) {
   if (!outputs_create(&host->call, given->kernel.dtype)) return false;
@@ -57,7 +53,7 @@ static bool verify(const problem *ran, bool on_cpu) {
     return judge(&ran->call, &ran->call);
   }
   fm_call reference = ran->call;
-  bool ok = run_on_cpu(ran->mod, &reference) && judge(&ran->call, &reference);
+  bool ok = compute_on_cpu(ran->mod, &reference) && judge(&ran->call, &reference);
   outputs_free(&reference);
   return ok;
 }
@@ -79,15 +75,16 @@ static bool save(const char *folder, const fm_call *call) {
 
 static bool compute(const options *given, problem *loaded) {
   bool on_cpu = uses_cpu(given);
-  if (on_cpu ? !run_on_cpu(loaded->mod, &loaded->call) : !run_on_gpu(given, loaded)) return false;
+  if (on_cpu ? !compute_on_cpu(loaded->mod, &loaded->call) : !run_on_gpu(given, loaded))
+    return false;
   if (on_cpu) printf("template: cpu\n");
   return (!given->outputs || save(given->outputs, &loaded->call)) &&
          (!GIVEN(given, VERIFY) || verify(loaded, on_cpu));
 }
 
 static bool run(const options *given) {
-  problem loaded;
-  bool ok = problem_load(given, &loaded) && compute(given, &loaded);
+  problem loaded = {0};
+  bool ok = mod_load(given, &loaded.mod) && problem_load(given, &loaded) && compute(given, &loaded);
   problem_free(&loaded);
   return ok;
 }

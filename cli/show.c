@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/inputs.h"
 #include "cli/picture.h"
 #include "cli/problem.h"
 #include "cli/report.h"
@@ -136,8 +137,9 @@ static bool print_analysis(const options *given, const problem *shown) {
 }
 
 static bool show(const options *given) {
-  problem shown;
-  bool ok = problem_describe(given, &shown) && draw(given, &shown) && print_analysis(given, &shown);
+  problem shown = {0};
+  bool ok = mod_load(given, &shown.mod) && problem_describe(given, &shown) && draw(given, &shown) &&
+            print_analysis(given, &shown);
   problem_free(&shown);
   return ok;
 }
