@@ -1,22 +1,43 @@
+# make            the libraries, the command and the example; installs nothing
+# make demo       compile a mod, run it and verify it        } these two first install
+# make test       every test; those for a GPU may be skipped } whatever is missing
+# make test-gpu   the GPU tests alone; fails without a GPU
+# make gpu-kit    gather them in build/gpu-kit, for `make test-gpu KIT=build/gpu-kit` elsewhere
+# make bench      time flashmod beside PyTorch's peers; BENCH_FLAGS go to bench/run.py
+
 BUILD ?= build
 CFLAGS ?= -O2 -g
+PYTHON ?= python3
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # The language rounds each float operation, so the evaluator must not fuse any.
 ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -ffp-contract=off -pthread \
-  $(WARNINGS) -I. -Iinclude -I$(BUILD)/generated $(CFLAGS)
+  $(WARNINGS) -I. -Iinclude -I$(BUILD)/generated $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(CFLAGS) $(LDFLAGS)
 LIBS = -lm -ldl -pthread
+# A library's archive where there is one, so that the command runs on machines without it.
+prefer_static = $(or $(filter /%,$(shell $(CC) -print-file-name=lib$(1).a)),-l$(1))
 
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 TEMPLATES = $(sort $(wildcard templates/*.h templates/*.cuh templates/*/*.cuh))
 GRAMMAR = $(if $(wildcard dsl/parser.y),$(BUILD)/generated/parser.c $(BUILD)/generated/lexer.c)
-LIBRARY_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard base/*.c dsl/*.c codegen/*.c runtime/*.c)) \
+LIBRARY_OBJECTS = $(call objects,$(wildcard base/*.c dsl/*.c codegen/*.c runtime/*.c)) \
   $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o
-CLI_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard cli/*.c))
-SUPPORT_OBJECTS = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard tests/support/*.c))
 TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
+GPU_TESTS = $(filter $(BUILD)/tests/gpu/%,$(TESTS))
+GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(wildcard tests/gpu/*.c)))
 
-all: $(BUILD)/libflashmod.a $(if $(CLI_OBJECTS),$(BUILD)/flashmod)
+SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' tools/setup.sh
+RUN_TESTS = $(PYTHON) tools/run_tests.py
 
-$(BUILD)/generated/parser.c: dsl/parser.y
+all: $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so $(BUILD)/flashmod $(BUILD)/examples/embed
+
+# ---- Building ------------------------------------------------------------------------------------
+
+$(BUILD)/tools-found:
+	@$(SETUP) check build
+	@mkdir -p $(@D) && touch $@
+
+$(BUILD)/generated/parser.c: dsl/parser.y | $(BUILD)/tools-found
 	@mkdir -p $(@D)
 	bison -Wall -Werror --defines=$(@:.c=.h) -o $@ $<
 
@@ -27,30 +48,85 @@ $(BUILD)/generated/templates.c: $(TEMPLATES) tools/embed.sh
 	@mkdir -p $(@D)
 	tools/embed.sh fm_templates fm_template_count $(TEMPLATES) > $@
 
-$(BUILD)/generated/%.o: $(BUILD)/generated/%.c | $(GRAMMAR)
+$(BUILD)/generated/%.o: $(BUILD)/generated/%.c | $(BUILD)/tools-found $(GRAMMAR)
 	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
-$(BUILD)/obj/%.o: %.c | $(GRAMMAR)
+$(BUILD)/obj/%.o: %.c | $(BUILD)/tools-found $(GRAMMAR)
 	@mkdir -p $(@D)
 	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/libflashmod.a: $(LIBRARY_OBJECTS)
+$(BUILD)/cli.a: $(call objects,$(filter-out cli/main.c,$(wildcard cli/*.c)))
+$(BUILD)/support.a: $(call objects,$(wildcard tests/support/*.c))
+$(BUILD)/libflashmod.a $(BUILD)/cli.a $(BUILD)/support.a:
 	rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/support.a: $(SUPPORT_OBJECTS)
-	rm -f $@ && $(AR) rcs $@ $^
+$(BUILD)/libflashmod.so: $(LIBRARY_OBJECTS)
+	$(LINK) -shared -Wl,-soname,$(@F) $^ $(LIBS) -o $@
 
-$(BUILD)/flashmod: $(CLI_OBJECTS) $(BUILD)/libflashmod.a
-	$(CC) $(CFLAGS) $^ -lpng $(LIBS) -o $@
+$(BUILD)/flashmod: $(BUILD)/obj/cli/main.o $(BUILD)/cli.a $(BUILD)/libflashmod.a
+	$(LINK) $^ $(call prefer_static,png) $(call prefer_static,z) $(LIBS) -o $@
+
+$(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libflashmod.so
+	@mkdir -p $(@D)
+	$(LINK) $^ -Wl,-rpath,'$$ORIGIN/..' -o $@
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/support.a $(BUILD)/libflashmod.a
 	@mkdir -p $(@D)
-	$(CC) $(CFLAGS) $^ -lcmocka $(LIBS) -o $@
+	$(LINK) $^ -lcmocka $(LIBS) $(TEST_LDFLAGS) -o $@
 
-test: all $(TESTS)
-	@set -e; for test in $(TESTS); do $$test; done
+# These are clients of the shared library, and borrow the command's inputs and tolerances.
+$(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(GPU_HARNESS) $(BUILD)/cli.a $(BUILD)/libflashmod.so
+	@mkdir -p $(@D)
+	$(LINK) $^ -lcmocka $(LIBS) -Wl,-rpath,'$$ORIGIN/../..' -o $@
+
+# ---- Running -------------------------------------------------------------------------------------
+
+demo:
+	@$(SETUP) install build
+	@$(MAKE) --no-print-directory all
+	@$(SETUP) install nvrtc
+	$(BUILD)/flashmod show examples/gemma2.mod --shape 1,4,2,1024,1024,128 --set window=384
+	$(BUILD)/flashmod emit examples/gemma2.mod --arch sm_90 --format cubin --verbose \
+	  -o $(BUILD)/gemma2.cubin
+	$(BUILD)/flashmod run examples/gemma2.mod --shape 1,4,2,1024,1024,128 --set window=384 --verify
+
+test-programs: all $(TESTS)
+gpu-test-programs: all $(GPU_TESTS)
+
+test-setup gpu-test-setup: %-setup:
+	@$(SETUP) install build test
+	@$(MAKE) --no-print-directory $*-programs
+	@$(SETUP) install nvrtc
+
+test: test-setup
+	@$(RUN_TESTS) --build $(BUILD) $(TESTS) $(wildcard tests/*/test_*.py)
+
+test-gpu: $(if $(KIT),,gpu-test-setup)
+	@FLASHMOD_REQUIRE_GPU=1 $(RUN_TESTS) --build $(or $(KIT),$(BUILD)) --stream \
+	  $(GPU_TESTS:$(BUILD)/%=$(or $(KIT),$(BUILD))/%)
+
+gpu-kit: gpu-test-programs
+	rm -rf $(BUILD)/gpu-kit && mkdir -p $(BUILD)/gpu-kit/tests/gpu
+	install -s $(BUILD)/flashmod $(BUILD)/libflashmod.so $(BUILD)/gpu-kit
+	install -s $(GPU_TESTS) $(BUILD)/gpu-kit/tests/gpu
+	cp -L $(shell $(CC) -print-file-name=libcmocka.so.0) $(BUILD)/gpu-kit
+
+bench: $(if $(KIT),,$(BUILD)/libflashmod.so)
+	FLASHMOD_LIBRARY=$(abspath $(or $(KIT),$(BUILD)))/libflashmod.so \
+	  $(PYTHON) bench/run.py -o $(BUILD)/bench.tsv $(BENCH_FLAGS)
+
+# For tools that parse the sources as the compiler does.
+print-cflags:
+	@echo $(ALL_CFLAGS)
+
+clean:
+	rm -rf $(BUILD)
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/generated/*.d)
+-include $(wildcard tests/*/*.mk)
+MAKEFLAGS += --no-builtin-rules
 .SECONDARY:
 .DELETE_ON_ERROR:
-.PHONY: all test
+.PHONY: all demo test test-gpu gpu-kit bench print-cflags clean
+.PHONY: test-programs gpu-test-programs test-setup gpu-test-setup
