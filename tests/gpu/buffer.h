@@ -1,0 +1,44 @@
+/* A tensor laid out in the memory of the back end under test, between guard bands. */
+#ifndef FM_TESTS_GPU_BUFFER_H
+#define FM_TESTS_GPU_BUFFER_H
+
+#include <stdbool.h>
+
+#include "flashmod.h"
+
+/* Gaps around an input read as NaN. An output starts as a huge finite value instead, so that a row
+ * that should be NaN does not pass by being left alone. */
+enum { INPUT_POISON = 0xFF, OUTPUT_POISON = 0x7B };
+
+typedef struct arrangement {
+  const char *order;  /* dimensions as digits, outermost first; default: row-major */
+  int padding;        /* unused elements after each dimension */
+  unsigned broadcast; /* a bit for each dimension whose stride is 0 */
+} arrangement;
+
+typedef struct buffer {
+  fm_tensor view;        /* its data is set by buffer_write */
+  const fm_tensor *host; /* the same values, contiguous */
+  unsigned char *image;  /* the whole allocation, in host memory */
+  void *memory;
+  size_t bytes;
+  bool on_device;
+} buffer;
+
+/* Touches only the host, so any thread may call it. A broadcast changes the host's values to match.
+ */
+bool buffer_create(const fm_tensor *host, arrangement layout, bool on_device, buffer *made);
+void buffer_free(buffer *made);
+
+/* These fail the running test. */
+
+/* Copies the host's values in, with poison around them. */
+void buffer_write(buffer *input);
+
+/* Sets every byte, the guard bands' too. */
+void buffer_poison(buffer *output, int byte);
+
+/* Copies the values back to the host, and checks that the poison around them is whole. */
+void buffer_read(buffer *output, int poison, const char *name);
+
+#endif

@@ -1,0 +1,177 @@
+/* Setting a case up, and checking its launches. */
+#include "tests/gpu/rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/accuracy.h"
+#include "cli/array.h"
+#include "cli/files.h"
+#include "cli/report.h"
+#include "tests/gpu/expect.h"
+
+static bool on_device(const rig *made) { return made->desc.backend != FM_BACKEND_CPU; }
+
+bool rig_parse(const gpu_case *spec, fm_runtime *runtime, fm_mod **mod) {
+  fm_mod_desc desc = {.struct_size = sizeof desc,
+                      .source = spec->source,
+                      .file_name = spec->name,
+                      .defines = &spec->define,
+                      .define_count = spec->define != NULL,
+                      .runtime = runtime};
+  char *example = NULL;
+  if (spec->example) {
+    char path[256];
+    snprintf(path, sizeof path, "examples/%s.mod", spec->example);
+    desc.source = example = file_read(path, SIZE_MAX, &desc.source_size);
+    if (!example) return FAIL("cannot read %s; run the tests from the repository's root", path);
+  }
+  bool ok = succeeded(fm_mod_parse(&desc, mod));
+  free(example);
+  return ok;
+}
+
+static bool seed_inputs(rig *made) {
+  gpu_case *spec = &made->spec;
+  const int64_t *n = spec->sizes;
+  options given = {.given = OPTION(SHAPE),
+                   .operand = spec->name,
+                   .settings = {&spec->setting, spec->setting != NULL},
+                   .kernel = made->desc,
+                   .shape = {n[0], n[1], n[2], n[3], n[4], n[5], n[6] ? n[6] : n[5]}};
+  if (!problem_load(&given, &made->host)) return false;
+  made->host.call.scale = spec->scale;
+  made->host.call.flags = spec->flags;
+  made->host.call.warn = NULL;
+  if (spec->edit) spec->edit(&made->host);
+  return outputs_create(&made->host.call, made->desc.dtype);
+}
+
+static bool create_buffers(rig *made) {
+  const gpu_case *spec = &made->spec;
+  const fm_call *host = &made->host.call;
+  bool device = on_device(made), ok = host->binding_count <= MOST_BINDINGS;
+  for (size_t i = 0; ok && i < host->binding_count; i++) {
+    const fm_tensor *tensor = host->bindings[i].tensor;
+    ok = !tensor || buffer_create(tensor, spec->bound_layout, device, &made->bound[i]);
+  }
+  return ok && buffer_create(&host->q, spec->q_layout, device, &made->q) &&
+         buffer_create(&host->k, spec->kv_layout, device, &made->k) &&
+         buffer_create(&host->v, spec->kv_layout, device, &made->v) &&
+         buffer_create(&host->out, spec->out_layout, device, &made->out) &&
+         buffer_create(&host->lse, spec->out_layout, device, &made->lse);
+}
+
+static bool compile_kernels(rig *made) {
+  fm_kernel_desc desc = made->desc;
+  desc.head_dim = (int32_t)made->host.shape.head_dim;
+  desc.value_dim = (int32_t)made->host.shape.value_dim;
+  bool pinned = on_device(made) && !made->spec.once;
+  for (int count = 1; made->kernel_count < count; made->kernel_count++) {
+    fm_kernel **kernel = &made->kernels[made->kernel_count];
+    desc.config = pinned ? made->kernel_count + 1 : 0;
+    if (!succeeded(fm_kernel_get(made->host.mod, &desc, NULL, kernel))) return false;
+    if (pinned) count = fm_kernel_get_info(*kernel)->config_count;
+    if (count > MOST_KERNELS) return FAIL("there are too many configurations");
+  }
+  return true;
+}
+
+static bool compute_reference(rig *made) {
+  outputs_free(&made->reference);
+  made->reference = made->host.call;
+  return compute_on_cpu(made->host.mod, &made->reference);
+}
+
+bool rig_prepare(rig *made) {
+  made->desc.dtype = made->spec.dtype ? made->spec.dtype : FM_F16;
+  made->desc.math = made->spec.math;
+  return rig_parse(&made->spec, NULL, &made->host.mod) && seed_inputs(made) &&
+         create_buffers(made) && compile_kernels(made) && compute_reference(made);
+}
+
+void rig_free(rig *made) {
+  buffer *buffers[] = {&made->q,   &made->k,         &made->v, &made->out,
+                       &made->lse, &made->workspace, NULL};
+  for (buffer **each = buffers; *each; each++) buffer_free(*each);
+  for (int i = 0; i < MOST_BINDINGS; i++) buffer_free(&made->bound[i]);
+  free(made->host_workspace.data);
+  outputs_free(&made->reference);
+  problem_free(&made->host);
+}
+
+void rig_write_inputs(rig *ready) {
+  fm_call *call = &ready->call;
+  const fm_call *host = &ready->host.call;
+  buffer_write(&ready->q);
+  buffer_write(&ready->k);
+  buffer_write(&ready->v);
+  for (size_t i = 0; i < host->binding_count; i++) {
+    ready->bindings[i] = host->bindings[i];
+    if (!host->bindings[i].tensor) continue;
+    buffer_write(&ready->bound[i]);
+    ready->bindings[i].tensor = &ready->bound[i].view;
+  }
+  call->struct_size = sizeof *call;
+  call->q = ready->q.view;
+  call->k = ready->k.view;
+  call->v = ready->v.view;
+  call->bindings = ready->bindings;
+  call->binding_count = host->binding_count;
+  call->scale = host->scale;
+  call->flags = host->flags;
+}
+
+void rig_update_reference(rig *ready) { assert_true(compute_reference(ready)); }
+
+void rig_new_workspace(rig *ready, fm_kernel *kernel, int byte) {
+  buffer_free(&ready->workspace);
+  free(ready->host_workspace.data);
+  ready->workspace = (buffer){0};
+  ready->host_workspace.data = NULL;
+  EXPECT_OK(fm_workspace_size(kernel, &ready->call, &ready->call.workspace_size));
+  int64_t size = (int64_t)ready->call.workspace_size;
+  assert_true(array_create("the workspace", FM_U8, 1, &size, &ready->host_workspace));
+  assert_true(
+      buffer_create(&ready->host_workspace, (arrangement){0}, on_device(ready), &ready->workspace));
+  memset(ready->host_workspace.data, byte, (size_t)size);
+  buffer_write(&ready->workspace);
+  ready->call.workspace = ready->workspace.view.data;
+}
+
+void rig_clear_outputs(rig *ready) {
+  buffer_poison(&ready->out, OUTPUT_POISON);
+  buffer_poison(&ready->lse, OUTPUT_POISON);
+  ready->call.out = ready->out.view;
+  if (!ready->spec.without_lse) ready->call.lse = ready->lse.view;
+}
+
+void rig_expect_outputs(rig *ready, const char *label) {
+  if (on_device(ready) && fm_device_synchronize() != FM_OK)
+    fail_msg("%s: %s", label, fm_last_error()->message);
+  buffer_read(&ready->out, OUTPUT_POISON, "out");
+  buffer_read(&ready->lse, OUTPUT_POISON, "lse");
+  buffer_read(&ready->workspace, INPUT_POISON, "the workspace");
+  fm_call got = ready->host.call;
+  if (ready->spec.without_lse) got.lse.rank = 0;
+  expect_accurate(&got, &ready->reference, ready->spec.gives_nans, label);
+}
+
+void expect_accurate(const fm_call *got, const fm_call *reference, bool match_nans,
+                     const char *label) {
+  accuracy found = accuracy_measure(got, reference, match_nans);
+  if (!found.wrong_rows) return;
+  fail_msg("%s: %zu of %zu rows are wrong, from %s; errors reach %.3g in out and %.3g in lse",
+           label, found.wrong_rows, array_count(&reference->lse),
+           sizes_describe(3, found.first_wrong).text, found.row_error, found.lse_error);
+}
+
+void rig_check(rig *ready, fm_kernel *kernel) {
+  const fm_kernel_info *info = fm_kernel_get_info(kernel);
+  char label[160];
+  snprintf(label, sizeof label, "%s, configuration %d", info->label, info->config);
+  rig_clear_outputs(ready);
+  EXPECT_OK(fm_launch(kernel, &ready->call));
+  rig_expect_outputs(ready, label);
+}

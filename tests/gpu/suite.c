@@ -1,0 +1,117 @@
+/* Prepares cases on every core, since compiling and the reference take most of the time, and then
+ * launches them one by one. */
+#include "tests/gpu/suite.h"
+
+#include <fnmatch.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tests/gpu/expect.h"
+
+enum { MOST_CASES = 256, MOST_THREADS = 32, HANG_SECONDS = 30 };
+
+static rig rigs[MOST_CASES];
+static int case_count;
+static atomic_int next_to_prepare;
+static bool lacks_gpu;
+
+static const char *setting(const char *name, const char *fallback) {
+  const char *value = getenv(name);
+  return value && *value ? value : fallback;
+}
+
+static void give_up(const char *reason) {
+  fprintf(stderr, "%s\n", reason);
+  exit(EXIT_FAILURE);
+}
+
+void suite_add(gpu_case spec, const char *name_format, ...) {
+  va_list arguments;
+  va_start(arguments, name_format);
+  vsnprintf(spec.name, sizeof spec.name, name_format, arguments);
+  va_end(arguments);
+  if (fnmatch(setting("FLASHMOD_TEST_ONLY", "*"), spec.name, FNM_EXTMATCH) != 0) return;
+  if (case_count == MOST_CASES) give_up("too many cases");
+  rigs[case_count++].spec = spec;
+}
+
+static fm_kernel_desc chosen_kernel(void) {
+  static const char *const backends[] = {[FM_BACKEND_GPU] = "gpu",
+                                         [FM_BACKEND_HOPPER] = "hopper",
+                                         [FM_BACKEND_PORTABLE] = "portable",
+                                         [FM_BACKEND_CPU] = "cpu"};
+  fm_kernel_desc desc = {.struct_size = sizeof desc};
+  while (strcmp(backends[desc.backend], setting("FLASHMOD_TEST_BACKEND", "gpu")) != 0) {
+    if (desc.backend++ == FM_BACKEND_CPU) give_up("FLASHMOD_TEST_BACKEND is not a back end");
+  }
+  const char *arch = setting("FLASHMOD_TEST_ARCH", "sm_0");
+  if (strncmp(arch, "sm_", 3) != 0) give_up("FLASHMOD_TEST_ARCH is not like sm_80");
+  desc.arch = (int32_t)strtol(arch + 3, NULL, 10);
+  return desc;
+}
+
+static void *prepare_some(void *unused) {
+  for (int i; (i = next_to_prepare++) < case_count;) {
+    rigs[i].prepared = rig_prepare(&rigs[i]);
+    if (!rigs[i].prepared) fprintf(stderr, "%s could not be prepared\n", rigs[i].spec.name);
+  }
+  return unused;
+}
+
+static void prepare_all(void) {
+  pthread_t threads[MOST_THREADS];
+  long wanted = sysconf(_SC_NPROCESSORS_ONLN) - 1;
+  int count = 0;
+  while (count < wanted && count < MOST_THREADS &&
+         pthread_create(&threads[count], NULL, prepare_some, NULL) == 0) {
+    count++;
+  }
+  prepare_some(NULL);
+  while (count) pthread_join(threads[--count], NULL);
+}
+
+static void run_case(void **state) {
+  rig *ready = *state;
+  if (lacks_gpu) skip();
+  if (!ready->prepared) fail_msg("%s could not be prepared; the reason is above", ready->spec.name);
+  if (ready->desc.backend != FM_BACKEND_CPU) alarm(HANG_SECONDS);
+  rig_write_inputs(ready);
+  for (int i = 0; i < ready->kernel_count; i++) {
+    rig_clear_outputs(ready);
+    rig_new_workspace(ready, ready->kernels[i], INPUT_POISON);
+    (ready->spec.check ? ready->spec.check : rig_check)(ready, ready->kernels[i]);
+  }
+}
+
+static int end_case(void **state) {
+  rig_free(*state);
+  alarm(0);
+  return 0;
+}
+
+static void nothing_selected(void **state) {
+  (void)state;
+  skip();
+}
+
+int suite_run(const char *name) {
+  fm_kernel_desc desc = chosen_kernel();
+  fm_device_info device = {.struct_size = sizeof device};
+  lacks_gpu = desc.backend != FM_BACKEND_CPU && fm_device_get_info(&device) != FM_OK;
+  if (lacks_gpu && setting("FLASHMOD_REQUIRE_GPU", NULL)) give_up(fm_last_error()->message);
+
+  struct CMUnitTest tests[MOST_CASES] = {cmocka_unit_test(nothing_selected)};
+  for (int i = 0; i < case_count; i++) {
+    rigs[i].desc = desc;
+    tests[i] = (struct CMUnitTest){rigs[i].spec.name, run_case, NULL, end_case, &rigs[i]};
+  }
+  if (!lacks_gpu) {
+    fprintf(stderr, "compiling kernels and computing references for %d cases\n", case_count);
+    prepare_all();
+  }
+  return _cmocka_run_group_tests(name, tests, case_count ? (size_t)case_count : 1, NULL, NULL) != 0;
+}

@@ -1,0 +1,18 @@
+/* Runs a table of cases as cmocka tests, from the repository's root. The environment may set:
+ *   FLASHMOD_TEST_BACKEND  gpu (the default), hopper, portable, or cpu to try the tests themselves
+ *   FLASHMOD_TEST_ARCH     an architecture to force, such as sm_80
+ *   FLASHMOD_TEST_ONLY     a shell pattern for the names of the cases to run
+ *   FLASHMOD_REQUIRE_GPU   fail without a GPU, instead of skipping */
+#ifndef FM_TESTS_GPU_SUITE_H
+#define FM_TESTS_GPU_SUITE_H
+
+#include "tests/gpu/rig.h"
+
+void suite_add(gpu_case spec, const char *name_format, ...) __attribute__((format(printf, 2, 3)));
+
+#define CASE(name, ...) suite_add((gpu_case){__VA_ARGS__}, "%s", name)
+
+/* Gives the exit status. */
+int suite_run(const char *name);
+
+#endif
