@@ -207,9 +207,24 @@ static bool compares_ints(const fm_graph *graph, const fm_node *node) {
          graph->nodes[node->operands[0]].type == FM_TYPE_INT;
 }
 
+/* min(a, b) == a is a <= b, which intervals can decide; likewise for max. */
+static fm_node without_extremum(const fm_graph *graph, fm_node node) {
+  for (int i = 0; node.op == FM_OP_EQ && i < 4; i++) {
+    const fm_node *extremum = &graph->nodes[node.operands[i / 2]];
+    if (extremum->op != FM_OP_MIN && extremum->op != FM_OP_MAX) continue;
+    if (extremum->operands[i % 2] != node.operands[1 - i / 2]) continue;
+    int lesser = extremum->op == FM_OP_MIN ? i % 2 : 1 - i % 2;
+    node.op = FM_OP_LE;
+    node.operands[0] = extremum->operands[lesser];
+    node.operands[1] = extremum->operands[1 - lesser];
+  }
+  return node;
+}
+
 static fm_id normalise_other(normaliser *self, fm_node node) {
   const fm_graph *source = &self->work->program->graph;
   if (compares_ints(source, &node)) {
+    node = without_extremum(source, node);
     return normalise_comparison(self, node.op, node.operands[0], node.operands[1]);
   }
   if (node.op == FM_OP_NOT) {

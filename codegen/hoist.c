@@ -53,7 +53,13 @@ typedef struct candidate {
   int cost;     /* of the node and all of its own level beneath it */
   bool maximal; /* something of another level uses it */
   bool divides;
+  bool linear; /* in its index, but for abs: steps.c makes it cheaper than it looks */
 } candidate;
+
+static bool keeps_linear(fm_op op) {
+  return op == FM_OP_ADD || op == FM_OP_SUB || op == FM_OP_MUL || op == FM_OP_NEG ||
+         op == FM_OP_ABS || op == FM_OP_TO_FLOAT;
+}
 
 /* Takes over `live`. The caller frees the result. */
 static candidate *list_candidates(fm_work *work, const fm_split *split, bool *live) {
@@ -62,10 +68,13 @@ static candidate *list_candidates(fm_work *work, const fm_split *split, bool *li
     if (!live[id]) continue;
     const fm_node *node = &work->graph.nodes[id];
     int cost = fm_node_cost(work, id, false).instructions;
+    int varying = 0;
+    all[id].linear = node->op == FM_OP_INPUT || keeps_linear(node->op);
     for (int i = 0; i < node->operand_count; i++) {
       candidate *operand = &all[node->operands[i]];
       if (work->facts[node->operands[i]].level == work->facts[id].level) {
         cost += operand->cost;
+        if (!operand->linear || ++varying > 1) all[id].linear = false;
       } else {
         operand->maximal = true;
       }
@@ -111,8 +120,11 @@ static candidate *pair_candidates(fm_work *work, const fm_split *split) {
 }
 
 void fm_stage_score(fm_work *work, fm_split *split) {
-  choose(work, split, pair_candidates(work, split), FM_LEVEL_COLUMN, FM_LEVEL_DIAGONAL,
-         STAGED_WORDS, STAGING_COST);
+  candidate *all = pair_candidates(work, split);
+  for (fm_id id = 0; all && id <= split->root; id++) {
+    if (all[id].linear) all[id].cost /= 2;
+  }
+  choose(work, split, all, FM_LEVEL_COLUMN, FM_LEVEL_DIAGONAL, STAGED_WORDS, STAGING_COST);
 }
 
 void fm_hoist_mask_columns(fm_work *work, fm_split *split) {

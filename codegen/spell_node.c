@@ -64,6 +64,8 @@ static void spell_float(const fm_speller *self, fm_id id) {
   int fused = fm_fused_operand(&variant->work, &self->given, variant->exact, id);
   if (fused >= 0) {
     spell_fused(self, node, fused);
+  } else if (node->op == FM_OP_MOD) {
+    fm_spell(self, "fm_floor_mod($0, $1)", node->operands); /* fm_mod is the public type */
   } else if (pattern && (!exact || node->op == FM_OP_NEG)) {
     fm_spell(self, pattern, node->operands);
   } else {
@@ -111,10 +113,9 @@ static void spell_int_operation(const fm_speller *self, fm_id id, bool wide) {
   } else if (shared_patterns[node->op]) {
     fm_spell(self, shared_patterns[node->op], node->operands);
   } else if (pattern && !work->facts[id].range.wraps) {
-    if (wide && !fm_work_is_wide(work, node->operands[0])) {
-      fm_text_add(self->text, node->op == FM_OP_NEG ? "0LL " : "(long long)");
-    }
-    fm_spell(self, pattern, node->operands);
+    bool widen = wide && !fm_work_is_wide(work, node->operands[0]);
+    if (widen && node->op != FM_OP_NEG) fm_text_add(self->text, "(long long)");
+    fm_spell(self, widen && node->op == FM_OP_NEG ? "-(long long)$0" : pattern, node->operands);
   } else {
     spell_call(self, node, wide ? "64" : "32");
   }

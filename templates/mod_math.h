@@ -148,7 +148,7 @@ FM_DEVICE float fm_rsqrt(float a) { return fm_div(1.0F, fm_sqrt(a)); }
 FM_DEVICE float fm_sigmoid(float a) { return fm_div(1.0F, fm_add(1.0F, fm_exp(-a))); }
 FM_DEVICE float fm_sign(float a) { return a > 0 ? 1.0F : a < 0 ? -1.0F : fm_abs(a); }
 
-FM_DEVICE float fm_mod(float a, float b) {
+FM_DEVICE float fm_floor_mod(float a, float b) {
   const float rest = fm_truncated_mod(a, b);
   if (rest == 0) return fm_with_sign_of(b, 0.0F);
   return (rest < 0) == (b < 0) ? rest : fm_add(rest, b);
