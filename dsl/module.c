@@ -1,4 +1,5 @@
 /* Runs a file's top level, then its entry points, and checks the helpers that those left out. */
+#include <stdio.h>
 #include <string.h>
 
 #include "dsl/lower.h"
@@ -108,28 +109,32 @@ static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_glo
   return fm_convert(lowering, result, entry->type).node;
 }
 
-/* A slip in an entry point's name would otherwise give plain attention without a word. A leading
- * underscore or a digit looks deliberate: that is how people set a version aside. */
-static void reject_near_miss(fm_lowering *lowering, const entry_point *entry,
+/* A def that nothing calls is valid, but if it was meant as an entry point, the user gets plain
+ * attention without a word. A leading underscore says that it is set aside on purpose. */
+static void warn_if_meant_as(fm_lowering *lowering, const entry_point *entry,
                              const fm_global *def) {
+  fm_program *program = lowering->program;
   const char *name = def->name->text;
-  if (name[0] == '_' || strpbrk(name, "0123456789")) return;
+  if (program->warning || name[0] == '_' || def->statement->left->items.count != arity(entry))
+    return;
   fm_spelling spelling = {.typed = name};
   fm_spelling_offer(&spelling, entry->name);
-  if (spelling.best && spelling.distance <= 1 &&
-      def->statement->left->items.count == arity(entry)) {
-    FM_REJECT(lowering->source, def->at,
-              "nothing calls '%s'; did you mean '%s'? If not, start its "
-              "name with '_'",
-              name, entry->name);
+  bool no_entry =
+      program->mask == FM_NO_NODE && program->score == FM_NO_NODE && program->sink == FM_NO_NODE;
+  if (spelling.best || no_entry) {
+    char sentence[2 * FM_MAX_NAME_BYTES];
+    (void)snprintf(sentence, sizeof sentence,
+                   "nothing calls '%s', so it has no effect; did you mean to name it '%s'?", name,
+                   entry->name);
+    program->warning = fm_source_warning(lowering->source, def->at, sentence, &program->arena);
   }
 }
 
 static void check_unused(fm_lowering *lowering, fm_global *def) {
   const fm_program *program = lowering->program;
-  if (program->score == FM_NO_NODE) reject_near_miss(lowering, &score_mod, def);
-  if (program->mask == FM_NO_NODE) reject_near_miss(lowering, &mask_mod, def);
-  if (program->sink == FM_NO_NODE) reject_near_miss(lowering, &sink_mod, def);
+  if (program->score == FM_NO_NODE) warn_if_meant_as(lowering, &score_mod, def);
+  if (program->mask == FM_NO_NODE) warn_if_meant_as(lowering, &mask_mod, def);
+  if (program->sink == FM_NO_NODE) warn_if_meant_as(lowering, &sink_mod, def);
   const fm_item *unknowns =
       FM_SOURCE_NEW(lowering->source, fm_item, def->statement->left->items.count);
   (void)fm_inline(lowering, def, unknowns, FM_NOWHERE);

@@ -48,7 +48,8 @@ fm_item fm_promoted_binary(fm_lowering *lowering, fm_op op, fm_type least, fm_it
 
 static const char *float_advice(fm_operator op) {
   if (op == FM_BIT_XOR) return "for a power, write '**'";
-  if (op == FM_BIT_AND || op == FM_BIT_OR) return "put brackets around each comparison";
+  if (op == FM_BIT_AND || op == FM_BIT_OR)
+    return "put brackets around each comparison, or use 'int(x)'";
   return "convert it with 'int(x)'";
 }
 

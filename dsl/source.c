@@ -33,7 +33,7 @@ static int column_of(const fm_source *source, int at) {
 const char *fm_source_comment_hint(const fm_source *source, int at) {
   if (source->define) return "";
   for (int i = fm_source_line_start(source, at); i <= at && source->text[i] != '#'; i++) {
-    if (strncmp(source->text + i, "//", 2) == 0) return "; '//' divides, and '#' starts a comment";
+    if (strncmp(source->text + i, "//", 2) == 0) return "; if '//' starts a comment, write '#'";
   }
   return "";
 }
@@ -71,6 +71,16 @@ static void report_place(const fm_source *source, int at, const char *kind, cons
   report(source->fault, "%s:%d:%d: %s: %s", source->file_name, fm_source_line(source, at),
          column_of(source, at), kind, sentence);
   report_line(source, at);
+}
+
+const char *fm_source_warning(fm_source *source, int at, const char *sentence, fm_arena *arena) {
+  char *text = source->fault->report;
+  text[0] = '\0';
+  report_place(source, at, "warning", sentence);
+  const char *kept = fm_arena_string(arena, text, strlen(text));
+  text[0] = '\0';
+  if (!kept) fm_source_out_of_memory(source);
+  return kept;
 }
 
 void fm_source_fail(fm_source *source, fm_status status, int at, const char *format, ...) {

@@ -41,6 +41,9 @@ int fm_source_line_start(const fm_source *source, int at);
 /* The end of a message for an error that a // earlier on its line may explain; else "". */
 const char *fm_source_comment_hint(const fm_source *source, int at);
 
+/* The located form of a warning, kept in `arena`. */
+const char *fm_source_warning(fm_source *source, int at, const char *sentence, fm_arena *arena);
+
 _Noreturn void fm_source_fail(fm_source *source, fm_status status, int at, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
