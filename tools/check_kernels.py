@@ -1,0 +1,50 @@
+"""Compiles mods to cubins in every configuration, and fails on what would make them slow."""
+
+import argparse
+import itertools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+
+# Spills and stack show as byte counts in the compiler's log; serialised wgmma is only a remark.
+SLOW = re.compile(r"\b[1-9]\d* bytes (stack|spill|cumulative)|wgmma.*seriali[sz]ed", re.IGNORECASE)
+
+
+def check(flashmod: str, mod: str, arch: str, head_dim: str) -> tuple[int, list[str]]:
+    """The number of kernels compiled, and their faults."""
+    command = [flashmod, "emit", mod, "--arch", arch, "--head-dim", head_dim]
+    done = subprocess.run([*command, "--list-configs", "--verbose"], capture_output=True, text=True)
+    logs = done.stderr.split("flashmod: note: ")[1:]
+    if done.returncode or not logs:
+        return 0, [f"{mod} at head dim {head_dim}: {done.stderr}"]
+    faults = []
+    for log in logs:
+        label = log.partition(",")[0]
+        if "bytes spill stores" not in log:
+            faults.append(f"{mod}, {label}: the compiler's log does not report spills")
+        faults += [f"{mod}, {label}: {line}" for line in log.splitlines() if SLOW.search(line)]
+    return len(logs), faults
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("flashmod")
+    parser.add_argument("mods", nargs="+")
+    parser.add_argument("--arch", default="sm_90")
+    parser.add_argument("--head-dim", default="64,128,256")
+    given = parser.parse_args()
+    jobs = itertools.product(given.mods, given.arch.split(","), given.head_dim.split(","))
+    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
+        os.environ["FLASHMOD_CACHE_DIR"] = cache
+        outcomes = list(pool.map(lambda job: check(given.flashmod, *job), jobs))
+    faults = [fault for _, found in outcomes for fault in found]
+    count = sum(count for count, _ in outcomes)
+    print(*faults, f"{count} kernels compiled, {len(faults)} faults", sep="\n")
+    sys.exit(bool(faults))
+
+
+if __name__ == "__main__":
+    main()
