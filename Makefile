@@ -24,6 +24,7 @@ LIBRARY_OBJECTS = $(call objects,$(wildcard base/*.c dsl/*.c codegen/*.c runtime
   $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o
 TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
 GPU_TESTS = $(filter $(BUILD)/tests/gpu/%,$(TESTS))
+CLI_TESTS = $(filter $(BUILD)/tests/cli/%,$(TESTS))
 GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(wildcard tests/gpu/*.c)))
 
 SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' tools/setup.sh
@@ -75,10 +76,11 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/support.a $(BUILD)/libflashmod
 	@mkdir -p $(@D)
 	$(LINK) $^ -lcmocka $(LIBS) $(TEST_LDFLAGS) -o $@
 
-# These are clients of the shared library, and borrow the command's inputs and tolerances.
-$(GPU_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(GPU_HARNESS) $(BUILD)/cli.a $(BUILD)/libflashmod.so
+# These are clients of the shared library, and use the command's inputs and tolerances.
+$(GPU_TESTS): $(GPU_HARNESS)
+$(GPU_TESTS) $(CLI_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/cli.a $(BUILD)/libflashmod.so
 	@mkdir -p $(@D)
-	$(LINK) $^ -lcmocka $(LIBS) -Wl,-rpath,'$$ORIGIN/../..' -o $@
+	$(LINK) $(filter %.o,$^) $(filter-out %.o,$^) -lcmocka $(LIBS) -Wl,-rpath,'$$ORIGIN/../..' -o $@
 
 # ---- Running -------------------------------------------------------------------------------------
 

@@ -133,6 +133,9 @@ def show(path: pathlib.Path, recorded_path: pathlib.Path | None) -> bool:
     print(*table(comparisons), "", *summary(comparisons), sep="\n")
     for ours in failed:
         print(f"FAILED {ours.workload}: {ours.fault}")
+    for peer in results.load(path):
+        if peer.peer != OURS and peer.fault:
+            print(f"Left out {peer.peer} on {peer.workload}: {peer.fault[:100]}")
     return not failed
 
 

@@ -16,14 +16,14 @@ static bool info(const options *given) {
     printf("driver:   CUDA %d.%d\n", device.driver_version / 1000,
            device.driver_version % 1000 / 10);
   } else {
-    printf("GPU:      none (%s)\n", fm_last_error()->message);
+    printf("GPU:      none: %s\n", fm_last_error()->message);
   }
 
   fm_compiler_info compiler = {.struct_size = sizeof compiler};
   if (fm_compiler_get_info(&compiler) == FM_OK) {
     printf("NVRTC:    %d.%d, %s\n", compiler.major, compiler.minor, compiler.path);
   } else {
-    printf("NVRTC:    none (%s)\n", fm_last_error()->message);
+    printf("NVRTC:    none: %s\n", fm_last_error()->message);
   }
 
   fm_runtime_stats stats = {.struct_size = sizeof stats};

@@ -33,7 +33,7 @@ static bool uses_cpu(const options *given) {
   if (given->given & (OPTION(DEVICE) | GPU_OPTIONS)) return given->device == FM_BACKEND_CPU;
   fm_device_info device = {.struct_size = sizeof device};
   if (fm_device_get_info(&device) != FM_ERROR_NO_DEVICE) return false;
-  NOTE("no GPU, so this runs on the CPU (%s)", fm_last_error()->message);
+  NOTE("no GPU, so this runs on the CPU: %s", fm_last_error()->message);
   return true;
 }
 

@@ -156,6 +156,8 @@ void rig_expect_outputs(rig *ready, const char *label) {
   fm_call got = ready->host.call;
   if (ready->spec.without_lse) got.lse.rank = 0;
   expect_accurate(&got, &ready->reference, ready->spec.gives_nans, label);
+  if (ready->spec.gives_nans)
+    assert_true(accuracy_measure(&got, &ready->reference, false).wrong_rows);
 }
 
 void expect_accurate(const fm_call *got, const fm_call *reference, bool match_nans,

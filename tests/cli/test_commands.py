@@ -1,0 +1,165 @@
+"""Usage, exit statuses, and the commands that read no tensors."""
+
+import re
+import struct
+import unittest
+import zlib
+
+import numpy as np
+
+from command import BUILD, CommandTest, example
+
+CAUSAL = example("causal")
+SHAPE = ("--shape", "1,2,1,64,64,16")
+
+
+class Usage(CommandTest):
+    def test_every_command_has_help(self):
+        overview = self.flashmod("--help").stdout
+        for name in ("check", "emit", "run", "show", "bench", "info", "cache"):
+            self.assertIn(f"\n  {name} ", overview)
+            self.assertIn(f"Usage: flashmod {name}", self.flashmod(name, "--help").stdout)
+        self.assertRegex(self.flashmod("--version").stdout, r"^flashmod \d+\.\d+\.\d+\n$")
+
+    def test_bad_usage_exits_with_2(self):
+        for message, arguments in {
+            "Usage": [],
+            "no command 'frob'": ["frob"],
+            "check needs F.mod": ["check"],
+            "unexpected argument 'b'": ["check", "a", "b"],
+            "check has no option --verify": ["check", CAUSAL, "--verify"],
+            "check has no option -o": ["check", CAUSAL, "-o", "x"],
+            "check has no option -x": ["check", CAUSAL, "-xy"],
+            "--dtype needs a value": ["emit", CAUSAL, "--dtype"],
+            "--dtype bf16|f16|f32": ["emit", CAUSAL, "--dtype", "f1"],
+            "--arch sm_NN": ["emit", CAUSAL, "--arch", "sm_90ab"],
+            "--head-dim N": ["emit", CAUSAL, "--head-dim", "0"],
+            "--define NAME=value": ["check", CAUSAL, "-D", "CAP"],
+            "'1,2,3' is not": ["run", CAUSAL, "--shape", "1,2,3"],
+            "'1,1,1,1,1,-8' is not": ["run", CAUSAL, "--shape", "1,1,1,1,1,-8"],
+            "'1,1,1,1,1,8,' is not": ["run", CAUSAL, "--shape", "1,1,1,1,1,8,"],
+            "--scale X": ["run", CAUSAL, *SHAPE, "--scale", "nan"],
+            "give --shape or --inputs": ["run", CAUSAL],
+            "give --outputs or --verify": ["run", CAUSAL, "--inputs", "."],
+            "--device cpu": ["run", CAUSAL, *SHAPE, "--device", "cpu", "--config", "1"],
+            "list or clear": ["cache", "purge"],
+        }.items():
+            with self.subTest(message):
+                self.assert_fails(message, *arguments, status=2)
+
+    def test_a_lost_write_to_stdout_fails(self):
+        with open("/dev/full", "w") as full:
+            self.assertIn("standard output", self.flashmod("info", status=1, stdout=full).stderr)
+
+
+class Check(CommandTest):
+    def test_a_fault_has_its_place_and_a_caret(self):
+        mod = self.mod("def mask_mod(b, h, q, kv):\n    return q >= kvv\n")
+        report = self.flashmod("check", mod, status=1).stderr
+        self.assertRegex(report, r"^test.mod:2:17: error: .*\n.*q >= kvv\n.*\^.*\n$")
+
+    def test_defines(self):
+        self.assertIn("ok", self.flashmod("check", example("softcap"), "-DCAP=30").stdout)
+        self.assert_fails("CUP", "check", example("softcap"), "-D", "CUP=30")
+
+    def test_unreadable_files(self):
+        self.assert_fails("cannot read absent.mod", "check", "absent.mod")
+        self.assert_fails("cannot read .", "check", ".")
+
+
+class Emit(CommandTest):
+    def test_formats_and_the_cache(self):
+        emit = ("emit", example("softcap"), "--arch", "sm_90", "--dtype", "f16", "--head-dim", "64")
+        self.assertIn("__global__", self.flashmod(*emit).stdout)
+        self.assertIn("tanh.approx", self.flashmod(*emit, "--format", "ptx").stdout)
+        log = self.flashmod(*emit, "--format", "cubin", "-o", "k.cubin", "--verbose").stderr
+        self.assertIn("registers", log)
+        self.assertEqual((self.folder / "k.cubin").read_bytes()[:4], b"\x7fELF")
+
+        listed = self.flashmod(*emit, "--list-configs").stdout.splitlines()
+        for number, line in enumerate(listed, 1):
+            self.assertRegex(line, f"^{number}: hopper sm_90 f16 d64")
+        self.flashmod(*emit, "--config", len(listed) + 1, status=1)
+
+        self.assertIn("hopper sm_90 f16 d64", self.flashmod("cache", "list").stdout)
+        self.assertRegex(self.flashmod("cache", "clear").stdout, "^removed [1-9]")
+        self.assertRegex(self.flashmod("cache", "list").stdout, "^0 kernels")
+
+    def test_a_failure_keeps_the_old_file(self):
+        (self.folder / "k.cu").write_text("precious")
+        self.flashmod("emit", self.mod("def"), "-o", "k.cu", status=1)
+        self.assertEqual((self.folder / "k.cu").read_text(), "precious")
+        self.assert_fails("cannot write no/k.cu", "emit", CAUSAL, "-o", "no/k.cu")
+
+    def test_output_goes_through_a_link(self):
+        (self.folder / "link").symlink_to("target")
+        self.flashmod("emit", CAUSAL, "-o", "link")
+        self.assertEqual((self.folder / "target").read_text(), self.flashmod("emit", CAUSAL).stdout)
+
+
+def decode_png(data):
+    """The pixels of an 8-bit RGB file."""
+    width, height = struct.unpack(">II", data[16:24])
+    packed, at = b"", 8
+    while at < len(data):
+        size, kind = struct.unpack(">I4s", data[at : at + 8])
+        packed += data[at + 8 : at + 8 + size] * (kind == b"IDAT")
+        at += size + 12
+    lines = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(height, -1).tolist()
+    rows = [[0] * (3 * width + 3)]
+    for kind, *line in lines:
+        row = [0, 0, 0]
+        for byte, above, corner in zip(line, rows[-1][3:], rows[-1], strict=False):
+            left = row[-3]
+            nearest = min(left, above, corner, key=lambda x: abs(left + above - corner - x))
+            row.append((byte + (0, left, above, (left + above) // 2, nearest)[kind]) % 256)
+        rows.append(row)
+    return np.array(rows)[1:, 3:].reshape(height, width, 3)
+
+
+class Show(CommandTest):
+    def test_counts_and_picture(self):
+        text = self.flashmod(
+            "show", CAUSAL, "--shape", "2,3,3,1024,1024,64", "--png", "p.png"
+        ).stdout
+        self.assertIn(f"pairs: {6 * 1024 * 1025 // 2} kept", text)
+        counts = re.search(r"(\d+) skipped, (\d+) full, (\d+) partial, of (\d+) x (\d+)", text)
+        *tiles, rows, columns = map(int, counts.groups())
+        self.assertEqual(sum(tiles), 6 * -(-1024 // rows) * -(-1024 // columns))
+        self.assertRegex(text, r"\n\+\+\.{34}\n(.*\n){16}#{34}\+\+\n")
+        self.assertNotIn("score change", text)
+        pixels = decode_png((self.folder / "p.png").read_bytes())
+        self.assertEqual(pixels.shape, (544, 544, 3))
+        self.assertEqual(pixels[500, 40].tolist(), [24, 82, 160])
+        self.assertEqual(pixels[40, 500].tolist(), [232, 234, 238])
+
+    def test_the_chosen_head_and_score(self):
+        mod = self.mod("def score_mod(score, b, h, q, kv): return 2 * score + h * kv")
+        text = self.flashmod("show", mod, *SHAPE, "--head", "1", "--score", "5").stdout
+        self.assertIn("from 5 to 68, at a score of 5", text)
+        self.assertIn("10 -> 83", text)
+        self.assert_fails("--head below 2", "show", mod, *SHAPE, "--head", "2")
+
+    def test_sampling_does_not_hide_a_period(self):
+        mod = self.mod("def mask_mod(b, h, q, kv): return kv % 2 == 0")
+        self.assertIn(
+            "\n" + "+" * 36, self.flashmod("show", mod, "--shape", "1,1,1,1,3072,16").stdout
+        )
+
+
+class Machine(CommandTest):
+    def test_info(self):
+        text = self.flashmod("info").stdout
+        self.assertRegex(text, r"GPU: +none")
+        self.assertRegex(text, r"NVRTC: +1\d\.\d")
+        self.assertIn(str(self.folder / "cache"), text)
+
+    def test_bench_needs_a_gpu(self):
+        self.assert_fails("bench needs a GPU", "bench", CAUSAL, *SHAPE)
+
+    def test_the_embedding_example(self):
+        self.assertIn("127.5", self.execute(BUILD / "examples" / "embed").stdout)
+
+
+if __name__ == "__main__":
+    unittest.main()
