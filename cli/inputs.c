@@ -21,6 +21,7 @@ bool mod_load(const options *given, fm_mod **mod) {
   if (!source) return FAIL("cannot read %s: %s", given->operand, strerror(errno));
   desc.source = source;
   bool ok = succeeded(fm_mod_parse(&desc, mod));
+  if (ok && fm_mod_warning(*mod)) fprintf(stderr, "%s\n", fm_mod_warning(*mod));
   free(source);
   return ok;
 }

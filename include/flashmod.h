@@ -155,6 +155,10 @@ typedef struct fm_mod_desc {
 /* Parses and type-checks. Needs no GPU and no compiler, and keeps no pointer into desc. */
 FM_API fm_status fm_mod_parse(const fm_mod_desc *desc, fm_mod **mod);
 
+/* "F.mod:LINE:COL: warning: ...", the line and a caret, for a likely slip in a valid file, such as
+ * a misspelt entry point; else NULL. The mod owns it. */
+FM_API const char *fm_mod_warning(const fm_mod *mod);
+
 /* Frees the mod and its kernel handles. Launches already enqueued are unharmed. */
 FM_API void fm_mod_free(fm_mod *mod);
 

@@ -155,6 +155,8 @@ void fm_mod_free(fm_mod *mod) {
   free(mod);
 }
 
+const char *fm_mod_warning(const fm_mod *mod) { return mod ? mod->program.warning : NULL; }
+
 const fm_declaration *fm_mod_declaration(const fm_mod *mod, size_t index) {
   return mod && index < (size_t)mod->interface.count ? &mod->interface.declarations[index] : NULL;
 }
