@@ -1,0 +1,111 @@
+/* fm_mod_sample and fm_mod_analyse, against the same masks written in C. */
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "tests/support/api.h"
+
+enum { BATCH = 2, HEADS = 3, Q_LEN = 300, KV_LEN = 700 };
+
+static const api_shape shape = {BATCH, HEADS, 1, Q_LEN, KV_LEN, 64};
+static const fm_kernel_desc hopper = {sizeof hopper, .arch = 90};
+static int32_t ends[BATCH] = {130, 600};
+
+static const char *const masks[] = {
+    "True",         "kv <= q",           "abs(q - kv) < 20 + 150 * h",
+    "kv < ends[b]", "q > 299 - 200 * b", "(q + kv) % 7 == 0 or (q * 0.5 > kv and not q == 250)",
+    "b == 1"};
+
+static bool keeps(size_t mask, int b, int h, int q, int kv) {
+  const bool results[] = {true,
+                          kv <= q,
+                          abs(q - kv) < 20 + 150 * h,
+                          kv<ends[b], q> 299 - 200 * b,
+                          (q + kv) % 7 == 0 || (q > 2 * kv && q != 250),
+                          b == 1};
+  return results[mask];
+}
+
+static fm_mod *parse_mask(size_t mask) {
+  char source[256];
+  (void)snprintf(source, sizeof source,
+                 "ends: i32[B]\ndef mask_mod(b, h, q, kv): return %s\n"
+                 "def score_mod(s, b, h, q, kv): return s * (q - kv) + h + ends[b]\n",
+                 masks[mask]);
+  return api_parse(NULL, source);
+}
+
+static fm_call make_call(void) {
+  static fm_tensor tensor;
+  static const fm_binding binding = {"ends", &tensor, 0};
+  tensor = fm_tensor_contiguous(ends, FM_I32, 1, &shape.batch);
+  fm_call call = api_call(shape, FM_BF16, NULL);
+  call.bindings = &binding;
+  call.binding_count = 1;
+  return call;
+}
+
+static void count_tile(size_t mask, int head, int q_first, int kv_first, fm_analysis *counts) {
+  uint64_t kept = 0, all = 0;
+  for (int q = q_first; q < Q_LEN && q < q_first + counts->tile_q; q++) {
+    for (int kv = kv_first; kv < KV_LEN && kv < kv_first + counts->tile_kv; kv++, all++) {
+      kept += keeps(mask, head / HEADS, head % HEADS, q, kv);
+    }
+  }
+  counts->kept_pairs += kept;
+  counts->skipped_tiles += kept == 0;
+  counts->full_tiles += kept == all;
+  counts->partial_tiles += kept > 0 && kept < all;
+}
+
+static void counts_are_exact(void **state) {
+  (void)state;
+  for (size_t mask = 0; mask < COUNT_OF(masks); mask++) {
+    fm_mod *mod = parse_mask(mask);
+    fm_call call = make_call();
+    fm_analysis got = {.struct_size = sizeof got};
+    assert_ok(fm_mod_analyse(mod, &hopper, &call, &got));
+    fm_analysis expected = {sizeof got, got.tile_q, got.tile_kv, .notes = got.notes};
+    for (int head = 0; head < BATCH * HEADS; head++) {
+      for (int q = 0; q < Q_LEN; q += got.tile_q) {
+        for (int kv = 0; kv < KV_LEN; kv += got.tile_kv) count_tile(mask, head, q, kv, &expected);
+      }
+    }
+    assert_memory_equal(&got, &expected, sizeof got);
+
+    call.q.sizes[2] = 0;
+    assert_ok(fm_mod_analyse(mod, &hopper, &call, &got));
+    assert_int_equal(got.kept_pairs + got.skipped_tiles + got.full_tiles + got.partial_tiles, 0);
+    fm_mod_free(mod);
+  }
+}
+
+static void samples_follow_their_steps(void **state) {
+  (void)state;
+  enum { ROWS = 43, COLUMNS = 349 };
+  static uint8_t kept[ROWS][COLUMNS];
+  static float scores[ROWS][COLUMNS];
+  for (size_t mask = 0; mask < COUNT_OF(masks); mask++) {
+    fm_mod *mod = parse_mask(mask);
+    fm_call call = make_call();
+    fm_sample_desc desc = {sizeof desc, 1, 2, 5, 7, ROWS, 3, 2, COLUMNS, kept[0], scores[0], 0.5};
+    assert_ok(fm_mod_sample(mod, &call, &desc));
+    for (int at = 0; at < ROWS * COLUMNS; at++) {
+      int row = at / COLUMNS, column = at % COLUMNS, q = 5 + 7 * row, kv = 3 + 2 * column;
+      assert_int_equal(kept[row][column], keeps(mask, 1, 2, q, kv));
+      assert_true(scores[row][column] == 0.5 * (q - kv) + 2 + ends[1]);
+    }
+    desc.q_first++;
+    assert_refused(fm_mod_sample(mod, &call, &desc), FM_ERROR_ARGUMENT, "reaches q = 300");
+    desc.q_first--;
+    desc.b = BATCH;
+    assert_refused(fm_mod_sample(mod, &call, &desc), FM_ERROR_ARGUMENT, "reaches b = 2");
+    fm_mod_free(mod);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(counts_are_exact),
+                                     cmocka_unit_test(samples_follow_their_steps)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,161 @@
+#include "tests/support/fake_driver.h"
+
+#include <stdalign.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/driver.h"
+
+enum { LAUNCH_FAILED = 719, DEVICE_MEMORY_TYPE = 2, FAKE_MILLISECONDS = 2 };
+
+fake_state fake;
+alignas(256) char fake_memory[FAKE_MEMORY_BYTES];
+
+void fake_forget(void) {
+  fake.calls[0] = '\0';
+  fake.call_count = fake.fail_at = 0;
+}
+
+int fake_count(const char *name) {
+  int count = 0;
+  for (const char *at = strstr(fake.calls, name); at; at = strstr(at + 1, name)) {
+    count += at[strlen(name)] == ' ';
+  }
+  return count;
+}
+
+void fake_new_context(int ordinal, int arch) {
+  fake.has_context = true;
+  fake.context_id++;
+  fake.ordinal = ordinal;
+  fake.arch = arch;
+}
+
+static bool fails(const char *name) {
+  size_t used = strlen(fake.calls);
+  (void)snprintf(fake.calls + used, sizeof fake.calls - used, "%s ", name);
+  return ++fake.call_count == fake.fail_at;
+}
+
+static int attribute_value(int attribute) {
+  switch (attribute) {
+    case FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+      return fake.arch / 10;
+    case FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+      return fake.arch % 10;
+    case FM_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+      return 132;
+    case FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
+      return 50 << 20;
+    default:
+      return !fake.lacks_pools;
+  }
+}
+
+static int pointer_value(int attribute, uint64_t address) {
+  if (address - (uintptr_t)fake_memory >= FAKE_MEMORY_BYTES) return 0;
+  return attribute == FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? DEVICE_MEMORY_TYPE : fake.ordinal;
+}
+
+static void open_handle(void **handle) {
+  *handle = &fake;
+  fake.open_count++;
+}
+
+static void open_memory(uint64_t *address) {
+  *address = (uintptr_t)fake_memory + FAKE_MEMORY_BYTES / 2;
+  fake.open_count++;
+}
+
+static char *memory_at(uint64_t address) {
+  return fake_memory + (address - (uintptr_t)fake_memory);
+}
+
+static void note_launch(const fm_cu_launch_config *config, void **arguments) {
+  fake.stream = config->stream;
+  memcpy(fake.words, arguments[1], sizeof fake.words);
+}
+
+/* Each row is a function, its parameters, and what it does unless it is made to fail. */
+/* clang-format off */
+#define FAKE_CALLS(X) \
+  X(cuInit, (unsigned flags), (void)0) \
+  X(cuDeviceGetCount, (int *count), *count = 2) \
+  X(cuDeviceGet, (int *device, int ordinal), *device = ordinal) \
+  X(cuDeviceGetName, (char *name, int size, int device), snprintf(name, (size_t)size, "Fake")) \
+  X(cuDeviceGetAttribute, (int *value, int which, int device), *value = attribute_value(which)) \
+  X(cuDeviceTotalMem_v2, (size_t *bytes, int device), *bytes = FAKE_MEMORY_BYTES) \
+  X(cuDevicePrimaryCtxRetain, (void **context, int device), *context = &fake) \
+  X(cuCtxGetCurrent, (void **context), *context = fake.has_context ? &fake : NULL) \
+  X(cuCtxSetCurrent, (void *context), fake.has_context = true) \
+  X(cuCtxGetId, (void *context, unsigned long long *id), *id = fake.context_id) \
+  X(cuCtxGetDevice, (int *device), *device = fake.ordinal) \
+  X(cuCtxSynchronize, (void), (void)0) \
+  X(cuModuleLoadData, (void **module, const void *image), (*module = &fake, fake.module_count++)) \
+  X(cuModuleGetFunction, (void **function, void *module, const char *name), *function = &fake) \
+  X(cuFuncSetAttribute, (void *function, int which, int value), fake.shared_limit = value) \
+  X(cuLaunchKernelEx, (const fm_cu_launch_config *config, void *function, void **arguments, \
+                       void **extra), note_launch(config, arguments)) \
+  X(cuMemsetD32Async, (uint64_t address, unsigned value, size_t count, void *stream), (void)0) \
+  X(cuTensorMapEncodeTiled, (void *map, int dtype, unsigned rank, void *address, \
+                             const uint64_t *sizes, const uint64_t *strides, const uint32_t *box, \
+                             const uint32_t *steps, int interleave, int swizzle, int promotion, \
+                             int fill), (void)0) \
+  X(cuMemAlloc_v2, (uint64_t *address, size_t bytes), open_memory(address)) \
+  X(cuMemcpyHtoD_v2, (uint64_t to, const void *from, size_t n), memcpy(memory_at(to), from, n)) \
+  X(cuMemcpyDtoH_v2, (void *to, uint64_t from, size_t n), memcpy(to, memory_at(from), n)) \
+  X(cuMemPoolCreate, (void **pool, const fm_cu_pool_properties *properties), *pool = &fake) \
+  X(cuMemPoolSetAttribute, (void *pool, int which, void *value), (void)0) \
+  X(cuMemAllocFromPoolAsync, (uint64_t *address, size_t bytes, void *pool, void *stream), \
+    open_memory(address)) \
+  X(cuPointerGetAttributes, (unsigned count, const int *which, void **values, uint64_t address), \
+    *(int *)values[0] = pointer_value(which[0], address)) \
+  X(cuStreamCreate, (void **stream, unsigned flags), open_handle(stream)) \
+  X(cuStreamSynchronize, (void *stream), (void)0) \
+  X(cuStreamIsCapturing, (void *stream, int *status), *status = fake.capturing) \
+  X(cuStreamBeginCapture_v2, (void *stream, int mode), (void)0) \
+  X(cuStreamEndCapture, (void *stream, void **graph), open_handle(graph)) \
+  X(cuThreadExchangeStreamCaptureMode, (int *mode), (void)0) \
+  X(cuGraphInstantiateWithFlags, (void **executable, void *graph, unsigned long long flags), \
+    open_handle(executable)) \
+  X(cuGraphLaunch, (void *executable, void *stream), (void)0) \
+  X(cuEventCreate, (void **event, unsigned flags), open_handle(event)) \
+  X(cuEventRecord, (void *event, void *stream), (void)0) \
+  X(cuEventSynchronize, (void *event), (void)0) \
+  X(cuEventElapsedTime, (float *time, void *start, void *end), *time = FAKE_MILLISECONDS)
+
+/* These release something, and do so even when they report a failure. */
+#define FAKE_RELEASES(X) \
+  X(cuModuleUnload, (void *module), fake.module_count--) \
+  X(cuMemFree_v2, (uint64_t address), fake.open_count--) \
+  X(cuMemFreeAsync, (uint64_t address, void *stream), fake.open_count--) \
+  X(cuStreamDestroy_v2, (void *stream), fake.open_count--) \
+  X(cuGraphExecDestroy, (void *executable), fake.open_count--) \
+  X(cuGraphDestroy, (void *graph), fake.open_count--) \
+  X(cuEventDestroy_v2, (void *event), fake.open_count--)
+/* clang-format on */
+
+#define DEFINE_CALL(name, parameters, effect) \
+  static fm_cu_result name parameters {       \
+    if (fails(#name)) return LAUNCH_FAILED;   \
+    (void)(effect);                           \
+    return 0;                                 \
+  }
+#define DEFINE_RELEASE(name, parameters, effect) \
+  static fm_cu_result name parameters {          \
+    (void)(effect);                              \
+    return fails(#name) ? LAUNCH_FAILED : 0;     \
+  }
+#define TABLE_ROW(name, parameters, effect) .name = (name),
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+/* NOLINTBEGIN(misc-unused-parameters) */
+FAKE_CALLS(DEFINE_CALL)
+FAKE_RELEASES(DEFINE_RELEASE)
+/* NOLINTEND(misc-unused-parameters) */
+
+void fake_driver_install(int version) {
+  fake_new_context(0, 90);
+  fm_driver_substitute(
+      &(fm_driver){.version = version, FAKE_CALLS(TABLE_ROW) FAKE_RELEASES(TABLE_ROW)});
+}

@@ -1,0 +1,40 @@
+/* A stand-in for libcuda that runs nothing, records each call, and fails on request. */
+#ifndef FM_TESTS_FAKE_DRIVER_H
+#define FM_TESTS_FAKE_DRIVER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+enum { FAKE_MEMORY_BYTES = 1 << 20 };
+
+typedef struct fake_state {
+  char calls[1 << 14]; /* their names, each followed by a space, for as long as they fit */
+  int call_count;
+  int fail_at;    /* the call that fails, counted from 1; 0 for none */
+  int open_count; /* allocations, streams, events and graphs not yet released */
+  int module_count;
+  bool has_context, capturing, lacks_pools;
+  unsigned long long context_id; /* every context has the same address */
+  int ordinal, arch;
+  int shared_limit; /* the latest given to cuFuncSetAttribute */
+  void *stream;     /* of the latest launch */
+  long long words[8];
+} fake_state;
+
+/* Not for use from several threads. */
+extern fake_state fake;
+
+/* Its addresses are those that the fake knows as device memory. */
+extern char fake_memory[FAKE_MEMORY_BYTES];
+
+void fake_driver_install(int version);
+
+/* Empties the record of calls. */
+void fake_forget(void);
+
+int fake_count(const char *name);
+
+/* Makes a context that the library has not met current. */
+void fake_new_context(int ordinal, int arch);
+
+#endif
