@@ -84,8 +84,8 @@ static void check_dtypes(fm_dtype in, fm_dtype out, double tolerance) {
          &call, NULL);
   for (int i = 0; i < BATCH * HEADS * Q_LEN; i++)
     check_row(&call, i / Q_LEN / HEADS, i / Q_LEN % HEADS, i % Q_LEN, tolerance);
-  const fm_tensor *tensors[] = {&call.q, &call.k, &call.v, &call.out, &call.lse};
-  for (int i = 0; i < COUNT(tensors); i++) free(tensors[i]->data);
+  const fm_tensor tensors[] = {call.q, call.k, call.v, call.out, call.lse};
+  for (int i = 0; i < COUNT(tensors); i++) free(tensors[i].data);
 }
 
 static void matches_a_direct_softmax(void **state) {

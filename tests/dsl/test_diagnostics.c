@@ -3,7 +3,7 @@
 
 /* Ends the string at the separator, and gives what follows it, or NULL. */
 static char *split(char *text, const char *separator) {
-  char *found = strstr(text, separator);
+  char *found = text ? strstr(text, separator) : NULL;
   if (!found) return NULL;
   *found = '\0';
   return found + strlen(separator);
@@ -12,7 +12,7 @@ static char *split(char *text, const char *separator) {
 static bool gets_its_report(char *title) {
   char *source = split(title, "\n");
   const char *define = NULL;
-  if (strncmp(source, "-D ", 3) == 0) {
+  if (source && strncmp(source, "-D ", 3) == 0) {
     define = source + 3;
     source = split(source, "\n");
   }
@@ -25,7 +25,7 @@ static bool gets_its_report(char *title) {
   } else {
     report = fault.line ? fault.report : fault.message;
   }
-  bool same = strcmp(report, expected) == 0;
+  bool same = expected && strcmp(report, expected) == 0;
   if (!same) print_error("%s: expected\n%s\nbut got\n%s\n", title, expected, report);
   fm_program_free(&program);
   return same;
@@ -34,10 +34,10 @@ static bool gets_its_report(char *title) {
 static void each_case_gets_its_report(void **state) {
   (void)state;
   fm_text text = read_text("tests/dsl/diagnostics.txt");
-  text.bytes[text.size - 1] = '\0';
+  fm_text_add(&text, "\n=== "); /* ends the last case as the others end */
   int cases = 0;
   int passed = 0;
-  for (char *next = split(text.bytes, "\n\n=== "); next; cases++) {
+  for (char *next = split(text.bytes, "\n\n=== "); next && *next; cases++) {
     char *title = next;
     next = split(title, "\n\n=== ");
     passed += gets_its_report(title);
