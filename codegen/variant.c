@@ -4,7 +4,10 @@
 #include <string.h>
 
 #include "codegen/optimised.h"
+#include "dsl/limits.h"
 #include "templates/scope.h"
+
+_Static_assert(FM_MAX_BINDING_WORDS <= FM_MAX_WORDS, "any program that parses must fit a kernel");
 
 static void lay_out_words(fm_variant *variant) {
   const fm_program *program = variant->work.program;
@@ -91,12 +94,6 @@ static void optimise_mask(fm_variant *variant) {
 static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   fm_work *work = &variant->work;
   lay_out_words(variant);
-  if (variant->traits.word_count > FM_MAX_WORDS) {
-    return FM_FAIL(fault, FM_ERROR_LIMIT,
-                   "the mod's declarations take %d words of the kernel's arguments, and the limit "
-                   "is %d (a parameter takes 1, and a tensor 1 plus 2 for each dimension)",
-                   variant->traits.word_count, FM_MAX_WORDS);
-  }
   /* The mask goes first, so that its code does not depend on the other entry points. */
   optimise_mask(variant);
   optimise_score(variant);

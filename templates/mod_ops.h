@@ -8,29 +8,32 @@
 
 /* ---- Ints ------------------------------------------------------------------------------------ */
 
+typedef unsigned fm_unsigned32;
+typedef unsigned long long fm_unsigned64;
+
 /* These wrap. Generated code uses a 32-bit form only where the result fits. */
 #define FM_INT_OPERATIONS(type, bits)                                                             \
-  FM_DEVICE type fm_neg##bits(type a) { return (type)(0 - (unsigned type)a); }                    \
+  FM_DEVICE type fm_neg##bits(type a) { return (type)(0 - (fm_unsigned##bits)a); }                \
   FM_DEVICE type fm_abs##bits(type a) { return a < 0 ? fm_neg##bits(a) : a; }                     \
   FM_DEVICE type fm_sign##bits(type a) { return (a > 0) - (a < 0); }                              \
-  FM_DEVICE type fm_add##bits(type a, type b) { return (type)((unsigned type)a + b); }            \
-  FM_DEVICE type fm_sub##bits(type a, type b) { return (type)((unsigned type)a - b); }            \
-  FM_DEVICE type fm_mul##bits(type a, type b) { return (type)((unsigned type)a * b); }            \
+  FM_DEVICE type fm_add##bits(type a, type b) { return (type)((fm_unsigned##bits)a + b); }        \
+  FM_DEVICE type fm_sub##bits(type a, type b) { return (type)((fm_unsigned##bits)a - b); }        \
+  FM_DEVICE type fm_mul##bits(type a, type b) { return (type)((fm_unsigned##bits)a * b); }        \
   FM_DEVICE type fm_min##bits(type a, type b) { return a < b ? a : b; }                           \
   FM_DEVICE type fm_max##bits(type a, type b) { return a > b ? a : b; }                           \
   FM_DEVICE type fm_shl##bits(type a, type b) {                                                   \
-    return (unsigned type)b < (bits) ? (type)((unsigned type)a << b) : 0;                         \
+    return (fm_unsigned##bits)b < (bits) ? (type)((fm_unsigned##bits)a << b) : 0;                 \
   }                                                                                               \
   FM_DEVICE type fm_shr##bits(type a, type b) {                                                   \
-    return a >> ((unsigned type)b < (bits) ? b : (bits)-1);                                       \
+    return a >> ((fm_unsigned##bits)b < (bits) ? b : (bits)-1);                                   \
   }                                                                                               \
   /* With a positive divisor, complementing a negative dividend turns truncation into a floor. */ \
   FM_DEVICE type fm_floor_div##bits(type a, type b) {                                             \
     if (b == 0) return 0;                                                                         \
     const bool below = b > 0 ? a < 0 : a > 0;                                                     \
-    const unsigned type dividend = (unsigned type)(b > 0 ? a : fm_neg##bits(a));                  \
-    const unsigned type flip = 0 - (unsigned type)below;                                          \
-    return (type)(((dividend ^ flip) / (unsigned type)fm_abs##bits(b)) ^ flip);                   \
+    const fm_unsigned##bits dividend = (fm_unsigned##bits)(b > 0 ? a : fm_neg##bits(a));          \
+    const fm_unsigned##bits flip = 0 - (fm_unsigned##bits)below;                                  \
+    return (type)(((dividend ^ flip) / (fm_unsigned##bits)fm_abs##bits(b)) ^ flip);               \
   }                                                                                               \
   FM_DEVICE type fm_mod##bits(type a, type b) {                                                   \
     return b == 0 ? 0 : fm_sub##bits(a, fm_mul##bits(fm_floor_div##bits(a, b), b));               \
