@@ -88,10 +88,9 @@ demo:
 	@$(SETUP) install build
 	@$(MAKE) --no-print-directory all
 	@$(SETUP) install nvrtc
-	$(BUILD)/flashmod show examples/gemma2.mod --shape 1,4,2,1024,1024,128 --set window=384
-	$(BUILD)/flashmod emit examples/gemma2.mod --arch sm_90 --format cubin --verbose \
-	  -o $(BUILD)/gemma2.cubin
-	$(BUILD)/flashmod run examples/gemma2.mod --shape 1,4,2,1024,1024,128 --set window=384 --verify
+	$(BUILD)/flashmod show examples/alibi.mod --shape 1,4,2,1024,1024,128
+	$(BUILD)/flashmod emit examples/alibi.mod --arch sm_90 --format cubin -v -o $(BUILD)/alibi.cubin
+	$(BUILD)/flashmod run examples/alibi.mod --shape 1,4,2,1024,1024,128 --verify
 
 test-programs: all $(TESTS)
 gpu-test-programs: all $(GPU_TESTS)

@@ -86,7 +86,10 @@ static bool draw_samples(const options *given, const problem *shown, const fm_sa
          grid->q_step > 1 || grid->kv_step > 1 ? " (sampled)" : "");
   picture_print(drawn);
   putchar('\n');
-  if (drawn->has_changes && drawn->least <= drawn->most) {
+  if (drawn->has_changes && drawn->least == drawn->most) {
+    printf("score change: %.4g wherever it is finite, at a score of %g\n", drawn->least,
+           given->score);
+  } else if (drawn->has_changes && drawn->least < drawn->most) {
     printf("score change: from %.4g to %.4g, at a score of %g\n", drawn->least, drawn->most,
            given->score);
   }

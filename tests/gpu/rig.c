@@ -78,14 +78,30 @@ static bool compile_kernels(rig *made) {
   return true;
 }
 
+static void repeat(const fm_tensor *part, const fm_tensor *whole) {
+  size_t bytes = array_bytes(part);
+  for (size_t at = 0; at < array_bytes(whole); at += bytes)
+    memcpy((char *)whole->data + at, part->data, bytes);
+}
+
 static bool compute_reference(rig *made) {
   outputs_free(&made->reference);
   made->reference = made->host.call;
-  return compute_on_cpu(made->host.mod, &made->reference);
+  if (!made->spec.heads_agree) return compute_on_cpu(made->host.mod, &made->reference);
+  fm_call first = made->host.call;
+  first.q.sizes[1] = 1;
+  first.out = first.lse = (fm_tensor){0};
+  bool ok = outputs_create(&made->reference, FM_F32) && compute_on_cpu(made->host.mod, &first);
+  if (ok) {
+    repeat(&first.out, &made->reference.out);
+    repeat(&first.lse, &made->reference.lse);
+  }
+  outputs_free(&first);
+  return ok;
 }
 
 bool rig_prepare(rig *made) {
-  made->desc.dtype = made->spec.dtype ? made->spec.dtype : FM_F16;
+  made->desc.dtype = (int32_t)(made->spec.dtype ? made->spec.dtype : FM_F16);
   made->desc.math = made->spec.math;
   return rig_parse(&made->spec, NULL, &made->host.mod) && seed_inputs(made) &&
          create_buffers(made) && compile_kernels(made) && compute_reference(made);

@@ -27,7 +27,8 @@ typedef struct gpu_case {
   arrangement q_layout, kv_layout, out_layout, bound_layout;
   bool without_lse;
   bool gives_nans;
-  bool once; /* for the library's own choice alone, instead of for every configuration */
+  bool heads_agree; /* B and H_KV are 1, and the first head's reference serves for all */
+  bool once;        /* for the library's own choice alone, instead of for every configuration */
   void (*edit)(problem *host);                  /* changes the seeded inputs */
   void (*check)(rig *ready, fm_kernel *kernel); /* default: rig_check */
 } gpu_case;

@@ -3,6 +3,7 @@
 
 #include "cli/array.h"
 #include "cli/seeded.h"
+#include "tests/gpu/expect.h"
 #include "tests/gpu/suite.h"
 
 static void add_examples(void) {
@@ -65,8 +66,17 @@ static void add_expressions(void) {
   CASE("precise_alibi", .example = "alibi", .math = FM_MATH_PRECISE, SMALL);
 }
 
-/* Hundreds of separate runs of tiles in each row: more than a plan has room for. */
+static void check_on_gpu_only(rig *ready, fm_kernel *kernel) {
+  if (!ready->out.on_device) skip();
+  rig_check(ready, kernel);
+}
+
+/* Hundreds of separate runs of tiles in each row. With thousands of heads, each planned apart since
+ * the mask reads h, that is more runs and more partial tiles than a plan has room for. */
 static void add_irregular_masks(void) {
+  CASE("irregular_past_the_plan", SHAPE(1, 16384, 1, 3, 200000, 16), .check = check_on_gpu_only,
+       .source = "n: int = 16384\n" MASK("kv % 1000 < 300 + q and h < n"),
+       .q_layout = {.broadcast = 2}, .heads_agree = true);
   CASE("irregular_dilated", .source = MASK("(kv // 384 + q // 256) % 2 == 0"),
        SHAPE(1, 1, 1, 260, 200000, 16));
   CASE("irregular_hashed", SHAPE(2, 2, 1, 40, 200000, 16),
