@@ -24,9 +24,10 @@ static int best_under(const char *root, int arch, int driver) {
   fm_nvrtc_files found;
   fm_fault fault;
   int version = 0;
-  (void)fm_nvrtc_search(arch, driver, &found, &fault);
+  if (fm_nvrtc_search(arch, driver, &found, &fault) != FM_OK) found.count = 0;
   for (int i = 0; i < found.count && !version; i++) {
-    if (strncmp(found.files[i].path, root, strlen(root)) == 0) version = found.files[i].version;
+    const char *path = found.files[i].path;
+    if (root && strncmp(path, root, strlen(root)) == 0) version = found.files[i].version;
   }
   fm_arena_free(&found.arena);
   return version;
