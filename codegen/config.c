@@ -15,7 +15,8 @@ fm_config fm_config_start(const fm_target *target, const fm_traits *traits) {
                  .has_mask = traits->has_mask,
                  .mask_uses_batch = traits->mask_uses_batch,
                  .mask_uses_head = traits->mask_uses_head,
-                 .word_count = traits->word_count},
+                 .word_count = traits->word_count,
+                 .features = target->features},
       .bounded_scores = target->dtype == FM_BF16 && target->math == FM_MATH_FAST &&
                         traits->score_bound <= LARGEST_USEFUL_BOUND,
   };

@@ -12,6 +12,7 @@ typedef struct fm_target {
   fm_dtype dtype;
   int head_dim, value_dim;
   fm_math math;
+  int features; /* FM_FEATURE_* */
 } fm_target;
 
 typedef struct fm_config {

@@ -198,9 +198,51 @@ typedef struct fm_plan fm_plan;
 
 typedef void fm_warning_handler(void *user, const char *message);
 
+/* Where each sequence's queries, or its keys, lie, and which positions the mod sees. Zero gives
+ * whole tensors that start at position 0. The arrays are in device memory and are read as the
+ * kernel runs, so a CUDA graph replays with their latest contents. This struct never changes. */
+typedef struct fm_extent {
+  /* [B + 1], never falling: sequence b is rows starts[b] up to starts[b + 1] of a packed tensor,
+   * whose batch size is 1. */
+  const int32_t *starts;
+  /* [B]: only this many of a sequence's rows are valid. The rest may hold anything, and their own
+   * results are those of a row that keeps no key. */
+  const int32_t *lengths;
+  const int32_t *positions;      /* [B]: added to `position` */
+  const int32_t *global_lengths; /* [B]: replaces `global_length` */
+  int32_t max_length;    /* no packed or paged sequence is longer; default: all that could fit */
+  int32_t position;      /* of a sequence's first row */
+  int32_t global_length; /* Q_LEN or KV_LEN; default: the first position plus the valid length */
+  int32_t reserved;      /* zero */
+} fm_extent;
+
+/* Which weights are dropped follows from seed, offset and the (b, h, q, kv) that the mod sees, on
+ * every back end. This struct never changes. */
+typedef struct fm_dropout {
+  double probability;
+  uint64_t seed, offset;
+  /* Optional, in device memory: added to the values above as the kernel runs. */
+  const uint64_t *device_seed, *device_offset;
+} fm_dropout;
+
+enum { FM_GRADIENTS_DETERMINISTIC = 1 }; /* the same bits from run to run, at some cost */
+
+/* The outputs of a backward pass, and its extra inputs. Every output is overwritten. */
+typedef struct fm_gradients {
+  size_t struct_size;
+  fm_tensor dout;       /* like out */
+  fm_tensor dlse;       /* like lse; optional */
+  fm_tensor dq, dk, dv; /* like q, k and v; the CPU back end also writes FM_F32 */
+  /* For each declared float tensor to differentiate: a contiguous FM_F32 tensor of its sizes. */
+  const fm_binding *learned;
+  size_t learned_count;
+  uint64_t flags; /* FM_GRADIENTS_* */
+} fm_gradients;
+
 enum {
-  FM_CALL_NO_SINK = 1,      /* leave sink_mod out, as all but one of several partial results must */
-  FM_CALL_LITERAL_SCALE = 2 /* a scale of zero means zero */
+  FM_CALL_NO_SINK = 1, /* leave sink_mod out, as all but one of several partial results must */
+  FM_CALL_LITERAL_SCALE = 2, /* a scale of zero means zero */
+  FM_CALL_QUERIES_AT_END = 4 /* each sequence's last query has the position of its last key */
 };
 
 /* One attention problem. Sizes are always listed as below, and strides say how the memory is laid
@@ -222,6 +264,19 @@ typedef struct fm_call {
   const fm_plan *plan;      /* default: analyse the mask in this launch */
   fm_warning_handler *warn; /* hears of reads out of range, from the CPU back end */
   void *warn_user;
+
+  fm_extent queries, keys;
+  int32_t sequence_count; /* B, where queries are packed; default: q's batch size */
+  /* Splits every row at each multiple of this many keys, rounded up to whole tiles, so that a
+   * sequence's bits do not depend on the rest of its batch. Default: split only to fill the GPU. */
+  int32_t split_keys;
+  /* Optional, [B, pages] in FM_I32. k and v are then pools, [pool pages, H_KV, page size, D]. A
+   * page outside the pool reads as zeros. */
+  fm_tensor page_table;
+
+  fm_dropout dropout;
+  /* Makes this the backward pass of the same call, whose out and lse are then inputs. */
+  const fm_gradients *gradients;
 } fm_call;
 
 /* ---- Kernels --------------------------------------------------------------------------------- */
@@ -237,6 +292,14 @@ typedef enum fm_backend {
 
 typedef enum fm_math { FM_MATH_FAST = 0, FM_MATH_PRECISE = 1 } fm_math;
 
+/* What a kernel is built to take. A kernel refuses a call that needs a feature it lacks. */
+enum {
+  FM_FEATURE_RAGGED = 1, /* extents, FM_CALL_QUERIES_AT_END and pages */
+  FM_FEATURE_DROPOUT = 2,
+  FM_FEATURE_BACKWARD = 4,
+  FM_FEATURE_DETERMINISTIC = 8
+};
+
 typedef struct fm_kernel_desc {
   size_t struct_size;
   int32_t backend;   /* fm_backend */
@@ -246,7 +309,10 @@ typedef struct fm_kernel_desc {
   int32_t dtype;     /* default: the call's */
   int32_t head_dim;  /* default: the call's */
   int32_t value_dim; /* default: the call's, else head_dim */
-  int32_t reserved;  /* zero */
+  uint32_t features; /* FM_FEATURE_*, added to those that the call needs */
+  const char *const
+      *learned; /* tensors that a backward kernel differentiates; default: the call's */
+  size_t learned_count;
 } fm_kernel_desc;
 
 /* Finds a kernel in the memory or disk cache, or compiles it, and loads it into the current context
@@ -289,6 +355,25 @@ FM_API fm_status fm_launch(fm_kernel *kernel, const fm_call *call);
 
 /* fm_kernel_get and fm_launch in one. Without a workspace it borrows one in stream order. */
 FM_API fm_status fm_attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call);
+
+/* Partial results for the same queries over disjoint keys. One of them at most holds the sink. */
+typedef struct fm_merge_desc {
+  size_t struct_size;
+  const fm_tensor *outs; /* each [B, H, Q_LEN, D_V], in any float dtype */
+  const fm_tensor *lses; /* each [B, H, Q_LEN] in FM_F32 */
+  size_t count;          /* 1 to FM_MAX_MERGED */
+  fm_tensor out, lse;    /* lse is optional; each may be one of the parts */
+  void *stream;
+  fm_runtime *runtime;
+  int32_t backend; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
+  int32_t reserved;
+} fm_merge_desc;
+
+#define FM_MAX_MERGED 16
+
+/* Gives the result over all the keys. The first call on a device may compile; later ones only
+ * validate and enqueue. */
+FM_API fm_status fm_merge(const fm_merge_desc *desc);
 
 typedef enum fm_format { FM_FORMAT_CUDA = 1, FM_FORMAT_PTX = 2, FM_FORMAT_CUBIN = 3 } fm_format;
 

@@ -9,8 +9,11 @@
 #include "templates/recipe.h"
 #include "templates/scope.h"
 
+/* Where sequences differ, the lengths are the longest that the call allows. */
 typedef struct fm_shape {
   int batch, heads, kv_heads, q_len, kv_len;
+  int packed_queries, packed_keys; /* rows of a packed tensor; else 0 */
+  int split_keys;
 } fm_shape;
 
 /* A call that has passed validation, with its defaults and bindings resolved. */

@@ -30,8 +30,6 @@ fm_status fm_kernel_desc_read(const fm_kernel_desc *given, fm_kernel_desc *desc,
   FM_TRY(check_range("dtype", desc->dtype, FM_BF16, FM_F32, fault));
   FM_TRY(check_range("head_dim", desc->head_dim, 1, FM_MAX_LENGTH, fault));
   FM_TRY(check_range("value_dim", desc->value_dim, 1, FM_MAX_LENGTH, fault));
-  if (desc->reserved)
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "fm_kernel_desc.reserved is not zero");
   return FM_OK;
 }
 

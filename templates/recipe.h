@@ -17,6 +17,8 @@ typedef struct fm_recipe {
   int threads, shared_bytes;
   int has_mask, mask_uses_batch, mask_uses_head;
   int word_count;
+  int features; /* FM_FEATURE_* */
+  int splits;   /* whether it writes partial results over parts of the keys, for a merge */
   /* Rough multiprocessor cycles, to compare configurations by. */
   int tile_cycles; /* for each tile visited */
   int row_cycles;  /* for each row of tiles */

@@ -125,7 +125,6 @@ static void bad_requests_are_named(void **state) {
   BAD_DESC("math is -1", .math = -1);
   BAD_DESC("config is 99", .config = 99);
   BAD_DESC("dtype is 8", .dtype = FM_I32);
-  BAD_DESC("reserved", .reserved = 1);
   BAD_DESC("dtype must be set", .head_dim = 64);
   BAD_DESC("head_dim must be set", .dtype = FM_F16);
   assert_refused(fm_attention(NULL, NULL, &call), FM_ERROR_ARGUMENT, "mod is NULL");
