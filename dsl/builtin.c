@@ -59,9 +59,21 @@ static fm_item rounding(fm_lowering *lowering, const invocation *in) {
   return fm_convert(lowering, unary(lowering, in), to_int ? FM_TYPE_INT : FM_TYPE_FLOAT);
 }
 
+/* The min or max of x and a bound. */
+static fm_item bounded(fm_lowering *lowering, fm_op op, int tie, fm_item x, fm_item bound) {
+  if (x.type != FM_TYPE_FLOAT && bound.type != FM_TYPE_FLOAT) {
+    return fm_promoted_binary(lowering, op, FM_TYPE_INT, x, bound);
+  }
+  fm_node node = {.op = op, .type = FM_TYPE_FLOAT, .index = tie};
+  node.operands[0] = fm_convert(lowering, x, FM_TYPE_FLOAT).node;
+  node.operands[1] = fm_convert(lowering, bound, FM_TYPE_FLOAT).node;
+  return fm_scalar(lowering, fm_graph_add(lowering->graph, node), x.constant && bound.constant,
+                   x.at);
+}
+
 static fm_item relu(fm_lowering *lowering, const invocation *in) {
   fm_item zero = fm_int_constant(lowering, 0, in->call->at);
-  return fm_promoted_binary(lowering, FM_OP_MAX, FM_TYPE_INT, in->arguments[0], zero);
+  return bounded(lowering, FM_OP_MAX, FM_TIE_SECOND, in->arguments[0], zero);
 }
 
 static fm_item power(fm_lowering *lowering, const invocation *in) {
@@ -112,8 +124,7 @@ static fm_item clamp(fm_lowering *lowering, const invocation *in) {
     bool known = fm_check_scalar(lowering, result);
     known = fm_check_scalar(lowering, bound) && known;
     fm_op op = slot == LOW ? FM_OP_MAX : FM_OP_MIN;
-    result = known ? fm_promoted_binary(lowering, op, FM_TYPE_INT, result, bound)
-                   : fm_unknown(result.at);
+    result = known ? bounded(lowering, op, FM_TIE_FIRST, result, bound) : fm_unknown(result.at);
   }
   return result;
 }

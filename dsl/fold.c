@@ -151,6 +151,7 @@ static void order_operands(const fm_graph *graph, fm_node *node) {
   if (is_constant(graph, a) == is_constant(graph, b) ? a > b : is_constant(graph, a)) {
     node->operands[0] = b;
     node->operands[1] = a;
+    if (node->index != FM_TIE_SHARED) node->index = FM_TIE_FIRST + FM_TIE_SECOND - node->index;
   }
 }
 

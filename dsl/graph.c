@@ -70,7 +70,7 @@ static fm_node normalise(const fm_node *node) {
     clean.value.f = node->value.f;
   } else if (node->op == FM_OP_CONSTANT) {
     clean.value = node->value;
-  } else if (fm_op_arity(node->op) == 0) {
+  } else if (fm_op_arity(node->op) == 0 || node->op == FM_OP_MIN || node->op == FM_OP_MAX) {
     clean.index = node->index;
   }
   return clean;

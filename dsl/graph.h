@@ -67,6 +67,10 @@ typedef enum fm_op {
   FM_OP_COUNT
 } fm_op;
 
+/* The index of a float MIN or MAX: which of two equal operands gets the gradient. PyTorch's
+ * maximum, clamp and relu all differ in this. */
+enum { FM_TIE_SHARED, FM_TIE_FIRST, FM_TIE_SECOND };
+
 typedef enum fm_input {
   FM_INPUT_SCORE, /* the only float */
   FM_INPUT_B,
