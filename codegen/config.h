@@ -19,6 +19,7 @@ typedef struct fm_config {
   fm_recipe recipe; /* what the host needs in order to choose and launch it */
   /* The rest only shapes the generated source. */
   int kv_stages, q_stages;
+  int head_part, value_part; /* the columns that the portable template takes at a time */
   int q_in_registers;
   int take_turns;
   int producer_registers;

@@ -6,6 +6,10 @@
 
 static inline int fm_round_up(int value, int step) { return (value + step - 1) / step * step; }
 
+static inline int fm_config_element_bytes(const fm_target *target) {
+  return target->dtype == FM_F32 ? 4 : 2;
+}
+
 /* A configuration with all that does not depend on the template or the tiles filled in. */
 fm_config fm_config_start(const fm_target *target, const fm_traits *traits);
 
@@ -14,5 +18,7 @@ int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
 
 fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
                                  fm_config_set *set, fm_fault *fault);
+fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
+                                   fm_config_set *set, fm_fault *fault);
 
 #endif

@@ -14,16 +14,29 @@ enum {
 
 enum {
   VECTOR_BYTES = 16,
+  FIRST_ARCH_WITH_OVERLAP = 90,
   TAIL_WAVES = 4, /* of items sorted by length, to even out the end of the grid */
 };
 
+static int element_bytes(const fm_tensor *tensor) { return tensor->dtype == FM_F32 ? 4 : 2; }
+
+/* fm_view's `vectors`. */
+static bool has_vectors(const fm_tensor *tensor) {
+  bool aligned = (uintptr_t)tensor->data % VECTOR_BYTES == 0 && tensor->strides[3] == 1;
+  for (int i = 0; i < 3; ++i) {
+    aligned &=
+        tensor->sizes[i] == 1 || tensor->strides[i] % (VECTOR_BYTES / element_bytes(tensor)) == 0;
+  }
+  return aligned;
+}
+
 static fm_status check_vectors(const char *name, const fm_tensor *tensor, fm_fault *fault) {
-  const int64_t step = VECTOR_BYTES / 2, largest_stride = (int64_t)1 << 39;
+  const int64_t largest_stride = (int64_t)1 << 39;
   if (!tensor->sizes[0] || !tensor->sizes[1] || !tensor->sizes[2]) return FM_OK;
-  bool fits = (uintptr_t)tensor->data % VECTOR_BYTES == 0 && tensor->strides[3] == 1;
+  bool fits = has_vectors(tensor);
   for (int i = 0; i < 3; ++i) {
     int64_t stride = tensor->strides[i];
-    fits &= tensor->sizes[i] == 1 || (stride >= 0 && stride < largest_stride && stride % step == 0);
+    fits &= tensor->sizes[i] == 1 || (stride >= 0 && stride < largest_stride);
   }
   if (fits) return FM_OK;
   return FM_FAIL(
@@ -43,17 +56,18 @@ fm_status fm_launch_check_layout(fm_backend backend, const fm_call *call, fm_fau
   return check_vectors("out", &call->out, fault);
 }
 
-static fm_status enqueue(const fm_loaded *loaded, void *function, int64_t blocks, int threads,
-                         int shared_bytes, void *stream, void **arguments, fm_fault *fault) {
-  /* Lets the kernel's prologue overlap the end of the kernel before it. Only Hopper's kernels are
-   * sure to have been built with the wait that this needs. */
+static fm_status enqueue(const fm_loaded *loaded, const fm_recipe *recipe, void *function,
+                         int64_t blocks, int threads, int shared_bytes, void *stream,
+                         void **arguments, fm_fault *fault) {
+  /* Lets the kernel's prologue overlap the end of the kernel before it. A kernel built for an
+   * older architecture lacks the wait that this needs, whatever GPU runs it. */
   fm_cu_launch_attribute overlap = {.id = ATTRIBUTE_PROGRAMMATIC_SERIALIZATION, .value.flag = 1};
   fm_cu_launch_config config = {.grid = {(unsigned)blocks, 1, 1},
                                 .block = {(unsigned)threads, 1, 1},
                                 .shared_bytes = (unsigned)shared_bytes,
                                 .stream = stream,
                                 .attributes = &overlap,
-                                .attribute_count = 1};
+                                .attribute_count = recipe->arch >= FIRST_ARCH_WITH_OVERLAP};
   fm_cu_result result = loaded->driver->cuLaunchKernelEx(&config, function, arguments, NULL);
   return result ? fm_driver_check(loaded->driver, result, "cuLaunchKernelEx", fault) : FM_OK;
 }
@@ -91,8 +105,8 @@ static fm_plan_view view_plan(const fm_plan_layout *layout, const void *plan) {
                         (int)layout->runs_per_row};
 }
 
-static fm_status enqueue_plan(const fm_loaded *loaded, const fm_job *job, const geometry *sizes,
-                              void *plan, void *claimed, fm_fault *fault) {
+static fm_status enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+                              const geometry *sizes, void *plan, void *claimed, fm_fault *fault) {
   int64_t slices = sizes->layout.slices, rows = sizes->tiling.rows;
   /* One wave of blocks, with the same number of rows in each as far as that goes. */
   int64_t rows_per_block =
@@ -102,23 +116,25 @@ static fm_status enqueue_plan(const fm_loaded *loaded, const fm_job *job, const 
   fm_plan_args args = {sizes->problem, view_plan(&sizes->layout, plan), claimed,
                        (int)blocks_per_slice, (int)(sizes->layout.slots / blocks)};
   void *arguments[] = {&args, (void *)job->words};
-  return enqueue(loaded, loaded->plan, blocks, FM_PLAN_THREADS, 0, job->call->stream, arguments,
-                 fault);
+  return enqueue(loaded, recipe, loaded->plan, blocks, FM_PLAN_THREADS, 0, job->call->stream,
+                 arguments, fault);
 }
 
 fm_status fm_launch_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
                          void *plan, fm_fault *fault) {
   geometry sizes;
   FM_TRY(measure(recipe, job, &sizes, fault));
-  return sizes.layout.bytes ? enqueue_plan(loaded, job, &sizes, plan, NULL, fault) : FM_OK;
+  return sizes.layout.bytes ? enqueue_plan(loaded, recipe, job, &sizes, plan, NULL, fault) : FM_OK;
 }
 
 static fm_schedule make_schedule(const fm_device *device, const fm_recipe *recipe,
                                  const fm_shape *shape, const fm_tiling *tiling) {
   int64_t streams = (int64_t)shape->batch * shape->kv_heads;
-  int64_t stream_bytes = 2L * shape->kv_len * (recipe->head_dim + recipe->value_dim);
-  int64_t wanted = fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors,
-                                tiling->rows * tiling->units_per_kv_head);
+  int64_t stream_bytes =
+      (recipe->dtype == FM_F32 ? 4L : 2L) * shape->kv_len * (recipe->head_dim + recipe->value_dim);
+  int64_t wanted =
+      fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * recipe->resident_blocks,
+                   tiling->rows * tiling->units_per_kv_head);
   int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
   int64_t tail = recipe->has_mask ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
   return (fm_schedule){.items = (unsigned)(tiling->units * tiling->rows),
@@ -131,8 +147,13 @@ static fm_schedule make_schedule(const fm_device *device, const fm_recipe *recip
 
 static fm_view view_tensor(const fm_tensor *tensor) {
   if (!tensor->rank) return (fm_view){0};
-  return (fm_view){tensor->data, tensor->strides[0], tensor->strides[1], tensor->strides[2],
-                   tensor->rank > 3 ? tensor->strides[3] : 0};
+  bool has_columns = tensor->rank > 3;
+  return (fm_view){.data = tensor->data,
+                   .batch_stride = tensor->strides[0],
+                   .head_stride = tensor->strides[1],
+                   .row_stride = tensor->strides[2],
+                   .column_stride = has_columns ? tensor->strides[3] : 0,
+                   .vectors = has_columns && has_vectors(tensor)};
 }
 
 static fm_status encode_map(const fm_driver *driver, const fm_tensor *tensor, int rows, int heads,
@@ -159,8 +180,9 @@ static fm_status encode_maps(const fm_driver *driver, const fm_recipe *recipe, c
 }
 
 /* Readies the plan and the counter that a masked kernel reads. */
-static fm_status prepare_mask(const fm_loaded *loaded, const fm_job *job, const geometry *sizes,
-                              const void *plan, fm_forward_args *args, fm_fault *fault) {
+static fm_status prepare_mask(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+                              const geometry *sizes, const void *plan, fm_forward_args *args,
+                              fm_fault *fault) {
   const fm_call *call = job->call;
   size_t needed = FM_COUNTER_BYTES + (plan ? 0 : sizes->layout.bytes);
   size_t given = call->workspace ? call->workspace_size : 0;
@@ -175,7 +197,8 @@ static fm_status prepare_mask(const fm_loaded *loaded, const fm_job *job, const 
   void *own_plan = (char *)call->workspace + FM_COUNTER_BYTES;
   args->claimed = call->workspace;
   args->plan = view_plan(&sizes->layout, plan ? plan : own_plan);
-  if (!plan) return enqueue_plan(loaded, job, sizes, own_plan, args->claimed, fault);
+  if (!plan) return enqueue_plan(loaded, recipe, job, sizes, own_plan, args->claimed, fault);
+  if (recipe->backend != FM_BACKEND_HOPPER) return FM_OK; /* only persistent blocks claim items */
   fm_cu_result result =
       loaded->driver->cuMemsetD32Async((uintptr_t)args->claimed, 0, 1, call->stream);
   return result ? fm_driver_check(loaded->driver, result, "cuMemsetD32Async", fault) : FM_OK;
@@ -198,13 +221,18 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
       .out = view_tensor(&call->out),
       .lse = view_tensor(&call->lse),
       .use_sink = !(call->flags & FM_CALL_NO_SINK)};
+  /* The portable kernel has a block for each item, and takes no maps. */
+  int64_t blocks = args.schedule.items;
   fm_tensor_maps maps = {0};
-  if (job->shape.kv_len)
-    FM_TRY(encode_maps(loaded->driver, recipe, call, &sizes.tiling, &maps, fault));
-  if (recipe->has_mask) FM_TRY(prepare_mask(loaded, job, &sizes, plan, &args, fault));
+  if (recipe->backend == FM_BACKEND_HOPPER) {
+    blocks = fm_clamp(blocks, 1, loaded->device.multiprocessors);
+    if (job->shape.kv_len) {
+      FM_TRY(encode_maps(loaded->driver, recipe, call, &sizes.tiling, &maps, fault));
+    }
+  }
+  if (recipe->has_mask) FM_TRY(prepare_mask(loaded, recipe, job, &sizes, plan, &args, fault));
 
   void *arguments[] = {&args, (void *)job->words, &maps};
-  return enqueue(loaded, loaded->forward,
-                 fm_clamp(args.schedule.items, 1, loaded->device.multiprocessors), recipe->threads,
-                 recipe->shared_bytes, call->stream, arguments, fault);
+  return enqueue(loaded, recipe, loaded->forward, blocks, recipe->threads, recipe->shared_bytes,
+                 call->stream, arguments, fault);
 }

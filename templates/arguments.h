@@ -55,6 +55,8 @@ typedef struct fm_plan_args {
 typedef struct fm_view {
   void *data;
   long long batch_stride, head_stride, row_stride, column_stride;
+  int vectors; /* whether every row is contiguous, and starts on a multiple of 16 bytes */
+  int reserved;
 } fm_view;
 
 /* A unit is the heads that one tile packs, and an item is one row of tiles of one unit. Items go

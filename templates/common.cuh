@@ -8,6 +8,15 @@ namespace fm {
 constexpr float kLog2E = 1.4426950408889634f;
 constexpr float kLn2 = 0.6931471805599453f;
 
+// An element of q, k, v or out, as it is stored.
+#if FM_ELEMENT_BYTES == 4
+using Element = float;
+#else
+using Element = unsigned short;
+#endif
+
+constexpr int kVectorElements = sizeof(Vector) / sizeof(Element);
+
 template <class T>
 FM_DEVICE T smaller(T a, T b) {
   return b < a ? b : a;

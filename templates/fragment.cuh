@@ -10,14 +10,19 @@ namespace fm {
 constexpr int kBlockColumns = 8;
 constexpr int kBlockValues = 4;  // for each thread
 
-FM_DEVICE int lane_row() { return lane_index() / 4; }
-FM_DEVICE int quad_lane() { return lane_index() % 4; }
+// On Volta a quad is every other lane of eight.
+constexpr int kQuadStride = FM_ARCH < 75 ? 2 : 1;
+
+FM_DEVICE int lane_row() {
+  return lane_index() / (4 * kQuadStride) * kQuadStride + lane_index() % kQuadStride;
+}
+FM_DEVICE int quad_lane() { return lane_index() / kQuadStride % 4; }
 FM_DEVICE int lane_column() { return 2 * quad_lane(); }
 
 // The value of the thread whose quad_lane() differs by `bit`, 1 or 2.
 template <class T>
 FM_DEVICE T from_quad_xor(T value, int bit) {
-  return from_lane_xor(value, bit);
+  return from_lane_xor(value, bit * kQuadStride);
 }
 
 // Value i is at row lane_row() + row_step(i) and column lane_column() + column_step(i).

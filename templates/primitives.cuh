@@ -4,6 +4,11 @@
 
 namespace fm {
 
+// The widest load or store.
+struct alignas(16) Vector {
+  unsigned words[4];
+};
+
 FM_DEVICE int thread_index() { return threadIdx.x; }
 FM_DEVICE unsigned block_index() { return blockIdx.x; }
 FM_DEVICE unsigned block_count() { return gridDim.x; }
@@ -50,15 +55,27 @@ FM_DEVICE void fence_device() { __threadfence(); }
 // A kernel may start while the one before it on the stream still runs. It must call this before it
 // touches global memory.
 FM_DEVICE void wait_for_previous_kernel() {
-#if __CUDA_ARCH__ >= 900
+#if FM_ARCH >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
 FM_DEVICE void let_next_kernel_start() {
-#if __CUDA_ARCH__ >= 900
+#if FM_ARCH >= 90
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+FM_DEVICE unsigned shared_address(const void *pointer) {
+  return unsigned(__cvta_generic_to_shared(pointer));
+}
+
+// Loads four 8 x 8 matrices of 16-bit elements. Each lane names one row.
+FM_DEVICE void load_matrices(unsigned *pairs, unsigned address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "r"(address)
+               : "memory");
 }
 
 FM_DEVICE unsigned bits_of(float x) { return __float_as_uint(x); }
@@ -72,7 +89,7 @@ FM_DEVICE float magnitude(float x) { return fabsf(x); }
 FM_DEVICE float max_ignoring_nan(float a, float b) { return fmaxf(a, b); }
 
 FM_DEVICE float max_keeping_nan(float a, float b) {
-#if __CUDA_ARCH__ >= 800
+#if FM_ARCH >= 80
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 #else
@@ -100,8 +117,12 @@ FM_DEVICE unsigned pack_pair(float first, float second) {
   unsigned pair;
   if constexpr (config::kBfloat16) {
     asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
-  } else {
+  } else if constexpr (FM_ARCH >= 80) {
     asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+  } else {
+    asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+        : "=r"(pair)
+        : "f"(first), "f"(second));
   }
   return pair;
 }

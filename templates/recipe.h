@@ -11,10 +11,12 @@
 /* Only ints, so that it can be stored as a list of them. */
 typedef struct fm_recipe {
   int backend; /* fm_backend */
+  int arch;    /* that it was compiled for */
   int dtype;   /* fm_dtype */
   int head_dim, value_dim;
   int tile_q, tile_kv;
   int threads, shared_bytes;
+  int resident_blocks; /* that a multiprocessor is meant to run at once */
   int has_mask, mask_uses_batch, mask_uses_head;
   int word_count;
   int features; /* FM_FEATURE_* */

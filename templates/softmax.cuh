@@ -39,12 +39,23 @@ class Softmax {
   // Turns scores into weights. If it returns true, for the whole warp, the output so far must be
   // multiplied by `corrections`.
   FM_DEVICE bool update(Scores &scores, float (&corrections)[2]) {
+    bool moved = follow(scores, corrections);
+    weigh(scores);
+    return moved;
+  }
+
+  // The two halves of update(). Only the first one branches.
+  FM_DEVICE bool follow(Scores &scores, float (&corrections)[2]) {
     bool moved = false;
     if constexpr (!config::kBoundedScores) {
       float top[2] = {own_max(scores, 0), own_max(scores, 1)};
       moved = any_lane(!(top[0] - max_[0] <= headroom_ && top[1] - max_[1] <= headroom_));
       if (moved) follow_maximum(top, scores, corrections);
     }
+    return moved;
+  }
+
+  FM_DEVICE void weigh(Scores &scores) {
     float sums[kBlockValues] = {sum_[0], 0.0f, sum_[1], 0.0f};
 #pragma unroll
     for (int i = 0; i < Scores::kValues; ++i) {
@@ -57,7 +68,6 @@ class Softmax {
     }
     sum_[0] = sums[0] + sums[1];
     sum_[1] = sums[2] + sums[3];
-    return moved;
   }
 
   FM_DEVICE RowTotals totals() const {

@@ -4,10 +4,6 @@
 
 namespace fm {
 
-FM_DEVICE unsigned shared_address(const void *pointer) {
-  return unsigned(__cvta_generic_to_shared(pointer));
-}
-
 struct Barrier {
   unsigned long long state;
 
@@ -100,14 +96,6 @@ FM_DEVICE void give_up_registers() {
 template <int kRegisters>
 FM_DEVICE void take_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
-}
-
-// Loads 16 x 16 elements as a left operand. Each lane names one row of 8.
-FM_DEVICE void load_operand(unsigned *pairs, unsigned address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
-               : "r"(address)
-               : "memory");
 }
 
 }  // namespace fm

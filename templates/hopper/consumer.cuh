@@ -109,7 +109,7 @@ class Consumer {
 #pragma unroll
       for (int k = 0; k < kHeadColumns; k += kDepth) {
         unsigned offset = row * QueryTile::kRowBytes + (QueryTile::column_offset(k) ^ swizzle);
-        load_operand(queries_.pairs + k / 4, query_address() + offset);
+        load_matrices(queries_.pairs + k / 4, query_address() + offset);
       }
     }
   }

@@ -1,0 +1,210 @@
+// One block's walk over an item's tiles, for one part of V's columns.
+//
+// With one stage, V loads under Q.K and the next K under P.V, at two barriers a tile. With two, the
+// next K and V load under the whole step, at one. The exponentials come after the step's last
+// branch, so that the compiler can spread them between the products of P.V.
+#pragma once
+#include "epilogue.cuh"
+#include "portable_shared.cuh"
+#include "squares.cuh"
+
+namespace fm {
+
+template <class Loader>
+class AttentionPass {
+ public:
+  FM_DEVICE AttentionPass(const fm_forward_args &args, const Words &mod, const Item &item,
+                          const Loader &loader, int value_column)
+      : args_(args),
+        mod_(mod),
+        loader_(loader),
+        value_column_(value_column),
+        first_slab_(warp_index() * kSlabs) {
+    each_slab([&](SlabState &own, int s) {
+      SlabPlace place(args.problem, first_slab_ + s);
+      own.slab = place.in(args.problem, item);
+      own.place = place.slab;
+      own.score_mod.begin(scope_of(own), own.slab.q);
+      own.softmax.begin(own.score_mod.factor(scope_of(own)));
+    });
+  }
+
+  FM_DEVICE void run(TileWalk walk) {
+    if (!walk.done()) {
+      Tile tile = walk.next(args_.problem);
+      start(tile);
+      for (int stage = 0; tile.kv != kNoTile; stage ^= config::kKvStages - 1) {
+        Tile next = walk.done() ? Tile{kNoTile} : walk.next(args_.problem);
+        attend(tile, next.kv, stage);
+        tile = next;
+      }
+    }
+    each_slab([&](SlabState &own, int) {
+      store_slab(args_, mod_, own.slab, own.softmax.totals(), own.out, value_column_);
+    });
+  }
+
+ private:
+  using Shared = PortableShared;
+  static constexpr int kSlabs = config::kTileQ / FM_SLAB_ROWS / (config::kThreads / 32);
+  static constexpr int kNoTile = -1;
+  static constexpr bool kOneStage = config::kKvStages == 1;
+  // A head too wide for shared memory goes through it in parts, Q with K.
+  static constexpr bool kSplitsHead = config::kHeadPart < config::kHeadDim;
+  static_assert(config::kKvStages <= 2 && !(kSplitsHead && config::kQInRegisters));
+  static_assert(kOneStage || !kSplitsHead);
+
+  struct SlabState {
+    Slab slab;
+    int place;  // among its head's slabs in the tile
+    ScoreMod score_mod;
+    Softmax softmax;
+    TileMask mask;
+    LeftSquare queries[config::kQInRegisters ? config::kHeadPart / kSquare : 1];
+    Scores scores;
+    Fragment<config::kValuePart> out = {};
+  };
+
+  template <class Step>
+  FM_DEVICE void each_slab(Step step) {
+#pragma unroll
+    for (int s = 0; s < kSlabs; ++s) step(slabs_[s], s);
+  }
+
+  FM_DEVICE fm_scope scope_of(const SlabState &own) const {
+    return make_scope(args_.problem, mod_, own.slab.b, own.slab.h);
+  }
+
+  FM_DEVICE QueryTile query_tile(int s) const {
+    return Shared::queries().from_row((first_slab_ + s) * FM_SLAB_ROWS);
+  }
+
+  static FM_DEVICE void finish_loads() {
+    wait_for_copies();
+    sync_block();
+  }
+
+  FM_DEVICE void start_queries(int column) {
+    each_slab([&](SlabState &own, int s) {
+      QueryCopier(args_.q, own.slab.b, own.slab.h, args_.problem.q_len)
+          .start(query_tile(s), own.slab.q, column);
+    });
+  }
+
+  FM_DEVICE void start_keys(int kv, int stage, int column) {
+    if constexpr (kSplitsHead) start_queries(column);
+    loader_.start_keys(Shared::keys(stage), kv, column);
+  }
+
+  FM_DEVICE void start_values(int kv, int stage) {
+    loader_.start_values(Shared::values(stage), kv, value_column_);
+  }
+
+  FM_DEVICE void start(Tile tile) {
+    if constexpr (!kSplitsHead) start_queries(0);
+    start_keys(tile.kv, 0, 0);
+    if constexpr (!kOneStage) start_values(tile.kv, 0);
+    if constexpr (config::kQInRegisters) {
+      wait_for_copies();
+      sync_warp();
+      each_slab([&](SlabState &own, int s) {
+#pragma unroll
+        for (int k = 0; k < config::kHeadPart; k += kSquare) {
+          own.queries[k / kSquare] = query_square(query_tile(s), 0, k);
+        }
+      });
+    }
+  }
+
+  FM_DEVICE void attend(Tile tile, int next_kv, int stage) {
+    each_slab([&](SlabState &own, int s) {
+      own.mask.fetch(args_, scope_of(own), own.slab.q, own.place, tile);
+      own.score_mod.stage(scope_of(own), own.slab.q, tile.kv, Shared::score_stage(first_slab_ + s));
+    });
+    finish_loads();
+    if constexpr (kOneStage) {
+      start_values(tile.kv, 0);
+    } else if (next_kv != kNoTile) {
+      start_keys(next_kv, stage ^ 1, 0);
+      start_values(next_kv, stage ^ 1);
+    }
+
+    find_scores(tile.kv, stage);
+    each_slab([&](SlabState &own, int s) {
+      own.score_mod.apply(scope_of(own), own.slab.q, tile.kv, Shared::score_stage(first_slab_ + s),
+                          own.scores);
+    });
+    each_slab([](SlabState &own, int) { own.mask.apply(own.scores); });
+    each_slab([](SlabState &own, int) {
+      float corrections[2];
+      if (own.softmax.follow(own.scores, corrections)) own.out.scale_rows(corrections);
+    });
+
+    if constexpr (kOneStage) {
+      finish_loads();
+      if (next_kv != kNoTile) start_keys(next_kv, 0, 0);
+    }
+    each_slab([](SlabState &own, int) { own.softmax.weigh(own.scores); });
+    multiply_values(Shared::values(stage));
+  }
+
+  FM_DEVICE void find_scores(int kv, int stage) {
+    each_slab([](SlabState &own, int) { own.scores = {}; });
+#pragma unroll 1
+    for (int column = 0; column < config::kHeadDim; column += config::kHeadPart) {
+      if (column) {
+        sync_block();
+        start_keys(kv, stage, column);
+        finish_loads();
+      }
+      multiply_keys(Shared::keys(stage));
+    }
+  }
+
+  FM_DEVICE void multiply_keys(KeyTile keys) {
+#pragma unroll
+    for (int k = 0; k < config::kHeadPart; k += kSquare) {
+      LeftSquare queries[kSlabs];
+      each_slab([&](SlabState &own, int s) {
+        if constexpr (config::kQInRegisters) {
+          queries[s] = own.queries[k / kSquare];
+        } else {
+          queries[s] = query_square(query_tile(0), s * FM_SLAB_ROWS, k);
+        }
+      });
+#pragma unroll
+      for (int kv = 0; kv < config::kTileKv; kv += kSquare) {
+        auto square = key_square(keys, kv, k);
+        each_slab([&](SlabState &own, int s) {
+          add_scores(own.scores.values + kv / kSquare * kSquareValues, queries[s], square);
+        });
+      }
+    }
+  }
+
+  FM_DEVICE void multiply_values(ValueTile values) {
+#pragma unroll
+    for (int kv = 0; kv < config::kTileKv; kv += kSquare) {
+      LeftSquare weights[kSlabs];
+      each_slab([&](SlabState &own, int s) {
+        weights[s] = weight_square(own.scores.values + kv / kSquare * kSquareValues);
+      });
+#pragma unroll
+      for (int column = 0; column < config::kValuePart; column += kSquare) {
+        auto square = value_square(values, kv, column);
+        each_slab([&](SlabState &own, int s) {
+          add_output(own.out.values + column / kSquare * kSquareValues, weights[s], square);
+        });
+      }
+    }
+  }
+
+  const fm_forward_args &args_;
+  const Words &mod_;
+  const Loader &loader_;
+  int value_column_;
+  int first_slab_;  // this warp's, in the tile
+  SlabState slabs_[kSlabs];
+};
+
+}  // namespace fm
