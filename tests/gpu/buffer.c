@@ -7,8 +7,6 @@
 #include "cli/array.h"
 #include "tests/gpu/expect.h"
 
-enum { GUARD_BYTES = 1 << 16 }; /* a whole tile of the widest rows */
-
 typedef enum transfer { SCATTER, GATHER, ERASE } transfer;
 
 static void walk(const buffer *both, transfer way, int poison) {
@@ -21,7 +19,7 @@ static void walk(const buffer *both, transfer way, int poison) {
     for (int i = 0; i < view->rank; i++) {
       offset += (int64_t)index / both->host->strides[i] % view->sizes[i] * view->strides[i];
     }
-    unsigned char *placed = both->image + GUARD_BYTES + (size_t)offset * width;
+    unsigned char *placed = both->image + both->origin + offset * (int64_t)width;
     unsigned char *packed = (unsigned char *)both->host->data + index * width;
     if (way == SCATTER) memcpy(placed, packed, run * width);
     if (way == GATHER) memcpy(packed, placed, run * width);
@@ -32,15 +30,19 @@ static void walk(const buffer *both, transfer way, int poison) {
 bool buffer_create(const fm_tensor *host, arrangement layout, bool on_device, buffer *made) {
   *made = (buffer){.view = *host, .host = host, .on_device = on_device};
   const char *order = layout.order ? layout.order : "01234";
-  int64_t extent = 1;
+  int64_t extent = 1, first = layout.offset;
   for (size_t i = strlen(order); i-- > 0;) {
     int dim = order[i] - '0';
     if (dim >= host->rank) continue;
     bool broadcast = layout.broadcast >> dim & 1U;
     made->view.strides[dim] = broadcast ? 0 : extent;
     if (!broadcast) extent *= (host->sizes[dim] ? host->sizes[dim] : 1) + layout.padding;
+    if (!(layout.reversed >> dim & 1U) || !host->sizes[dim]) continue;
+    first += (host->sizes[dim] - 1) * made->view.strides[dim];
+    made->view.strides[dim] *= -1;
   }
-  made->bytes = (size_t)extent * fm_dtype_size(host->dtype) + 2 * GUARD_BYTES;
+  made->origin = GUARD_BYTES + (size_t)first * fm_dtype_size(host->dtype);
+  made->bytes = (size_t)(extent + layout.offset) * fm_dtype_size(host->dtype) + 2 * GUARD_BYTES;
   made->image = malloc(made->bytes);
   if (made->image && layout.broadcast) {
     walk(made, SCATTER, 0);
@@ -58,7 +60,7 @@ static void publish(buffer *both) {
   if (!both->on_device) both->memory = both->image;
   if (!both->memory) EXPECT_OK(fm_device_alloc(both->bytes, &both->memory));
   if (both->on_device) EXPECT_OK(fm_device_write(both->memory, both->image, both->bytes));
-  both->view.data = (char *)both->memory + GUARD_BYTES;
+  both->view.data = (char *)both->memory + both->origin;
 }
 
 void buffer_write(buffer *input) {
@@ -79,6 +81,6 @@ void buffer_read(buffer *output, int poison, const char *name) {
   for (size_t i = 0; i < output->bytes; i++) {
     if (output->image[i] == poison) continue;
     fail_msg("byte %td from the start of %s is not part of it, but was written",
-             (ptrdiff_t)i - GUARD_BYTES, name);
+             (ptrdiff_t)(i - output->origin), name);
   }
 }

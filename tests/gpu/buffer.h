@@ -10,10 +10,14 @@
  * that should be NaN does not pass by being left alone. */
 enum { INPUT_POISON = 0xFF, OUTPUT_POISON = 0x7B };
 
+enum { GUARD_BYTES = 1 << 16 }; /* a whole tile of the widest rows */
+
 typedef struct arrangement {
   const char *order;  /* dimensions as digits, outermost first; default: row-major */
   int padding;        /* unused elements after each dimension */
   unsigned broadcast; /* a bit for each dimension whose stride is 0 */
+  unsigned reversed;  /* and for each whose stride is negative */
+  int offset;         /* unused elements before the first */
 } arrangement;
 
 typedef struct buffer {
@@ -22,6 +26,7 @@ typedef struct buffer {
   unsigned char *image;  /* the whole allocation, in host memory */
   void *memory;
   size_t bytes;
+  size_t origin; /* of the view, in bytes */
   bool on_device;
 } buffer;
 

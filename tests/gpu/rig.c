@@ -103,6 +103,10 @@ static bool compute_reference(rig *made) {
 bool rig_prepare(rig *made) {
   made->desc.dtype = (int32_t)(made->spec.dtype ? made->spec.dtype : FM_F16);
   made->desc.math = made->spec.math;
+  if (made->spec.arch && on_device(made)) {
+    made->desc.arch = made->spec.arch;
+    made->desc.backend = FM_BACKEND_PORTABLE;
+  }
   return rig_parse(&made->spec, NULL, &made->host.mod) && seed_inputs(made) &&
          create_buffers(made) && compile_kernels(made) && compute_reference(made);
 }

@@ -22,6 +22,7 @@ typedef struct gpu_case {
   int64_t sizes[7];
   fm_dtype dtype; /* default: FM_F16, whose tolerance is the tighter */
   fm_math math;
+  int arch; /* forces that architecture's portable template */
   float scale;
   uint32_t flags;
   arrangement q_layout, kv_layout, out_layout, bound_layout;
