@@ -1,0 +1,24 @@
+# Programs that run the portable template on the host, with the GPU tests' harness:
+#   build/tests/emulation/test_kernels   part of `make test`
+#   build/emulated/test_NAME             tests/gpu/test_NAME.c, which can take many minutes
+#   build/emulated/flashmod              the command
+
+EMULATION_SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all
+EMULATION = $(call objects,$(filter-out tests/emulation/test_%,$(wildcard tests/emulation/*.c)))
+EMULATED_CLIENT = $(EMULATION) $(BUILD)/cli.a $(BUILD)/libflashmod.a
+LINK_EMULATED = mkdir -p $(@D) $(BUILD)/emulated && $(LINK) $(EMULATION_SANITIZERS) -rdynamic \
+  -Wl,--wrap=fm_runtime_binary $^ -lcmocka -lpng $(LIBS) -o $@
+
+EMULATION_FLAGS = -DKERNEL_FOLDER='"$(BUILD)/emulated"' \
+  -DHOST_COMPILER='"$(CC) -g1 $(EMULATION_SANITIZERS)"'
+$(EMULATION): ALL_CFLAGS += $(EMULATION_FLAGS)
+
+$(BUILD)/tests/emulation/test_kernels: $(BUILD)/obj/tests/emulation/test_kernels.o $(GPU_HARNESS) \
+  $(EMULATED_CLIENT)
+	$(LINK_EMULATED)
+
+$(BUILD)/emulated/test_%: $(BUILD)/obj/tests/gpu/test_%.o $(GPU_HARNESS) $(EMULATED_CLIENT)
+	$(LINK_EMULATED)
+
+$(BUILD)/emulated/flashmod: $(BUILD)/obj/cli/main.o $(EMULATED_CLIENT)
+	$(LINK_EMULATED)

@@ -1,0 +1,124 @@
+// Takes the place of primitives.cuh and portable_primitives.cuh. It follows variant.cuh.
+#pragma once
+#include "tests/emulation/instructions.h"
+
+#undef FM_DEVICE
+#define FM_DEVICE inline
+#define __global__
+#define __launch_bounds__(...)
+#define __grid_constant__
+#define __shared__ static  // blocks run one after another
+
+namespace fm {
+
+struct alignas(16) Vector {
+  unsigned words[4];
+};
+
+inline int thread_index() { return emulated_self()->thread; }
+inline unsigned block_index() { return emulated_self()->block; }
+inline unsigned block_count() { return emulated_self()->blocks; }
+inline int lane_index() { return thread_index() % 32; }
+
+template <class T>
+T from_lane(T value, int lane) {
+  memcpy(&value, emulated_exchange(&value, sizeof value) + lane % 32 * EXCHANGE_BYTES,
+         sizeof value);
+  return value;
+}
+
+template <class T>
+T from_lane_xor(T value, int bits) {
+  return from_lane(value, lane_index() ^ bits);
+}
+
+inline int warp_index() { return from_lane(thread_index() / 32, 0); }
+inline void sync_warp() { warp_index(); }
+inline void sync_block() { emulated_sync_block(); }
+
+constexpr unsigned kAllLanes = 0xffffffffu;
+
+inline unsigned ballot(bool vote) {
+  const unsigned char *votes = emulated_exchange(&vote, sizeof vote);
+  unsigned bits = 0;
+  for (int lane = 0; lane < 32; ++lane) bits |= unsigned(votes[lane * EXCHANGE_BYTES]) << lane;
+  return bits;
+}
+
+inline bool any_lane(bool vote) { return ballot(vote); }
+inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
+inline int lowest_bit(unsigned bits) { return __builtin_ffs(bits) - 1; }
+
+template <class T>
+T atomic_add(T *address, T value) {
+  return (*address += value) - value;
+}
+
+inline void atomic_or(unsigned *address, unsigned bits) { *address |= bits; }
+
+inline void atomic_replace(unsigned long long *address, unsigned long long expected,
+                           unsigned long long value) {
+  if (*address == expected) *address = value;
+}
+
+inline void fence_device() {}
+inline void wait_for_previous_kernel() {}
+inline void let_next_kernel_start() {}
+
+inline unsigned bits_of(float x) { return fm_float_bits(x); }
+inline float float_of(unsigned bits) { return fm_bits_float(bits); }
+inline float infinity() { return INFINITY; }
+inline float not_a_number() { return NAN; }
+
+inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
+inline float multiply_unfused(float a, float b) { return a * b; }
+inline float magnitude(float x) { return fabsf(x); }
+inline float max_ignoring_nan(float a, float b) { return fmaxf(a, b); }
+inline float max_keeping_nan(float a, float b) { return a < b ? b : a; }
+
+inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? 0.0f * x : x; }
+inline float fast_exp2(float x) { return flushed(exp2f(x)); }
+inline float fast_log2(float x) { return log2f(flushed(x)); }
+inline float fast_reciprocal(float x) { return flushed(1.0f / flushed(x)); }
+
+inline unsigned pack_pair(float first, float second) {
+  return emulated_narrow(first, config::kBfloat16) | emulated_narrow(second, config::kBfloat16)
+                                                         << 16;
+}
+
+inline unsigned dynamic_shared_address() { return 0; }
+
+template <class T>
+T &in_shared(unsigned address) {
+  return *static_cast<T *>(emulated_shared(address, 0));
+}
+
+inline void start_copy(unsigned to, const void *from) {
+  Vector vector = *static_cast<const Vector *>(from);  // read here, where the sanitizers look
+  emulated_start_copy(to, &vector);
+  if (FM_ARCH < 80) emulated_wait_for_copies();
+}
+
+inline void wait_for_copies() { emulated_wait_for_copies(); }
+
+inline void load_matrices(unsigned *pairs, unsigned address) {
+  emulated_ldmatrix(pairs, address, false);
+}
+inline void load_transposed(unsigned *pairs, unsigned address) {
+  emulated_ldmatrix(pairs, address, true);
+}
+
+inline void mma_m16n8k16(float *c, const unsigned *a, const unsigned *b) {
+  emulated_mma_m16n8(16, config::kBfloat16, c, a, b);
+}
+inline void mma_m16n8k8(float *c, const unsigned *a, const unsigned *b) {
+  emulated_mma_m16n8(8, false, c, a, b);
+}
+inline void mma_m8n8k4_column(float *c, const unsigned *a, const unsigned *b) {
+  emulated_mma_m8n8k4(false, c, a, b);
+}
+inline void mma_m8n8k4_row(float *c, const unsigned *a, const unsigned *b) {
+  emulated_mma_m8n8k4(true, c, a, b);
+}
+
+}  // namespace fm
