@@ -54,7 +54,7 @@ FM_DEVICE void store_vectors(Vector *row, int blocks, bool inside, const Fragmen
     Vector block;
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      int i = smaller(first + j, Fragment<kColumns>::kBlocks - 1) * kBlockValues + 2 * r;
+      int i = smaller(first + j, kBlocks - 1) * kBlockValues + 2 * r;
       block.words[j] = pack_pair(out.values[i] * scale, out.values[i + 1] * scale);
     }
     transpose_quad(block);
