@@ -108,10 +108,14 @@ struct Tile {
 // The mask of one tile in the attention kernel. Fetch it early, so that the load is hidden.
 class TileMask {
  public:
+  static FM_DEVICE bool is_needed(int kv_len, Tile tile) {
+    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || kv_len - tile.kv < config::kTileKv;
+  }
+
   FM_DEVICE void fetch(const fm_forward_args &args, const fm_scope &scope, int q, int slab,
                        Tile tile) {
     int columns = scope.kv_len - tile.kv;
-    needed_ = (variant::kHasMask && tile.slot != FM_SLOT_FULL) || columns < config::kTileKv;
+    needed_ = is_needed(scope.kv_len, tile);
     if (!needed_) return;
     if (variant::kHasMask && tile.slot >= 0) {
       bits_.load(MaskBits::in_pool(args.problem, args.plan, tile.slot, slab));

@@ -12,7 +12,7 @@ struct alignas(16) Vector {
 FM_DEVICE int thread_index() { return threadIdx.x; }
 FM_DEVICE unsigned block_index() { return blockIdx.x; }
 FM_DEVICE unsigned block_count() { return gridDim.x; }
-FM_DEVICE int lane_index() { return thread_index() % 32; }
+FM_DEVICE int lane_index() { return threadIdx.x % 32; }
 
 FM_DEVICE void sync_block() { __syncthreads(); }
 FM_DEVICE void sync_warp() { __syncwarp(); }

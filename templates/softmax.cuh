@@ -46,13 +46,15 @@ class Softmax {
 
   // The two halves of update(). Only the first one branches.
   FM_DEVICE bool follow(Scores &scores, float (&corrections)[2]) {
-    bool moved = false;
-    if constexpr (!config::kBoundedScores) {
-      float top[2] = {own_max(scores, 0), own_max(scores, 1)};
-      moved = any_lane(!(top[0] - max_[0] <= headroom_ && top[1] - max_[1] <= headroom_));
-      if (moved) follow_maximum(top, scores, corrections);
-    }
+    bool moved = !config::kBoundedScores && any_lane(lags(scores));
+    if (moved) follow_maximum({own_max(scores, 0), own_max(scores, 1)}, scores, corrections);
     return moved;
+  }
+
+  // Whether this thread's scores are too far above the offset.
+  FM_DEVICE bool lags(const Scores &scores) const {
+    float top[2] = {own_max(scores, 0), own_max(scores, 1)};
+    return !(top[0] - max_[0] <= headroom_ && top[1] - max_[1] <= headroom_);
   }
 
   FM_DEVICE void weigh(Scores &scores) {

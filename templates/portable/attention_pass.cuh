@@ -117,8 +117,10 @@ class AttentionPass {
   }
 
   FM_DEVICE void attend(Tile tile, int next_kv, int stage) {
+    // Bits from the plan are fetched early, to hide the load. Others are cheap to make when needed.
+    bool masked = TileMask::is_needed(args_.problem.kv_len, tile);
+    if (variant::kHasMask && masked) fetch_masks(tile);
     each_slab([&](SlabState &own, int s) {
-      own.mask.fetch(args_, scope_of(own), own.slab.q, own.place, tile);
       own.score_mod.stage(scope_of(own), own.slab.q, tile.kv, Shared::score_stage(first_slab_ + s));
     });
     finish_loads();
@@ -134,11 +136,11 @@ class AttentionPass {
       own.score_mod.apply(scope_of(own), own.slab.q, tile.kv, Shared::score_stage(first_slab_ + s),
                           own.scores);
     });
-    each_slab([](SlabState &own, int) { own.mask.apply(own.scores); });
-    each_slab([](SlabState &own, int) {
-      float corrections[2];
-      if (own.softmax.follow(own.scores, corrections)) own.out.scale_rows(corrections);
-    });
+    if (masked) {
+      if (!variant::kHasMask) fetch_masks(tile);
+      each_slab([](SlabState &own, int) { own.mask.apply(own.scores); });
+    }
+    if constexpr (!config::kBoundedScores) follow_maxima();
 
     if constexpr (kOneStage) {
       finish_loads();
@@ -146,6 +148,23 @@ class AttentionPass {
     }
     each_slab([](SlabState &own, int) { own.softmax.weigh(own.scores); });
     multiply_values(Shared::values(stage));
+  }
+
+  FM_DEVICE void fetch_masks(Tile tile) {
+    each_slab([&](SlabState &own, int) {
+      own.mask.fetch(args_, scope_of(own), own.slab.q, own.place, tile);
+    });
+  }
+
+  // Most tiles take one branch, however many slabs there are.
+  FM_DEVICE void follow_maxima() {
+    bool lags = false;
+    each_slab([&](SlabState &own, int) { lags |= own.softmax.lags(own.scores); });
+    if (!any_lane(lags)) return;
+    each_slab([](SlabState &own, int) {
+      float corrections[2];
+      if (own.softmax.follow(own.scores, corrections)) own.out.scale_rows(corrections);
+    });
   }
 
   FM_DEVICE void find_scores(int kv, int stage) {

@@ -10,19 +10,19 @@ template <class Tile, int kWidth, int kRows, int kThreads>
 class RowCopier {
  public:
   FM_DEVICE RowCopier(const fm_view &view, int b, int head, int length)
-      : view_(view), length_(length) {
-    own_ = static_cast<const Element *>(view.data) + b * view.batch_stride +
-           head * view.head_stride + own_row() * view.row_stride +
-           own_column() * view.column_stride;
-  }
+      : view_(view),
+        head_(static_cast<const Element *>(view.data) + b * view.batch_stride +
+              head * view.head_stride),
+        length_(length) {}
 
   FM_DEVICE void start(Tile tile, int first_row, int first_column) const {
-    const Element *from = own_ + first_row * view_.row_stride;
+    unsigned thread = opaque(thread_index()) % kThreads;
+    Place own = {int(thread / kRowThreads), int(thread % kRowThreads * kVectorElements)};
     int columns = kWidth % Tile::kColumns ? kWidth - first_column : Tile::kColumns;
     if (kWidth % kVectorElements == 0 && view_.vectors && first_row + kRows <= length_) {
-      copy_whole(tile, from + first_column, columns);
+      copy_whole(tile, {first_row, first_column}, own, columns);
     } else {
-      copy_edge(tile, from + first_column * view_.column_stride, length_ - first_row, columns);
+      copy_edge(tile, {first_row, first_column}, own, columns);
     }
   }
 
@@ -33,19 +33,20 @@ class RowCopier {
   static constexpr int kRowStep = kThreads / kRowThreads;
   static constexpr int kColumnStep = kRowThreads * kVectorElements;
 
-  static FM_DEVICE int own_row() { return unsigned(thread_index()) % kThreads / kRowThreads; }
-  static FM_DEVICE int own_column() {
-    return unsigned(thread_index()) % kRowThreads * kVectorElements;
-  }
+  struct Place {
+    int row, column;
+  };
 
-  FM_DEVICE void copy_whole(Tile tile, const Element *from, int columns) const {
+  FM_DEVICE void copy_whole(Tile tile, Place first, Place own, int columns) const {
+    const Element *from =
+        head_ + unsigned(first.row + own.row) * view_.row_stride + (first.column + own.column);
 #pragma unroll
     for (int row = 0; row < kRows; row += kRowStep, from += kRowStep * view_.row_stride) {
-      if (row + kRowStep > kRows && row + own_row() >= kRows) break;
+      if (row + kRowStep > kRows && row + own.row >= kRows) break;
 #pragma unroll
       for (int column = 0; column < Tile::kColumns; column += kColumnStep) {
-        unsigned to = tile.at(own_row() + row % 8, own_column(), row / 8 * 8, column);
-        if (column + kColumnStep <= columns || column + own_column() < columns) {
+        unsigned to = tile.at(own.row + row % 8, own.column, row / 8 * 8, column);
+        if (column + kColumnStep <= columns || column + own.column < columns) {
           start_copy(to, from + column);
         } else {
           in_shared<Vector>(to) = {};
@@ -55,28 +56,30 @@ class RowCopier {
   }
 
   // Takes any layout. Its loops stay rolled, to need few registers.
-  FM_DEVICE void copy_edge(Tile tile, const Element *from, int rows, int columns) const {
+  FM_DEVICE void copy_edge(Tile tile, Place first, Place own, int columns) const {
 #pragma unroll 1
-    for (int row = own_row(); row < kRows; row += kRowStep, from += kRowStep * view_.row_stride) {
+    for (int row = own.row; row < kRows; row += kRowStep) {
 #pragma unroll 1
-      for (int column = 0; column < Tile::kColumns; column += kColumnStep) {
-        unsigned to = tile.at(row, own_column() + column);
-        int count = row < rows ? smaller(columns - own_column() - column, kVectorElements) : 0;
+      for (int column = own.column; column < Tile::kColumns; column += kColumnStep) {
+        unsigned to = tile.at(row, column);
+        int count = first.row + row < length_ ? smaller(columns - column, kVectorElements) : 0;
+        const Element *from = head_ + unsigned(first.row + row) * view_.row_stride +
+                              unsigned(first.column + column) * view_.column_stride;
         if (view_.vectors && count == kVectorElements) {
-          start_copy(to, from + column);
+          start_copy(to, from);
           continue;
         }
         in_shared<Vector>(to) = {};
 #pragma unroll 1
-        for (int i = 0; i < count; ++i) {
-          in_shared<Element>(to + i * sizeof(Element)) = from[(column + i) * view_.column_stride];
+        for (; count > 0; --count, to += sizeof(Element), from += view_.column_stride) {
+          in_shared<Element>(to) = *from;
         }
       }
     }
   }
 
   const fm_view &view_;
-  const Element *own_;  // this thread's first element
+  const Element *head_;
   int length_;
 };
 

@@ -86,6 +86,7 @@ inline unsigned pack_pair(float first, float second) {
                                                          << 16;
 }
 
+inline unsigned opaque(unsigned value) { return value; }
 inline unsigned dynamic_shared_address() { return 0; }
 
 template <class T>
