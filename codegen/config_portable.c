@@ -74,10 +74,11 @@ static int shared_bytes(const fm_target *target, const fm_traits *traits, const 
   int stages_end = config->kv_stages * stage;
   int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
   int queries_end = queries + recipe->tile_q * pitch(target, config->head_part);
+  int notes = recipe->tile_q / FM_SLAB_ROWS * VECTOR_BYTES;
   int staged = traits->column_words || traits->diagonal_words
                    ? recipe->tile_q / FM_SLAB_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv)
                    : 0;
-  return (queries_end > stages_end ? queries_end : stages_end) + staged;
+  return (queries_end > stages_end ? queries_end : stages_end) + notes + staged;
 }
 
 /* In the time of a multiprocessor that its blocks keep busy. */

@@ -22,25 +22,23 @@ class AttentionPass {
         first_slab_(warp_index() * kSlabs) {
     each_slab([&](SlabState &own, int s) {
       SlabPlace place(args.problem, first_slab_ + s);
-      own.slab = place.in(args.problem, item);
-      own.place = place.slab;
-      own.score_mod.begin(scope_of(own), own.slab.q);
-      own.softmax.begin(own.score_mod.factor(scope_of(own)));
+      Slab slab = place.in(args.problem, item);
+      if (lane_index() == 0) Shared::note(first_slab_ + s) = {slab, place.slab};
+      own.score_mod.begin(scope_of(slab), slab.q);
+      own.softmax.begin(own.score_mod.factor(scope_of(slab)));
     });
+    sync_warp();
   }
 
   FM_DEVICE void run(TileWalk walk) {
     if (!walk.done()) {
-      Tile tile = walk.next(args_.problem);
-      start(tile);
+      Tile tile = start(walk);
       for (int stage = 0; tile.kv != kNoTile; stage ^= config::kKvStages - 1) {
-        Tile next = walk.done() ? Tile{kNoTile} : walk.next(args_.problem);
-        attend(tile, next.kv, stage);
-        tile = next;
+        tile = attend(tile, walk, stage);
       }
     }
-    each_slab([&](SlabState &own, int) {
-      store_slab(args_, mod_, own.slab, own.softmax.totals(), own.out, value_column_);
+    each_slab([&](SlabState &own, int s) {
+      store_slab(args_, mod_, slab_of(s), own.softmax.totals(), own.out, value_column_);
     });
   }
 
@@ -55,8 +53,6 @@ class AttentionPass {
   static_assert(kOneStage || !kSplitsHead);
 
   struct SlabState {
-    Slab slab;
-    int place;  // among its head's slabs in the tile
     ScoreMod score_mod;
     Softmax softmax;
     TileMask mask;
@@ -71,8 +67,10 @@ class AttentionPass {
     for (int s = 0; s < kSlabs; ++s) step(slabs_[s], s);
   }
 
-  FM_DEVICE fm_scope scope_of(const SlabState &own) const {
-    return make_scope(args_.problem, mod_, own.slab.b, own.slab.h);
+  FM_DEVICE Slab slab_of(int s) const { return Shared::note(first_slab_ + s).slab; }
+
+  FM_DEVICE fm_scope scope_of(const Slab &slab) const {
+    return make_scope(args_.problem, mod_, slab.b, slab.h);
   }
 
   FM_DEVICE QueryTile query_tile(int s) const {
@@ -85,9 +83,10 @@ class AttentionPass {
   }
 
   FM_DEVICE void start_queries(int column) {
-    each_slab([&](SlabState &own, int s) {
-      QueryCopier(args_.q, own.slab.b, own.slab.h, args_.problem.q_len)
-          .start(query_tile(s), own.slab.q, column);
+    each_slab([&](SlabState &, int s) {
+      Slab slab = slab_of(s);
+      QueryCopier(args_.q, slab.b, slab.h, args_.problem.q_len)
+          .start(query_tile(s), slab.q, column);
     });
   }
 
@@ -100,10 +99,9 @@ class AttentionPass {
     loader_.start_values(Shared::values(stage), kv, value_column_);
   }
 
-  FM_DEVICE void start(Tile tile) {
+  FM_DEVICE Tile start(TileWalk &walk) {
     if constexpr (!kSplitsHead) start_queries(0);
-    start_keys(tile.kv, 0, 0);
-    if constexpr (!kOneStage) start_values(tile.kv, 0);
+    Tile tile = start_next(walk, 0);
     if constexpr (config::kQInRegisters) {
       wait_for_copies();
       sync_warp();
@@ -114,26 +112,39 @@ class AttentionPass {
         }
       });
     }
+    return tile;
   }
 
-  FM_DEVICE void attend(Tile tile, int next_kv, int stage) {
+  // Starts the loads of the next tile, if there is one.
+  FM_DEVICE Tile start_next(TileWalk &walk, int stage) {
+    if (walk.done()) return {kNoTile};
+    Tile tile = walk.next(args_.problem);
+    start_keys(tile.kv, stage, 0);
+    if constexpr (!kOneStage) start_values(tile.kv, stage);
+    return tile;
+  }
+
+  // Returns the next tile.
+  FM_DEVICE Tile attend(Tile tile, TileWalk &walk, int stage) {
     // Bits from the plan are fetched early, to hide the load. Others are cheap to make when needed.
     bool masked = TileMask::is_needed(args_.problem.kv_len, tile);
     if (variant::kHasMask && masked) fetch_masks(tile);
     each_slab([&](SlabState &own, int s) {
-      own.score_mod.stage(scope_of(own), own.slab.q, tile.kv, Shared::score_stage(first_slab_ + s));
+      Slab slab = slab_of(s);
+      own.score_mod.stage(scope_of(slab), slab.q, tile.kv, Shared::score_stage(first_slab_ + s));
     });
     finish_loads();
+    Tile next;
     if constexpr (kOneStage) {
       start_values(tile.kv, 0);
-    } else if (next_kv != kNoTile) {
-      start_keys(next_kv, stage ^ 1, 0);
-      start_values(next_kv, stage ^ 1);
+    } else {
+      next = start_next(walk, stage ^ 1);
     }
 
     find_scores(tile.kv, stage);
     each_slab([&](SlabState &own, int s) {
-      own.score_mod.apply(scope_of(own), own.slab.q, tile.kv, Shared::score_stage(first_slab_ + s),
+      Slab slab = slab_of(s);
+      own.score_mod.apply(scope_of(slab), slab.q, tile.kv, Shared::score_stage(first_slab_ + s),
                           own.scores);
     });
     if (masked) {
@@ -144,15 +155,17 @@ class AttentionPass {
 
     if constexpr (kOneStage) {
       finish_loads();
-      if (next_kv != kNoTile) start_keys(next_kv, 0, 0);
+      next = start_next(walk, 0);
     }
     each_slab([](SlabState &own, int) { own.softmax.weigh(own.scores); });
     multiply_values(Shared::values(stage));
+    return next;
   }
 
   FM_DEVICE void fetch_masks(Tile tile) {
-    each_slab([&](SlabState &own, int) {
-      own.mask.fetch(args_, scope_of(own), own.slab.q, own.place, tile);
+    each_slab([&](SlabState &own, int s) {
+      SlabNote note = Shared::note(first_slab_ + s);
+      own.mask.fetch(args_, scope_of(note.slab), note.slab.q, note.place, tile);
     });
   }
 
