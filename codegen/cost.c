@@ -129,7 +129,7 @@ static fm_cost add_up(const fm_work *work, const fm_split *split, const bool *li
                       const bool *exact, usage *all, fm_math math) {
   fm_cost total = {0};
   int held = 0;
-  for (fm_id id = 0; id <= split->root; id++) {
+  for (fm_id id = 0; id < work->graph.count; id++) {
     if (!live[id] || !all[id].per_pair) continue;
     const fm_node *node = &work->graph.nodes[id];
     held += registers_of(work, id);
@@ -160,11 +160,11 @@ static fm_cost add_up(const fm_work *work, const fm_split *split, const bool *li
 
 fm_cost fm_split_cost(fm_work *work, const fm_split *split, fm_math math) {
   bool *live = fm_split_live(work, split);
-  bool *exact = fm_work_exact(work, &split->root, 1);
+  bool *exact = fm_work_exact(work, split->roots, split->root_count);
   usage *all = fm_work_array(work, work->graph.count, sizeof *all);
   fm_cost total = {0};
   if (live && exact && all) {
-    for (fm_id id = 0; id <= split->root; id++) {
+    for (fm_id id = 0; id < work->graph.count; id++) {
       if (live[id]) note_usage(work, split, all, id);
     }
     total = add_up(work, split, live, exact, all, math);

@@ -76,11 +76,18 @@ static void emit_score(const fm_variant *variant, fm_text *text) {
   self.q = "pair.q";
   self.kv = "(pair.kv_base + pair.kv_step)";
   self.distance = "(pair.distance_base + pair.distance_step)";
-  emit_function(&self,
-                "float score(" SCOPE
-                ", const Head &head, const Row &row,\n"
-                "    const unsigned *column, const unsigned *diagonal, float dot, fm_pair pair)",
-                split->root);
+  fm_text_format(
+      text,
+      "\nFM_DEVICE float score(" SCOPE
+      ", const Head &head, const Row &row,\n"
+      "    const unsigned *column, const unsigned *diagonal, float dot, fm_pair pair%s) {\n",
+      variant->traits.backward ? ",\n    float *slopes" : "");
+  fm_spell_statements(&self, split->roots, split->root_count);
+  for (int i = 1; i < split->root_count; i++) {
+    fm_text_format(text, "  slopes[%d] = ", i - 1);
+    fm_spell(&self, "$0;\n", &split->roots[i]);
+  }
+  fm_spell(&self, "  return $0;\n}\n", split->roots);
 }
 
 static void emit_mask(const fm_variant *variant, fm_text *text) {
@@ -98,7 +105,7 @@ static void emit_mask(const fm_variant *variant, fm_text *text) {
                 "bool mask(" SCOPE
                 ", const MaskHead &head, const MaskRow &row,\n"
                 "    const MaskColumn &column, int q, int kv)",
-                split->root);
+                variant->keeps);
 }
 
 static void emit_summariser(const fm_speller *self, fm_side side) {
@@ -139,6 +146,55 @@ static void emit_tile_test(const fm_variant *variant, fm_text *text) {
            roots);
 }
 
+static const char *term_level(const fm_work *work, const fm_term *term) {
+  static const char *const names[FM_LEVEL_COUNT] = {"HEAD",     "ROW",  "COLUMN",
+                                                    "DIAGONAL", "PAIR", "PAIR"};
+  return names[work->facts[term->load].level];
+}
+
+static void emit_term_places(fm_speller self, int count) {
+  const fm_variant *variant = self.variant;
+  self.kv = "kv";
+  fm_text_add(self.text, "\nFM_DEVICE fm_place term_place(int term, " SCOPE
+                         ", float dot, int q, int kv,\n    int distance) {\n");
+  for (int i = 0; i < count; i++) {
+    const fm_node *load = &variant->work.graph.nodes[variant->terms[i].load];
+    fm_text_format(self.text, "  if (term == %d) {\n", i);
+    fm_spell_statements(&self, load->operands, load->operand_count);
+    fm_text_add(self.text, "  return ");
+    fm_spell_contiguous_place(&self, load);
+    fm_text_add(self.text, ";\n  }\n");
+  }
+  fm_text_add(self.text, "  return {0, false};\n}\n");
+}
+
+static void emit_terms(const fm_speller *self) {
+  const fm_variant *variant = self->variant;
+  const fm_traits *traits = &variant->traits;
+  fm_text *text = self->text;
+  int count = traits->score_terms + traits->sink_terms;
+  fm_text_format(text,
+                 "\nconstexpr bool kUnitSlope = %s, kBoundedSlopes = %s;\n"
+                 "constexpr int kScoreTerms = %d, kSinkTerms = %d;\n",
+                 traits->unit_slope ? "true" : "false", traits->bounded_slopes ? "true" : "false",
+                 traits->score_terms, traits->sink_terms);
+  emit_function(self, "float slope_factor()", variant->slope_factor);
+  fm_text_add(text, "\nFM_DEVICE constexpr fm_term_kind term_kind(int term) {\n");
+  for (int i = 0; i < count; i++) {
+    fm_text_format(text, "  if (term == %d) return {FM_TERM_%s, %d};\n", i,
+                   term_level(&variant->work, &variant->terms[i]), variant->terms[i].tensor);
+  }
+  fm_text_add(text, "  return {FM_TERM_PAIR, 0};\n}\n");
+  emit_term_places(*self, count);
+  fm_text_add(text, "\nFM_DEVICE float sink_slope(int term, " SCOPE ", int q) {\n");
+  for (int i = traits->score_terms; i < count; i++) {
+    fm_text_format(text, "  if (term == %d) {\n", i);
+    fm_spell_statements(self, &variant->terms[i].slope, 1);
+    fm_spell(self, "  return $0;\n  }\n", &variant->terms[i].slope);
+  }
+  fm_text_add(text, "  return 0;\n}\n");
+}
+
 void fm_variant_emit(const fm_variant *variant, fm_text *text) {
   const fm_traits *traits = &variant->traits;
   fm_text_format(text,
@@ -155,7 +211,9 @@ void fm_variant_emit(const fm_variant *variant, fm_text *text) {
   emit_mask(variant, text);
   emit_tile_test(variant, text);
   fm_speller self = speller(variant, text, NULL, NOTHING);
+  self.kv = "q"; /* a backward variant's name for the query */
   emit_function(&self, "float sink(" SCOPE ", int q)", variant->sink);
+  if (traits->backward) emit_terms(&self);
   fm_text_add(text, "\n}  // namespace variant\n}  // namespace fm\n");
 }
 

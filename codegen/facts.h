@@ -63,6 +63,7 @@ typedef struct fm_work {
   int fact_count, fact_capacity;
   fm_id summaries[FM_SIDE_COUNT][FM_MAX_SUMMARIES];
   int summary_counts[FM_SIDE_COUNT];
+  bool finite_scores; /* ranges assume that the score is a number of any plausible size */
 } fm_work;
 
 /* Both give copies, which stay valid as the graph grows. */

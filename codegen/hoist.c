@@ -27,8 +27,8 @@ int fm_split_find(const fm_work *work, const fm_split *split, fm_id id) {
 bool *fm_split_live(fm_work *work, const fm_split *split) {
   bool *live = fm_work_live(work, NULL, 0);
   if (!live) return NULL;
-  live[split->root] = true;
-  for (fm_id id = split->root; id >= 0; id--) {
+  for (int i = 0; i < split->root_count; i++) live[split->roots[i]] = true;
+  for (fm_id id = work->graph.count - 1; id >= 0; id--) {
     if (!live[id] || fm_split_find(work, split, id) >= 0) continue;
     const fm_node *node = &work->graph.nodes[id];
     for (int i = 0; i < node->operand_count; i++) live[node->operands[i]] = true;
@@ -82,7 +82,7 @@ static candidate *list_candidates(fm_work *work, const fm_split *split, bool *li
     all[id].cost = cost < MAX_COST ? cost : MAX_COST;
     if (fm_divides_by_invariant(work, id)) all[node->operands[1]].divides = true;
   }
-  if (all) all[split->root].maximal = true;
+  for (int i = 0; all && i < split->root_count; i++) all[split->roots[i]].maximal = true;
   free(live);
   return all;
 }
@@ -121,7 +121,7 @@ static candidate *pair_candidates(fm_work *work, const fm_split *split) {
 
 void fm_stage_score(fm_work *work, fm_split *split) {
   candidate *all = pair_candidates(work, split);
-  for (fm_id id = 0; all && id <= split->root; id++) {
+  for (fm_id id = 0; all && id < work->graph.count; id++) {
     if (all[id].linear) all[id].cost /= 2;
   }
   choose(work, split, all, FM_LEVEL_COLUMN, FM_LEVEL_DIAGONAL, STAGED_WORDS, STAGING_COST);
@@ -137,8 +137,12 @@ void fm_hoist_rows(fm_work *work, fm_split *split) {
 }
 
 void fm_hoist_head(fm_work *work, fm_split *split, fm_id also_needed) {
-  fm_id roots[] = {split->root, also_needed};
-  candidate *all = list_candidates(work, split, fm_work_live(work, roots, 2));
+  bool *live = fm_work_live(work, split->roots, split->root_count);
+  if (live && also_needed != FM_NO_NODE) {
+    live[also_needed] = true;
+    fm_graph_mark_operands(&work->graph, live);
+  }
+  candidate *all = list_candidates(work, split, live);
   if (all && also_needed != FM_NO_NODE) all[also_needed].maximal = true;
   choose(work, split, all, FM_LEVEL_HEAD, FM_LEVEL_HEAD, HEAD_WORDS, 1);
 }

@@ -2,6 +2,7 @@
 #ifndef FM_CODEGEN_OPTIMISED_H
 #define FM_CODEGEN_OPTIMISED_H
 
+#include "codegen/backward.h"
 #include "codegen/passes.h"
 #include "codegen/variant.h"
 
@@ -9,9 +10,15 @@ struct fm_variant {
   fm_work work; /* with the facts of every node */
   fm_math math;
   fm_split score, mask; /* a mod with no mask has True */
+  fm_id keeps;          /* the mask's one root */
   fm_id factor;
   fm_id sink; /* -inf where the mod has none */
   fm_tile_test tile_test;
+
+  /* A backward variant's score has more roots: its slope, then the slope of each of its terms. */
+  fm_backward backward;
+  fm_term *terms;     /* those of `backward`, in the work's graph */
+  fm_id slope_factor; /* a constant, taken out of the slope */
 
   fm_id blind_test;
   fm_id *blind_nodes; /* all that it needs, in order */
@@ -23,6 +30,9 @@ struct fm_variant {
   fm_traits traits;
   fm_text notes;
 };
+
+/* slopes.c: in place of a lone score, folds the score and its derivatives into their roots. */
+void fm_variant_fold_slopes(fm_variant *variant, fm_id score);
 
 /* notes.c */
 void fm_variant_write_notes(fm_variant *variant);

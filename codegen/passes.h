@@ -9,12 +9,14 @@
  * and otherwise has kv on one side and q on the other. */
 fm_id fm_normalise(fm_work *work, fm_id root, bool compare_distances);
 
-/* scale.c: rewrites a score as factor * value, where the factor is fixed for a head. */
+/* scale.c: rewrites each root, over the score, as factor * value over the dot product, where
+ * the factor is fixed for a head. */
 typedef struct fm_scaled {
   fm_id factor, value;
 } fm_scaled;
 
-fm_scaled fm_fold_scale(fm_work *work, fm_id score, fm_math math);
+void fm_fold_scale(fm_work *work, const fm_id *roots, int count, fm_math math, fm_scaled *results);
+fm_id fm_scaled_whole(fm_work *work, fm_scaled scaled);
 
 /* hoist.c: chooses the values that are worked out ahead of the function that runs for each pair. */
 #define FM_MAX_HOISTED 12
@@ -27,7 +29,8 @@ typedef struct fm_hoisted {
 } fm_hoisted;
 
 typedef struct fm_split {
-  fm_id root;
+  fm_id *roots; /* the results of the function that runs for each pair */
+  int root_count;
   fm_hoisted at[FM_LEVEL_PAIR]; /* by level */
 } fm_split;
 

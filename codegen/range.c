@@ -55,6 +55,7 @@ static fm_range input_range(const fm_work *work, int input) {
   }
   switch (input) {
     case FM_INPUT_SCORE:
+      return work->finite_scores ? floats(-0x1p64F, 0x1p64F, false) : any_float();
     case FM_INPUT_DOT:
     case FM_INPUT_SCALE:
       return any_float();

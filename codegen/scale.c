@@ -98,21 +98,26 @@ static void fold_node(folder *self, fm_id id, bool may_rearrange) {
   self->scaled[id] = result.value == self->one ? plain(self, result.factor) : result;
 }
 
-fm_scaled fm_fold_scale(fm_work *work, fm_id score, fm_math math) {
-  folder self = {work, fm_float(work, 1), fm_work_array(work, score + 1, sizeof(fm_scaled)),
-                 fm_work_array(work, score + 1, sizeof(fm_id))};
-  bool *live = fm_work_live(work, &score, 1);
-  bool *exact = fm_work_exact(work, &score, 1);
-  fm_scaled result = {FM_NO_NODE, FM_NO_NODE};
-  if (self.scaled && self.whole && live && exact) {
-    for (fm_id id = 0; id <= score; id++) {
-      if (live[id]) fold_node(&self, id, math == FM_MATH_FAST && !exact[id]);
-    }
-    result = self.scaled[score];
+fm_id fm_scaled_whole(fm_work *work, fm_scaled scaled) {
+  return multiply(&(folder){.work = work, .one = fm_float(work, 1)}, scaled.value, scaled.factor);
+}
+
+void fm_fold_scale(fm_work *work, const fm_id *roots, int count, fm_math math, fm_scaled *results) {
+  fm_id one = fm_float(work, 1);
+  int nodes = work->graph.count;
+  folder self = {work, one, fm_work_array(work, nodes, sizeof(fm_scaled)),
+                 fm_work_array(work, nodes, sizeof(fm_id))};
+  bool *live = fm_work_live(work, roots, count);
+  bool *exact = fm_work_exact(work, roots, count);
+  bool ready = self.scaled && self.whole && live && exact;
+  for (fm_id id = 0; ready && id < nodes; id++) {
+    if (live[id]) fold_node(&self, id, math == FM_MATH_FAST && !exact[id]);
+  }
+  for (int i = 0; i < count; i++) {
+    results[i] = ready ? self.scaled[roots[i]] : (fm_scaled){FM_NO_NODE, FM_NO_NODE};
   }
   free(exact);
   free(live);
   free(self.whole);
   free(self.scaled);
-  return result;
 }

@@ -30,4 +30,7 @@ int fm_staged_word(const fm_work *work, const fm_hoisted *hoisted, int position)
 /* spell_node.c: appends the right-hand side of a node's statement. */
 void fm_spell_expression(const fm_speller *self, fm_id id);
 
+/* Appends the fm_place that a load would have in a contiguous tensor. */
+void fm_spell_contiguous_place(const fm_speller *self, const fm_node *load);
+
 #endif

@@ -170,6 +170,16 @@ static void spell_load(const fm_speller *self, const fm_node *node) {
   fm_text_add(self->text, ")");
 }
 
+void fm_spell_contiguous_place(const fm_speller *self, const fm_node *load) {
+  int first = self->variant->first_words[load->index];
+  for (int axis = 0; axis < load->operand_count; axis++) fm_text_add(self->text, "fm_nest(");
+  fm_text_add(self->text, "{0, true}");
+  for (int axis = 0; axis < load->operand_count; axis++) {
+    fm_spell(self, ", $0, ", &load->operands[axis]);
+    fm_text_format(self->text, "%swords[%d])", self->scope, first + 1 + axis);
+  }
+}
+
 static const char *to_int_pattern(const fm_work *work, fm_id id) {
   if (work->graph.nodes[work->graph.nodes[id].operands[0]].type == FM_TYPE_BOOL) return "(int)$0";
   return fm_work_is_wide(work, id) ? "fm_to_int64($0)" : "fm_to_int32($0)";

@@ -84,12 +84,12 @@ static void step_node(stepper *self, fm_id id) {
 }
 
 void fm_split_steps(fm_work *work, fm_split *split) {
-  int count = split->root + 1;
+  int count = work->graph.count;
   stepper self = {work, fm_work_array(work, count, sizeof(line)),
                   fm_work_array(work, count, sizeof(fm_id)),
                   fm_work_array(work, count, sizeof(fm_id))};
   bool *live = fm_split_live(work, split);
-  bool *exact = fm_work_exact(work, &split->root, 1);
+  bool *exact = fm_work_exact(work, split->roots, split->root_count);
   if (self.lines && self.copies && self.as_float && live && exact) {
     for (fm_id id = 0; id < count; id++) {
       self.copies[id] = id;
@@ -97,7 +97,7 @@ void fm_split_steps(fm_work *work, fm_split *split) {
       bool is_exact_float = exact[id] && work->graph.nodes[id].type == FM_TYPE_FLOAT;
       if (live[id] && !is_exact_float && fm_split_find(work, split, id) < 0) step_node(&self, id);
     }
-    split->root = self.copies[split->root];
+    for (int i = 0; i < split->root_count; i++) split->roots[i] = self.copies[split->roots[i]];
   }
   free(exact);
   free(live);

@@ -18,16 +18,25 @@ static void lay_out_words(fm_variant *variant) {
   }
 }
 
+static void fold_score(fm_variant *variant, fm_id score) {
+  fm_scaled scaled;
+  fm_fold_scale(&variant->work, &score, 1, variant->math, &scaled);
+  variant->factor = scaled.factor;
+  variant->score.roots[0] = scaled.value;
+}
+
 static void optimise_score(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->score;
+  int root_count = variant->traits.backward ? 2 + variant->backward.score_terms : 1;
+  split->roots = fm_work_array(work, root_count, sizeof(fm_id));
+  if (!split->roots) return;
+  split->root_count = root_count;
   fm_id score = work->program->score == FM_NO_NODE
                     ? fm_graph_input(&work->graph, FM_INPUT_SCORE, FM_TYPE_FLOAT)
                     : fm_normalise(work, work->program->score, true);
   fm_range range = fm_work_facts(work, score).range;
-  fm_scaled scaled = fm_fold_scale(work, score, variant->math);
-  variant->factor = scaled.factor;
-  split->root = scaled.value;
+  (variant->traits.backward ? fm_variant_fold_slopes : fold_score)(variant, score);
   fm_stage_score(work, split);
   if (variant->math == FM_MATH_FAST) fm_split_steps(work, split);
   fm_hoist_rows(work, split);
@@ -47,9 +56,9 @@ static void optimise_score(fm_variant *variant) {
 
 static void list_mask_reads(fm_variant *variant) {
   fm_work *work = &variant->work;
-  bool *live = fm_work_live(work, &variant->mask.root, 1);
+  bool *live = fm_work_live(work, &variant->keeps, 1);
   variant->mask_reads = fm_work_array(work, work->program->declaration_count, sizeof(bool));
-  for (fm_id id = 0; live && variant->mask_reads && id <= variant->mask.root; id++) {
+  for (fm_id id = 0; live && variant->mask_reads && id <= variant->keeps; id++) {
     const fm_node *node = &work->graph.nodes[id];
     if (live[id] && (node->op == FM_OP_LOAD || node->op == FM_OP_PARAMETER)) {
       variant->mask_reads[node->index] = true;
@@ -72,23 +81,48 @@ static void optimise_mask(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->mask;
   fm_id always = fm_graph_bool(&work->graph, true);
-  split->root =
+  split->roots = &variant->keeps;
+  split->root_count = 1;
+  variant->keeps =
       work->program->mask == FM_NO_NODE ? always : fm_normalise(work, work->program->mask, false);
   fm_hoist_mask_columns(work, split);
   fm_hoist_rows(work, split);
   fm_hoist_head(work, split, FM_NO_NODE);
-  variant->blind_test = fm_derive_blind_test(work, split->root);
-  variant->tile_test = fm_derive_tile_test(work, split->root);
+  variant->blind_test = fm_derive_blind_test(work, variant->keeps);
+  variant->tile_test = fm_derive_tile_test(work, variant->keeps);
   list_blind_nodes(variant);
   list_mask_reads(variant);
 
-  unsigned uses = fm_work_facts(work, split->root).uses;
+  unsigned uses = fm_work_facts(work, variant->keeps).uses;
   fm_traits *traits = &variant->traits;
-  traits->has_mask = split->root != always;
+  traits->has_mask = variant->keeps != always;
   traits->mask_uses_batch = (uses & FM_USES_BATCH) != 0;
   traits->mask_uses_head = (uses & FM_USES_HEAD) != 0;
   traits->mask_registers = fm_split_cost(work, split, FM_MATH_PRECISE).registers +
                            split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
+}
+
+static void find_exact_nodes(fm_variant *variant) {
+  const fm_split *score = &variant->score;
+  const fm_id others[] = {variant->factor,
+                          variant->sink,
+                          variant->keeps,
+                          variant->blind_test,
+                          variant->tile_test.keeps_all,
+                          variant->tile_test.may_keep};
+  int terms = variant->traits.score_terms + variant->traits.sink_terms;
+  int count = sizeof others / sizeof *others;
+  fm_id *roots =
+      fm_work_array(&variant->work, count + score->root_count + 2 * terms, sizeof *roots);
+  if (!roots) return;
+  memcpy(roots, others, sizeof others);
+  for (int i = 0; i < score->root_count; i++) roots[count++] = score->roots[i];
+  for (int i = 0; i < terms; i++) {
+    roots[count++] = variant->terms[i].load;
+    roots[count++] = variant->terms[i].slope;
+  }
+  variant->exact = fm_work_exact(&variant->work, roots, count);
+  free(roots);
 }
 
 static fm_status optimise(fm_variant *variant, fm_fault *fault) {
@@ -100,10 +134,7 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   variant->traits.has_sink = work->program->sink != FM_NO_NODE;
   variant->sink = variant->traits.has_sink ? fm_normalise(work, work->program->sink, false)
                                            : fm_float(work, -INFINITY);
-  fm_id roots[] = {variant->score.root,        variant->factor,     variant->sink,
-                   variant->mask.root,         variant->blind_test, variant->tile_test.keeps_all,
-                   variant->tile_test.may_keep};
-  variant->exact = fm_work_exact(work, roots, sizeof roots / sizeof *roots);
+  find_exact_nodes(variant);
   if (work->graph.status == FM_ERROR_LIMIT) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the mod needs more than %d operations once optimised",
                    FM_MAX_NODES);
@@ -113,23 +144,43 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   return variant->notes.failed ? FM_FAIL_MEMORY(fault) : FM_OK;
 }
 
-fm_status fm_variant_build(const fm_program *program, fm_math math, fm_variant **variant,
-                           fm_fault *fault) {
-  *variant = calloc(1, sizeof **variant);
-  if (!*variant) return FM_FAIL_MEMORY(fault);
-  (*variant)->work.program = program;
-  (*variant)->math = math;
-  fm_status status = optimise(*variant, fault);
+/* `learned` is NULL for the forward pass. */
+static fm_status build(const fm_program *program, fm_math math, const bool *learned,
+                       fm_variant **built, fm_fault *fault) {
+  fm_variant *variant = *built = calloc(1, sizeof *variant);
+  if (!variant) return FM_FAIL_MEMORY(fault);
+  variant->work.program = program;
+  variant->math = math;
+  if (learned) {
+    variant->traits.backward = true;
+    fm_backward_derive(program, learned, &variant->backward);
+    variant->work.program = &variant->backward.program;
+    variant->work.graph.status = variant->backward.program.graph.status;
+  }
+  fm_status status = optimise(variant, fault);
   if (status != FM_OK) {
-    fm_variant_free(*variant);
-    *variant = NULL;
+    fm_variant_free(variant);
+    *built = NULL;
   }
   return status;
+}
+
+fm_status fm_variant_build(const fm_program *program, fm_math math, fm_variant **variant,
+                           fm_fault *fault) {
+  return build(program, math, NULL, variant, fault);
+}
+
+fm_status fm_variant_build_backward(const fm_program *program, fm_math math, const bool *learned,
+                                    fm_variant **variant, fm_fault *fault) {
+  return build(program, math, learned, variant, fault);
 }
 
 void fm_variant_free(fm_variant *variant) {
   if (!variant) return;
   fm_work_free(&variant->work);
+  fm_backward_free(&variant->backward);
+  free(variant->terms);
+  free(variant->score.roots);
   free(variant->blind_nodes);
   free(variant->exact);
   free(variant->first_words);

@@ -13,6 +13,7 @@ typedef struct fm_traits {
   bool has_mask; /* false too when the mask folds to True */
   bool mask_uses_batch, mask_uses_head;
   bool has_sink;
+  bool backward;
   int word_count;        /* of the mod's kernel argument; see templates/scope.h */
   int column_words;      /* 32-bit values staged for each key */
   int diagonal_words;    /* and for each kv - q */
@@ -22,12 +23,22 @@ typedef struct fm_traits {
   int score_special_ops; /* those of them that use the special-function unit */
   int score_loads;       /* tensor reads for each score, after staging */
   int mask_registers;    /* live at once while one pair is tested, hoisted values included */
+  bool bounded_slopes;   /* backward: a finite score has finite derivatives */
+  bool unit_slope;       /* backward: d score_mod / d score is a constant */
+  int score_terms;       /* backward: reads of learned tensors in score_mod */
+  int sink_terms;        /* and in sink_mod */
   float score_bound;     /* |score_mod| never exceeds this, NaN aside; INFINITY when unknown */
 } fm_traits;
 
 /* The program must outlive the variant, which never changes once built. */
 fm_status fm_variant_build(const fm_program *program, fm_math math, fm_variant **variant,
                            fm_fault *fault);
+
+/* The variant of a backward kernel, whose rows are keys: everywhere in this header, q then means
+ * the mod's kv and the reverse, lengths included. `learned` has a flag for each declaration. */
+fm_status fm_variant_build_backward(const fm_program *program, fm_math math, const bool *learned,
+                                    fm_variant **variant, fm_fault *fault);
+
 void fm_variant_free(fm_variant *variant);
 
 const fm_traits *fm_variant_traits(const fm_variant *variant);

@@ -102,6 +102,13 @@ FM_DEVICE fm_place fm_join(fm_place a, fm_place b) {
   return place;
 }
 
+/* One axis further into a contiguous tensor. */
+FM_DEVICE fm_place fm_nest(fm_place outer, long long index, fm_word size) {
+  const fm_word unit = {1};
+  outer.offset *= (unsigned long long)size.i;
+  return fm_join(outer, fm_along_signed(index, size, unit));
+}
+
 /* The predicate is inside the asm, so that no compiler can move the load ahead of its check. */
 #if FM_CUDA
 #define FM_READER(type, result, name, element, load, move)                              \

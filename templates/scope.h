@@ -32,6 +32,20 @@
  * The rest.
  *   kHasSink;  float sink(scope, int q)
  *   kWordCount
+ *
+ * A backward kernel's variant has the axes swapped: q and q_len are the mod's kv and KV_LEN, and
+ * the reverse, except that sink() still takes a query. A term is a read of a learned tensor;
+ * score_mod's come first.
+ *   kScoreTerms, kSinkTerms
+ *   float score(..., float *slopes)    slope_factor() * slopes[0] is d score_mod / d score, and
+ *                                      slopes[1 + t] is d score_mod / d term t
+ *   float slope_factor()
+ *   kUnitSlope                         slopes[0] is 1
+ *   kBoundedSlopes                     every slope is finite where the dot product is
+ *   float sink_slope(int term, scope, int query)
+ *   constexpr fm_term_kind term_kind(int term)
+ *   fm_place term_place(int term, scope, float dot, int q, int kv, int distance)
+ *                                      in a contiguous tensor; reads only what its level names
  */
 #ifndef FM_TEMPLATES_SCOPE_H
 #define FM_TEMPLATES_SCOPE_H
@@ -67,6 +81,20 @@ typedef struct fm_pair {
 typedef struct fm_box {
   int q_first, q_last, kv_first, kv_last;
 } fm_box;
+
+/* What a term's place varies with: its gradient may be summed over everything else first. */
+typedef enum fm_term_level {
+  FM_TERM_HEAD,
+  FM_TERM_ROW,
+  FM_TERM_COLUMN,
+  FM_TERM_DIAGONAL,
+  FM_TERM_PAIR
+} fm_term_level;
+
+typedef struct fm_term_kind {
+  fm_term_level level;
+  int tensor; /* among the learned ones, in the order declared */
+} fm_term_kind;
 
 typedef enum fm_verdict { FM_TILE_EMPTY, FM_TILE_FULL, FM_TILE_UNDECIDED } fm_verdict;
 
