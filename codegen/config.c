@@ -18,7 +18,8 @@ fm_config fm_config_start(const fm_target *target, const fm_traits *traits) {
                  .mask_uses_batch = traits->mask_uses_batch,
                  .mask_uses_head = traits->mask_uses_head,
                  .word_count = traits->word_count,
-                 .features = target->features},
+                 .features = target->features,
+                 .learned = target->learned},
       .bounded_scores = target->dtype == FM_BF16 && target->math == FM_MATH_FAST &&
                         traits->score_bound <= LARGEST_USEFUL_BOUND,
   };
@@ -32,6 +33,12 @@ int fm_config_stage_bytes(const fm_traits *traits, int tile_kv) {
 fm_status fm_configs_list(const fm_target *target, const fm_traits *traits, fm_config_set *set,
                           fm_fault *fault) {
   set->count = 0;
+  if (target->features & FM_FEATURE_RAGGED) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "only the CPU back end takes extents and pages");
+  }
+  if (target->features & (FM_FEATURE_DROPOUT | FM_FEATURE_BACKWARD)) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "only the CPU back end has dropout and gradients");
+  }
   if (target->backend == FM_BACKEND_HOPPER) {
     return fm_configs_list_hopper(target, traits, set, fault);
   }

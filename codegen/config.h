@@ -12,7 +12,8 @@ typedef struct fm_target {
   fm_dtype dtype;
   int head_dim, value_dim;
   fm_math math;
-  int features; /* FM_FEATURE_* */
+  int features;       /* FM_FEATURE_* */
+  fm_learned learned; /* the tensors that a backward kernel differentiates */
 } fm_target;
 
 typedef struct fm_config {

@@ -76,7 +76,10 @@ static fm_status pack_default(const fm_interface *interface, int index, const fm
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "parameter '%s' is not bound, and has no default",
                    declared->name);
   }
-  FM_TRY(interface->default_of(interface->user, index, &job->shape, job->words, word, fault));
+  fm_shape seen = job->shape; /* the longest allowed stands in for a length that varies */
+  if (job->global_q_len != FM_DIM_ANY) seen.q_len = job->global_q_len;
+  if (job->global_kv_len != FM_DIM_ANY) seen.kv_len = job->global_kv_len;
+  FM_TRY(interface->default_of(interface->user, index, &seen, job->words, word, fault));
   if (declared->dtype == FM_I32 && (word->i < INT32_MIN || word->i > INT32_MAX)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "the default of parameter '%s' is %lld here, which does not fit 32 bits",
@@ -86,21 +89,23 @@ static fm_status pack_default(const fm_interface *interface, int index, const fm
 }
 
 static fm_status check_dimension(const fm_declaration *declared, int i, int64_t size,
-                                 const fm_shape *shape, fm_fault *fault) {
+                                 const fm_job *job, fm_fault *fault) {
+  const fm_shape *shape = &job->shape;
   int64_t dim = declared->dims[i];
   if (dim == FM_DIM_ANY) return FM_OK;
   /* In the order of FM_DIM_B to FM_DIM_KV_LEN. */
   static const char *const names[] = {"B = ", "H = ", "H_KV = ", "Q_LEN = ", "KV_LEN = "};
-  const int sizes[] = {shape->batch, shape->heads, shape->kv_heads, shape->q_len, shape->kv_len};
+  const int sizes[] = {shape->batch, shape->heads, shape->kv_heads, job->global_q_len,
+                       job->global_kv_len};
   int64_t expected = dim >= 0 ? dim : sizes[FM_DIM_B - dim];
-  if (size == expected) return FM_OK;
+  if (size == expected || expected == FM_DIM_ANY) return FM_OK;
   return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                  "dimension %d of tensor '%s' has size %" PRId64 "; expected %s%" PRId64, i,
                  declared->name, size, dim >= 0 ? "" : names[FM_DIM_B - dim], expected);
 }
 
 static fm_status pack_tensor(const fm_declaration *declared, const fm_tensor *tensor,
-                             const fm_shape *shape, fm_word *words, fm_fault *fault) {
+                             const fm_job *job, fm_word *words, fm_fault *fault) {
   const char *name = declared->name;
   if (!tensor) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "tensor '%s' is not bound", name);
   if (tensor->dtype != declared->dtype) {
@@ -113,11 +118,67 @@ static fm_status pack_tensor(const fm_declaration *declared, const fm_tensor *te
   }
   words[0].address = tensor->data;
   for (int i = 0; i < tensor->rank; i++) {
-    FM_TRY(check_dimension(declared, i, tensor->sizes[i], shape, fault));
+    FM_TRY(check_dimension(declared, i, tensor->sizes[i], job, fault));
     words[1 + i].i = tensor->sizes[i];
     words[1 + tensor->rank + i].i = tensor->strides[i];
   }
   return fm_validate_memory(tensor, name, fault);
+}
+
+fm_status fm_find_learned(const fm_interface *interface, const char *name, int *index,
+                          fm_fault *fault) {
+  if (!name) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "a name in learned is NULL");
+  *index = find_declaration(interface, name, 0);
+  if (*index < 0) return refuse_name(interface, name, fault);
+  const fm_declaration *declared = &interface->declarations[*index];
+  if (declared->rank && fm_dtype_is_float(declared->dtype)) return FM_OK;
+  return FM_FAIL(
+      fault, FM_ERROR_ARGUMENT,
+      "'%s' has no gradient, as it is not a float tensor; declare a learned scalar as f32[1]",
+      name);
+}
+
+/* `bound` is NULL where the use reads no memory. */
+static fm_status check_gradient(const fm_declaration *declared, const fm_tensor *gradient,
+                                const fm_tensor *bound, fm_fault *fault) {
+  bool fits = gradient && gradient->dtype == FM_F32 && gradient->rank == declared->rank;
+  int64_t stride = 1;
+  for (int i = declared->rank - 1; fits && i >= 0; i--) {
+    int64_t size = gradient->sizes[i];
+    fits = size >= 0 && (!bound || size == bound->sizes[i]) &&
+           (size == 1 || gradient->strides[i] == stride || fm_tensor_is_empty(gradient)) &&
+           !__builtin_mul_overflow(stride, size, &stride);
+  }
+  if (!fits) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "the gradient of '%s' must be a contiguous f32 tensor with its sizes",
+                   declared->name);
+  }
+  if (!bound || fm_tensor_is_empty(gradient)) return FM_OK;
+  if (gradient->data && gradient->data != bound->data)
+    return fm_validate_memory(gradient, declared->name, fault);
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the gradient of '%s' needs memory of its own",
+                 declared->name);
+}
+
+static fm_status bind_learned(const fm_interface *interface, fm_job *job, fm_arguments *arguments,
+                              fm_fault *fault) {
+  const fm_gradients *gradients = job->call->gradients;
+  if (gradients->learned_count) FM_REQUIRE(fault, gradients->learned);
+  for (int i = 0; i < interface->count; i++) arguments->learned[i] = NULL;
+  job->learned = arguments->learned;
+  for (size_t i = 0; i < gradients->learned_count; i++) {
+    const fm_binding *wanted = &gradients->learned[i];
+    int index = 0;
+    FM_TRY(fm_find_learned(interface, wanted->name, &index, fault));
+    if (arguments->learned[index]) {
+      return FM_FAIL(fault, FM_ERROR_ARGUMENT, "'%s' is learned twice", wanted->name);
+    }
+    FM_TRY(check_gradient(&interface->declarations[index], wanted->tensor,
+                          arguments->tensors[index], fault));
+    arguments->learned[index] = wanted->tensor;
+  }
+  return FM_OK;
 }
 
 fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *job,
@@ -126,6 +187,7 @@ fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *jo
   FM_TRY(match_names(interface, job->call, matched, fault));
   arguments->lacks_parameter = false;
   job->words = arguments->words;
+  job->declaration_count = interface->count;
   fm_word *word = arguments->words;
   for (int i = 0; i < interface->count; i++) {
     const fm_declaration *declared = &interface->declarations[i];
@@ -135,7 +197,7 @@ fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *jo
       memset(word, 0, (size_t)fm_declaration_words(declared) * sizeof *word);
     } else if (declared->rank) {
       arguments->tensors[i] = matched[i] ? matched[i]->tensor : NULL;
-      FM_TRY(pack_tensor(declared, arguments->tensors[i], &job->shape, word, fault));
+      FM_TRY(pack_tensor(declared, arguments->tensors[i], job, word, fault));
     } else if (matched[i]) {
       FM_TRY(pack_parameter(declared, matched[i], word, fault));
     } else if (declared->has_default || !needs.parameters_optional) {
@@ -145,5 +207,5 @@ fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *jo
     }
     word += fm_declaration_words(declared);
   }
-  return FM_OK;
+  return job->call->gradients ? bind_learned(interface, job, arguments, fault) : FM_OK;
 }

@@ -27,6 +27,7 @@ typedef struct fm_needs {
 typedef struct fm_arguments {
   bool lacks_parameter;
   const fm_tensor *tensors[FM_MAX_WORDS]; /* by declaration */
+  const fm_tensor *learned[FM_MAX_WORDS]; /* likewise, for a backward pass */
   fm_word words[FM_MAX_WORDS];
 } fm_arguments;
 
@@ -34,7 +35,12 @@ static inline int fm_declaration_words(const fm_declaration *declaration) {
   return 1 + 2 * declaration->rank;
 }
 
-/* Checks the bindings of the job's call against the declarations, and sets the job's words. */
+/* The declaration of a float tensor that is to be differentiated. */
+fm_status fm_find_learned(const fm_interface *interface, const char *name, int *index,
+                          fm_fault *fault);
+
+/* Checks the call's bindings and learned tensors against the declarations, and completes the job.
+ */
 fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *job,
                        fm_arguments *arguments, fm_fault *fault);
 

@@ -7,17 +7,8 @@
 
 enum { SCRATCH_ALIGNMENT = 16 };
 
-static fm_status check_fit(const fm_kernel *kernel, const fm_call *call, fm_fault *fault) {
-  const fm_recipe *recipe = &kernel->recipe;
-  int head_dim = (int)call->q.sizes[3], value_dim = (int)call->v.sizes[3];
-  if (fm_kernel_is_cpu(kernel) || (call->q.dtype == recipe->dtype && head_dim == recipe->head_dim &&
-                                   value_dim == recipe->value_dim)) {
-    return FM_OK;
-  }
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                 "q and v are %s with head dims %d and %d, but the kernel takes %s with %d and %d",
-                 fm_dtype_label(call->q.dtype), head_dim, value_dim, fm_dtype_label(recipe->dtype),
-                 recipe->head_dim, recipe->value_dim);
+static fm_status check_fit(const fm_kernel *kernel, const fm_job *job, fm_fault *fault) {
+  return fm_kernel_is_cpu(kernel) ? FM_OK : fm_validate_fit(&kernel->recipe, job, fault);
 }
 
 static fm_status check_reach(const fm_context *context, const fm_call *call, const void *address,
@@ -36,6 +27,38 @@ static fm_status check_bound_reach(const fm_context *context, const fm_mod *mod,
   for (int i = 0; i < mod->interface.count; i++) {
     FM_TRY(check_reach(context, checked->job.call, address_of(checked->arguments.tensors[i]),
                        mod->interface.declarations[i].name, fault));
+    if (!checked->job.learned) continue;
+    FM_TRY(check_reach(context, checked->job.call, address_of(checked->job.learned[i]),
+                       "a learned tensor's gradient", fault));
+  }
+  return FM_OK;
+}
+
+static fm_status check_feature_reach(const fm_context *context, const fm_call *call,
+                                     fm_fault *fault) {
+  static const fm_gradients none;
+  const fm_gradients *gradients = call->gradients ? call->gradients : &none;
+  const struct {
+    const char *name;
+    const void *address;
+  } all[] = {{"queries.starts", call->queries.starts},
+             {"queries.lengths", call->queries.lengths},
+             {"queries.positions", call->queries.positions},
+             {"queries.global_lengths", call->queries.global_lengths},
+             {"keys.starts", call->keys.starts},
+             {"keys.lengths", call->keys.lengths},
+             {"keys.positions", call->keys.positions},
+             {"keys.global_lengths", call->keys.global_lengths},
+             {"page_table", address_of(&call->page_table)},
+             {"dropout.device_seed", call->dropout.device_seed},
+             {"dropout.device_offset", call->dropout.device_offset},
+             {"dout", address_of(&gradients->dout)},
+             {"dlse", address_of(&gradients->dlse)},
+             {"dq", address_of(&gradients->dq)},
+             {"dk", address_of(&gradients->dk)},
+             {"dv", address_of(&gradients->dv)}};
+  for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
+    if (all[i].address) FM_TRY(check_reach(context, call, all[i].address, all[i].name, fault));
   }
   return FM_OK;
 }
@@ -50,15 +73,25 @@ static fm_status check_call_reach(const fm_context *context, const fm_call *call
                      fault);
 }
 
+static bool has_no_output(const fm_job *job) {
+  return fm_shape_is_empty(&job->shape) && !job->call->gradients;
+}
+
+static fm_status enqueue_pass(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+                              fm_fault *fault) {
+  const void *plan = job->call->plan ? job->call->plan->memory : NULL;
+  return fm_launch_forward(loaded, recipe, job, plan, fault);
+}
+
 static size_t workspace_bytes(const fm_kernel *kernel, const fm_job *job) {
-  if (fm_kernel_is_cpu(kernel) || fm_shape_is_empty(&job->shape)) return 0;
+  if (fm_kernel_is_cpu(kernel) || has_no_output(job)) return 0;
   const fm_plan *plan = job->call->plan;
   return fm_launch_workspace_size(&kernel->recipe, &job->shape, plan && plan->memory);
 }
 
 static fm_status run_on_cpu(const fm_kernel *kernel, const fm_checked *checked, fm_fault *fault) {
   if (checked->job.call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, NULL, fault));
-  if (fm_shape_is_empty(&checked->job.shape)) return FM_OK;
+  if (has_no_output(&checked->job)) return FM_OK;
   fm_bound bound[FM_MAX_WORDS];
   fm_mod_bound(kernel->mod, &checked->arguments, bound);
   return fm_cpu_attention(&kernel->mod->program, &checked->job, bound, fault);
@@ -68,22 +101,22 @@ static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_che
                             bool may_borrow, fm_fault *fault) {
   const fm_call *call = checked->job.call;
   if (call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, context, fault));
-  if (fm_shape_is_empty(&checked->job.shape)) return FM_OK;
+  if (has_no_output(&checked->job)) return FM_OK;
   FM_TRY(check_call_reach(context, call, fault));
+  if (checked->job.features) FM_TRY(check_feature_reach(context, call, fault));
   FM_TRY(check_bound_reach(context, kernel->mod, checked, fault));
   const fm_loaded *loaded = NULL;
   FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
 
-  const void *plan = call->plan ? call->plan->memory : NULL;
   size_t borrowed = may_borrow && !call->workspace ? workspace_bytes(kernel, &checked->job) : 0;
-  if (!borrowed) return fm_launch_forward(loaded, &kernel->recipe, &checked->job, plan, fault);
+  if (!borrowed) return enqueue_pass(loaded, &kernel->recipe, &checked->job, fault);
 
   fm_call completed = *call;
   fm_job job = checked->job;
   job.call = &completed;
   completed.workspace_size = borrowed;
   FM_TRY(fm_context_borrow(context, borrowed, call->stream, &completed.workspace, fault));
-  fm_status status = fm_launch_forward(loaded, &kernel->recipe, &job, plan, fault);
+  fm_status status = enqueue_pass(loaded, &kernel->recipe, &job, fault);
   fm_context_return(context, completed.workspace, call->stream);
   return status;
 }
@@ -99,7 +132,7 @@ static fm_status launch(fm_kernel *kernel, const fm_call *call, fm_fault *fault)
   fm_checked checked;
   FM_TRY(check_whole_call(kernel->mod, call, fm_kernel_is_cpu(kernel), &checked, fault));
   if (fm_kernel_is_cpu(kernel)) return run_on_cpu(kernel, &checked, fault);
-  FM_TRY(check_fit(kernel, checked.job.call, fault));
+  FM_TRY(check_fit(kernel, &checked.job, fault));
   fm_context *context = NULL;
   FM_TRY(fm_context_get(checked.job.call->q.data, &context, fault));
   return run_on_gpu(kernel, context, &checked, false, fault);
@@ -124,6 +157,7 @@ static fm_status attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_cal
   request.device = &context->device;
   fm_kernel *kernel = NULL;
   FM_TRY(fm_kernel_build(mod, &request, &kernel, fault));
+  FM_TRY(check_fit(kernel, &checked.job, fault));
   return run_on_gpu(kernel, context, &checked, true, fault);
 }
 
@@ -136,11 +170,12 @@ static fm_status size_of(const fm_kernel *kernel, const fm_call *call, bool of_p
                          fm_fault *fault) {
   FM_REQUIRE(fault, kernel);
   FM_REQUIRE(fault, bytes);
-  fm_call storage;
-  fm_job job;
-  FM_TRY(fm_validate_shape(call, &storage, &job, fault));
-  FM_TRY(check_fit(kernel, job.call, fault));
-  *bytes = of_plan ? fm_plan_bytes(&kernel->recipe, &job.shape) : workspace_bytes(kernel, &job);
+  fm_checked checked;
+  const fm_job *job = &checked.job;
+  FM_TRY(fm_validate_shape(call, &checked.storage, &checked.job, fault));
+  if (job->call->gradients) FM_TRY(fm_check_sizes(kernel->mod, call, &checked, fault));
+  FM_TRY(check_fit(kernel, job, fault));
+  *bytes = of_plan ? fm_plan_bytes(&kernel->recipe, &job->shape) : workspace_bytes(kernel, job);
   return FM_OK;
 }
 
@@ -168,6 +203,7 @@ static fm_status fill_plan(fm_kernel *kernel, const fm_checked *checked, void *m
   const fm_loaded *loaded = NULL;
   FM_TRY(fm_context_get(memory, &context, fault));
   FM_TRY(check_reach(context, checked->job.call, memory, "memory", fault));
+  FM_TRY(check_feature_reach(context, checked->job.call, fault));
   FM_TRY(check_bound_reach(context, kernel->mod, checked, fault));
   FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
   plan->memory = memory;
@@ -183,7 +219,7 @@ static fm_status create_plan(fm_kernel *kernel, const fm_call *call, void *memor
   fm_checked checked;
   FM_TRY(fm_check_call(kernel->mod, call, (fm_needs){.tensors = kernel->mod->mask_reads}, &checked,
                        fault));
-  FM_TRY(check_fit(kernel, checked.job.call, fault));
+  FM_TRY(check_fit(kernel, &checked.job, fault));
   fm_plan *made = fm_plan_record(kernel, &checked.job);
   if (!made) return FM_FAIL_MEMORY(fault);
   fm_status status = fill_plan(kernel, &checked, memory, bytes, made, fault);

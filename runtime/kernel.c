@@ -77,7 +77,6 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
 
 static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
                             fm_kernel **kernel, fm_fault *fault) {
-  static const bool no_tensors[FM_MAX_WORDS];
   FM_REQUIRE(fault, kernel);
   *kernel = NULL;
   FM_REQUIRE(fault, mod);
@@ -85,7 +84,7 @@ static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_ca
   fm_checked checked;
   FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
   if (call) {
-    FM_TRY(fm_check_call(mod, call, (fm_needs){no_tensors, true}, &checked, fault));
+    FM_TRY(fm_check_sizes(mod, call, &checked, fault));
     request.checked = &checked;
     request.has_layout = checked.job.call->out.rank == checked.job.call->q.rank;
   }

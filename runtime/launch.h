@@ -22,14 +22,26 @@ typedef struct fm_job {
   fm_shape shape;
   float scale;
   const fm_word *words; /* FM_MAX_WORDS of them, of which the kernel reads its own count */
+  int features;         /* the FM_FEATURE_* that the call needs */
+  /* The Q_LEN and KV_LEN that the mod sees, or FM_DIM_ANY where arrays on the device decide. */
+  int global_q_len, global_kv_len;
+  /* For a backward pass, by declaration: a learned tensor's gradient, contiguous and in FM_F32, or
+   * else NULL. A kernel takes a call only if these are exactly its recipe's learned tensors. */
+  const fm_tensor *const *learned;
+  int declaration_count;
 } fm_job;
 
 /* A kernel loaded into the current context, with its shared-memory limit raised. */
 typedef struct fm_loaded {
   const fm_driver *driver;
   fm_device device;
-  void *forward, *plan; /* CUfunctions; plan is NULL without a mask */
+  void *forward, *plan, *merge; /* CUfunctions; NULL where the recipe has no use for one */
 } fm_loaded;
+
+/* Whether a plan, which says what tiles to visit, goes before the kernel. */
+static inline bool fm_recipe_has_plan(const fm_recipe *recipe) {
+  return recipe->has_mask || (recipe->features & FM_FEATURE_RAGGED);
+}
 
 /* Whether the template can address q, k, v and out as they lie in memory. If not, fails with
  * FM_ERROR_UNSUPPORTED and names the tensor. */

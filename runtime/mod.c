@@ -167,7 +167,9 @@ static fm_family *find_family(fm_mod *mod, const fm_target *target, int code_arc
     if (its->backend == target->backend && its->arch == target->arch &&
         its->dtype == target->dtype && its->head_dim == target->head_dim &&
         its->value_dim == target->value_dim && its->math == target->math &&
-        family->code_arch == code_arch) {
+        its->features == target->features && family->code_arch == code_arch &&
+        (!(its->features & FM_FEATURE_BACKWARD) ||
+         memcmp(&its->learned, &target->learned, sizeof its->learned) == 0)) {
       return family;
     }
   }
@@ -178,14 +180,19 @@ static void describe_kernel(fm_mod *mod, fm_family *family, int index) {
   const fm_target *target = &family->target;
   const fm_recipe *recipe = &family->set.configs[index].recipe;
   fm_kernel *kernel = &family->kernels[index];
+  int features = target->features;
   char value_dim[16] = "";
   if (target->value_dim != target->head_dim) {
     (void)snprintf(value_dim, sizeof value_dim, "/%d", target->value_dim);
   }
-  (void)snprintf(kernel->label, sizeof kernel->label, "%s sm_%d %s d%d%s %dx%d",
+  (void)snprintf(kernel->label, sizeof kernel->label, "%s sm_%d %s d%d%s %dx%d%s%s%s%s%s",
                  target->backend == FM_BACKEND_HOPPER ? "hopper" : "portable", target->arch,
                  fm_dtype_label((int)target->dtype), target->head_dim, value_dim, recipe->tile_q,
-                 recipe->tile_kv);
+                 recipe->tile_kv, recipe->splits ? " split" : "",
+                 features & FM_FEATURE_RAGGED ? " ragged" : "",
+                 features & FM_FEATURE_DROPOUT ? " dropout" : "",
+                 features & FM_FEATURE_BACKWARD ? " backward" : "",
+                 features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "");
   kernel->mod = mod;
   kernel->recipe = *recipe;
   kernel->code_arch = family->code_arch;

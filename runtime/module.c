@@ -27,7 +27,11 @@ static fm_status find_functions(fm_module *module, const fm_recipe *recipe, fm_f
                FM_FORWARD_KERNEL));
   FM_TRY(FM_CU(loaded->driver, fault, cuFuncSetAttribute, loaded->forward,
                FM_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, recipe->shared_bytes));
-  if (!recipe->has_mask) return FM_OK;
+  if (recipe->splits) {
+    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->merge, module->handle,
+                 FM_MERGE_KERNEL));
+  }
+  if (!fm_recipe_has_plan(recipe)) return FM_OK;
   return FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->plan, module->handle,
                FM_PLAN_KERNEL);
 }

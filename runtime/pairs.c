@@ -18,6 +18,12 @@ static void sort_into_stages(fm_pairs *pairs) {
   }
 }
 
+fm_status fm_pairs_check_plain(const fm_job *job, fm_fault *fault) {
+  if (!(job->features & FM_FEATURE_RAGGED)) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                 "a mod is sampled or analysed without extents, pages or FM_CALL_QUERIES_AT_END");
+}
+
 fm_status fm_pairs_init(fm_pairs *pairs, const fm_mod *mod, fm_id root, const fm_checked *checked,
                         fm_fault *fault) {
   *pairs = (fm_pairs){.capacity = WIDEST_STRIP};

@@ -28,6 +28,9 @@ typedef struct fm_pairs {
   int width;        /* the keys in this strip */
 } fm_pairs;
 
+/* Looking at a mod takes whole sequences that start at position 0. */
+fm_status fm_pairs_check_plain(const fm_job *job, fm_fault *fault);
+
 /* Free it whatever the result. */
 fm_status fm_pairs_init(fm_pairs *pairs, const fm_mod *mod, fm_id root, const fm_checked *checked,
                         fm_fault *fault);

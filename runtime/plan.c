@@ -11,7 +11,11 @@
   (shape).batch, (shape).heads, (shape).kv_heads, (shape).q_len, (shape).kv_len
 
 static bool has_analysis(const fm_recipe *recipe, const fm_shape *shape) {
-  return recipe->has_mask && !fm_shape_is_empty(shape);
+  return fm_recipe_has_plan(recipe) && !fm_shape_is_empty(shape);
+}
+
+static int layout_of(const fm_recipe *recipe) {
+  return recipe->features & (FM_FEATURE_RAGGED | FM_FEATURE_BACKWARD);
 }
 
 size_t fm_plan_bytes(const fm_recipe *recipe, const fm_shape *shape) {
@@ -31,6 +35,10 @@ fm_plan *fm_plan_record(const fm_kernel *kernel, const fm_job *job) {
   if (!plan) return NULL;
   plan->mask_hash = mod->program.mask_hash;
   plan->shape = job->shape;
+  plan->layout = layout_of(&kernel->recipe);
+  plan->queries = job->call->queries;
+  plan->keys = job->call->keys;
+  plan->queries_at_end = job->call->flags & FM_CALL_QUERIES_AT_END;
   if (has_analysis(&kernel->recipe, &job->shape)) {
     plan->tile_queries = fm_launch_tile_queries(&kernel->recipe, &job->shape);
     plan->tile_kv = kernel->recipe.tile_kv;
@@ -64,6 +72,22 @@ static fm_status check_bindings(const fm_plan *plan, const fm_mod *mod, const fm
   return FM_OK;
 }
 
+static fm_status check_extents(const fm_plan *plan, const fm_job *job, fm_fault *fault) {
+  const fm_call *call = job->call;
+  const char *field = NULL;
+  if (plan->shape.split_keys != job->shape.split_keys) field = "split_keys";
+  if (plan->queries_at_end != !!(call->flags & FM_CALL_QUERIES_AT_END))
+    field = "FM_CALL_QUERIES_AT_END";
+  if (memcmp(&plan->keys, &call->keys, sizeof plan->keys) != 0 ||
+      plan->shape.packed_keys != job->shape.packed_keys)
+    field = "keys";
+  if (memcmp(&plan->queries, &call->queries, sizeof plan->queries) != 0 ||
+      plan->shape.packed_queries != job->shape.packed_queries)
+    field = "queries";
+  if (!field) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "plan was made for a call that differs in %s", field);
+}
+
 fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_context *context,
                         fm_fault *fault) {
   const fm_plan *plan = job->call->plan;
@@ -71,10 +95,16 @@ fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_con
   if (!fm_hash_equal(plan->mask_hash, kernel->mod->program.mask_hash)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "plan was made for another mask");
   }
+  FM_TRY(check_extents(plan, job, fault));
   if (memcmp(&plan->shape, &job->shape, sizeof job->shape) != 0) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "plan was made for " SHAPE_FORMAT ", but the call has " SHAPE_FORMAT,
                    SHAPE_SIZES(plan->shape), SHAPE_SIZES(job->shape));
+  }
+  if (has_analysis(recipe, &job->shape) && plan->layout != layout_of(recipe)) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "plan was made by a kernel that differs in FM_FEATURE_%s",
+                   (plan->layout ^ layout_of(recipe)) & FM_FEATURE_RAGGED ? "RAGGED" : "BACKWARD");
   }
   if (!fm_plan_has_tiles(plan, recipe, &job->shape)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,

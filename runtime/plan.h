@@ -10,6 +10,9 @@ struct fm_plan {
   fm_hash mask_hash;
   fm_shape shape;
   int tile_queries, tile_kv; /* zero without memory */
+  int layout;                /* the kernel's features that shape its plan */
+  fm_extent queries, keys;
+  bool queries_at_end;
   int word_count;
   fm_word words[]; /* of the declarations that the mask reads, in order */
 };

@@ -14,6 +14,12 @@ fm_status fm_check_call(const fm_mod *mod, const fm_call *call, fm_needs needs, 
   return fm_bind_call(&mod->interface, needs, &checked->job, &checked->arguments, fault);
 }
 
+fm_status fm_check_sizes(const fm_mod *mod, const fm_call *call, fm_checked *checked,
+                         fm_fault *fault) {
+  static const bool no_tensors[FM_MAX_WORDS];
+  return fm_check_call(mod, call, (fm_needs){no_tensors, true}, checked, fault);
+}
+
 static fm_status check_range(const char *field, int value, int least, int most, fm_fault *fault) {
   if (!value || (value >= least && value <= most)) return FM_OK;
   return FM_FAIL(fault, FM_ERROR_ARGUMENT,
@@ -30,6 +36,12 @@ fm_status fm_kernel_desc_read(const fm_kernel_desc *given, fm_kernel_desc *desc,
   FM_TRY(check_range("dtype", desc->dtype, FM_BF16, FM_F32, fault));
   FM_TRY(check_range("head_dim", desc->head_dim, 1, FM_MAX_LENGTH, fault));
   FM_TRY(check_range("value_dim", desc->value_dim, 1, FM_MAX_LENGTH, fault));
+  if (desc->features >= 2 * FM_FEATURE_DETERMINISTIC) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "fm_kernel_desc.features is 0x%x, which is not made of FM_FEATURE_* flags",
+                   desc->features);
+  }
+  if (desc->learned_count) FM_REQUIRE(fault, desc->learned);
   return FM_OK;
 }
 
@@ -60,6 +72,28 @@ static fm_status settle_target(const fm_request *request, fm_target *target, fm_
   return FM_OK;
 }
 
+static fm_status settle_features(const fm_mod *mod, const fm_request *request, fm_target *target,
+                                 fm_fault *fault) {
+  const fm_kernel_desc *desc = &request->desc;
+  const fm_job *job = request->checked ? &request->checked->job : NULL;
+  target->features = (int)desc->features | (job ? job->features : 0);
+  if (!(target->features & FM_FEATURE_BACKWARD)) {
+    target->features &= ~FM_FEATURE_DETERMINISTIC; /* a forward pass always is */
+    if (!desc->learned_count) return FM_OK;
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "fm_kernel_desc.learned needs FM_FEATURE_BACKWARD, or a call with gradients");
+  }
+  for (size_t i = 0; i < desc->learned_count; i++) {
+    int index = 0;
+    FM_TRY(fm_find_learned(&mod->interface, desc->learned[i], &index, fault));
+    FM_LEARNED_ADD(target->learned, index);
+  }
+  for (int i = 0; !desc->learned_count && job && job->learned && i < job->declaration_count; i++) {
+    if (job->learned[i]) FM_LEARNED_ADD(target->learned, i);
+  }
+  return FM_OK;
+}
+
 static fm_status try_template(fm_mod *mod, const fm_request *request, fm_target target,
                               fm_backend backend, fm_family **family, fm_fault *fault) {
   if (backend == FM_BACKEND_HOPPER && target.arch != HOPPER_ARCH) {
@@ -79,6 +113,7 @@ static fm_status select_family(fm_mod *mod, const fm_request *request, fm_family
                                fm_fault *fault) {
   fm_target target = {0};
   FM_TRY(settle_target(request, &target, fault));
+  FM_TRY(settle_features(mod, request, &target, fault));
   if (request->desc.backend != FM_BACKEND_GPU) {
     return try_template(mod, request, target, (fm_backend)request->desc.backend, family, fault);
   }
@@ -98,12 +133,23 @@ typedef struct tile_test {
   const fm_variant *variant;
   fm_environment environment;
   fm_value *scratch;
+  int q_shift;
 } tile_test;
+
+/* Where the queries are likely to lie among the keys. Positions on the device are taken to put them
+ * at the end, as in decoding. */
+static int query_shift(const fm_job *job) {
+  const fm_call *call = job->call;
+  bool at_end = (call->flags & FM_CALL_QUERIES_AT_END) || call->queries.positions;
+  int shift =
+      at_end ? job->shape.kv_len - job->shape.q_len : call->queries.position - call->keys.position;
+  return shift > 0 ? shift : 0;
+}
 
 static bool may_keep(void *user, fm_box box) {
   const tile_test *test = user;
-  return fm_variant_may_keep(test->variant, &test->environment, box.q_first, box.q_last,
-                             box.kv_first, box.kv_last, test->scratch);
+  return fm_variant_may_keep(test->variant, &test->environment, box.q_first + test->q_shift,
+                             box.q_last + test->q_shift, box.kv_first, box.kv_last, test->scratch);
 }
 
 static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const fm_checked *checked,
@@ -113,12 +159,15 @@ static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const 
   fm_value inputs[FM_INPUT_COUNT];
   fm_bound bound[FM_MAX_WORDS];
   fm_shape_inputs(&checked->job.shape, inputs);
+  int q_shift = query_shift(&checked->job);
+  inputs[FM_INPUT_Q_LEN].i += q_shift;
   fm_mod_bound(mod, &checked->arguments, bound);
   for (int i = 0; i < mod->interface.count; i++) bound[i].tensor = NULL; /* on the device */
 
   tile_test test = {family->variant,
                     {inputs, bound},
-                    calloc(fm_variant_scratch_count(family->variant) + 1, sizeof(fm_value))};
+                    calloc(fm_variant_scratch_count(family->variant) + 1, sizeof(fm_value)),
+                    q_shift};
   if (!test.scratch) return FM_FAIL_MEMORY(fault);
   bool can_test =
       fm_variant_traits(family->variant)->has_mask && !checked->arguments.lacks_parameter;
@@ -142,6 +191,10 @@ static uint64_t choice_hash(const fm_mod *mod, const fm_checked *checked, int mu
                        shape->kv_heads,
                        shape->q_len,
                        shape->kv_len,
+                       shape->packed_queries,
+                       shape->packed_keys,
+                       shape->split_keys,
+                       query_shift(&checked->job),
                        checked->arguments.lacks_parameter};
   uint64_t hash = 0;
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) hash = mix(hash, sizes[i]);

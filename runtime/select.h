@@ -15,6 +15,10 @@ typedef struct fm_checked {
 fm_status fm_check_call(const fm_mod *mod, const fm_call *call, fm_needs needs, fm_checked *checked,
                         fm_fault *fault);
 
+/* The same for a call that only guides a choice or a size, and may lack any binding. */
+fm_status fm_check_sizes(const fm_mod *mod, const fm_call *call, fm_checked *checked,
+                         fm_fault *fault);
+
 /* Copies and checks a descriptor, which may be NULL. */
 fm_status fm_kernel_desc_read(const fm_kernel_desc *given, fm_kernel_desc *desc, fm_fault *fault);
 

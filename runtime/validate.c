@@ -5,7 +5,12 @@
 #include <math.h>
 #include <string.h>
 
-enum { LARGEST_DESCRIPTOR = 1 << 16, KNOWN_CALL_FLAGS = FM_CALL_NO_SINK | FM_CALL_LITERAL_SCALE };
+#include "runtime/validate_features.h"
+
+enum {
+  LARGEST_DESCRIPTOR = 1 << 16,
+  KNOWN_CALL_FLAGS = FM_CALL_NO_SINK | FM_CALL_LITERAL_SCALE | FM_CALL_QUERIES_AT_END,
+};
 
 static fm_status read_struct_size(const void *theirs, const char *type, size_t *size,
                                   fm_fault *fault) {
@@ -96,8 +101,6 @@ typedef struct tensor_role {
 static const tensor_role q_role = {"q", 4, "[B, H, Q_LEN, D]"};
 static const tensor_role k_role = {"k", 4, "[B, H_KV, KV_LEN, D]"};
 static const tensor_role v_role = {"v", 4, "[B, H_KV, KV_LEN, D_V]"};
-static const tensor_role out_role = {"out", 4, "[B, H, Q_LEN, D_V]"};
-static const tensor_role lse_role = {"lse", 3, "[B, H, Q_LEN]"};
 
 /* Holds a tensor to a dtype, and to each expected size that is not FM_DIM_ANY. */
 static fm_status check_role(const fm_tensor *tensor, const tensor_role *role, int dtype,
@@ -135,7 +138,9 @@ static fm_status check_inputs(const fm_call *call, fm_fault *fault) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "q is %s; expected bf16, f16 or f32",
                    fm_dtype_label(dtype));
   }
-  FM_TRY(check_role(&call->k, &k_role, dtype, (const int64_t[]){q[0], any, any, q[3]}, fault));
+  bool is_plain = !call->queries.starts && !call->keys.starts && !call->page_table.rank;
+  FM_TRY(check_role(&call->k, &k_role, dtype,
+                    (const int64_t[]){is_plain ? q[0] : any, any, any, q[3]}, fault));
   FM_TRY(check_role(&call->v, &v_role, dtype, (const int64_t[]){k[0], k[1], k[2], any}, fault));
   int heads = (int)q[1], kv_heads = (int)k[1];
   if (kv_heads ? heads % kv_heads : heads) {
@@ -160,9 +165,15 @@ fm_status fm_validate_shape(const fm_call *call, fm_call *storage, fm_job *job, 
   const int64_t *q = call->q.sizes, *k = call->k.sizes;
   bool has_scale = call->scale != 0 || (call->flags & FM_CALL_LITERAL_SCALE);
   *job = (fm_job){.call = call,
-                  .shape = {(int)q[0], (int)q[1], (int)k[1], (int)q[2], (int)k[2]},
-                  .scale = has_scale ? call->scale : (float)(1 / sqrt((double)q[3]))};
-  return FM_OK;
+                  .shape = {.batch = (int)q[0],
+                            .heads = (int)q[1],
+                            .kv_heads = (int)k[1],
+                            .q_len = (int)q[2],
+                            .kv_len = (int)k[2]},
+                  .scale = has_scale ? call->scale : (float)(1 / sqrt((double)q[3])),
+                  .global_q_len = (int)q[2],
+                  .global_kv_len = (int)k[2]};
+  return fm_validate_features(job, fault);
 }
 
 /* Each dimension must step over all that the finer ones span. */
@@ -179,27 +190,68 @@ static bool overlaps_itself(const fm_tensor *tensor) {
   return false;
 }
 
-static fm_status check_output(const fm_call *call, const fm_tensor *output, const tensor_role *role,
-                              int dtype, fm_fault *fault) {
-  const int64_t *q = call->q.sizes;
-  FM_TRY(check_role(output, role, dtype, (const int64_t[]){q[0], q[1], q[2], call->v.sizes[3]},
-                    fault));
-  FM_TRY(fm_validate_memory(output, role->name, fault));
-  if (fm_tensor_is_empty(output)) return FM_OK;
-  if (overlaps_itself(output)) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                   "%s overlaps itself: each stride must step over the dimensions inside it",
-                   role->name);
-  }
-  /* Views of one buffer may interleave, so only a shared start is certain to be a mistake. */
-  const fm_tensor *others[] = {&call->q, &call->k, &call->v, &call->out};
-  const tensor_role *roles[] = {&q_role, &k_role, &v_role, &out_role};
-  for (int i = 0; i < 4; i++) {
-    if (others[i] != output && others[i]->data == output->data && !fm_tensor_is_empty(others[i])) {
-      return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s overlaps %s", role->name, roles[i]->name);
+static fm_status check_operand(const fm_tensor *tensor, const tensor_role *role, int dtype,
+                               const int64_t *sizes, bool is_written, fm_fault *fault) {
+  FM_TRY(check_role(tensor, role, dtype, sizes, fault));
+  FM_TRY(fm_validate_memory(tensor, role->name, fault));
+  if (!is_written || fm_tensor_is_empty(tensor) || !overlaps_itself(tensor)) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "%s overlaps itself: each stride must step over the dimensions inside it",
+                 role->name);
+}
+
+fm_status fm_validate_result(const fm_tensor *tensor, const char *name, int rank, int dtype,
+                             const int64_t *sizes, bool is_written, fm_fault *fault) {
+  tensor_role role = {name, rank, rank == 4 ? "[B, H, Q_LEN, D_V]" : "[B, H, Q_LEN]"};
+  return check_operand(tensor, &role, dtype, sizes, is_written, fault);
+}
+
+typedef struct named_tensor {
+  const char *name;
+  const fm_tensor *tensor;
+} named_tensor;
+
+/* Views of one buffer may interleave, so only a shared start is certain to be a mistake. */
+static fm_status check_apart(const named_tensor *tensors, int first_written, int count,
+                             fm_fault *fault) {
+  for (int i = first_written; i < count; i++) {
+    for (int j = 0; j < i; j++) {
+      const fm_tensor *a = tensors[i].tensor, *b = tensors[j].tensor;
+      if (a->data == b->data && a->rank && b->rank && !fm_tensor_is_empty(a) &&
+          !fm_tensor_is_empty(b)) {
+        return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s overlaps %s", tensors[i].name,
+                       tensors[j].name);
+      }
     }
   }
   return FM_OK;
+}
+
+static int dtype_for(const fm_tensor *tensor, const fm_call *call, bool allow_f32) {
+  return allow_f32 && tensor->dtype == FM_F32 ? FM_F32 : call->q.dtype;
+}
+
+static fm_status check_gradients(const fm_call *call, bool allow_f32, fm_fault *fault) {
+  const fm_gradients *given = call->gradients;
+  const int64_t *sizes = call->out.sizes;
+  FM_TRY(fm_validate_result(&given->dout, "dout", 4, dtype_for(&given->dout, call, allow_f32),
+                            sizes, false, fault));
+  if (given->dlse.rank) {
+    FM_TRY(fm_validate_result(&given->dlse, "dlse", 3, FM_F32, sizes, false, fault));
+  }
+  const named_tensor all[] = {{"q", &call->q},        {"k", &call->k},     {"v", &call->v},
+                              {"out", &call->out},    {"lse", &call->lse}, {"dout", &given->dout},
+                              {"dlse", &given->dlse}, {"dq", &given->dq},  {"dk", &given->dk},
+                              {"dv", &given->dv}};
+  const tensor_role *roles[] = {&q_role, &k_role, &v_role};
+  enum { COUNT = sizeof all / sizeof *all, FIRST_WRITTEN = COUNT - 3 };
+  for (int i = 0; i < 3; i++) {
+    named_tensor gradient = all[FIRST_WRITTEN + i];
+    tensor_role role = {gradient.name, 4, roles[i]->layout};
+    FM_TRY(check_operand(gradient.tensor, &role, dtype_for(gradient.tensor, call, allow_f32),
+                         all[i].tensor->sizes, true, fault));
+  }
+  return check_apart(all, FIRST_WRITTEN, COUNT, fault);
 }
 
 fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *fault) {
@@ -207,7 +259,52 @@ fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *f
   FM_TRY(fm_validate_memory(&call->q, "q", fault));
   FM_TRY(fm_validate_memory(&call->k, "k", fault));
   FM_TRY(fm_validate_memory(&call->v, "v", fault));
-  int out_dtype = allow_f32_out && call->out.dtype == FM_F32 ? FM_F32 : call->q.dtype;
-  FM_TRY(check_output(call, &call->out, &out_role, out_dtype, fault));
-  return call->lse.rank ? check_output(call, &call->lse, &lse_role, FM_F32, fault) : FM_OK;
+  if (call->page_table.rank) FM_TRY(fm_validate_memory(&call->page_table, "page_table", fault));
+  const int64_t *q = call->q.sizes, sizes[] = {q[0], q[1], q[2], call->v.sizes[3]};
+  bool is_forward = !call->gradients;
+  FM_TRY(fm_validate_result(&call->out, "out", 4, dtype_for(&call->out, call, allow_f32_out), sizes,
+                            is_forward, fault));
+  if (call->lse.rank) {
+    FM_TRY(fm_validate_result(&call->lse, "lse", 3, FM_F32, sizes, is_forward, fault));
+  } else if (!is_forward) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "a backward pass needs the lse of its forward pass");
+  }
+  if (!is_forward) return check_gradients(call, allow_f32_out, fault);
+  const named_tensor all[] = {
+      {"q", &call->q}, {"k", &call->k}, {"v", &call->v}, {"out", &call->out}, {"lse", &call->lse}};
+  return check_apart(all, 3, 5, fault);
+}
+
+static fm_status check_features_fit(const fm_recipe *recipe, const fm_job *job, fm_fault *fault) {
+  static const char *const names[] = {"RAGGED", "DROPOUT", "BACKWARD", "DETERMINISTIC"};
+  int lacking = job->features & ~recipe->features;
+  if (lacking) {
+    return FM_FAIL(
+        fault, FM_ERROR_ARGUMENT,
+        "the call needs FM_FEATURE_%s, which the kernel lacks; get a kernel for this call",
+        names[__builtin_ctz((unsigned)lacking)]);
+  }
+  if (recipe->features & ~job->features & FM_FEATURE_BACKWARD) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "the kernel is a backward pass, but gradients is NULL");
+  }
+  for (int i = 0; job->learned && i < job->declaration_count; i++) {
+    if (FM_LEARNED_HAS(recipe->learned, i) == (job->learned[i] != NULL)) continue;
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "gradients.learned must name just the tensors that the kernel differentiates");
+  }
+  return FM_OK;
+}
+
+fm_status fm_validate_fit(const fm_recipe *recipe, const fm_job *job, fm_fault *fault) {
+  const fm_call *call = job->call;
+  int head_dim = (int)call->q.sizes[3], value_dim = (int)call->v.sizes[3];
+  if (call->q.dtype == recipe->dtype && head_dim == recipe->head_dim &&
+      value_dim == recipe->value_dim) {
+    return check_features_fit(recipe, job, fault);
+  }
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "q and v are %s with head dims %d and %d, but the kernel takes %s with %d and %d",
+                 fm_dtype_label(call->q.dtype), head_dim, value_dim, fm_dtype_label(recipe->dtype),
+                 recipe->head_dim, recipe->value_dim);
 }

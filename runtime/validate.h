@@ -25,14 +25,23 @@ fm_status fm_descriptor_write(void *theirs, const void *ours, size_t size, const
 /* Checks the sizes, strides and address of a tensor whose dtype and rank are valid. */
 fm_status fm_validate_memory(const fm_tensor *tensor, const char *name, fm_fault *fault);
 
-/* Checks the flags, and the dtypes and sizes of q, k and v. Sets all of the job but its words. Its
- * call is `call`, or `storage` where that has another release's size. */
+/* Checks the flags, and the dtypes and sizes of q, k and v, the extents and the dropout. Sets all
+ * of the job that does not come from bindings. Its call is `call`, or `storage` where that has
+ * another release's size. */
 fm_status fm_validate_shape(const fm_call *call, fm_call *storage, fm_job *job, fm_fault *fault);
 
-/* Checks the rest of a call that is about to run: out, lse, and the memory of all five. */
+/* Checks the rest of a call that is about to run: out, lse, gradients, and every tensor's memory.
+ */
 fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *fault);
 
-/* Whether a call has no output at all. */
+/* Checks a tensor with q's batch size, heads and length: like out at rank 4, or like lse at 3. */
+fm_status fm_validate_result(const fm_tensor *tensor, const char *name, int rank, int dtype,
+                             const int64_t *sizes, bool is_written, fm_fault *fault);
+
+/* Fails, and says why, unless a GPU kernel was built to take the job. */
+fm_status fm_validate_fit(const fm_recipe *recipe, const fm_job *job, fm_fault *fault);
+
+/* Whether a call has no queries. A backward pass still has gradients to zero. */
 static inline bool fm_shape_is_empty(const fm_shape *shape) {
   return !shape->batch || !shape->heads || !shape->q_len;
 }

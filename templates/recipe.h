@@ -6,7 +6,16 @@
 #define FM_RECIPE_VERSION 1
 
 #define FM_FORWARD_KERNEL "fm_forward"
-#define FM_PLAN_KERNEL "fm_plan_mask" /* present when has_mask is set */
+#define FM_PLAN_KERNEL "fm_plan_mask"     /* present when has_mask is set, and for ragged calls */
+#define FM_MERGE_KERNEL "fm_merge_splits" /* present when splits is set */
+
+/* A set of declarations. */
+typedef struct fm_learned {
+  int bits[24]; /* 16 in each */
+} fm_learned;
+
+#define FM_LEARNED_HAS(set, declaration) ((set).bits[(declaration) / 16] >> (declaration) % 16 & 1)
+#define FM_LEARNED_ADD(set, declaration) ((set).bits[(declaration) / 16] |= 1 << (declaration) % 16)
 
 /* Only ints, so that it can be stored as a list of them. */
 typedef struct fm_recipe {
@@ -22,8 +31,9 @@ typedef struct fm_recipe {
   int features; /* FM_FEATURE_* */
   int splits;   /* whether it writes partial results over parts of the keys, for a merge */
   /* Rough multiprocessor cycles, to compare configurations by. */
-  int tile_cycles; /* for each tile visited */
-  int row_cycles;  /* for each row of tiles */
+  int tile_cycles;    /* for each tile visited */
+  int row_cycles;     /* for each row of tiles */
+  fm_learned learned; /* the tensors that a backward kernel differentiates */
 } fm_recipe;
 
 #endif
