@@ -21,7 +21,7 @@ objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 TEMPLATES = $(sort $(wildcard templates/*.h templates/*.cuh templates/*/*.cuh))
 GRAMMAR = $(if $(wildcard dsl/parser.y),$(BUILD)/generated/parser.c $(BUILD)/generated/lexer.c)
 LIBRARY_OBJECTS = $(call objects,$(wildcard base/*.c dsl/*.c codegen/*.c runtime/*.c)) \
-  $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o
+  $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o $(BUILD)/generated/pair_parts.o
 TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
 GPU_TESTS = $(filter $(BUILD)/tests/gpu/%,$(TESTS))
 CLI_TESTS = $(filter $(BUILD)/tests/cli/%,$(TESTS))
@@ -48,6 +48,18 @@ $(BUILD)/generated/lexer.c: dsl/lexer.l $(BUILD)/generated/parser.c
 $(BUILD)/generated/templates.c: $(TEMPLATES) tools/embed.sh
 	@mkdir -p $(@D)
 	tools/embed.sh fm_templates fm_template_count $(TEMPLATES) > $@
+
+# The files that a .c/.h pair carries: those that say so, and all of the launch logic.
+STANDALONE_MARKED := $(shell grep -l 'Standalone:' base/*.[ch] runtime/*.[ch])
+STANDALONE = $(sort $(wildcard $(STANDALONE_MARKED:.h=.c) runtime/launch*.c))
+
+$(BUILD)/generated/standalone.txt: $(STANDALONE) $(wildcard base/*.h runtime/*.h templates/*.h) \
+  tools/join.awk
+	@mkdir -p $(@D)
+	awk -f tools/join.awk $(STANDALONE) templates/mod_ops.h > $@
+
+$(BUILD)/generated/pair_parts.c: include/flashmod.h $(BUILD)/generated/standalone.txt tools/embed.sh
+	tools/embed.sh fm_pair_parts fm_pair_part_count $(filter-out tools/%,$^) > $@
 
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c | $(BUILD)/tools-found $(GRAMMAR)
 	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@

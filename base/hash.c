@@ -5,11 +5,15 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+fm_hash fm_hash_of(const void *bytes, size_t size) {
+  XXH128_hash_t hash = XXH3_128bits(size ? bytes : "", size);
+  return (fm_hash){hash.low64, hash.high64};
+}
+
 void fm_hash_add(fm_hash *hash, const void *bytes, size_t size) {
-  XXH128_hash_t field = XXH3_128bits(size ? bytes : "", size);
-  uint64_t chain[] = {hash->low, hash->high, field.low64, field.high64};
-  XXH128_hash_t next = XXH3_128bits(chain, sizeof chain);
-  *hash = (fm_hash){next.low64, next.high64};
+  fm_hash field = fm_hash_of(bytes, size);
+  uint64_t chain[] = {hash->low, hash->high, field.low, field.high};
+  *hash = fm_hash_of(chain, sizeof chain);
 }
 
 void fm_hash_add_int(fm_hash *hash, int64_t value) { fm_hash_add(hash, &value, sizeof value); }

@@ -7,6 +7,7 @@
 #include "cli/inputs.h"
 #include "cli/report.h"
 #include "cli/staging.h"
+#include "cli/supply.h"
 
 typedef struct figures {
   fm_device_info device;
@@ -37,7 +38,8 @@ static void print_json(const figures *found) {
       found->device.name, found->kernel->label, found->kernel->config,
       found->timing.device_microseconds, found->tflops, found->gigabytes_per_second,
       found->timing.host_microseconds, found->analysis.kept_pairs,
-      found->kernel->origin == FM_ORIGIN_DISK ? "cache_read" : "compile", found->kernel->seconds);
+      found->kernel->origin != FM_ORIGIN_COMPILED ? "cache_read" : "compile",
+      found->kernel->seconds);
 }
 
 static void print_text(const figures *found) {
@@ -47,8 +49,7 @@ static void print_text(const figures *found) {
   printf("time:     %.1f us, mask analysis included\n", found->timing.device_microseconds);
   printf("rate:     %.1f TFLOP/s, %.1f GB/s\n", found->tflops, found->gigabytes_per_second);
   printf("host:     %.1f us a launch; %s in %.3f s\n", found->timing.host_microseconds,
-         found->kernel->origin == FM_ORIGIN_DISK ? "read from the cache" : "compiled",
-         found->kernel->seconds);
+         origin_phrase(found->kernel), found->kernel->seconds);
 }
 
 static bool measure(const options *given, const problem *timed, figures *found) {
@@ -82,7 +83,7 @@ const command bench_command = {
     .name = "bench",
     .operand = "F.mod",
     .summary = "Time the kernel on the GPU",
-    .accepted = PROBLEM_OPTIONS | OPTION(JSON),
+    .accepted = PROBLEM_OPTIONS | SUPPLY_OPTIONS | OPTION(JSON),
     .misuse = problem_misuse,
     .run = bench,
 };

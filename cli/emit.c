@@ -8,6 +8,7 @@
 #include "cli/inputs.h"
 #include "cli/problem.h"
 #include "cli/report.h"
+#include "cli/supply.h"
 
 /* Compiles the kernel, and under --verbose prints what the compiler said. */
 static const fm_kernel_info *compile(const options *given, fm_mod *mod,
@@ -16,8 +17,7 @@ static const fm_kernel_info *compile(const options *given, fm_mod *mod,
   if (!succeeded(fm_kernel_get(mod, desc, NULL, &kernel))) return NULL;
   const fm_kernel_info *info = fm_kernel_get_info(kernel);
   if (GIVEN(given, VERBOSE)) {
-    NOTE("%s, %s in %.3f s\n%s", info->label,
-         info->origin == FM_ORIGIN_DISK ? "read from the cache" : "compiled", info->seconds,
+    NOTE("%s, %s in %.3f s\n%s", info->label, origin_phrase(info), info->seconds,
          info->log ? info->log : "");
   }
   return info;
@@ -76,8 +76,8 @@ const command emit_command = {
     .name = "emit",
     .operand = "F.mod",
     .summary = "Write the kernel as CUDA, PTX or a cubin; needs no GPU",
-    .accepted = KERNEL_OPTIONS | OPTION(HEAD_DIM) | OPTION(FORMAT) | OPTION(OUTPUT) |
-                OPTION(LIST_CONFIGS) | OPTION(VERBOSE),
+    .accepted = KERNEL_OPTIONS | OPTION(COMPILER) | OPTION(HEAD_DIM) | OPTION(FORMAT) |
+                OPTION(OUTPUT) | OPTION(LIST_CONFIGS) | OPTION(VERBOSE),
     .misuse = misuse,
     .run = emit,
 };

@@ -11,15 +11,23 @@
 #include "cli/npy.h"
 #include "cli/report.h"
 
-bool mod_load(const options *given, fm_mod **mod) {
+char *mod_read(const options *given, fm_mod_desc *desc) {
   const size_t limit = (size_t)64 << 20; /* far past the library's own; this stops endless input */
-  fm_mod_desc desc = {.struct_size = sizeof desc,
-                      .file_name = given->operand,
-                      .defines = given->defines.items,
-                      .define_count = given->defines.count};
-  char *source = file_read(given->operand, limit, &desc.source_size);
-  if (!source) return FAIL("cannot read %s: %s", given->operand, strerror(errno));
-  desc.source = source;
+  *desc = (fm_mod_desc){.struct_size = sizeof *desc,
+                        .file_name = given->operand,
+                        .defines = given->defines.items,
+                        .define_count = given->defines.count,
+                        .runtime = given->runtime};
+  char *source = file_read(given->operand, limit, &desc->source_size);
+  if (!source) report("error", "cannot read %s: %s", given->operand, strerror(errno));
+  desc->source = source;
+  return source;
+}
+
+bool mod_load(const options *given, fm_mod **mod) {
+  fm_mod_desc desc;
+  char *source = mod_read(given, &desc);
+  if (!source) return false;
   bool ok = succeeded(fm_mod_parse(&desc, mod));
   if (ok && fm_mod_warning(*mod)) fprintf(stderr, "%s\n", fm_mod_warning(*mod));
   free(source);

@@ -6,10 +6,11 @@
 
 #include "cli/commands.h"
 #include "cli/report.h"
+#include "cli/supply.h"
 
-static const command *const commands[] = {
-    &check_command, &emit_command, &run_command,   &show_command,
-    &bench_command, &info_command, &cache_command, NULL};
+static const command *const commands[] = {&check_command, &emit_command,  &run_command,
+                                          &show_command,  &bench_command, &build_command,
+                                          &info_command,  &cache_command, NULL};
 
 static void print_overview(FILE *to) {
   fputs(
@@ -31,7 +32,7 @@ static int run(const command *chosen, int argc, char **argv) {
     status = EXIT_USAGE;
   } else if (GIVEN(&given, HELP)) {
     options_print_help(chosen);
-  } else if (!chosen->run(&given)) {
+  } else if (!supply_open(&given) || !chosen->run(&given)) {
     status = EXIT_FAILURE;
   }
   options_free(&given);

@@ -42,6 +42,20 @@ static const struct spelling {
     [OPTION_BATCH] = {"batch", "N", "the batch element to draw (default: 0)", 0},
     [OPTION_HEAD] = {"head", "N", "the head to draw (default: 0)", 0},
     [OPTION_SCORE] = {"score", "X", "the score that score_mod gets (default: 1)", 0},
+    [OPTION_COMPILER] = {"compiler", "nvrtc|llvm", "default: nvrtc", 0},
+    [OPTION_BUNDLE] = {"bundle", "PATH", "load a bundle, or a folder of them; may repeat", 0},
+    [OPTION_NO_JIT] = {"no-jit", NULL, "fail where no bundle holds the kernel", 0},
+    [OPTION_ARCHS] = {"arch", "sm_NN,...", "target architectures", 0},
+    [OPTION_DTYPES] = {"dtype", "bf16|f16|f32,...", "of q, k and v (default: bf16)", 0},
+    [OPTION_HEAD_DIMS] = {"head-dim", "D[/D_V],...", "such as 64,192/128 (default: 128)", 0},
+    [OPTION_FEATURES] = {"features", "SET,...",
+                         "plain (default), or any of ragged+dropout+backward+deterministic", 0},
+    [OPTION_LEARN] = {"learn", "NAME", "a tensor that backward kernels differentiate; may repeat",
+                      0},
+    [OPTION_PTX_ONLY] = {"ptx-only", NULL, "no cubins: the driver compiles the PTX", 0},
+    [OPTION_NAME] = {"name", "NAME", "of the files and the function (default: the mod's)", 0},
+    [OPTION_JOBS] = {"jobs", "N", "compiles at once (default: one for each processor)", 'j'},
+    [OPTION_FOLDER] = {"output", "DIR", "the folder to write to", 'o'},
     [OPTION_HELP] = {"help", NULL, "print this", 'h'},
 };
 
@@ -109,6 +123,51 @@ static bool parse_path(const char *text, const char **path) {
   return *text != 0;
 }
 
+static bool parse_dtype(const char *text, int32_t *dtype) {
+  return parse_word(OPTION_DTYPE, text, (const int32_t[]){FM_BF16, FM_F16, FM_F32}, dtype);
+}
+
+static bool parse_features(char *text, int32_t *features) {
+  static const struct {
+    const char *word;
+    int32_t features;
+  } known[] = {{"plain", 0},
+               {"ragged", FM_FEATURE_RAGGED},
+               {"dropout", FM_FEATURE_DROPOUT},
+               {"backward", FM_FEATURE_BACKWARD},
+               {"deterministic", FM_FEATURE_DETERMINISTIC},
+               {NULL, 0}};
+  *features = 0;
+  for (const char *word; (word = strsep(&text, "+"));) {
+    int i = 0;
+    while (known[i].word && strcmp(known[i].word, word) != 0) i++;
+    if (!known[i].word) return false;
+    *features |= known[i].features;
+  }
+  return true;
+}
+
+static bool parse_item(option_id id, char *text, options *parsed, int32_t *item) {
+  if (id == OPTION_ARCHS) return parse_arch(text, item);
+  if (id == OPTION_DTYPES) return parse_dtype(text, item);
+  if (id == OPTION_FEATURES) return parse_features(text, item);
+  int32_t *value_dim = &parsed->value_dims.items[parsed->value_dims.count++];
+  return parse_positive(strsep(&text, "/"), item) && (!text || parse_positive(text, value_dim));
+}
+
+/* Adds items that commas part. */
+static bool parse_list(option_id id, const char *text, options *parsed, number_list *list) {
+  for (;; text++) {
+    char item[64];
+    size_t length = strcspn(text, ",");
+    if (length >= sizeof item || list->count == MAX_LISTED) return false;
+    snprintf(item, sizeof item, "%.*s", (int)length, text);
+    if (!parse_item(id, item, parsed, &list->items[list->count++])) return false;
+    text += length;
+    if (!*text) return true;
+  }
+}
+
 static bool parse_value(option_id id, const char *text, options *parsed) {
   fm_kernel_desc *kernel = &parsed->kernel;
 #define WORD(field, ...) parse_word(id, text, (const int32_t[]){__VA_ARGS__}, field)
@@ -119,7 +178,7 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_SHAPE: return parse_shape(text, &parsed->shape);
     case OPTION_INPUTS: return parse_path(text, &parsed->inputs);
     case OPTION_OUTPUTS: return parse_path(text, &parsed->outputs);
-    case OPTION_DTYPE: return WORD(&kernel->dtype, FM_BF16, FM_F16, FM_F32);
+    case OPTION_DTYPE: return parse_dtype(text, &kernel->dtype);
     case OPTION_HEAD_DIM: return parse_positive(text, &kernel->head_dim);
     case OPTION_VALUE_DIM: return parse_positive(text, &kernel->value_dim);
     case OPTION_SCALE: return parse_finite(text, &parsed->scale);
@@ -135,6 +194,16 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_BATCH: return parse_count(text, &parsed->batch);
     case OPTION_HEAD: return parse_count(text, &parsed->head);
     case OPTION_SCORE: return parse_finite(text, &parsed->score);
+    case OPTION_COMPILER: return WORD(&parsed->compiler, FM_COMPILER_NVRTC, FM_COMPILER_LLVM);
+    case OPTION_BUNDLE: return parse_path(text, &parsed->bundles.items[parsed->bundles.count++]);
+    case OPTION_LEARN: return parse_path(text, &parsed->learned.items[parsed->learned.count++]);
+    case OPTION_ARCHS: return parse_list(id, text, parsed, &parsed->archs);
+    case OPTION_DTYPES: return parse_list(id, text, parsed, &parsed->dtypes);
+    case OPTION_HEAD_DIMS: return parse_list(id, text, parsed, &parsed->head_dims);
+    case OPTION_FEATURES: return parse_list(id, text, parsed, &parsed->features);
+    case OPTION_NAME: return parse_path(text, &parsed->name);
+    case OPTION_JOBS: return parse_positive(text, &parsed->jobs);
+    case OPTION_FOLDER: return parse_path(text, &parsed->output);
     default: return true;
   }
     // clang-format on
@@ -152,7 +221,7 @@ static bool take_option(const command *chosen, int code, const char *word, optio
   if (code == ':') return FAIL("%s needs a value", word);
   for (int id = 0; id < OPTION_COUNT; id++) {
     if (code != code_of(id) || !accepts(chosen, id)) continue;
-    parsed->given |= 1U << id;
+    parsed->given |= UINT64_C(1) << id;
     if (!spellings[id].value || parse_value((option_id)id, optarg, parsed)) return true;
     return FAIL("'%s' is not a valid value in --%s %s", optarg, spellings[id].name,
                 spellings[id].value);
@@ -174,9 +243,11 @@ bool options_parse(const command *chosen, int argc, char **argv, options *parsed
   *parsed = (options){.kernel = {.struct_size = sizeof parsed->kernel, .dtype = FM_BF16},
                       .format = FM_FORMAT_CUDA,
                       .score = 1};
-  parsed->defines.items = (const char **)calloc((size_t)argc, sizeof(char *));
-  parsed->settings.items = (const char **)calloc((size_t)argc, sizeof(char *));
-  if (!parsed->defines.items || !parsed->settings.items) return FAIL("out of memory");
+  string_list *lists[] = {&parsed->defines, &parsed->settings, &parsed->bundles, &parsed->learned};
+  for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+    lists[i]->items = (const char **)calloc((size_t)argc, sizeof(char *));
+    if (!lists[i]->items) return FAIL("out of memory");
+  }
 
   struct option table[OPTION_COUNT + 1] = {0};
   for (int id = 0, count = 0; id < OPTION_COUNT; id++) {
@@ -185,7 +256,7 @@ bool options_parse(const command *chosen, int argc, char **argv, options *parsed
         (struct option){spellings[id].name, spellings[id].value != NULL, NULL, code_of(id)};
   }
   enum { OPERAND = 1 }; /* the leading '-' asks for operands in place */
-  for (int code; (code = getopt_long(argc, argv, "-:D:o:vh", table, NULL)) != -1;) {
+  for (int code; (code = getopt_long(argc, argv, "-:D:j:o:vh", table, NULL)) != -1;) {
     if (code == OPERAND ? !take_operand(chosen, optarg, parsed)
                         : !take_option(chosen, code, argv[optind - 1], parsed)) {
       return false;
@@ -206,6 +277,9 @@ bool options_parse(const command *chosen, int argc, char **argv, options *parsed
 void options_free(options *parsed) {
   free((void *)parsed->defines.items);
   free((void *)parsed->settings.items);
+  free((void *)parsed->bundles.items);
+  free((void *)parsed->learned.items);
+  fm_runtime_free(parsed->runtime);
 }
 
 void options_print_help(const command *chosen) {

@@ -35,11 +35,23 @@ typedef enum option_id {
   OPTION_BATCH,
   OPTION_HEAD,
   OPTION_SCORE,
+  OPTION_COMPILER,
+  OPTION_BUNDLE,
+  OPTION_NO_JIT,
+  OPTION_ARCHS,
+  OPTION_DTYPES,
+  OPTION_HEAD_DIMS,
+  OPTION_FEATURES,
+  OPTION_LEARN,
+  OPTION_PTX_ONLY,
+  OPTION_NAME,
+  OPTION_JOBS,
+  OPTION_FOLDER,
   OPTION_HELP,
   OPTION_COUNT
 } option_id;
 
-#define OPTION(name) (1U << OPTION_##name)
+#define OPTION(name) (UINT64_C(1) << OPTION_##name)
 
 /* What picks a kernel, and what describes a problem. */
 #define KERNEL_OPTIONS                                                                    \
@@ -47,6 +59,9 @@ typedef enum option_id {
    OPTION(CONFIG) | OPTION(MATH))
 #define PROBLEM_OPTIONS \
   (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED))
+
+/* Where a kernel comes from. */
+#define SUPPLY_OPTIONS (OPTION(COMPILER) | OPTION(BUNDLE) | OPTION(NO_JIT))
 
 typedef struct shape {
   int64_t batch, heads, kv_heads, q_len, kv_len, head_dim, value_dim;
@@ -57,10 +72,17 @@ typedef struct string_list {
   size_t count;
 } string_list;
 
+enum { MAX_LISTED = 64 };
+
+typedef struct number_list {
+  int32_t items[MAX_LISTED];
+  size_t count;
+} number_list;
+
 typedef struct options {
-  unsigned given; /* OPTION() bits */
+  uint64_t given; /* OPTION() bits */
   const char *operand;
-  string_list defines, settings;
+  string_list defines, settings, bundles, learned;
   fm_kernel_desc kernel;
   shape shape;
   const char *inputs, *outputs, *output, *png;
@@ -68,6 +90,11 @@ typedef struct options {
   int32_t format; /* fm_format */
   float scale, score;
   int64_t seed, batch, head;
+  number_list archs, dtypes, head_dims, features;
+  number_list value_dims; /* parallel to head_dims; 0 where it is the same */
+  const char *name;
+  int32_t compiler, jobs;
+  fm_runtime *runtime; /* opened once they are parsed; NULL for the default */
 } options;
 
 #define GIVEN(options, name) (((options)->given & OPTION(name)) != 0)
@@ -76,7 +103,7 @@ typedef struct command {
   const char *name;
   const char *operand; /* as the help spells it; NULL if there is none */
   const char *summary;
-  unsigned accepted; /* OPTION() bits */
+  uint64_t accepted; /* OPTION() bits */
   /* What is wrong with options that are each valid alone, or NULL. Optional. */
   const char *(*misuse)(const options *given);
   bool (*run)(const options *given);

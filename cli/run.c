@@ -10,8 +10,9 @@
 #include "cli/npy.h"
 #include "cli/report.h"
 #include "cli/staging.h"
+#include "cli/supply.h"
 
-#define GPU_OPTIONS (OPTION(ARCH) | OPTION(TEMPLATE) | OPTION(CONFIG))
+#define GPU_OPTIONS (OPTION(ARCH) | OPTION(TEMPLATE) | OPTION(CONFIG) | SUPPLY_OPTIONS)
 
 static bool run_on_gpu(const options *given, problem *host) {
   if (!outputs_create(&host->call, given->kernel.dtype)) return false;
@@ -21,8 +22,7 @@ static bool run_on_gpu(const options *given, problem *host) {
   if (ok) {
     const fm_kernel_info *info = fm_kernel_get_info(device.kernel);
     printf("template: %s (configuration %d of %d, %s in %.3f s)\n", info->label, info->config,
-           info->config_count, info->origin == FM_ORIGIN_DISK ? "read from the cache" : "compiled",
-           info->seconds);
+           info->config_count, origin_phrase(info), info->seconds);
   }
   staging_free(&device);
   return ok;
@@ -91,7 +91,8 @@ static bool run(const options *given) {
 
 static const char *misuse(const options *given) {
   if (given->device == FM_BACKEND_CPU && (given->given & GPU_OPTIONS)) {
-    return "--arch, --template and --config choose a GPU kernel, and do not go with --device cpu";
+    return "--arch, --template, --config, --compiler, --bundle and --no-jit choose a GPU kernel, "
+           "and do not go with --device cpu";
   }
   if (given->inputs && !(given->given & (OPTION(SHAPE) | OPTION(OUTPUTS) | OPTION(VERIFY)))) {
     return "give --outputs or --verify, or the result would be lost";
@@ -103,7 +104,8 @@ const command run_command = {
     .name = "run",
     .operand = "F.mod",
     .summary = "Compute attention on .npy files or on seeded inputs",
-    .accepted = PROBLEM_OPTIONS | OPTION(OUTPUTS) | OPTION(DEVICE) | OPTION(VERIFY),
+    .accepted =
+        PROBLEM_OPTIONS | SUPPLY_OPTIONS | OPTION(OUTPUTS) | OPTION(DEVICE) | OPTION(VERIFY),
     .misuse = misuse,
     .run = run,
 };

@@ -28,8 +28,6 @@ typedef struct fm_config {
   int polynomial_share; /* eighths of the exponentials that avoid the special-function unit */
 } fm_config;
 
-#define FM_MAX_CONFIGS 4
-
 typedef struct fm_config_set {
   int count;
   fm_config configs[FM_MAX_CONFIGS]; /* the first suits long rows */

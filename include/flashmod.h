@@ -100,7 +100,15 @@ FM_API fm_status fm_floats_widen(const void *from, size_t count, fm_dtype dtype,
  * for, NULL means the process-wide default, which most programs use. */
 typedef struct fm_runtime fm_runtime;
 
-enum { FM_RUNTIME_NO_DISK_CACHE = 1 };
+enum {
+  FM_RUNTIME_NO_DISK_CACHE = 1,
+  FM_RUNTIME_NO_JIT = 2 /* kernels come from bundles alone, and a miss is FM_ERROR_NO_COMPILER */
+};
+
+typedef enum fm_compiler {
+  FM_COMPILER_NVRTC = 0,
+  FM_COMPILER_LLVM = 1 /* $FLASHMOD_CLANG, else clang on the PATH; the driver compiles its PTX */
+} fm_compiler;
 
 typedef struct fm_runtime_desc {
   size_t struct_size;
@@ -108,6 +116,8 @@ typedef struct fm_runtime_desc {
   const char *cache_dir;
   uint64_t cache_limit; /* in bytes; default 1 GiB */
   uint64_t flags;       /* FM_RUNTIME_* */
+  int32_t compiler;     /* fm_compiler */
+  int32_t reserved;     /* zero */
 } fm_runtime_desc;
 
 FM_API fm_status fm_runtime_create(const fm_runtime_desc *desc, fm_runtime **runtime);
@@ -325,7 +335,8 @@ FM_API fm_status fm_kernel_get(fm_mod *mod, const fm_kernel_desc *desc, const fm
 typedef enum fm_origin {
   FM_ORIGIN_NONE = 0, /* the CPU back end compiles nothing */
   FM_ORIGIN_COMPILED = 1,
-  FM_ORIGIN_DISK = 2
+  FM_ORIGIN_DISK = 2,
+  FM_ORIGIN_BUNDLE = 3
 } fm_origin;
 
 typedef struct fm_kernel_info {
@@ -430,6 +441,49 @@ typedef struct fm_analysis {
 
 FM_API fm_status fm_mod_analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
                                 fm_analysis *analysis);
+
+/* ---- Ahead of time --------------------------------------------------------------------------- */
+
+/* Hears of each kernel once it is compiled: from any thread, but from one at a time. */
+typedef void fm_progress_handler(void *user, size_t done, size_t total, const char *label);
+
+enum { FM_BUILD_PTX_ONLY = 1 }; /* no cubins; FM_COMPILER_LLVM implies it */
+
+typedef struct fm_build_desc {
+  size_t struct_size;
+  const fm_mod_desc *mod; /* its runtime names the compiler */
+  const char *name;       /* of the files and the function; made fit for C. Default: "attention" */
+  /* An array. Each names an architecture, a dtype and a head dim. Unless it pins them, it stands
+   * for every template and configuration that a call might be given. */
+  const fm_kernel_desc *kernels;
+  size_t kernel_count;
+  uint32_t flags; /* FM_BUILD_* */
+  int32_t jobs;   /* compiles at once; default: one for each processor */
+  fm_progress_handler *progress;
+  void *progress_user;
+} fm_build_desc;
+
+typedef struct fm_build fm_build;
+
+/* Compiles the kernels, and holds the output in memory. Needs no GPU. The same descriptor, release
+ * and compiler give the same bytes. */
+FM_API fm_status fm_build_create(const fm_build_desc *desc, fm_build **build);
+
+typedef struct fm_build_file {
+  const char *name;
+  const void *bytes;
+  size_t size;
+} fm_build_file;
+
+/* NAME.fmb (the bundle), NAME.h, NAME.c, then each cubin and PTX file; NULL past the last. */
+FM_API const fm_build_file *fm_build_get_file(const fm_build *build, size_t index);
+
+FM_API void fm_build_free(fm_build *build);
+
+/* Adds a bundle's kernels to a runtime. From then on, any mod with the same meaning gets them in
+ * place of a compile. Keeps no pointer into the bytes. Unless `mod` is NULL, it gets a new mod from
+ * the source that the bundle holds. A bundle is code: load only those that you trust. */
+FM_API fm_status fm_bundle_load(fm_runtime *runtime, const void *bytes, size_t size, fm_mod **mod);
 
 /* ---- This machine ---------------------------------------------------------------------------- */
 

@@ -1,5 +1,6 @@
 /* The calls that run a kernel or its mask analysis, and the sizes that they need. */
 #include "runtime/cpu.h"
+#include "runtime/enqueue.h"
 #include "runtime/error.h"
 #include "runtime/kernel.h"
 #include "runtime/plan.h"
@@ -11,87 +12,18 @@ static fm_status check_fit(const fm_kernel *kernel, const fm_job *job, fm_fault 
   return fm_kernel_is_cpu(kernel) ? FM_OK : fm_validate_fit(&kernel->recipe, job, fault);
 }
 
-static fm_status check_reach(const fm_context *context, const fm_call *call, const void *address,
-                             const char *name, fm_fault *fault) {
-  if (fm_context_reaches(context, address, call->stream)) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                 "%s is not in device memory; only FM_BACKEND_CPU takes host pointers", name);
-}
-
-static const void *address_of(const fm_tensor *tensor) {
-  return tensor && tensor->rank && !fm_tensor_is_empty(tensor) ? tensor->data : NULL;
-}
-
-static fm_status check_bound_reach(const fm_context *context, const fm_mod *mod,
-                                   const fm_checked *checked, fm_fault *fault) {
-  for (int i = 0; i < mod->interface.count; i++) {
-    FM_TRY(check_reach(context, checked->job.call, address_of(checked->arguments.tensors[i]),
-                       mod->interface.declarations[i].name, fault));
-    if (!checked->job.learned) continue;
-    FM_TRY(check_reach(context, checked->job.call, address_of(checked->job.learned[i]),
-                       "a learned tensor's gradient", fault));
-  }
-  return FM_OK;
-}
-
-static fm_status check_feature_reach(const fm_context *context, const fm_call *call,
-                                     fm_fault *fault) {
-  static const fm_gradients none;
-  const fm_gradients *gradients = call->gradients ? call->gradients : &none;
-  const struct {
-    const char *name;
-    const void *address;
-  } all[] = {{"queries.starts", call->queries.starts},
-             {"queries.lengths", call->queries.lengths},
-             {"queries.positions", call->queries.positions},
-             {"queries.global_lengths", call->queries.global_lengths},
-             {"keys.starts", call->keys.starts},
-             {"keys.lengths", call->keys.lengths},
-             {"keys.positions", call->keys.positions},
-             {"keys.global_lengths", call->keys.global_lengths},
-             {"page_table", address_of(&call->page_table)},
-             {"dropout.device_seed", call->dropout.device_seed},
-             {"dropout.device_offset", call->dropout.device_offset},
-             {"dout", address_of(&gradients->dout)},
-             {"dlse", address_of(&gradients->dlse)},
-             {"dq", address_of(&gradients->dq)},
-             {"dk", address_of(&gradients->dk)},
-             {"dv", address_of(&gradients->dv)}};
-  for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
-    if (all[i].address) FM_TRY(check_reach(context, call, all[i].address, all[i].name, fault));
-  }
-  return FM_OK;
-}
-
-static fm_status check_call_reach(const fm_context *context, const fm_call *call, fm_fault *fault) {
-  FM_TRY(check_reach(context, call, address_of(&call->q), "q", fault));
-  FM_TRY(check_reach(context, call, address_of(&call->k), "k", fault));
-  FM_TRY(check_reach(context, call, address_of(&call->v), "v", fault));
-  FM_TRY(check_reach(context, call, address_of(&call->out), "out", fault));
-  FM_TRY(check_reach(context, call, address_of(&call->lse), "lse", fault));
-  return check_reach(context, call, call->workspace_size ? call->workspace : NULL, "workspace",
-                     fault);
-}
-
-static bool has_no_output(const fm_job *job) {
-  return fm_shape_is_empty(&job->shape) && !job->call->gradients;
-}
-
-static fm_status enqueue_pass(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                              fm_fault *fault) {
-  const void *plan = job->call->plan ? job->call->plan->memory : NULL;
-  return fm_launch_forward(loaded, recipe, job, plan, fault);
+static const void *plan_memory(const fm_call *call) {
+  return call->plan ? call->plan->memory : NULL;
 }
 
 static size_t workspace_bytes(const fm_kernel *kernel, const fm_job *job) {
-  if (fm_kernel_is_cpu(kernel) || has_no_output(job)) return 0;
-  const fm_plan *plan = job->call->plan;
-  return fm_launch_workspace_size(&kernel->recipe, &job->shape, plan && plan->memory);
+  if (fm_kernel_is_cpu(kernel)) return 0;
+  return fm_enqueue_workspace_size(&kernel->recipe, job, plan_memory(job->call));
 }
 
 static fm_status run_on_cpu(const fm_kernel *kernel, const fm_checked *checked, fm_fault *fault) {
   if (checked->job.call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, NULL, fault));
-  if (has_no_output(&checked->job)) return FM_OK;
+  if (fm_job_has_no_output(&checked->job)) return FM_OK;
   fm_bound bound[FM_MAX_WORDS];
   fm_mod_bound(kernel->mod, &checked->arguments, bound);
   return fm_cpu_attention(&kernel->mod->program, &checked->job, bound, fault);
@@ -101,24 +33,14 @@ static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_che
                             bool may_borrow, fm_fault *fault) {
   const fm_call *call = checked->job.call;
   if (call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, context, fault));
-  if (has_no_output(&checked->job)) return FM_OK;
-  FM_TRY(check_call_reach(context, call, fault));
-  if (checked->job.features) FM_TRY(check_feature_reach(context, call, fault));
-  FM_TRY(check_bound_reach(context, kernel->mod, checked, fault));
+  if (fm_job_has_no_output(&checked->job)) return FM_OK;
+  const fm_job *job = &checked->job;
+  FM_TRY(fm_check_call_reach(context, call, fault));
+  FM_TRY(fm_check_mask_reach(context, &kernel->mod->interface, job, &checked->arguments, fault));
   const fm_loaded *loaded = NULL;
   FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
-
-  size_t borrowed = may_borrow && !call->workspace ? workspace_bytes(kernel, &checked->job) : 0;
-  if (!borrowed) return enqueue_pass(loaded, &kernel->recipe, &checked->job, fault);
-
-  fm_call completed = *call;
-  fm_job job = checked->job;
-  job.call = &completed;
-  completed.workspace_size = borrowed;
-  FM_TRY(fm_context_borrow(context, borrowed, call->stream, &completed.workspace, fault));
-  fm_status status = enqueue_pass(loaded, &kernel->recipe, &job, fault);
-  fm_context_return(context, completed.workspace, call->stream);
-  return status;
+  if (!may_borrow) return fm_enqueue(loaded, &kernel->recipe, job, plan_memory(call), fault);
+  return fm_enqueue_borrowing(context, loaded, &kernel->recipe, job, plan_memory(call), fault);
 }
 
 static fm_status check_whole_call(const fm_mod *mod, const fm_call *call, bool on_cpu,
@@ -202,9 +124,9 @@ static fm_status fill_plan(fm_kernel *kernel, const fm_checked *checked, void *m
   fm_context *context = NULL;
   const fm_loaded *loaded = NULL;
   FM_TRY(fm_context_get(memory, &context, fault));
-  FM_TRY(check_reach(context, checked->job.call, memory, "memory", fault));
-  FM_TRY(check_feature_reach(context, checked->job.call, fault));
-  FM_TRY(check_bound_reach(context, kernel->mod, checked, fault));
+  FM_TRY(fm_check_reach(context, checked->job.call, memory, "memory", fault));
+  FM_TRY(fm_check_mask_reach(context, &kernel->mod->interface, &checked->job, &checked->arguments,
+                             fault));
   FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
   plan->memory = memory;
   plan->ordinal = context->ordinal;

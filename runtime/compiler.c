@@ -9,6 +9,7 @@
 
 #include "runtime/driver.h"
 #include "runtime/error.h"
+#include "runtime/llvm.h"
 #include "runtime/validate.h"
 
 enum { OLDEST_NVRTC = 12000, FIRST_WITH_OWN_CACHE = 12090, NVRTC_OUT_OF_MEMORY = 1 };
@@ -123,8 +124,9 @@ static fm_status fetch(const nvrtc *api, void *program, size_getter *get_size, t
 static fm_status build(const nvrtc *api, void *program, const fm_source *source, fm_format format,
                        fm_compiled *compiled, fm_fault *fault) {
   char arch[48];
-  (void)snprintf(arch, sizeof arch, "--gpu-architecture=sm_%d%s", source->arch,
-                 source->arch_specific ? "a" : "");
+  bool ptx = format == FM_FORMAT_PTX;
+  (void)snprintf(arch, sizeof arch, "--gpu-architecture=%s_%d%s", ptx ? "compute" : "sm",
+                 source->arch, source->arch_specific ? "a" : "");
   const char *options[FIXED_OPTION_COUNT + 2] = {arch};
   int count = 1;
   for (int i = 0; i < FIXED_OPTION_COUNT; i++) options[count++] = fixed_options[i];
@@ -145,7 +147,10 @@ static fm_status build(const nvrtc *api, void *program, const fm_source *source,
   }
   FM_TRY(check(api, result, fault));
   compiled->compiler_version = api->version;
-  bool ptx = format == FM_FORMAT_PTX;
+  if (compiled->wants_ptx) {
+    FM_TRY(
+        fetch(api, program, api->nvrtcGetPTXSize, api->nvrtcGetPTX, true, &compiled->ptx, fault));
+  }
   return fetch(api, program, ptx ? api->nvrtcGetPTXSize : api->nvrtcGetCUBINSize,
                ptx ? api->nvrtcGetPTX : api->nvrtcGetCUBIN, ptx, &compiled->code, fault);
 }
@@ -166,6 +171,7 @@ fm_status fm_compiler_run(const fm_nvrtc_file *file, const fm_source *source, fm
 void fm_compiled_free(fm_compiled *compiled) {
   fm_text_free(&compiled->code);
   fm_text_free(&compiled->log);
+  fm_text_free(&compiled->ptx);
 }
 
 fm_hash fm_compiler_key(const fm_nvrtc_file *file, const fm_source *source) {
@@ -187,6 +193,31 @@ fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *use
   }
   fm_arena_free(&found.arena);
   return status;
+}
+
+typedef struct compile_request {
+  const fm_source *source;
+  fm_format format;
+  fm_compiled *compiled;
+} compile_request;
+
+static fm_status compile_with(void *user, const fm_nvrtc_file *file, fm_fault *fault) {
+  const compile_request *request = user;
+  return fm_compiler_run(file, request->source, request->format, request->compiled, fault);
+}
+
+fm_status fm_compile(fm_compiler compiler, const fm_source *source, fm_format format,
+                     fm_compiled *compiled, fm_fault *fault) {
+  if (compiler == FM_COMPILER_NVRTC) {
+    compile_request request = {source, format, compiled};
+    return fm_compiler_try_each(source->arch, compile_with, &request, fault);
+  }
+  if (format != FM_FORMAT_PTX) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "LLVM gives PTX alone; a cubin takes NVRTC");
+  }
+  fm_clang clang;
+  FM_TRY(fm_clang_find(&clang, fault));
+  return fm_clang_run(&clang, source, compiled, fault);
 }
 
 static fm_status describe(void *info, const fm_nvrtc_file *file, fm_fault *fault) {

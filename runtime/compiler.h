@@ -8,7 +8,9 @@
 /* A zeroed one is empty. */
 typedef struct fm_compiled {
   fm_text code, log;
-  int compiler_version; /* 12040 for 12.4 */
+  int compiler_version; /* NVRTC's: 12040 for 12.4; 0 for LLVM */
+  bool wants_ptx;       /* set beforehand, to get the PTX that a cubin came from */
+  fm_text ptx;
 } fm_compiled;
 
 void fm_compiled_free(fm_compiled *compiled);
@@ -24,5 +26,9 @@ fm_status fm_compiler_run(const fm_nvrtc_file *file, const fm_source *source, fm
  * If all do, the best one's reason is kept. */
 typedef fm_status fm_compiler_attempt(void *user, const fm_nvrtc_file *file, fm_fault *fault);
 fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *user, fm_fault *fault);
+
+/* Compiles with the best copy of the given compiler, and no cache. */
+fm_status fm_compile(fm_compiler compiler, const fm_source *source, fm_format format,
+                     fm_compiled *compiled, fm_fault *fault);
 
 #endif

@@ -23,6 +23,8 @@ static fm_status describe_device(const fm_driver *driver, int ordinal, fm_device
   device->arch = 10 * major + minor;
   FM_TRY(FM_CU(driver, fault, cuDeviceGetAttribute, &device->multiprocessors,
                FM_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal));
+  FM_TRY(FM_CU(driver, fault, cuDeviceGetAttribute, &device->block_shared_bytes,
+               FM_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, ordinal));
   return FM_CU(driver, fault, cuDeviceGetAttribute, &device->l2_bytes,
                FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, ordinal);
 }

@@ -3,6 +3,8 @@
 #ifndef FM_RUNTIME_DRIVER_H
 #define FM_RUNTIME_DRIVER_H
 
+#include <stdbool.h>
+
 #include "base/fault.h"
 
 typedef int fm_cu_result; /* 0 is success */
@@ -37,6 +39,7 @@ enum {
   FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38,
   FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
   FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+  FM_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
   FM_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
   FM_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
   FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
@@ -119,6 +122,7 @@ typedef struct fm_device {
   int arch;
   int multiprocessors;
   int l2_bytes;
+  int block_shared_bytes; /* the most that a kernel may ask for */
 } fm_device;
 
 /* Opens and initialises the driver on first use. Fails with FM_ERROR_NO_DEVICE. */
@@ -134,6 +138,11 @@ fm_status fm_driver_check(const fm_driver *driver, fm_cu_result result, const ch
 
 /* The installed driver's version, or 0. Does not initialise it. */
 int fm_driver_version(void);
+
+/* A driver loads what any release of its own major version, or of an earlier one, compiled. */
+static inline bool fm_driver_loads(int driver_version, int compiler_version) {
+  return compiler_version / 1000 <= driver_version / 1000;
+}
 
 /* Puts a table in the place of libcuda, for tests. Call it before any other function. */
 void fm_driver_substitute(const fm_driver *table);

@@ -13,4 +13,8 @@ typedef struct fm_embedded_file {
 extern const fm_embedded_file fm_templates[];
 extern const size_t fm_template_count;
 
+/* What every .c/.h pair is made of: flashmod.h, and the standalone files joined into one. */
+enum { FM_PAIR_PUBLIC_HEADER, FM_PAIR_STANDALONE };
+extern const fm_embedded_file fm_pair_parts[];
+
 #endif

@@ -1,4 +1,5 @@
-/* Where a fault leaves the library. */
+/* Where a fault leaves the library.
+ * Standalone: ahead-of-time output includes this file and error.c. */
 #ifndef FM_RUNTIME_ERROR_H
 #define FM_RUNTIME_ERROR_H
 

@@ -66,13 +66,7 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
   fm_binary *binary = atomic_load(&kernel->binary);
   fm_status status = fm_modules_get(&binary->modules, context, binary->compiled.code.bytes,
                                     &kernel->recipe, loaded, fault);
-  int driver = context->driver->version, compiler = binary->compiled.compiler_version;
-  if (status != FM_ERROR_DRIVER || fm_driver_loads(driver, compiler)) return status;
-  return FM_FAIL(
-      fault, FM_ERROR_NO_COMPILER,
-      "the driver supports CUDA %d.%d, and cannot load what NVRTC %d.%d compiled: update "
-      "the driver, or install NVRTC %d and, if need be, name it in FLASHMOD_NVRTC",
-      driver / 1000, driver % 1000 / 10, compiler / 1000, compiler % 1000 / 10, driver / 1000);
+  return fm_modules_explain(status, context, binary->compiled.compiler_version, fault);
 }
 
 static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
@@ -116,37 +110,33 @@ const fm_kernel_info *fm_kernel_get_info(const fm_kernel *kernel) {
   return kernel ? &kernel->info : NULL;
 }
 
-typedef struct ptx_request {
-  const fm_source *source;
-  fm_text *code;
-} ptx_request;
-
-static fm_status compile_ptx(void *user, const fm_nvrtc_file *compiler, fm_fault *fault) {
-  const ptx_request *request = user;
-  fm_compiled compiled = {0};
-  FM_TRY(fm_compiler_run(compiler, request->source, FM_FORMAT_PTX, &compiled, fault));
-  *request->code = compiled.code;
-  fm_text_free(&compiled.log);
-  return FM_OK;
+fm_status fm_kernel_compile(const fm_family *family, const fm_kernel *kernel, fm_format format,
+                            fm_compiled *compiled, fm_fault *fault) {
+  fm_compiler compiler = fm_runtime_supply(kernel->mod->runtime)->compiler;
+  fm_text variant = {0};
+  fm_source source;
+  fm_status status = generate(family, kernel, &variant, &source, fault);
+  if (status == FM_OK) {
+    status = format == FM_FORMAT_CUDA ? fm_source_flatten(&source, &compiled->code, fault)
+                                      : fm_compile(compiler, &source, format, compiled, fault);
+  }
+  fm_text_free(&variant);
+  return status;
 }
 
 static fm_status write_code(const fm_family *family, fm_kernel *kernel, fm_format format,
                             fm_text *code, fm_fault *fault) {
-  if (format == FM_FORMAT_CUBIN) {
+  const fm_supply *supply = fm_runtime_supply(kernel->mod->runtime);
+  if (format == FM_FORMAT_CUBIN && supply->has_jit && supply->compiler == FM_COMPILER_NVRTC) {
     FM_TRY(attach_binary(family, kernel, fault));
     const fm_text *cubin = &atomic_load(&kernel->binary)->compiled.code;
     fm_text_append(code, cubin->bytes, cubin->size);
     return code->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
   }
-  fm_text variant = {0};
-  fm_source source;
-  fm_status status = generate(family, kernel, &variant, &source, fault);
-  if (status == FM_OK) {
-    status = format == FM_FORMAT_CUDA ? fm_source_flatten(&source, code, fault)
-                                      : fm_compiler_try_each(source.arch, compile_ptx,
-                                                             &(ptx_request){&source, code}, fault);
-  }
-  fm_text_free(&variant);
+  fm_compiled compiled = {0};
+  fm_status status = fm_kernel_compile(family, kernel, format, &compiled, fault);
+  *code = compiled.code;
+  fm_text_free(&compiled.log);
   return status;
 }
 
@@ -155,7 +145,7 @@ static fm_status emit(fm_mod *mod, const fm_kernel_desc *desc, fm_format format,
   FM_REQUIRE(fault, code);
   *code = NULL;
   FM_REQUIRE(fault, mod);
-  fm_request request = {0};
+  fm_request request = {.ignores_bundles = true};
   FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
   if (format < FM_FORMAT_CUDA || format > FM_FORMAT_CUBIN) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "format is %d, which is no fm_format", (int)format);

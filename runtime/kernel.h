@@ -8,6 +8,10 @@
 fm_status fm_kernel_build(fm_mod *mod, const fm_request *request, fm_kernel **kernel,
                           fm_fault *fault);
 
+/* Gives a selected kernel's code, with no cache. Free it whatever the result. */
+fm_status fm_kernel_compile(const fm_family *family, const fm_kernel *kernel, fm_format format,
+                            fm_compiled *compiled, fm_fault *fault);
+
 /* Loads a built kernel into the current context, unless it is there already. */
 fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_loaded **loaded,
                          fm_fault *fault);

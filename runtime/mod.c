@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/bundle_lookup.h"
 #include "runtime/error.h"
 #include "runtime/validate.h"
 
@@ -161,13 +162,15 @@ const fm_declaration *fm_mod_declaration(const fm_mod *mod, size_t index) {
   return mod && index < (size_t)mod->interface.count ? &mod->interface.declarations[index] : NULL;
 }
 
-static fm_family *find_family(fm_mod *mod, const fm_target *target, int code_arch) {
+static fm_family *find_family(fm_mod *mod, const fm_target *target, int code_arch,
+                              const fm_bundle *bundles) {
   for (fm_family *family = atomic_load(&mod->families); family; family = family->older) {
     const fm_target *its = &family->target;
     if (its->backend == target->backend && its->arch == target->arch &&
         its->dtype == target->dtype && its->head_dim == target->head_dim &&
         its->value_dim == target->value_dim && its->math == target->math &&
         its->features == target->features && family->code_arch == code_arch &&
+        family->bundles == bundles &&
         (!(its->features & FM_FEATURE_BACKWARD) ||
          memcmp(&its->learned, &target->learned, sizeof its->learned) == 0)) {
       return family;
@@ -205,10 +208,14 @@ static void describe_kernel(fm_mod *mod, fm_family *family, int index) {
                                   .tile_kv = recipe->tile_kv,
                                   .threads = recipe->threads,
                                   .shared_bytes = recipe->shared_bytes};
+  if (!family->bundled[index]) return;
+  kernel->binary = family->bundled[index];
+  kernel->info.log = "";
+  kernel->info.origin = FM_ORIGIN_BUNDLE;
 }
 
-static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch, fm_family **added,
-                            fm_fault *fault) {
+static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch,
+                            const fm_bundle *bundles, fm_family **added, fm_fault *fault) {
   if (!mod->variants[target->math]) {
     fm_variant *variant = NULL;
     FM_TRY(fm_variant_build(&mod->program, target->math, &variant, fault));
@@ -218,6 +225,7 @@ static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch,
   if (!family) return FM_FAIL_MEMORY(fault);
   family->target = *target;
   family->code_arch = code_arch;
+  family->bundles = bundles;
   family->variant = mod->variants[target->math];
   fm_status status =
       fm_configs_list(target, fm_variant_traits(family->variant), &family->set, fault);
@@ -227,6 +235,7 @@ static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch,
     status = family->refusal ? FM_OK : FM_FAIL_MEMORY(fault);
   }
   FM_TRY(status);
+  fm_bundles_supply(mod, family);
   for (int i = 0; i < family->set.count; i++) describe_kernel(mod, family, i);
   family->older = atomic_load(&mod->families);
   atomic_store(&mod->families, family);
@@ -234,13 +243,13 @@ static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch,
   return FM_OK;
 }
 
-fm_status fm_mod_family(fm_mod *mod, const fm_target *target, int code_arch, fm_family **family,
-                        fm_fault *fault) {
-  *family = find_family(mod, target, code_arch);
+fm_status fm_mod_family(fm_mod *mod, const fm_target *target, int code_arch,
+                        const fm_bundle *bundles, fm_family **family, fm_fault *fault) {
+  *family = find_family(mod, target, code_arch, bundles);
   if (*family) return FM_OK;
   pthread_mutex_lock(&mod->lock);
-  *family = find_family(mod, target, code_arch);
-  fm_status status = *family ? FM_OK : add_family(mod, target, code_arch, family, fault);
+  *family = find_family(mod, target, code_arch, bundles);
+  fm_status status = *family ? FM_OK : add_family(mod, target, code_arch, bundles, family, fault);
   pthread_mutex_unlock(&mod->lock);
   return status;
 }

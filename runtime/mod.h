@@ -25,6 +25,8 @@ typedef struct fm_family {
   struct fm_family *older;
   fm_target target;
   int code_arch; /* later than the target's where an older template is forced on a GPU */
+  const struct fm_bundle *bundles;    /* the list that it drew on; NULL for none */
+  fm_binary *bundled[FM_MAX_CONFIGS]; /* NULL for each configuration that they lack */
   const fm_variant *variant;
   const char *refusal; /* why the template cannot take the target; NULL if it can */
   fm_config_set set;
@@ -54,7 +56,7 @@ void fm_shape_inputs(const fm_shape *shape, fm_value *inputs);
 void fm_mod_bound(const fm_mod *mod, const fm_arguments *arguments, fm_bound *bound);
 
 /* The family for a target, made on first use. One that is refused is still returned. */
-fm_status fm_mod_family(fm_mod *mod, const fm_target *target, int code_arch, fm_family **family,
-                        fm_fault *fault);
+fm_status fm_mod_family(fm_mod *mod, const fm_target *target, int code_arch,
+                        const struct fm_bundle *bundles, fm_family **family, fm_fault *fault);
 
 #endif

@@ -70,6 +70,17 @@ fm_status fm_modules_get(fm_modules *modules, const fm_context *context, const v
   return status;
 }
 
+fm_status fm_modules_explain(fm_status status, const fm_context *context, int compiler,
+                             fm_fault *fault) {
+  int driver = context->driver->version;
+  if (status != FM_ERROR_DRIVER || fm_driver_loads(driver, compiler)) return status;
+  return FM_FAIL(
+      fault, FM_ERROR_NO_COMPILER,
+      "the driver supports CUDA %d.%d, and cannot load what NVRTC %d.%d compiled: update "
+      "the driver, or install NVRTC %d and, if need be, name it in FLASHMOD_NVRTC",
+      driver / 1000, driver % 1000 / 10, compiler / 1000, compiler % 1000 / 10, driver / 1000);
+}
+
 void fm_modules_free(fm_modules *modules) {
   fm_module *module = atomic_exchange(&modules->newest, NULL);
   while (module) {

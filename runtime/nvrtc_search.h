@@ -5,6 +5,7 @@
 #include "base/arena.h"
 #include "base/fault.h"
 #include "base/hash.h"
+#include "runtime/driver.h"
 
 typedef struct fm_nvrtc_file {
   const char *path;     /* with links resolved */
@@ -25,10 +26,5 @@ typedef struct fm_nvrtc_files {
 /* Lists at least one, best first: those that can compile for `arch` (0 for any), and among them
  * those whose output the driver (0 for none) can load. Free the arena whatever the result. */
 fm_status fm_nvrtc_search(int arch, int driver_version, fm_nvrtc_files *found, fm_fault *fault);
-
-/* A driver loads what any release of its own major version, or of an earlier one, compiled. */
-static inline bool fm_driver_loads(int driver_version, int compiler_version) {
-  return compiler_version / 1000 <= driver_version / 1000;
-}
 
 #endif

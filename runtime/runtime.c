@@ -5,7 +5,9 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "runtime/bundle_lookup.h"
 #include "runtime/error.h"
+#include "runtime/llvm.h"
 #include "runtime/validate.h"
 
 #define DEFAULT_CACHE_LIMIT (UINT64_C(1) << 30)
@@ -14,6 +16,7 @@ enum { BUCKET_COUNT = 256 };
 
 struct fm_runtime {
   fm_disk_cache disk;
+  fm_supply supply;
   atomic_uint_least64_t compiles, disk_hits;
   pthread_mutex_t lock; /* guards the buckets alone, so different kernels compile side by side */
   fm_binary *buckets[BUCKET_COUNT];
@@ -26,9 +29,14 @@ static fm_status create(const fm_runtime_desc *given, fm_runtime **runtime, fm_f
   *runtime = NULL;
   fm_runtime_desc desc;
   FM_TRY(fm_descriptor_read(&desc, sizeof desc, given, "fm_runtime_desc", fault));
-  if (desc.flags & ~(uint64_t)FM_RUNTIME_NO_DISK_CACHE) {
+  if (desc.flags & ~(uint64_t)(FM_RUNTIME_NO_DISK_CACHE | FM_RUNTIME_NO_JIT)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "flags is not made of FM_RUNTIME_* flags");
   }
+  if (desc.compiler != FM_COMPILER_NVRTC && desc.compiler != FM_COMPILER_LLVM) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "compiler is %d, which is no fm_compiler",
+                   desc.compiler);
+  }
+  if (desc.reserved) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "reserved is not zero");
   fm_disk_cache disk = {.limit = desc.cache_limit ? desc.cache_limit : DEFAULT_CACHE_LIMIT};
   if (!(desc.flags & FM_RUNTIME_NO_DISK_CACHE)) {
     FM_TRY(fm_disk_cache_locate(&disk, desc.cache_dir, fault));
@@ -39,6 +47,8 @@ static fm_status create(const fm_runtime_desc *given, fm_runtime **runtime, fm_f
     return FM_FAIL_MEMORY(fault);
   }
   (*runtime)->disk = disk;
+  (*runtime)->supply.compiler = (fm_compiler)desc.compiler;
+  (*runtime)->supply.has_jit = !(desc.flags & FM_RUNTIME_NO_JIT);
   pthread_mutex_init(&(*runtime)->lock, NULL);
   return FM_OK;
 }
@@ -60,10 +70,13 @@ void fm_runtime_free(fm_runtime *runtime) {
       free(binary);
     }
   }
+  fm_bundles_free(atomic_load(&runtime->supply.bundles));
   pthread_mutex_destroy(&runtime->lock);
   free(runtime->disk.folder);
   free(runtime);
 }
+
+fm_supply *fm_runtime_supply(fm_runtime *runtime) { return &runtime->supply; }
 
 fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -99,25 +112,45 @@ typedef struct miss {
   fm_binary *binary;
 } miss;
 
-static fm_status fill_miss(void *user, const fm_nvrtc_file *compiler, fm_fault *fault) {
+static bool read_from_disk(const miss *missed, fm_hash key) {
+  if (!fm_disk_cache_read(&missed->runtime->disk, key, &missed->binary->compiled)) return false;
+  missed->binary->origin = FM_ORIGIN_DISK;
+  atomic_fetch_add(&missed->runtime->disk_hits, 1);
+  return true;
+}
+
+static void keep_compiled(const miss *missed, fm_hash key) {
+  missed->binary->origin = FM_ORIGIN_COMPILED;
+  atomic_fetch_add(&missed->runtime->compiles, 1);
+  fm_disk_cache_write(&missed->runtime->disk, key, missed->label, &missed->binary->compiled);
+}
+
+static fm_status fill_with_nvrtc(void *user, const fm_nvrtc_file *compiler, fm_fault *fault) {
   const miss *missed = user;
-  fm_runtime *runtime = missed->runtime;
-  fm_binary *binary = missed->binary;
   fm_hash key = fm_compiler_key(compiler, missed->source);
-  if (fm_disk_cache_read(&runtime->disk, key, &binary->compiled)) {
-    binary->origin = FM_ORIGIN_DISK;
-    atomic_fetch_add(&runtime->disk_hits, 1);
-    return FM_OK;
-  }
-  FM_TRY(fm_compiler_run(compiler, missed->source, FM_FORMAT_CUBIN, &binary->compiled, fault));
-  binary->origin = FM_ORIGIN_COMPILED;
-  atomic_fetch_add(&runtime->compiles, 1);
-  fm_disk_cache_write(&runtime->disk, key, missed->label, &binary->compiled);
+  if (read_from_disk(missed, key)) return FM_OK;
+  FM_TRY(
+      fm_compiler_run(compiler, missed->source, FM_FORMAT_CUBIN, &missed->binary->compiled, fault));
+  keep_compiled(missed, key);
+  return FM_OK;
+}
+
+static fm_status fill_with_llvm(const miss *missed, fm_fault *fault) {
+  fm_clang clang;
+  FM_TRY(fm_clang_find(&clang, fault));
+  fm_hash key = fm_clang_key(&clang, missed->source);
+  if (read_from_disk(missed, key)) return FM_OK;
+  FM_TRY(fm_clang_run(&clang, missed->source, &missed->binary->compiled, fault));
+  keep_compiled(missed, key);
   return FM_OK;
 }
 
 fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
                             fm_binary **binary, fm_fault *fault) {
+  if (!runtime->supply.has_jit) {
+    return FM_FAIL(fault, FM_ERROR_NO_COMPILER, "the JIT is off, and no bundle holds the kernel %s",
+                   label);
+  }
   double start = fm_clock_seconds();
   fm_binary *found = find_or_add(runtime, fm_source_hash(source));
   if (!found) return FM_FAIL_MEMORY(fault);
@@ -125,7 +158,9 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const 
   pthread_mutex_lock(&found->lock);
   if (found->origin == FM_ORIGIN_NONE) {
     miss missed = {runtime, source, label, found};
-    status = fm_compiler_try_each(source->arch, fill_miss, &missed, fault);
+    status = runtime->supply.compiler == FM_COMPILER_LLVM
+                 ? fill_with_llvm(&missed, fault)
+                 : fm_compiler_try_each(source->arch, fill_with_nvrtc, &missed, fault);
     found->seconds = (float)(fm_clock_seconds() - start);
   }
   pthread_mutex_unlock(&found->lock);

@@ -18,6 +18,15 @@ typedef struct fm_binary {
   fm_modules modules;
 } fm_binary;
 
+/* How a runtime comes by kernels that it lacks. */
+typedef struct fm_supply {
+  fm_compiler compiler;
+  bool has_jit;
+  _Atomic(struct fm_bundle *) bundles; /* newest first; the runtime frees them */
+} fm_supply;
+
+fm_supply *fm_runtime_supply(fm_runtime *runtime);
+
 /* Replaces NULL by the default runtime. */
 fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);
 

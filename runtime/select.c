@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "runtime/bundle_lookup.h"
 #include "runtime/plan.h"
 #include "runtime/validate.h"
 
@@ -101,10 +102,18 @@ static fm_status try_template(fm_mod *mod, const fm_request *request, fm_target 
                    target.arch);
   }
   target.backend = backend;
+  fm_supply *supply = fm_runtime_supply(mod->runtime);
+  const fm_bundle *bundles = request->ignores_bundles ? NULL : atomic_load(&supply->bundles);
+  bool needs_bundle = !request->ignores_bundles && !supply->has_jit;
+  if (needs_bundle && !request->desc.arch) {
+    target.arch = fm_bundles_nearest_arch(bundles, mod, &target, request->device);
+  }
   bool forced =
       backend == FM_BACKEND_PORTABLE && request->device && request->device->arch > target.arch;
-  FM_TRY(fm_mod_family(mod, &target, forced ? request->device->arch : target.arch, family, fault));
+  FM_TRY(fm_mod_family(mod, &target, forced ? request->device->arch : target.arch, bundles, family,
+                       fault));
   if ((*family)->refusal) return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "%s", (*family)->refusal);
+  if (needs_bundle) FM_TRY(fm_bundles_require(mod, *family, request->device, fault));
   if (!request->has_layout || fm_shape_is_empty(&request->checked->job.shape)) return FM_OK;
   return fm_launch_check_layout(backend, request->checked->job.call, fault);
 }
@@ -121,12 +130,14 @@ static fm_status select_family(fm_mod *mod, const fm_request *request, fm_family
     return try_template(mod, request, target, FM_BACKEND_PORTABLE, family, fault);
   }
   fm_status status = try_template(mod, request, target, FM_BACKEND_HOPPER, family, fault);
-  if (status != FM_ERROR_UNSUPPORTED) return status;
+  if (status != FM_ERROR_UNSUPPORTED && status != FM_ERROR_NO_COMPILER) return status;
   /* Where both refuse, the reason that matters is that of the device's own template. */
   fm_fault second;
-  status = try_template(mod, request, target, FM_BACKEND_PORTABLE, family, &second);
-  if (status != FM_OK && status != FM_ERROR_UNSUPPORTED) *fault = second;
-  return status;
+  fm_status later = try_template(mod, request, target, FM_BACKEND_PORTABLE, family, &second);
+  if (later == FM_OK) return FM_OK;
+  if (later == FM_ERROR_UNSUPPORTED || later == status) return status;
+  *fault = second;
+  return later;
 }
 
 typedef struct tile_test {
@@ -153,9 +164,10 @@ static bool may_keep(void *user, fm_box box) {
 }
 
 static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const fm_checked *checked,
-                              int multiprocessors, int *index, fm_fault *fault) {
+                              const fm_offer *offer, int multiprocessors, int *index,
+                              fm_fault *fault) {
   fm_recipe recipes[FM_MAX_CONFIGS];
-  for (int i = 0; i < family->set.count; i++) recipes[i] = family->set.configs[i].recipe;
+  for (int i = 0; i < offer->count; i++) recipes[i] = family->kernels[offer->indices[i]].recipe;
   fm_value inputs[FM_INPUT_COUNT];
   fm_bound bound[FM_MAX_WORDS];
   fm_shape_inputs(&checked->job.shape, inputs);
@@ -171,8 +183,8 @@ static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const 
   if (!test.scratch) return FM_FAIL_MEMORY(fault);
   bool can_test =
       fm_variant_traits(family->variant)->has_mask && !checked->arguments.lacks_parameter;
-  *index = fm_launch_choose(recipes, family->set.count, &checked->job.shape, multiprocessors,
-                            can_test ? may_keep : NULL, &test);
+  *index = offer->indices[fm_launch_choose(recipes, offer->count, &checked->job.shape,
+                                           multiprocessors, can_test ? may_keep : NULL, &test)];
   free(test.scratch);
   return FM_OK;
 }
@@ -211,8 +223,9 @@ static uint64_t choice_hash(const fm_mod *mod, const fm_checked *checked, int mu
 static fm_status best_config(const fm_mod *mod, fm_family *family, const fm_request *request,
                              int *index, fm_fault *fault) {
   const fm_checked *checked = request->checked;
-  *index = 0;
-  if (family->set.count == 1 || !checked || fm_shape_is_empty(&checked->job.shape) ||
+  fm_offer offer = fm_bundles_offer(family, request->device);
+  *index = offer.indices[0];
+  if (offer.count == 1 || !checked || fm_shape_is_empty(&checked->job.shape) ||
       !checked->job.shape.kv_len) {
     return FM_OK;
   }
@@ -224,7 +237,7 @@ static fm_status best_config(const fm_mod *mod, fm_family *family, const fm_requ
     *index = (int)choice - 1;
     return FM_OK;
   }
-  FM_TRY(rank_configs(mod, family, checked, multiprocessors, index, fault));
+  FM_TRY(rank_configs(mod, family, checked, &offer, multiprocessors, index, fault));
   atomic_store(&family->choices[slot], hash - slot + (uint64_t)*index + 1);
   return FM_OK;
 }

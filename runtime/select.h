@@ -27,6 +27,7 @@ typedef struct fm_request {
   const fm_device *device;   /* NULL where there is none; the descriptor then has an architecture */
   const fm_checked *checked; /* optional */
   bool has_layout;           /* whether the call's addresses and strides count */
+  bool ignores_bundles;
 } fm_request;
 
 /* The configuration's index is in the kernel's info. */

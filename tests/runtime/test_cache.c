@@ -133,7 +133,8 @@ static void a_damaged_entry_is_replaced(void **state) {
   assert_int_equal(origin_in_new_runtime(*state), FM_ORIGIN_DISK);
 }
 
-static const fm_compiled sample = {{"code", 4, 5, false}, {"log", 3, 4, false}, 12040};
+static const fm_compiled sample = {
+    .code = {"code", 4, 5, false}, .log = {"log", 3, 4, false}, .compiler_version = 12040};
 
 static bool decodes(const fm_text *bytes, size_t size, fm_hash key) {
   char label[FM_LABEL_SIZE];

@@ -47,6 +47,8 @@ static int attribute_value(int attribute) {
       return 132;
     case FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
       return 50 << 20;
+    case FM_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+      return (fake.arch == 90 ? 227 : fake.arch == 80 ? 163 : 99) << 10;
     default:
       return !fake.lacks_pools;
   }
