@@ -7,8 +7,8 @@ enum {
   WARPGROUP_THREADS = 128,
   MAX_HEAD_DIM = 256,
   SHARED_LIMIT = 227 * 1024,
-  BOOKKEEPING_BYTES = 512, /* HopperShared's steps, requests, items and barriers */
-  LOOP_REGISTERS = 32,     /* the softmax's state, mask bits, counters and temporaries */
+  BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, items and barriers */
+  LOOP_REGISTERS = 32,      /* the softmax's state, mask bits, counters and temporaries */
   KV_STEP = 16,
 };
 
@@ -53,7 +53,7 @@ static bool add_config(const fm_target *target, const fm_traits *traits, int con
   config.recipe.tile_q = consumer_count * WARPGROUP_ROWS;
   config.recipe.tile_kv = largest_kv;
   config.recipe.threads = (consumer_count + 1) * WARPGROUP_THREADS;
-  config.producer_registers = consumer_count == 3 ? 32 : 24;
+  config.producer_registers = consumer_count == 3 ? 32 : 40;
   config.take_turns = consumer_count > 1;
   config.q_stages = 1;
   config.kv_stages = 2;

@@ -74,7 +74,8 @@ static int shared_bytes(const fm_target *target, const fm_traits *traits, const 
   int stages_end = config->kv_stages * stage;
   int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
   int queries_end = queries + recipe->tile_q * pitch(target, config->head_part);
-  int notes = recipe->tile_q / FM_SLAB_ROWS * VECTOR_BYTES;
+  int note = recipe->features & FM_FEATURE_RAGGED ? 64 : recipe->splits ? 32 : 16;
+  int notes = recipe->tile_q / FM_SLAB_ROWS * note;
   int staged = traits->column_words || traits->diagonal_words
                    ? recipe->tile_q / FM_SLAB_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv)
                    : 0;

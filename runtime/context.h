@@ -39,8 +39,4 @@ void fm_context_return(fm_context *context, void *memory, void *stream);
 int fm_context_relax_capture(const fm_context *context);
 void fm_context_restore_capture(const fm_context *context, int mode);
 
-static inline void *fm_device_pointer(uint64_t address) {
-  return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
 #endif

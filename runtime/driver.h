@@ -136,6 +136,10 @@ fm_status fm_driver_check(const fm_driver *driver, fm_cu_result result, const ch
 #define FM_CU(driver, fault, function, ...) \
   fm_driver_check(driver, (driver)->function(__VA_ARGS__), #function, fault)
 
+static inline void *fm_device_pointer(uint64_t address) {
+  return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
 /* The installed driver's version, or 0. Does not initialise it. */
 int fm_driver_version(void);
 

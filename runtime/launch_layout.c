@@ -11,26 +11,59 @@ enum {
   PLAN_ALIGNMENT = 128,
 };
 
+enum {
+  MOST_SPLIT_ITEMS = 1024,
+  RAGGED_WAVES = 4, /* of items, so that long sequences even out against short ones */
+  LEAST_RAGGED_SPLIT_KEYS = 1024,
+};
+
+static fm_tiling tiling_with(int heads, const fm_recipe *recipe, const fm_shape *shape) {
+  fm_tiling tiling = {.packed_heads = heads,
+                      .tile_queries = recipe->tile_q / heads,
+                      .kv_tiles = fm_divide_up(shape->kv_len, recipe->tile_kv)};
+  tiling.rows = fm_divide_up(shape->q_len, tiling.tile_queries);
+  int64_t shared_rows = (int64_t)shape->packed_queries / tiling.tile_queries + shape->batch;
+  tiling.shares_rows = shape->packed_queries && shared_rows < tiling.rows * shape->batch;
+  if (tiling.shares_rows) tiling.rows = shared_rows;
+  if (shape->kv_heads)
+    tiling.units_per_kv_head = fm_divide_up(shape->heads / shape->kv_heads, heads);
+  tiling.units =
+      (tiling.shares_rows ? 1L : shape->batch) * shape->kv_heads * tiling.units_per_kv_head;
+  return tiling;
+}
+
 /* The packing that needs the fewest items. Among equals the most heads win, since fewer queries in
  * a tile follow a mask more closely. */
 fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape) {
   int slabs = recipe->tile_q / FM_SLAB_ROWS;
   int group = shape->kv_heads && !recipe->mask_uses_head ? shape->heads / shape->kv_heads : 1;
-  fm_tiling best = {0};
-  for (int heads = 1; heads <= slabs && (heads == 1 || heads < 2 * group); ++heads) {
+  fm_tiling best = tiling_with(1, recipe, shape);
+  for (int heads = 2; heads <= slabs && heads < 2 * group; ++heads) {
     if (slabs % heads) continue;
-    fm_tiling tiling = {.packed_heads = heads, .tile_queries = recipe->tile_q / heads};
-    tiling.rows = fm_divide_up(shape->q_len, tiling.tile_queries);
-    tiling.units_per_kv_head =
-        shape->kv_heads ? fm_divide_up(shape->heads / shape->kv_heads, heads) : 0;
-    if (heads == 1 ||
-        tiling.rows * tiling.units_per_kv_head <= best.rows * best.units_per_kv_head) {
+    fm_tiling tiling = tiling_with(heads, recipe, shape);
+    if ((double)tiling.rows * (double)tiling.units <= (double)best.rows * (double)best.units) {
       best = tiling;
     }
   }
-  best.units = (int64_t)shape->batch * shape->kv_heads * best.units_per_kv_head;
-  best.kv_tiles = fm_divide_up(shape->kv_len, recipe->tile_kv);
   return best;
+}
+
+fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_tiling *tiling,
+                       int multiprocessors) {
+  int64_t most = tiling->kv_tiles ? tiling->kv_tiles : 1;
+  if (!recipe->splits || !tiling->units || !tiling->rows) return (fm_splits){1, 0};
+  if (shape->split_keys) {
+    int64_t tiles = fm_divide_up(shape->split_keys, recipe->tile_kv);
+    return (fm_splits){fm_divide_up(most, tiles), tiles};
+  }
+  int64_t wave = fm_clamp((int64_t)multiprocessors * recipe->resident_blocks, 1, MOST_SPLIT_ITEMS);
+  int64_t count = wave / tiling->units / tiling->rows;
+  if (recipe->features & FM_FEATURE_RAGGED) {
+    int64_t items = fm_clamp(RAGGED_WAVES * wave, 1, MOST_SPLIT_ITEMS);
+    count = fm_clamp(shape->kv_len / LEAST_RAGGED_SPLIT_KEYS, count,
+                     items / tiling->units / tiling->rows);
+  }
+  return (fm_splits){fm_clamp(count, 1, most), 0};
 }
 
 /* Saturates, so that an absurd shape asks for more than any device has. */
@@ -44,16 +77,18 @@ static size_t after(size_t offset, int64_t count, size_t element_bytes) {
 fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
                                  const fm_tiling *tiling) {
   fm_plan_layout layout = {0};
-  if (!recipe->has_mask || !tiling->units || !tiling->rows) return layout;
-  layout.slices = (int64_t)(recipe->mask_uses_batch ? shape->batch : 1) *
-                  (recipe->mask_uses_head ? shape->heads : 1);
-  int64_t rows = fm_clamp(layout.slices, 1, INT32_MAX) * tiling->rows;
-  rows = fm_clamp(rows, 1, (int64_t)1 << 32); /* a launch refuses more */
+  if (!fm_recipe_has_plan(recipe) || !tiling->units || !tiling->rows) return layout;
+  bool by_batch = recipe->mask_uses_batch || (recipe->features & FM_FEATURE_RAGGED);
+  int64_t heads = recipe->mask_uses_head ? shape->heads : 1;
+  layout.slices = (by_batch ? shape->batch : 1) * heads;
+  int64_t rows = fm_clamp(tiling->shares_rows ? heads : layout.slices, 1, INT32_MAX) * tiling->rows;
+  layout.rows = rows = fm_clamp(rows, 1, (int64_t)1 << 32); /* a launch refuses more */
 
   int64_t affordable_runs = RUN_BUDGET_BYTES / (int64_t)sizeof(fm_run) / rows;
   int least_runs =
       tiling->tile_queries > LEAST_RUNS_PER_ROW ? tiling->tile_queries : LEAST_RUNS_PER_ROW;
-  layout.runs_per_row = fm_clamp(affordable_runs, least_runs, tiling->kv_tiles);
+  layout.runs_per_row =
+      fm_clamp(affordable_runs, least_runs, recipe->has_mask ? tiling->kv_tiles : 1);
 
   int64_t queries = rows * tiling->tile_queries;
   int64_t slot_bytes =
@@ -63,11 +98,29 @@ fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
   layout.slots =
       fm_clamp(pool_bytes / slot_bytes, 0, fm_clamp(rows * tiling->kv_tiles, 0, 1 << 30));
 
+  if (!recipe->has_mask) layout.slots = 0;
+
   layout.sizes = after(0, layout.slices, sizeof(unsigned long long));
   layout.order = after(layout.sizes, rows, sizeof(fm_row_size));
   layout.runs = after(layout.order, rows, sizeof(fm_ranked_row));
   layout.pool = after(layout.runs, rows * layout.runs_per_row, sizeof(fm_run));
   layout.bytes = after(layout.pool, layout.slots, (size_t)slot_bytes);
+  return layout;
+}
+
+fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+                                           const fm_tiling *tiling, size_t plan_bytes) {
+  fm_workspace_layout layout = {0};
+  if (!tiling->units || !tiling->rows) return layout;
+  layout.plan = after(0, fm_recipe_has_plan(recipe), sizeof(unsigned));
+  layout.bytes = layout.partial_out = after(layout.plan, 1, plan_bytes);
+  if (!recipe->splits) return layout;
+  int64_t splits = fm_splits_of(recipe, shape, tiling, MOST_SPLIT_ITEMS).count;
+  int64_t queries =
+      shape->packed_queries ? shape->packed_queries : (int64_t)shape->batch * shape->q_len;
+  size_t row_bytes = (size_t)splits * (size_t)shape->heads * sizeof(float);
+  layout.partial_lse = after(layout.partial_out, queries, after(0, recipe->value_dim, row_bytes));
+  layout.bytes = after(layout.partial_lse, queries, row_bytes);
   return layout;
 }
 
@@ -81,6 +134,7 @@ size_t fm_launch_plan_size(const fm_recipe *recipe, const fm_shape *shape) {
 }
 
 size_t fm_launch_workspace_size(const fm_recipe *recipe, const fm_shape *shape, bool has_plan) {
-  size_t plan = fm_launch_plan_size(recipe, shape);
-  return plan ? FM_COUNTER_BYTES + (has_plan ? 0 : plan) : 0;
+  fm_tiling tiling = fm_tiling_of(recipe, shape);
+  size_t plan = has_plan ? 0 : fm_plan_layout_of(recipe, shape, &tiling).bytes;
+  return fm_workspace_layout_of(recipe, shape, &tiling, plan).bytes;
 }

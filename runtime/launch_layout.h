@@ -15,24 +15,40 @@ static inline int64_t fm_clamp(int64_t value, int64_t least, int64_t most) {
   return value > most ? most : value;
 }
 
-/* A workspace holds the counter of claimed items, then the launch's own plan. */
-enum { FM_COUNTER_BYTES = 128 };
-
 typedef struct fm_tiling {
   int packed_heads, tile_queries;
   int64_t units_per_kv_head, units;
   int64_t rows, kv_tiles;
+  bool shares_rows; /* as in fm_problem; a unit then spans the whole batch */
 } fm_tiling;
 
 fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape);
 
 /* Offsets are in bytes. */
 typedef struct fm_plan_layout {
-  int64_t slices, runs_per_row, slots;
+  int64_t slices, rows, runs_per_row, slots; /* rows: over all slices */
   size_t sizes, order, runs, pool, bytes;
 } fm_plan_layout;
 
 fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
                                  const fm_tiling *tiling);
+
+/* How a row's tiles are divided, as in fm_schedule. */
+typedef struct fm_splits {
+  int64_t count, tiles;
+} fm_splits;
+
+/* No device gets more splits than a workspace has room for. */
+fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_tiling *tiling,
+                       int multiprocessors);
+
+/* A workspace starts with the counter of claimed items. Offsets are in bytes. */
+typedef struct fm_workspace_layout {
+  size_t plan, partial_out, partial_lse, bytes;
+} fm_workspace_layout;
+
+/* `plan_bytes` is 0 when the caller brings the plan. */
+fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+                                           const fm_tiling *tiling, size_t plan_bytes);
 
 #endif

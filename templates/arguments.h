@@ -10,12 +10,31 @@
 /* The 32-bit words of mask bits that one thread holds for a tile of this many keys. */
 #define FM_MASK_WORDS(tile_kv) (((tile_kv) + 63) / 64)
 
+/* An fm_extent. Only ragged kernels read it. */
+typedef struct fm_side {
+  const int *starts, *lengths, *positions, *global_lengths;
+  int packed_rows; /* of the tensor that `starts` divides */
+  int position, global_length;
+  int reserved;
+} fm_side;
+
 typedef struct fm_problem {
-  int batch, heads, kv_heads, q_len, kv_len;
+  int batch, heads, kv_heads;
+  int q_len, kv_len; /* the longest */
   float scale;
   int tile_queries; /* a multiple of FM_SLAB_ROWS; packed heads fill the rest of a tile */
-  int rows;         /* of tiles, in one head */
+  int rows;         /* of tiles, in one head of one sequence */
+  /* If set, `rows` is instead shared out among all the sequences of a packed batch. */
+  int shares_rows;
+  int queries_at_end;
+  fm_side queries, keys;
 } fm_problem;
+
+typedef struct fm_pages {
+  const int *table; /* null unless k and v are pools */
+  long long batch_stride, page_stride;
+  int size, count;
+} fm_pages;
 
 /* How a tile is masked. A value of 0 or more is the slot of its bits in the plan's pool. */
 enum { FM_SLOT_FULL = -1, FM_SLOT_EVALUATE = -2, FM_SLOT_EMPTY = -3 };
@@ -29,8 +48,9 @@ typedef struct fm_row_size {
   int tiles, runs;
 } fm_row_size;
 
-typedef struct fm_ranked_row {
-  int row, runs;
+typedef struct __attribute__((aligned(16))) fm_ranked_row {
+  int b, row;
+  fm_row_size size;
 } fm_ranked_row;
 
 /* A plan has one slice for each batch element and head that the mask tells apart. */
@@ -48,7 +68,7 @@ typedef struct fm_plan_args {
   fm_plan_view plan;
   unsigned *claimed; /* the forward kernel's counter, to be zeroed; may be null */
   int blocks_per_slice;
-  int slots_per_block;
+  int slots_per_256_rows;
 } fm_plan_args;
 
 /* Strides are in elements. */
@@ -68,6 +88,9 @@ typedef struct fm_schedule {
   unsigned tail_first_unit, tail_units;
   int packed_heads;
   int group; /* query heads for each key head */
+  /* In a kernel that splits, a row's tiles make this many items. Each takes an equal share of those
+   * that the row visits or, if split_tiles is set, those among the next so many. */
+  int splits, split_tiles;
 } fm_schedule;
 
 typedef struct fm_forward_args {
@@ -76,8 +99,10 @@ typedef struct fm_forward_args {
   fm_plan_view plan;
   unsigned *claimed; /* items taken beyond each block's first */
   fm_view q, k, v, out, lse;
+  fm_pages pages;
+  long long split_rows; /* in a kernel that splits, out and lse are f32 parts this far apart */
   int use_sink;
-  int reserved;
+  int box_rows; /* the keys that one TMA copy moves */
 } fm_forward_args;
 
 /* A CUtensorMap. */

@@ -27,6 +27,14 @@ FM_DEVICE T larger(T a, T b) {
   return a < b ? b : a;
 }
 
+template <class T>
+FM_DEVICE T clamped(T value, T least, T most) {
+  return smaller(larger(value, least), most);
+}
+
+// Keeps the code of a rare branch out of the way of the common one.
+#define FM_RARELY(condition) __builtin_expect(bool(condition), false)
+
 // C++ has no empty arrays.
 template <int kCount>
 constexpr int kAtLeastOne = kCount > 0 ? kCount : 1;
@@ -35,15 +43,5 @@ constexpr int kAtLeastOne = kCount > 0 ? kCount : 1;
 struct Words {
   fm_word words[kAtLeastOne<variant::kWordCount>];
 };
-
-FM_DEVICE fm_scope make_scope(const fm_problem &problem, const Words &mod, int b, int h) {
-  return {
-      mod.words, problem.batch, problem.heads, problem.kv_heads, problem.q_len, problem.kv_len, b,
-      h,         problem.scale};
-}
-
-FM_DEVICE int kv_tile_count(const fm_problem &problem) {
-  return unsigned(problem.kv_len + config::kTileKv - 1) / config::kTileKv;
-}
 
 }  // namespace fm

@@ -8,16 +8,34 @@ namespace fm {
 constexpr int kOutputBlocks = config::kValueDim / kBlockColumns;
 
 template <class T>
-FM_DEVICE T *row_address(const fm_view &view, const Slab &slab, int q) {
+FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const Slab &slab, int q) {
   return static_cast<T *>(view.data) + slab.b * view.batch_stride + slab.h * view.head_stride +
-         q * view.row_stride;
+         (q + slab.queries(problem).row_offset) * view.row_stride;
+}
+
+// What a kernel stores: a finished result, or one split's part of it in f32.
+#if FM_SPLITS
+using Output = float;
+#else
+using Output = Element;
+#endif
+
+FM_DEVICE Output *output_row(const fm_forward_args &args, const Slab &slab, int q) {
+  return row_address<Output>(args.problem, args.out, slab, q) +
+         slab.split * args.split_rows * config::kValueDim;
+}
+
+FM_DEVICE void store_lse(const fm_forward_args &args, const Slab &slab, int q, float lse) {
+  if (quad_lane() || !args.lse.data) return;
+  row_address<float>(args.problem, args.lse, slab, q)[slab.split * args.split_rows] = lse;
 }
 
 // Brings the sink into lse, and returns the share of the row's weight that the keys keep.
 FM_DEVICE float add_sink(const fm_forward_args &args, const Words &mod, const Slab &slab, int q,
                          float &lse) {
-  if (!variant::kHasSink || !args.use_sink) return 1.0f;
-  float sink = variant::sink(make_scope(args.problem, mod, slab.b, slab.h), q);
+  if (!variant::kHasSink || !args.use_sink || slab.split) return 1.0f;
+  if (FM_RAGGED && q >= slab.queries(args.problem).end) return 1.0f;
+  float sink = variant::sink(make_scope(args.problem, mod, slab, slab.h), q);
   if (sink == -infinity()) return 1.0f;
   float top = max_ignoring_nan(lse, sink);
   float keys = fast_exp2((lse - top) * kLog2E);
@@ -42,10 +60,18 @@ FM_DEVICE void transpose_quad(Vector &block) {
   }
 }
 
+// Normalises a row. A row of padding is zero, whatever was summed for it.
+struct RowScale {
+  float scale;
+  bool is_padding;
+
+  FM_DEVICE float operator()(float value) const { return is_padding ? 0.0f : value * scale; }
+};
+
 // Stores row r of a fragment, 16 bytes at a time. The whole warp must call it.
 template <int kColumns>
 FM_DEVICE void store_vectors(Vector *row, int blocks, bool inside, const Fragment<kColumns> &out,
-                             int r, float scale) {
+                             int r, RowScale scale) {
   constexpr int kBlocks =
       kColumns < config::kValueDim ? Fragment<kColumns>::kBlocks : kOutputBlocks;
   row += quad_lane();
@@ -55,7 +81,7 @@ FM_DEVICE void store_vectors(Vector *row, int blocks, bool inside, const Fragmen
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
       int i = smaller(first + j, kBlocks - 1) * kBlockValues + 2 * r;
-      block.words[j] = pack_pair(out.values[i] * scale, out.values[i + 1] * scale);
+      block.words[j] = pack_pair(scale(out.values[i]), scale(out.values[i + 1]));
     }
     transpose_quad(block);
     if (inside && (first + 4 <= blocks || first + quad_lane() < blocks)) row[first] = block;
@@ -63,15 +89,15 @@ FM_DEVICE void store_vectors(Vector *row, int blocks, bool inside, const Fragmen
 }
 
 template <int kColumns>
-FM_DEVICE void store_elements(Element *row, long long stride, int columns,
-                              const Fragment<kColumns> &out, int r, float scale) {
+FM_DEVICE void store_elements(Output *row, long long stride, int columns,
+                              const Fragment<kColumns> &out, int r, RowScale scale) {
   row += lane_column() * stride;
 #pragma unroll
   for (int i = 0; i < Fragment<kColumns>::kValues; ++i) {
     if (which_row(i) != r) continue;
-    float value = out.values[i] * scale;
+    float value = scale(out.values[i]);
     if (column_step(i) + kBlockColumns <= columns || column_step(i) + lane_column() < columns) {
-      *row = sizeof(Element) == sizeof(float) ? Element(value) : Element(pack_pair(value, value));
+      *row = sizeof(Output) == sizeof(float) ? Output(value) : Output(pack_pair(value, value));
     }
     row += (i % 2 ? kBlockColumns - 1 : 1) * stride;
   }
@@ -83,23 +109,25 @@ FM_DEVICE void store_slab(const fm_forward_args &args, const Words &mod, const S
                           const RowTotals &totals, const Fragment<kColumns> &out,
                           int first_column = 0) {
   int columns = smaller(config::kValueDim - first_column, kColumns);
-  bool vectors = sizeof(Element) == 2 && config::kValueDim % kBlockColumns == 0 &&
+  bool vectors = sizeof(Output) == 2 && config::kValueDim % kBlockColumns == 0 &&
                  (!config::kAnyLayout || args.out.vectors);
+  Extent queries = slab.queries(args.problem);
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     int q = slab.q + lane_row() + 8 * r;
-    bool inside = q < args.problem.q_len;
+    bool inside = q < queries.stop, is_padding = FM_RAGGED && q >= queries.end;
     float sum = quad_sum(totals.sum[r]);
-    float lse = multiply_add(fast_log2(sum), kLn2, totals.reference[r]);
-    float scale = (sum == 0.0f ? 0.0f : fast_reciprocal(sum)) * add_sink(args, mod, slab, q, lse);
-    if (inside && quad_lane() == 0 && args.lse.data) *row_address<float>(args.lse, slab, q) = lse;
+    float lse = is_padding ? -infinity() : multiply_add(fast_log2(sum), kLn2, totals.reference[r]);
+    float share = add_sink(args, mod, slab, q, lse);
+    RowScale scale = {(sum == 0.0f ? 0.0f : fast_reciprocal(sum)) * share, is_padding};
+    if (inside) store_lse(args, slab, q, lse);
 
-    Element *row = row_address<Element>(args.out, slab, q) + first_column * args.out.column_stride;
+    Output *row = output_row(args, slab, q) + first_column * args.out.column_stride;
     if (vectors) {
       store_vectors(reinterpret_cast<Vector *>(row), columns / kBlockColumns, inside, out, r,
                     scale);
     } else if (inside) {
-      store_elements(row, args.out.column_stride, columns, out, r, scale);
+      store_elements(row, FM_SPLITS ? 1 : args.out.column_stride, columns, out, r, scale);
     }
   }
 }
@@ -107,17 +135,18 @@ FM_DEVICE void store_slab(const fm_forward_args &args, const Words &mod, const S
 // For a slab that visits no tile. It needs few registers, so that a producer warp can do it,
 // and takes only what store_vectors() does.
 FM_DEVICE void store_empty_slab(const fm_forward_args &args, const Words &mod, const Slab &slab) {
+  int stop = smaller(slab.q + FM_SLAB_ROWS, slab.queries(args.problem).stop);
 #pragma unroll 1
-  for (int q = slab.q + lane_row(); q < smaller(slab.q + FM_SLAB_ROWS, args.problem.q_len);
-       q += 8) {
+  for (int q = slab.q + lane_row(); q < stop; q += 8) {
     float lse = -infinity();
     float zero = 0.0f * add_sink(args, mod, slab, q, lse);  // NaN under a NaN or infinite sink
-    if (quad_lane() == 0 && args.lse.data) *row_address<float>(args.lse, slab, q) = lse;
-    unsigned pair = pack_pair(zero, zero);
-    Vector *row = reinterpret_cast<Vector *>(row_address<Element>(args.out, slab, q));
+    store_lse(args, slab, q, lse);
+    if (FM_SPLITS && lse == -infinity()) continue;  // the merge does not read such a row
+    unsigned word = FM_SPLITS ? bits_of(zero) : pack_pair(zero, zero);
+    Vector *row = reinterpret_cast<Vector *>(output_row(args, slab, q));
 #pragma unroll 1
-    for (int block = quad_lane(); block < kOutputBlocks; block += 4) {
-      row[block] = {{pair, pair, pair, pair}};
+    for (int i = quad_lane(); i < config::kValueDim * sizeof(Output) / sizeof(Vector); i += 4) {
+      row[i] = {{word, word, word, word}};
     }
   }
 }

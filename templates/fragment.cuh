@@ -50,8 +50,9 @@ struct PackedFragment {
 
   FM_DEVICE void pack(const Fragment<kColumns> &from) {
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i)
+    for (int i = 0; i < kPairs; ++i) {
       pairs[i] = pack_pair(from.values[2 * i], from.values[2 * i + 1]);
+    }
   }
 };
 

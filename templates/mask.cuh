@@ -1,6 +1,7 @@
 // A slab's mask for one tile, as one bit for each value of a thread's fragment.
 #pragma once
 #include "fragment.cuh"
+#include "sequence.cuh"
 
 namespace fm {
 
@@ -44,13 +45,13 @@ struct MaskBits {
 
   // Adds what mask_mod keeps in those blocks. Positions past the lengths repeat the last ones, so
   // they never make a tile look partial. The loop stays rolled, to need few registers.
-  FM_DEVICE void evaluate(const fm_scope &scope, const variant::MaskHead &head, int q_first,
+  FM_DEVICE void evaluate(const Scope &scope, const variant::MaskHead &head, int q_first,
                           int kv_first, unsigned blocks) {
     int q[2];
     variant::MaskRow rows[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      q[r] = smaller(q_first + lane_row() + 8 * r, scope.q_len - 1);
+      q[r] = smaller(q_first + lane_row() + 8 * r, scope.q_end - 1);
       rows[r] = variant::mask_row(scope, head, q[r]);
     }
 #pragma unroll 1
@@ -59,7 +60,8 @@ struct MaskBits {
       unsigned kept = 0;
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
-        int kv = smaller(kv_first + int(block) * kBlockColumns + lane_column() + c, scope.kv_len - 1);
+        int kv =
+            smaller(kv_first + int(block) * kBlockColumns + lane_column() + c, scope.kv_end - 1);
         variant::MaskColumn column = variant::mask_column(scope, head, kv);
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
@@ -105,18 +107,15 @@ struct Tile {
   int slot;
 };
 
-// The mask of one tile in the attention kernel. Fetch it early, so that the load is hidden.
+// The mask of a tile that needs one. Fetch it early, so that the load is hidden.
 class TileMask {
  public:
-  static FM_DEVICE bool is_needed(int kv_len, Tile tile) {
-    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || kv_len - tile.kv < config::kTileKv;
+  static FM_DEVICE bool is_needed(int kv_end, Tile tile) {
+    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || kv_end - tile.kv < config::kTileKv;
   }
 
-  FM_DEVICE void fetch(const fm_forward_args &args, const fm_scope &scope, int q, int slab,
+  FM_DEVICE void fetch(const fm_forward_args &args, const Scope &scope, int q, int slab,
                        Tile tile) {
-    int columns = scope.kv_len - tile.kv;
-    needed_ = is_needed(scope.kv_len, tile);
-    if (!needed_) return;
     if (variant::kHasMask && tile.slot >= 0) {
       bits_.load(MaskBits::in_pool(args.problem, args.plan, tile.slot, slab));
       return;
@@ -127,16 +126,13 @@ class TileMask {
     } else {
       bits_.keep_blocks(MaskBits::kAllBlocks);
     }
-    bits_.clip(columns);
+    bits_.clip(scope.kv_end - tile.kv);
   }
 
-  FM_DEVICE void apply(Scores &scores) const {
-    if (needed_) bits_.apply(scores);
-  }
+  FM_DEVICE void apply(Scores &scores) const { bits_.apply(scores); }
 
  private:
   MaskBits bits_;
-  bool needed_;
 };
 
 }  // namespace fm

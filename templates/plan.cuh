@@ -67,11 +67,11 @@ class Planner {
         shared_(shared),
         slice_(block_index() / args.blocks_per_slice),
         part_(block_index() % args.blocks_per_slice),
-        scope_(slice_scope(args.problem, mod, slice_)),
+        sequence_(args.problem, slice_ / sliced_heads()),
+        scope_(make_scope(args.problem, mod, sequence_, slice_ % sliced_heads())),
+        span_(args.problem, scope_.b, scope_.h),
         head_(variant::mask_head(scope_)),
-        slabs_(args.problem.tile_queries / FM_SLAB_ROWS),
-        next_slot_(block_index() * args.slots_per_block),
-        slots_end_(next_slot_ + args.slots_per_block) {}
+        slabs_(args.problem.tile_queries / FM_SLAB_ROWS) {}
 
   FM_DEVICE void run() {
     const fm_problem &problem = args_.problem;
@@ -80,8 +80,12 @@ class Planner {
     bool counts = thread_index() == FM_PLAN_THREADS - 1;
     if (counts && !alone) arrivals.open();
 
-    int tiles = kv_tile_count(problem);
-    int own_rows = (problem.rows - part_ - 1) / args_.blocks_per_slice + 1;
+    int tiles = tile_count(sequence_.keys(problem));
+    int share = span_.count / args_.blocks_per_slice, extra = span_.count % args_.blocks_per_slice;
+    int own_rows = share + (part_ < extra);
+    long long rows_before = span_.first + part_ * share + smaller(part_, extra);
+    next_slot_ = int(rows_before * args_.slots_per_256_rows / 256);
+    slots_end_ = int((rows_before + own_rows) * args_.slots_per_256_rows / 256);
     first_tile_ = 0;
     do {
       tiles_ = smaller(tiles - first_tile_, PlanShared::kChunkTiles);
@@ -92,27 +96,27 @@ class Planner {
         plan_batch();
       }
       first_tile_ += tiles_;
-    } while (first_tile_ < tiles);
+    } while (first_tile_ < tiles && own_rows);
 
     if (counts) shared_.last_to_arrive = alone || arrivals.arrive(args_.blocks_per_slice);
     sync_block();
-    if (shared_.last_to_arrive) shared_.sorter.sort(problem, args_.plan, slice_start());
+    if (shared_.last_to_arrive) shared_.sorter.sort(args_.plan, span_, scope_.b, tiles);
   }
 
  private:
-  static FM_DEVICE fm_scope slice_scope(const fm_problem &problem, const Words &mod, int slice) {
-    int heads = config::kMaskUsesHead ? problem.heads : 1;
-    return make_scope(problem, mod, slice / heads, slice % heads);
-  }
-
-  FM_DEVICE long long slice_start() const { return (long long)slice_ * args_.problem.rows; }
+  FM_DEVICE int sliced_heads() const { return config::kMaskUsesHead ? args_.problem.heads : 1; }
   FM_DEVICE int row_of(int in_batch) const {
     return part_ + (first_row_ + in_batch) * args_.blocks_per_slice;
   }
   FM_DEVICE int first_query(int in_batch) const {
-    return row_of(in_batch) * args_.problem.tile_queries;
+    Extent queries = sequence_.queries(args_.problem);
+    // A sequence may own more rows than it fills.
+    long long offset = (long long)row_of(in_batch) * args_.problem.tile_queries;
+    return queries.first + int(FM_RAGGED ? smaller<long long>(offset, queries.length()) : offset);
   }
-  FM_DEVICE int first_key(int in_chunk) const { return (first_tile_ + in_chunk) * config::kTileKv; }
+  FM_DEVICE int first_key(int in_chunk) const {
+    return sequence_.keys(args_.problem).first + (first_tile_ + in_chunk) * config::kTileKv;
+  }
 
   FM_DEVICE void plan_batch() {
     summarise_rows();
@@ -136,7 +140,7 @@ class Planner {
 
     int row = warp_index();
     if (row < rows_) {
-      RunWriter(args_.plan, slice_start() + row_of(row), first_tile_ > 0)
+      RunWriter(args_.plan, span_.first + row_of(row), first_tile_ > 0)
           .add_tiles(first_tile_, tiles_, shared_.slots + row * tiles_);
     }
     sync_block();
@@ -162,7 +166,7 @@ class Planner {
 
   FM_DEVICE ColumnBounds column_bounds(int kv) const {
     ColumnBounds bounds;
-    variant::summarise_column(scope_, head_, smaller(kv, scope_.kv_len - 1), bounds.low,
+    variant::summarise_column(scope_, head_, smaller(kv, scope_.kv_end - 1), bounds.low,
                               bounds.high);
     return bounds;
   }
@@ -173,7 +177,7 @@ class Planner {
         int row = task / slabs_, slab = task % slabs_;
         int q = first_query(row) + slab * FM_SLAB_ROWS + lane_index() % FM_SLAB_ROWS;
         RowBounds bounds;
-        variant::summarise_row(scope_, head_, smaller(q, scope_.q_len - 1), bounds.low,
+        variant::summarise_row(scope_, head_, smaller(q, larger(scope_.q_end - 1, 0)), bounds.low,
                                bounds.high);
         bounds.merge_lanes<FM_SLAB_ROWS>();
         if (lane_index() == 0) shared_.slabs[row][slab] = bounds;
@@ -185,7 +189,7 @@ class Planner {
   // A box that starts past a length shrinks to the last position, as MaskBits::evaluate has it.
   FM_DEVICE fm_verdict test(int q, int queries, const RowBounds &rows, int kv, int keys,
                             const ColumnBounds &columns) const {
-    int last_q = scope_.q_len - 1, last_kv = scope_.kv_len - 1;
+    int last_q = scope_.q_end - 1, last_kv = scope_.kv_end - 1;
     fm_box box = {smaller(q, last_q), smaller(q + queries - 1, last_q), smaller(kv, last_kv),
                   smaller(kv + keys - 1, last_kv)};
     return variant::test_tile(scope_, head_, box, rows.low, rows.high, columns.low, columns.high);
@@ -193,7 +197,9 @@ class Planner {
 
   FM_DEVICE fm_verdict test_cell(int cell) const {
     int row = cell / tiles_, tile = cell % tiles_;
+    if (FM_RAGGED && first_query(row) >= scope_.q_end) return FM_TILE_EMPTY;
     RowBounds bounds = shared_.slabs[row][0];
+#pragma unroll 1
     for (int slab = 1; slab < slabs_; ++slab) bounds.merge(shared_.slabs[row][slab]);
     return test(first_query(row), args_.problem.tile_queries, bounds, first_key(tile),
                 config::kTileKv, shared_.columns[tile]);
@@ -248,14 +254,16 @@ class Planner {
 
     int slot = slot_of(place);
     if (slot < 0) return;
-    if (scope_.kv_len - kv < config::kTileKv) bits.clip(scope_.kv_len - kv);
+    if (scope_.kv_end - kv < config::kTileKv) bits.clip(scope_.kv_end - kv);
     bits.store(MaskBits::in_pool(args_.problem, args_.plan, slot, slab));
   }
 
   const fm_plan_args &args_;
   PlanShared &shared_;
   int slice_, part_;
-  fm_scope scope_;
+  Sequence sequence_;
+  Scope scope_;
+  RowSpan span_;
   variant::MaskHead head_;
   int slabs_;  // in a row
   int next_slot_, slots_end_;

@@ -1,8 +1,25 @@
 // The plan's last steps: a row's tiles become runs, and a slice's rows are sorted by length.
 #pragma once
-#include "common.cuh"
+#include "sequence.cuh"
 
 namespace fm {
+
+// Where one slice's rows lie in a plan's arrays.
+struct RowSpan {
+  long long first;
+  int count;
+
+  FM_DEVICE RowSpan(const fm_problem &problem, int b, int h) {
+    int heads = config::kMaskUsesHead ? problem.heads : 1;
+    first = ((long long)b * heads + h) * problem.rows;
+    count = problem.rows;
+    if (FM_RAGGED && problem.shares_rows) {
+      int start = first_shared_row(problem, b);
+      first = (long long)h * problem.rows + start;
+      count = larger(first_shared_row(problem, b + 1) - start, 0);
+    }
+  }
+};
 
 // Whether a tile with slot `next` can join a run of `count` tiles that starts with `slot`.
 FM_DEVICE bool continues(int slot, int count, int next) {
@@ -101,28 +118,31 @@ struct RowSorter {
   static constexpr int kBuckets = 256;
   int cursors[kBuckets];
 
-  FM_DEVICE void sort(const fm_problem &problem, const fm_plan_view &plan, long long first_row) {
-    const volatile fm_row_size *sizes = plan.sizes + first_row;
+  FM_DEVICE void sort(const fm_plan_view &plan, RowSpan rows, int b, int most_tiles) {
     int shift = 0;
-    while (kv_tile_count(problem) >> shift >= kBuckets) ++shift;
-    auto cursor = [&](int row) { return &cursors[kBuckets - 1 - (sizes[row].tiles >> shift)]; };
+    while (most_tiles >> shift >= kBuckets) ++shift;
+    auto cursor = [&](fm_row_size size) { return &cursors[kBuckets - 1 - (size.tiles >> shift)]; };
+    auto size_of = [&](int row) {
+      const volatile fm_row_size &size = plan.sizes[rows.first + row];
+      return fm_row_size{size.tiles, size.runs};
+    };
 
-    int own = thread_index();
-    bool has_own = own < problem.rows;
     // Most slices have at most a row for each thread, which is then read only once.
-    int *own_cursor = has_own ? cursor(own) : nullptr;
-    int own_runs = has_own ? sizes[own].runs : 0;
+    int own = thread_index();
+    fm_row_size own_size = own < rows.count ? size_of(own) : fm_row_size{};
     if (own < kBuckets) cursors[own] = 0;
     sync_block();
-    for (int row = own; row < problem.rows; row += FM_PLAN_THREADS) {
-      atomic_add(row == own ? own_cursor : cursor(row), 1);
+#pragma unroll 1
+    for (int row = own; row < rows.count; row += FM_PLAN_THREADS) {
+      atomic_add(cursor(row == own ? own_size : size_of(row)), 1);
     }
     sync_block();
     if (own < 32) counts_to_starts();
     sync_block();
-    for (int row = own; row < problem.rows; row += FM_PLAN_THREADS) {
-      int rank = atomic_add(row == own ? own_cursor : cursor(row), 1);
-      plan.order[first_row + rank] = {row, row == own ? own_runs : sizes[row].runs};
+#pragma unroll 1
+    for (int row = own; row < rows.count; row += FM_PLAN_THREADS) {
+      fm_row_size size = row == own ? own_size : size_of(row);
+      plan.order[rows.first + atomic_add(cursor(size), 1)] = {b, row, size};
     }
   }
 

@@ -4,24 +4,67 @@
 
 namespace fm {
 
-// One row of tiles, for heads that share their keys.
-struct alignas(16) Item {
-  int b, h;
+// Which part of a row's tiles an item takes.
+struct Split {
+#if FM_SPLITS
+  int split;
+#else
+  static constexpr int split = 0;
+#endif
+};
+
+// Queries of one head. As a warp's share of an item it has FM_SLAB_ROWS of them.
+struct Slab : Sequence, Split {
+  int h, q;
+};
+
+// One row of tiles, for heads that share their keys. As a Slab it is the first head's.
+struct alignas(16) Item : Slab {
   int heads;  // the key head's last unit may have fewer than a tile packs
-  int q;
 };
 
 // An item, and where to find its tiles.
 struct Assignment {
   Item item;
   int kv_head;
-  int run_count;  // 0 when the item has nothing to attend to
-  const fm_run *runs;
+  const fm_run *runs_end;
+  int skipped;  // tiles at the row's end that belong to later splits
+  int tiles;
 };
+
+// The tiles of a row that lie at or after `tile`.
+FM_DEVICE int tiles_from(const fm_run *runs_end, fm_row_size size, long long tile) {
+  if (!FM_PLANNED) return int(larger(size.tiles - tile, 0ll));
+  int count = 0;
+#pragma unroll 1
+  for (const fm_run *run = runs_end - size.runs; run != runs_end; ++run) {
+    count += int(clamped<long long>(run->first + run->count - tile, 0, run->count));
+  }
+  return count;
+}
+
+FM_DEVICE void keep_split(const fm_schedule &schedule, fm_row_size size, int split,
+                          Assignment &found) {
+  auto from_split = [&](unsigned first) {
+    if (schedule.split_tiles) {
+      return tiles_from(found.runs_end, size, (long long)first * schedule.split_tiles);
+    }
+    unsigned share = unsigned(size.tiles) / schedule.splits,
+             extra = size.tiles - share * schedule.splits;
+    return int(size.tiles - first * share - smaller(first, extra));
+  };
+  found.skipped = from_split(split + 1);
+  found.tiles = from_split(split) - found.skipped;
+}
 
 FM_DEVICE Assignment find_item(const fm_forward_args &args, unsigned index) {
   const fm_problem &problem = args.problem;
   const fm_schedule &schedule = args.schedule;
+  Assignment found;
+#if FM_SPLITS
+  found.item.split = index % schedule.splits;
+  index /= schedule.splits;
+#endif
   unsigned rows = problem.rows, width = schedule.units_per_kv_head;
   unsigned first_unit = index / (rows * width) * width;
   if (first_unit >= schedule.tail_first_unit) {
@@ -32,60 +75,70 @@ FM_DEVICE Assignment find_item(const fm_forward_args &args, unsigned index) {
   unsigned rank = place / width, unit = first_unit + place % width;
   unsigned stream = unit / schedule.units_per_kv_head;
   int in_group = unit % schedule.units_per_kv_head * schedule.packed_heads;
-
-  Assignment found;
+  int b = stream / unsigned(problem.kv_heads);
   found.kv_head = stream % unsigned(problem.kv_heads);
-  found.item.b = stream / unsigned(problem.kv_heads);
   found.item.h = found.kv_head * schedule.group + in_group;
   found.item.heads = schedule.group - in_group;
-  fm_ranked_row ranked = {int(rank), problem.kv_len > 0};
-  found.runs = nullptr;
-  if constexpr (variant::kHasMask) {
-    long long slice = config::kMaskUsesBatch ? found.item.b : 0;
+
+  fm_ranked_row ranked = {b, int(rank), {tile_count({0, problem.kv_len}), 1}};
+  found.runs_end = nullptr;
+  if constexpr (FM_PLANNED) {
+    long long slice = config::kMaskUsesBatch || FM_RAGGED ? b : 0;
     if (config::kMaskUsesHead) slice = slice * problem.heads + found.item.h;
     ranked = args.plan.order[slice * rows + rank];
-    found.runs = args.plan.runs + (slice * rows + ranked.row) * args.plan.runs_per_row;
+    if (FM_RAGGED) b = ranked.b;
+    long long row = slice * rows + ranked.row;
+    if (FM_RAGGED && problem.shares_rows) row += first_shared_row(problem, b);
+    found.runs_end = args.plan.runs + row * args.plan.runs_per_row + ranked.size.runs;
   }
-  found.item.q = ranked.row * problem.tile_queries;
-  found.run_count = ranked.runs;
+  static_cast<Sequence &>(found.item) = Sequence(problem, b);
+  found.item.q = found.item.queries(problem).first + ranked.row * problem.tile_queries;
+  found.skipped = 0;
+  found.tiles = ranked.size.tiles;
+  if (FM_SPLITS) keep_split(schedule, ranked.size, found.item.split, found);
   return found;
 }
 
-// A block starts on the item of its own index. Without a mask all items cost the same, and are
+// A block starts on the item of its own index. Without a plan all items cost the same, and are
 // dealt in turn; with one they are claimed.
 FM_DEVICE unsigned next_item_index(const fm_forward_args &args, unsigned index) {
-  return block_count() + (variant::kHasMask ? atomic_add(args.claimed, 1u) : index);
+  return block_count() + (FM_PLANNED ? atomic_add(args.claimed, 1u) : index);
 }
 
 // Walks an item's tiles from the last key to the first. The largest scores tend to lie at the end,
 // so the softmax's maximum seldom moves after the first tile.
 class TileWalk {
  public:
-  FM_DEVICE explicit TileWalk(const Assignment &assignment)
-      : runs_(assignment.runs), runs_left_(assignment.run_count), run_{0, 0, FM_SLOT_FULL} {}
-
-  FM_DEVICE bool done() const { return runs_left_ == 0 && run_.count == 0; }
-
-  FM_DEVICE Tile next(const fm_problem &problem) {
-    if (run_.count == 0) {
-      --runs_left_;
-      run_ =
-          variant::kHasMask ? runs_[runs_left_] : fm_run{0, kv_tile_count(problem), FM_SLOT_FULL};
+  FM_DEVICE TileWalk(const fm_problem &problem, const Assignment &assignment)
+      : next_run_(assignment.runs_end),
+        tiles_left_(assignment.tiles),
+        first_key_(assignment.item.keys(problem).first),
+        run_{0, FM_PLANNED ? 0 : tile_count({0, problem.kv_len}), FM_SLOT_FULL} {
+    if (FM_SPLITS && tiles_left_) {
+      run_.count -= assignment.skipped;
+      while (FM_PLANNED && run_.count < 0) {
+        int owed = run_.count;
+        run_ = *--next_run_;
+        run_.count += owed;
+      }
     }
+  }
+
+  FM_DEVICE bool done() const { return tiles_left_ == 0; }
+
+  FM_DEVICE Tile next() {
+    if (FM_PLANNED && run_.count == 0) run_ = *--next_run_;
     --run_.count;
-    return {(run_.first + run_.count) * config::kTileKv,
+    --tiles_left_;
+    return {first_key_ + (run_.first + run_.count) * config::kTileKv,
             run_.slot >= 0 ? run_.slot + run_.count : run_.slot};
   }
 
  private:
-  const fm_run *runs_;
-  int runs_left_;
+  const fm_run *next_run_;
+  int tiles_left_;
+  int first_key_;
   fm_run run_;
-};
-
-// A warp's share of an item. A spare warp gets a real head, and queries that are all past the end.
-struct Slab {
-  int b, h, q;
 };
 
 // A slab's place in every tile: a tile holds all of one head's slabs, then the next head's.
@@ -98,9 +151,13 @@ struct SlabPlace {
     slab = index % slabs;
   }
 
+  // A spare warp gets a real head, and queries that are all past the end.
   FM_DEVICE Slab in(const fm_problem &problem, const Item &item) const {
-    if (head >= item.heads) return {item.b, item.h, problem.q_len};
-    return {item.b, item.h + head, item.q + slab * FM_SLAB_ROWS};
+    Slab own = item;
+    bool spare = head >= item.heads;
+    own.h += spare ? 0 : head;
+    own.q = spare ? item.queries(problem).stop : item.q + slab * FM_SLAB_ROWS;
+    return own;
   }
 };
 

@@ -26,10 +26,15 @@ class ScoreMod {
     rows_[1] = variant::score_row(scope, head_, q + lane_row() + 8);
   }
 
-  // What the softmax must still multiply apply()'s results by. Always positive.
+  // What the softmax must still multiply the scores by. Always positive.
   FM_DEVICE float factor(const fm_scope &scope) const {
+    return defers_factor(scope) ? variant::score_factor(scope, head_) : 1.0f;
+  }
+
+  // The softmax takes maxima before it multiplies, and divides by the factor.
+  FM_DEVICE bool defers_factor(const fm_scope &scope) const {
     float factor = variant::score_factor(scope, head_);
-    return can_defer(factor) ? factor : 1.0f;
+    return factor > 1e-18f && factor < 1e18f;
   }
 
   FM_DEVICE void stage(const fm_scope &scope, int q, int kv, ScoreStage &stage) const {
@@ -69,15 +74,16 @@ class ScoreMod {
       scores.values[i] = variant::score(scope, head_, rows_[which_row(i)], column, diagonal,
                                         scores.values[i], pair);
     }
+  }
+
+  // Follows apply(), and does nothing where the factor is left to the softmax.
+  FM_DEVICE void apply_factor(const fm_scope &scope, Scores &scores) const {
     float factor = variant::score_factor(scope, head_);
-    if (!can_defer(factor)) scores.scale_rows({factor, factor});
+    if (!defers_factor(scope)) scores.scale_rows({factor, factor});
   }
 
  private:
   static constexpr int kMainDiagonal = FM_SLAB_ROWS - 1;
-
-  // The softmax takes maxima before it multiplies, and divides by the factor.
-  static FM_DEVICE bool can_defer(float factor) { return factor > 1e-18f && factor < 1e18f; }
 
   // Every value is worked out before any is stored, so that their tensor reads overlap.
   template <int kCount, int kWords, class Compute>

@@ -21,9 +21,18 @@ struct RowTotals {
   float sum[2];
 };
 
-// A weight is 2^(score * factor * log2(e) - offset): one FMA and one ex2. The offset follows the
-// row's maximum only once that has grown by kHeadroom, so most tiles rescale nothing and share
-// nothing between lanes. Bounded scores need no offset at all.
+// One tile's share of the sums, in four independent chains.
+struct TileSums {
+  float chains[kBlockValues];
+
+  FM_DEVICE float row(int r) const { return chains[2 * r] + chains[2 * r + 1]; }
+};
+
+// A weight is 2^(score * factor * log2(e) - offset): one FMA and one ex2. The offset need not be
+// the row's maximum, only near enough to it that no weight overflows, so most tiles rescale nothing
+// and share nothing between lanes. A kernel learns that it must follow() the maximum either
+// beforehand, from lags(), or afterwards and more cheaply, from overflows(). Bounded scores need no
+// offset at all.
 class Softmax {
  public:
   FM_DEVICE void begin(float factor) {
@@ -36,40 +45,62 @@ class Softmax {
     }
   }
 
-  // Turns scores into weights. If it returns true, for the whole warp, the output so far must be
-  // multiplied by `corrections`.
-  FM_DEVICE bool update(Scores &scores, float (&corrections)[2]) {
-    bool moved = follow(scores, corrections);
-    weigh(scores);
-    return moved;
-  }
-
-  // The two halves of update(). Only the first one branches.
-  FM_DEVICE bool follow(Scores &scores, float (&corrections)[2]) {
-    bool moved = !config::kBoundedScores && any_lane(lags(scores));
-    if (moved) follow_maximum({own_max(scores, 0), own_max(scores, 1)}, scores, corrections);
-    return moved;
-  }
-
   // Whether this thread's scores are too far above the offset.
   FM_DEVICE bool lags(const Scores &scores) const {
     float top[2] = {own_max(scores, 0), own_max(scores, 1)};
     return !(top[0] - max_[0] <= headroom_ && top[1] - max_[1] <= headroom_);
   }
 
-  FM_DEVICE void weigh(Scores &scores) {
-    float sums[kBlockValues] = {sum_[0], 0.0f, sum_[1], 0.0f};
+  // Whether weigh() alone may be tried on this thread's next tile.
+  FM_DEVICE bool is_anchored() const {
+    return max_[0] > -infinity() && max_[1] > -infinity() && headroom_ > 0.0f;
+  }
+
+  static FM_DEVICE bool overflows(const TileSums &sums) {
+    constexpr float kLargest = config::kBfloat16 ? 16777216.0f : 32768.0f;
+    return !config::kBoundedScores && (sums.row(0) > kLargest || sums.row(1) > kLargest);
+  }
+
+  // Moves the offsets to the maxima, for the whole warp. The output so far must then be multiplied
+  // by `corrections`.
+  FM_DEVICE void follow(Scores &scores, float (&corrections)[2]) {
+    float bases[2];
 #pragma unroll
-    for (int i = 0; i < Scores::kValues; ++i) {
+    for (int r = 0; r < 2; ++r) {
+      float max = max_ignoring_nan(max_[r], quad_max(own_max(scores, r)));
+      bases[r] = base(max);
+      float offset = max == -infinity() ? 0.0f : multiply_unfused(max - bases[r], to_log2_);
+      float shift = multiply_add(base(max_[r]) - bases[r], to_log2_, offset_[r] - offset);
+      corrections[r] = max_[r] == -infinity() ? 0.0f : fast_exp2(shift);
+      sum_[r] *= corrections[r];
+      max_[r] = max;
+      offset_[r] = offset;
+    }
+    if (FM_RARELY(any_lane(bases[0] != 0.0f || bases[1] != 0.0f))) {
+      headroom_ = not_a_number();  // brings every later tile of the row here
+#pragma unroll
+      for (int i = 0; i < Scores::kValues; ++i) scores.values[i] -= bases[which_row(i)];
+    }
+  }
+
+  // Finds the weights of the columns from kFirst to kEnd. `weights` may be `scores`.
+  template <int kFirst = 0, int kEnd = config::kTileKv>
+  FM_DEVICE void weigh(const Scores &scores, Scores &weights, TileSums &sums) const {
+#pragma unroll
+    for (int i = kFirst / 2; i != kEnd / 2; ++i) {
       float exponent = config::kBoundedScores
                            ? scores.values[i] * to_log2_
                            : multiply_add(scores.values[i], to_log2_, -offset_[which_row(i)]);
       float weight = uses_polynomial(i) ? polynomial_exp2(exponent) : fast_exp2(exponent);
-      scores.values[i] = weight;
-      sums[i % kBlockValues] = i == 1 || i == 3 ? weight : sums[i % kBlockValues] + weight;
+      weights.values[i] = weight;
+      float &chain = sums.chains[i % kBlockValues];
+      chain = i < kBlockValues ? weight : chain + weight;
     }
-    sum_[0] = sums[0] + sums[1];
-    sum_[1] = sums[2] + sums[3];
+  }
+
+  FM_DEVICE void add(const TileSums &sums) {
+    sum_[0] += sums.row(0);
+    sum_[1] += sums.row(1);
   }
 
   FM_DEVICE RowTotals totals() const {
@@ -87,7 +118,7 @@ class Softmax {
   static constexpr float kHeadroom = 8.0f;  // weights reach 2^8, which f16 holds
 
   static FM_DEVICE constexpr bool uses_polynomial(int i) {
-    return i * config::kPolynomialShare % 8 < config::kPolynomialShare;
+    return config::kBoundedScores && i * config::kPolynomialShare % 8 < config::kPolynomialShare;
   }
 
   static FM_DEVICE float own_max(const Scores &scores, int row) {
@@ -104,26 +135,6 @@ class Softmax {
   // scores first, as their base.
   FM_DEVICE float base(float max) const {
     return magnitude(max * to_log2_) > 1048576.0f && max != -infinity() ? max : 0.0f;
-  }
-
-  FM_DEVICE void follow_maximum(const float (&top)[2], Scores &scores, float (&corrections)[2]) {
-    float bases[2];
-#pragma unroll
-    for (int r = 0; r < 2; ++r) {
-      float max = max_ignoring_nan(max_[r], quad_max(top[r]));
-      bases[r] = base(max);
-      float offset = max == -infinity() ? 0.0f : multiply_unfused(max - bases[r], to_log2_);
-      float shift = multiply_add(base(max_[r]) - bases[r], to_log2_, offset_[r] - offset);
-      corrections[r] = max_[r] == -infinity() ? 0.0f : fast_exp2(shift);
-      sum_[r] *= corrections[r];
-      max_[r] = max;
-      offset_[r] = offset;
-    }
-    if (any_lane(bases[0] != 0.0f || bases[1] != 0.0f)) {
-      headroom_ = not_a_number();  // brings every later tile of the row here
-#pragma unroll
-      for (int i = 0; i < Scores::kValues; ++i) scores.values[i] -= bases[which_row(i)];
-    }
   }
 
   float to_log2_, headroom_;

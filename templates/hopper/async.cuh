@@ -1,6 +1,6 @@
 // Hopper's barriers, tensor copies and register trading.
 #pragma once
-#include "common.cuh"
+#include "sequence.cuh"
 
 namespace fm {
 
@@ -17,10 +17,11 @@ struct Barrier {
   }
 
   // One arrival for the warp. It is predicated, since a branch would split the caller's schedule.
-  FM_DEVICE void arrive_once() {
+  FM_DEVICE void arrive_once(bool wanted = true) {
     asm volatile(
-        "{ .reg .pred p; elect.sync _|p, 0xffffffff; @p mbarrier.arrive.shared::cta.b64 _, [%0]; "
-        "}" ::"r"(shared_address(this))
+        "{ .reg .pred p; elect.sync _|p, 0xffffffff; setp.ne.and.b32 p, %1, 0, p;"
+        " @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(shared_address(this)),
+        "r"(int(wanted))
         : "memory");
   }
 
@@ -40,12 +41,25 @@ struct Barrier {
   }
 };
 
-// The barriers of a ring of buffers. Both sides name a buffer by how many came before it.
+// A place in a ring of buffers, and the parity of the lap.
+template <unsigned kStages>
+struct Cursor {
+  unsigned stage = 0, parity = 0;
+
+  // Comes before the first buffer. Waiting for it passes until the last stage has been filled.
+  static FM_DEVICE Cursor before_start() { return {kStages - 1, 1}; }
+
+  FM_DEVICE Cursor next() const {
+    if (kStages <= 2) return {(stage + 1) % kStages, parity ^ (kStages == 1 ? 1 : stage)};
+    bool wraps = stage == kStages - 1;
+    return {wraps ? 0 : stage + 1, parity ^ wraps};
+  }
+};
+
+// The barriers of a ring of buffers.
 template <unsigned kStages>
 struct Ring {
   Barrier filled[kStages], drained[kStages];
-
-  static FM_DEVICE unsigned stage(unsigned count) { return count % kStages; }
 
   FM_DEVICE void init(int readers) {
 #pragma unroll
@@ -56,13 +70,13 @@ struct Ring {
   }
 
   // Waits for the buffer to be free, and returns the barrier that announces its contents.
-  FM_DEVICE Barrier &acquire(unsigned count) {
-    drained[stage(count)].wait((count / kStages + 1) % 2);
-    return filled[stage(count)];
+  FM_DEVICE Barrier &acquire(Cursor<kStages> at) {
+    drained[at.stage].wait(at.parity ^ 1);
+    return filled[at.stage];
   }
 
-  FM_DEVICE void wait(unsigned count) { filled[stage(count)].wait(count / kStages % 2); }
-  FM_DEVICE Barrier &release(unsigned count) { return drained[stage(count)]; }
+  FM_DEVICE void wait(Cursor<kStages> at) { filled[at.stage].wait(at.parity); }
+  FM_DEVICE Barrier &release(Cursor<kStages> at) { return drained[at.stage]; }
 };
 
 FM_DEVICE void publish_barriers() {
@@ -74,14 +88,37 @@ FM_DEVICE void prefetch_map(const fm_tensor_map &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
 }
 
-// Copies one box. Whatever lies outside the tensor arrives as zero.
-FM_DEVICE void copy_box(void *to, const fm_tensor_map &map, int column, int row, int head, int b,
+// Rows of one tensor, for one copy. Of a box's rows, all but the first `valid` arrive as zero.
+struct Box {
+  int row, valid, head, b;
+};
+
+// A plain kernel's rows end where the tensor does, and TMA fills in the zeros by itself. A ragged
+// kernel's maps have two dimensions that both step by a row: one is as long as the box and starts
+// that far before the tensor. Sliding out of that one cuts the box short at any row.
+FM_DEVICE void copy_box(void *to, const fm_tensor_map &map, int column, Box box, int box_rows,
                         Barrier &filled) {
+#if FM_RAGGED
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+      " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(shared_address(to)),
+      "l"(&map), "r"(column), "r"(box_rows - box.valid), "r"(box.row + box.valid), "r"(box.head),
+      "r"(box.b), "r"(shared_address(&filled))
+      : "memory");
+#else
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(shared_address(to)),
-      "l"(&map), "r"(column), "r"(row), "r"(head), "r"(b), "r"(shared_address(&filled))
+      "l"(&map), "r"(column), "r"(box.row), "r"(box.head), "r"(box.b), "r"(shared_address(&filled))
       : "memory");
+#endif
+}
+
+// The box of a sequence's rows from `position` on.
+FM_DEVICE Box box_at(const fm_side &side, const Extent &extent, int position, int box_rows,
+                     int head, int b) {
+  return {position + extent.row_offset, clamped(extent.end - position, 0, box_rows), head,
+          FM_RAGGED && side.starts ? 0 : b};
 }
 
 // Named barriers between two warpgroups. Barrier 0 is sync_block()'s.

@@ -1,8 +1,9 @@
 // A consumer warpgroup: the attention of 64 rows, step by step.
 //
-// Each step starts this tile's Q.K and the previous tile's P.V together, and does the softmax while
-// P.V runs. The previous tile may belong to the previous item, so the tensor cores do not drain
-// between items.
+// Each step starts this tile's Q.K and the previous tile's P.V together, and begins the softmax
+// while P.V runs. The previous tile may belong to the previous item, so the tensor cores do not
+// drain between items. A warp's own chain of instructions sets the pace, so a plain step takes no
+// maximum and no branch that it can avoid.
 #pragma once
 #include "epilogue.cuh"
 #include "hopper_shared.cuh"
@@ -16,9 +17,9 @@ class Consumer {
       : args_(args), mod_(mod), shared_(shared), warp_(warp), place_(args.problem, warp) {}
 
   FM_DEVICE void run() {
-    if (config::kTakeTurns && group() == kConsumers - 1) pass_turn();
-    for (Step step = wait_for_keys(0); !(step.flags & Step::kEnd);) step = attend(step);
-    if (!steps_) return;
+    if (group() == kConsumers - 1) pass_turn();
+    for (Step step = wait_for_keys(keys_at_); !(step.flags & Step::kEnd);) step = attend(step);
+    if (!items_) return;
     start_output();
     wgmma_wait<0>();
     pin(out_);
@@ -33,42 +34,73 @@ class Consumer {
   // Returns the next step.
   FM_DEVICE Step attend(Step step) {
     bool first = step.flags & Step::kFirst;
-    if (first) wait_for_queries();
+    if (FM_RARELY(first)) wait_for_queries();
     Scores scores;
     take_turn();
     start_scores(scores);
     start_output();
     pass_turn();
 
-    RowTotals finished;
-    if (first) {
-      finished = softmax_.totals();
-      begin_item();
-    }
-    fm_scope scope = make_scope(args_.problem, mod_, slab_.b, slab_.h);
+    if (FM_RARELY(first)) begin_item();
+    Scope scope = make_scope(args_.problem, mod_, slab_, slab_.h);
     TileMask mask;
-    mask.fetch(args_, scope, slab_.q, place_.slab, step.tile);
+    if (step.flags & Step::kMasked) mask.fetch(args_, scope, slab_.q, place_.slab, step.tile);
     score_mod_.stage(scope, slab_.q, step.tile.kv, shared_.stages[warp_]);
+    bool is_special = step.flags || !score_mod_.defers_factor(scope);
 
-    wait_for_scores(scores, step);
+    wait_for_scores(scores);
     score_mod_.apply(scope, slab_.q, step.tile.kv, shared_.stages[warp_], scores);
-    mask.apply(scores);
-    float corrections[2];
-    bool rescale = softmax_.update(scores, corrections);
-    pin(scores);
-
-    // This wait's loop also stops ptxas from hoisting the next wait above the softmax.
-    Step next = wait_for_keys(steps_ + 1);
-    wait_for_output();
-    weights_.pack(scores);
-    if (first) {
-      if (steps_) store_slab(args_, mod_, slab_of(items_ - 2), finished, out_);
-    } else if (rescale) {
-      out_.scale_rows(corrections);
+    if (FM_RARELY(is_special)) {
+      if (step.flags & (config::kQInRegisters ? Step::kFirst : Step::kLast)) release_queries();
+      score_mod_.apply_factor(scope, scores);
+      if (step.flags & Step::kMasked) mask.apply(scores);
     }
+    Step next = find_weights(scope, scores, first);
+
     accumulate_ = !first;
-    ++steps_;
+    values_at_ = keys_at_;
+    keys_at_ = keys_at_.next();
     return next;
+  }
+
+  // Trusts the old offsets where it can, and goes round again in the rare case that they were low.
+  FM_DEVICE Step find_weights(const Scope &scope, Scores &scores, bool first) {
+    Step next;
+    TileSums sums;
+    for (bool trusting = !first && anchored_, again = false;; trusting = false, again = true) {
+      if (FM_RARELY(!trusting)) {
+        wait_for_output();
+        release_values(!again && !(first && items_ == 1));
+        if (first) switch_items(scope);
+        if constexpr (!config::kBoundedScores) follow_maximum(scores, first);
+      }
+      Scores weights;
+
+      softmax_.weigh<0, config::kEarlyKeys>(scores, weights, sums);
+
+      next = wait_for_next_keys(sums);
+      wait_for_output();
+      release_values(trusting);
+
+      softmax_.weigh<config::kEarlyKeys>(scores, weights, sums);
+      weights_.pack(weights);
+      if (config::kBoundedScores || !FM_RARELY(trusting && any_lane(Softmax::overflows(sums))))
+        break;
+    }
+    softmax_.add(sums);
+    return next;
+  }
+
+  FM_DEVICE void switch_items(const Scope &scope) {
+    if (items_ > 1) store_slab(args_, mod_, slab_of(items_ - 2), softmax_.totals(), out_);
+    softmax_.begin(score_mod_.factor(scope));
+  }
+
+  FM_DEVICE void follow_maximum(Scores &scores, bool first) {
+    float corrections[2];
+    softmax_.follow(scores, corrections);
+    anchored_ = !any_lane(!softmax_.is_anchored());
+    if (!first) out_.scale_rows(corrections);
   }
 
   FM_DEVICE int group() const { return warp_ / 4; }
@@ -86,23 +118,30 @@ class Consumer {
   }
 
   FM_DEVICE void begin_item() {
-    slab_ = slab_of(items_ - 1);
-    fm_scope scope = make_scope(args_.problem, mod_, slab_.b, slab_.h);
-    score_mod_.begin(scope, slab_.q);
-    softmax_.begin(score_mod_.factor(scope));
+    slab_ = slab_of(items_++);
+    score_mod_.begin(make_scope(args_.problem, mod_, slab_, slab_.h), slab_.q);
   }
 
-  FM_DEVICE Step wait_for_keys(unsigned step) {
-    shared_.key_ring.wait(step);
-    return shared_.steps[shared_.key_ring.stage(step)];
+  FM_DEVICE Step wait_for_keys(Cursor<config::kKvStages> at) {
+    shared_.key_ring.wait(at);
+    return shared_.steps[at.stage];
+  }
+
+  // Left alone, ptxas puts the wait for P.V before the early weights. It cannot cross this wait's
+  // loop, and the loop needs their sum, though only for a sign bit that is never set.
+  FM_DEVICE Step wait_for_next_keys(const TileSums &early) {
+    Cursor<config::kKvStages> at = keys_at_.next();
+    if constexpr (config::kEarlyKeys > 0) at.parity ^= bits_of(early.row(0) + early.row(1)) >> 31;
+    return wait_for_keys(at);
   }
 
   FM_DEVICE unsigned query_address() const {
-    return shared_address(&shared_.queries[shared_.query_ring.stage(items_ - 1)]);
+    return shared_address(&shared_.queries[queries_at_.stage]);
   }
 
   FM_DEVICE void wait_for_queries() {
-    shared_.query_ring.wait(items_++);
+    queries_at_ = queries_at_.next();
+    shared_.query_ring.wait(queries_at_);
     if constexpr (config::kQInRegisters) {
       int row = warp_ * FM_SLAB_ROWS + lane_index() % 16;
       unsigned swizzle = (lane_index() / 16 ^ row % 8) * 16;
@@ -114,9 +153,14 @@ class Consumer {
     }
   }
 
+  FM_DEVICE void release_queries() { shared_.query_ring.release(queries_at_).arrive_once(); }
+  FM_DEVICE void release_values(bool now) {
+    shared_.value_ring.release(values_at_).arrive_once(now);
+  }
+
   FM_DEVICE void start_scores(Scores &scores) {
     MatrixDescriptor queries(query_address() + group() * 64 * QueryTile::kRowBytes, 0);
-    MatrixDescriptor keys(shared_address(&shared_.keys[shared_.key_ring.stage(steps_)]), 0);
+    MatrixDescriptor keys(shared_address(&shared_.keys[keys_at_.stage]), 0);
     if constexpr (config::kQInRegisters) pin(queries_);
     wgmma_begin();
 #pragma unroll
@@ -131,20 +175,17 @@ class Consumer {
     wgmma_commit();
   }
 
-  FM_DEVICE void wait_for_scores(Scores &scores, const Step &step) {
+  FM_DEVICE void wait_for_scores(Scores &scores) {
     wgmma_wait<1>();
     pin(scores);
-    shared_.key_ring.release(steps_).arrive_once();
-    if (step.flags & (config::kQInRegisters ? Step::kFirst : Step::kLast)) {
-      shared_.query_ring.release(items_ - 1).arrive_once();
-    }
+    shared_.key_ring.release(keys_at_).arrive_once();
   }
 
   // The block's first step has no previous tile. It multiplies whatever is there, and nothing reads
   // the result: a product under a branch would be serialised.
   FM_DEVICE void start_output() {
-    if (steps_) shared_.value_ring.wait(steps_ - 1);
-    MatrixDescriptor values(shared_address(&shared_.values[shared_.value_ring.stage(steps_ - 1)]),
+    shared_.value_ring.wait(values_at_);
+    MatrixDescriptor values(shared_address(&shared_.values[values_at_.stage]),
                             ValueTile::kPanelBytes);
     pin(out_);
     pin(weights_);
@@ -160,7 +201,6 @@ class Consumer {
   FM_DEVICE void wait_for_output() {
     wgmma_wait<0>();
     pin(out_);
-    if (steps_) shared_.value_ring.release(steps_ - 1).arrive_once();
   }
 
   const fm_forward_args &args_;
@@ -168,8 +208,11 @@ class Consumer {
   HopperShared &shared_;
   int warp_;
   SlabPlace place_;
-  unsigned steps_ = 0, items_ = 0;  // finished, and begun
-  bool accumulate_ = false;
+  Cursor<config::kQStages> queries_at_ = Cursor<config::kQStages>::before_start();
+  Cursor<config::kKvStages> keys_at_, values_at_ = Cursor<config::kKvStages>::before_start();
+  unsigned items_ = 0;  // begun
+  int accumulate_ = false;
+  bool anchored_ = true;
   Slab slab_ = {};
   ScoreMod score_mod_ = {};
   Softmax softmax_ = {};

@@ -3,7 +3,7 @@
 #include "consumer.cuh"
 #include "producer.cuh"
 
-#if FM_HAS_MASK
+#if FM_PLANNED
 #include "plan.cuh"
 #endif
 

@@ -17,11 +17,17 @@ struct alignas(1024) Panels {
   static constexpr int kPanelBytes = kRows * kRowBytes;
   unsigned char bytes[kCount][kPanelBytes];
 
-  FM_DEVICE void load(const fm_tensor_map &map, int row, int head, int b, Barrier &filled) {
-    filled.arrive_expecting(sizeof bytes);
+  // Fills the rows from `first` on with one box.
+  FM_DEVICE void copy(int first, const fm_tensor_map &map, Box box, int box_rows, Barrier &filled) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      copy_box(bytes[i], map, i * FM_TMA_COLUMNS, row, head, b, filled);
+    for (int i = 0; i < kCount; ++i) {
+      copy_box(bytes[i] + first * kRowBytes, map, i * FM_TMA_COLUMNS, box, box_rows, filled);
+    }
+  }
+
+  FM_DEVICE void load(const fm_tensor_map &map, Box box, int box_rows, Barrier &filled) {
+    filled.arrive_expecting(sizeof bytes);
+    copy(0, map, box, box_rows, filled);
   }
 
   static FM_DEVICE constexpr unsigned column_offset(int column) {
@@ -35,14 +41,15 @@ using ValueTile = Panels<config::kTileKv, config::kValueDim>;
 
 // A block's work is one stream of steps, which runs on from each item into the next.
 struct alignas(16) Step {
-  enum : int { kFirst = 1, kLast = 2, kEnd = 4 };  // of its item, and of the stream
+  // The first and last of its item, one that needs a mask, and the end of the stream.
+  enum : int { kFirst = 1, kLast = 2, kMasked = 4, kEnd = 8 };
   Tile tile;
   int flags;
 };
 
 struct Request {
   Step step;
-  int b, kv_head;
+  Box keys;  // of the whole tile; with pages, its row is the logical one
 };
 
 struct HopperShared {
@@ -57,6 +64,7 @@ struct HopperShared {
   Step steps[config::kKvStages];  // travels with the keys
   Request requests[kRequests];
   Item items[kItems];
+  Item empty_item;  // here, since its warp has few registers
   Ring<config::kQStages> query_ring;
   Ring<config::kKvStages> key_ring, value_ring;
   Ring<kRequests> request_ring;

@@ -69,8 +69,8 @@ class AttentionPass {
 
   FM_DEVICE Slab slab_of(int s) const { return Shared::note(first_slab_ + s).slab; }
 
-  FM_DEVICE fm_scope scope_of(const Slab &slab) const {
-    return make_scope(args_.problem, mod_, slab.b, slab.h);
+  FM_DEVICE Scope scope_of(const Slab &slab) const {
+    return make_scope(args_.problem, mod_, slab, slab.h);
   }
 
   FM_DEVICE QueryTile query_tile(int s) const {
@@ -85,7 +85,7 @@ class AttentionPass {
   FM_DEVICE void start_queries(int column) {
     each_slab([&](SlabState &, int s) {
       Slab slab = slab_of(s);
-      QueryCopier(args_.q, slab.b, slab.h, args_.problem.q_len)
+      QueryCopier(Rows(args_.q, slab.b, slab.h, slab.queries(args_.problem)))
           .start(query_tile(s), slab.q, column);
     });
   }
@@ -118,7 +118,7 @@ class AttentionPass {
   // Starts the loads of the next tile, if there is one.
   FM_DEVICE Tile start_next(TileWalk &walk, int stage) {
     if (walk.done()) return {kNoTile};
-    Tile tile = walk.next(args_.problem);
+    Tile tile = walk.next();
     start_keys(tile.kv, stage, 0);
     if constexpr (!kOneStage) start_values(tile.kv, stage);
     return tile;
@@ -127,7 +127,7 @@ class AttentionPass {
   // Returns the next tile.
   FM_DEVICE Tile attend(Tile tile, TileWalk &walk, int stage) {
     // Bits from the plan are fetched early, to hide the load. Others are cheap to make when needed.
-    bool masked = TileMask::is_needed(args_.problem.kv_len, tile);
+    bool masked = TileMask::is_needed(slab_of(0).keys(args_.problem).end, tile);
     if (variant::kHasMask && masked) fetch_masks(tile);
     each_slab([&](SlabState &own, int s) {
       Slab slab = slab_of(s);
@@ -146,6 +146,7 @@ class AttentionPass {
       Slab slab = slab_of(s);
       own.score_mod.apply(scope_of(slab), slab.q, tile.kv, Shared::score_stage(first_slab_ + s),
                           own.scores);
+      own.score_mod.apply_factor(scope_of(slab), own.scores);
     });
     if (masked) {
       if (!variant::kHasMask) fetch_masks(tile);
@@ -157,7 +158,11 @@ class AttentionPass {
       finish_loads();
       next = start_next(walk, 0);
     }
-    each_slab([](SlabState &own, int) { own.softmax.weigh(own.scores); });
+    each_slab([](SlabState &own, int) {
+      TileSums sums;
+      own.softmax.weigh(own.scores, own.scores, sums);
+      own.softmax.add(sums);
+    });
     multiply_values(Shared::values(stage));
     return next;
   }
@@ -176,7 +181,8 @@ class AttentionPass {
     if (!any_lane(lags)) return;
     each_slab([](SlabState &own, int) {
       float corrections[2];
-      if (own.softmax.follow(own.scores, corrections)) own.out.scale_rows(corrections);
+      own.softmax.follow(own.scores, corrections);
+      own.out.scale_rows(corrections);
     });
   }
 

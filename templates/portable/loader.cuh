@@ -5,21 +5,58 @@
 
 namespace fm {
 
-// One head of a tensor with kWidth columns, which kThreads threads copy kRows at a time.
+// One head of one sequence in a tensor, by position.
+class Rows {
+ public:
+  FM_DEVICE Rows(const fm_view &view, int b, int head, Extent extent,
+                 const fm_pages *pages = nullptr)
+      : view(view),
+        pages_(FM_RAGGED && pages && pages->table ? pages : nullptr),
+        b_(b),
+        extent_(extent) {
+    head_ = static_cast<const Element *>(view.data) + head * view.head_stride +
+            (pages_ ? 0 : b * view.batch_stride);
+  }
+
+  // Whether the rows are all valid, and view.row_stride apart.
+  FM_DEVICE bool are_even(int position, int count) const {
+    return !pages_ && position + count <= extent_.end;
+  }
+
+  FM_DEVICE const Element *even_row(int position) const {
+    return head_ + unsigned(position + extent_.row_offset) * view.row_stride;
+  }
+
+  // False for a row that reads as zeros.
+  FM_DEVICE bool find(int position, const Element *&row) const {
+    row = even_row(position);
+    if (position >= extent_.end) return false;
+    if (!pages_) return true;
+    PagePlace place = find_page(*pages_, b_, position + extent_.row_offset);
+    row = head_ + place.page * view.batch_stride + place.row * view.row_stride;
+    return unsigned(place.page) < unsigned(pages_->count);
+  }
+
+  const fm_view &view;
+
+ private:
+  const fm_pages *pages_;
+  int b_;
+  Extent extent_;
+  const Element *head_;
+};
+
+// Copies kRows rows of kWidth columns at a time, with kThreads threads.
 template <class Tile, int kWidth, int kRows, int kThreads>
 class RowCopier {
  public:
-  FM_DEVICE RowCopier(const fm_view &view, int b, int head, int length)
-      : view_(view),
-        head_(static_cast<const Element *>(view.data) + b * view.batch_stride +
-              head * view.head_stride),
-        length_(length) {}
+  FM_DEVICE explicit RowCopier(const Rows &rows) : rows_(rows) {}
 
   FM_DEVICE void start(Tile tile, int first_row, int first_column) const {
     unsigned thread = opaque(thread_index()) % kThreads;
     Place own = {int(thread / kRowThreads), int(thread % kRowThreads * kVectorElements)};
     int columns = kWidth % Tile::kColumns ? kWidth - first_column : Tile::kColumns;
-    if (kWidth % kVectorElements == 0 && view_.vectors && first_row + kRows <= length_) {
+    if (kWidth % kVectorElements == 0 && rows_.view.vectors && rows_.are_even(first_row, kRows)) {
       copy_whole(tile, {first_row, first_column}, own, columns);
     } else {
       copy_edge(tile, {first_row, first_column}, own, columns);
@@ -38,10 +75,9 @@ class RowCopier {
   };
 
   FM_DEVICE void copy_whole(Tile tile, Place first, Place own, int columns) const {
-    const Element *from =
-        head_ + unsigned(first.row + own.row) * view_.row_stride + (first.column + own.column);
+    const Element *from = rows_.even_row(first.row + own.row) + (first.column + own.column);
 #pragma unroll
-    for (int row = 0; row < kRows; row += kRowStep, from += kRowStep * view_.row_stride) {
+    for (int row = 0; row < kRows; row += kRowStep, from += kRowStep * rows_.view.row_stride) {
       if (row + kRowStep > kRows && row + own.row >= kRows) break;
 #pragma unroll
       for (int column = 0; column < Tile::kColumns; column += kColumnStep) {
@@ -59,28 +95,27 @@ class RowCopier {
   FM_DEVICE void copy_edge(Tile tile, Place first, Place own, int columns) const {
 #pragma unroll 1
     for (int row = own.row; row < kRows; row += kRowStep) {
+      const Element *start;
+      bool valid = rows_.find(first.row + row, start);
 #pragma unroll 1
       for (int column = own.column; column < Tile::kColumns; column += kColumnStep) {
         unsigned to = tile.at(row, column);
-        int count = first.row + row < length_ ? smaller(columns - column, kVectorElements) : 0;
-        const Element *from = head_ + unsigned(first.row + row) * view_.row_stride +
-                              unsigned(first.column + column) * view_.column_stride;
-        if (view_.vectors && count == kVectorElements) {
+        int count = valid ? smaller(columns - column, kVectorElements) : 0;
+        const Element *from = start + unsigned(first.column + column) * rows_.view.column_stride;
+        if (rows_.view.vectors && count == kVectorElements) {
           start_copy(to, from);
           continue;
         }
         in_shared<Vector>(to) = {};
 #pragma unroll 1
-        for (; count > 0; --count, to += sizeof(Element), from += view_.column_stride) {
+        for (; count > 0; --count, to += sizeof(Element), from += rows_.view.column_stride) {
           in_shared<Element>(to) = *from;
         }
       }
     }
   }
 
-  const fm_view &view_;
-  const Element *head_;
-  int length_;
+  Rows rows_;
 };
 
 using KeyTile = SharedTile<config::kHeadPart>;
@@ -90,12 +125,12 @@ using QueryTile = KeyTile;
 // A warp loads its own slabs.
 using QueryCopier = RowCopier<QueryTile, config::kHeadDim, FM_SLAB_ROWS, 32>;
 
-// The keys and values of one head, from strided tensors. The whole block calls it.
-class StridedLoader {
+// The keys and values of one head, from strided tensors or from pages. The whole block calls it.
+class KeyLoader {
  public:
-  FM_DEVICE StridedLoader(const fm_forward_args &args, int b, int kv_head)
-      : keys_(args.k, b, kv_head, args.problem.kv_len),
-        values_(args.v, b, kv_head, args.problem.kv_len) {}
+  FM_DEVICE KeyLoader(const fm_forward_args &args, const Sequence &sequence, int kv_head)
+      : keys_(Rows(args.k, sequence.b, kv_head, sequence.keys(args.problem), &args.pages)),
+        values_(Rows(args.v, sequence.b, kv_head, sequence.keys(args.problem), &args.pages)) {}
 
   FM_DEVICE void start_keys(KeyTile tile, int kv, int column) const {
     keys_.start(tile, kv, column);

@@ -1,7 +1,7 @@
 // The portable forward kernel: one block for each item, whose warps all load and compute.
 #include "attention_pass.cuh"
 
-#if FM_HAS_MASK
+#if FM_PLANNED
 #include "plan.cuh"
 #endif
 
@@ -12,11 +12,12 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   let_next_kernel_start();
   wait_for_previous_kernel();
   Assignment found = find_item(args, block_index());
-  StridedLoader loader(args, found.item.b, found.kv_head);
+  KeyLoader loader(args, found.item, found.kv_head);
   // Values too wide for the registers take several passes, each of which finds the scores again.
 #pragma unroll 1
   for (int column = 0; column < config::kValueDim; column += config::kValuePart) {
     if (column) sync_block();
-    AttentionPass<StridedLoader>(args, mod, found.item, loader, column).run(TileWalk(found));
+    AttentionPass<KeyLoader>(args, mod, found.item, loader, column)
+        .run(TileWalk(args.problem, found));
   }
 }

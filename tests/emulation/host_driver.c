@@ -38,7 +38,7 @@ static fm_cu_result launch(const fm_cu_launch_config *config, void *handle, void
   const host_function *function = handle;
   if (function->is_plan) {
     fm_plan_args *args = arguments[0];
-    if (limits) lower(&args->slots_per_block, limits->slots_per_block);
+    if (limits) lower(&args->slots_per_256_rows, 256 * limits->slots_per_row);
     if (limits) lower(&args->plan.runs_per_row, limits->runs_per_row);
     last_plan = *args;
   } else if (limits) {

@@ -6,7 +6,7 @@
 
 /* Small shapes never fill a plan, so a test can take room away from the launches that follow. */
 typedef struct plan_limits {
-  int slots_per_block, runs_per_row;
+  int slots_per_row, runs_per_row;
 } plan_limits;
 
 /* NULL lifts the limits. */

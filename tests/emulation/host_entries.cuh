@@ -8,6 +8,6 @@ static void call_kernel(void (*kernel)(Args, fm::Words), void **arguments) {
 
 extern "C" void call_fm_forward(void **arguments) { call_kernel(fm_forward, arguments); }
 
-#if FM_HAS_MASK
+#if FM_PLANNED
 extern "C" void call_fm_plan_mask(void **arguments) { call_kernel(fm_plan_mask, arguments); }
 #endif

@@ -56,7 +56,7 @@ static void check_plan(rig *ready, fm_kernel *kernel) {
 }
 
 static void check_overflow(rig *ready, fm_kernel *kernel) {
-  static const plan_limits limits[] = {{0, 1000}, {2, 1000}, {1000, 1}, {3, 2}};
+  static const plan_limits limits[] = {{0, 1000}, {1, 1000}, {1000, 1}, {1, 2}};
   for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
     host_driver_limit_plans(&limits[i]);
     rig_check(ready, kernel);

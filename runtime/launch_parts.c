@@ -1,0 +1,191 @@
+#include "runtime/launch_parts.h"
+
+/* Values of the Driver API's enums. */
+enum {
+  ATTRIBUTE_PROGRAMMATIC_SERIALIZATION = 6,
+  MAP_UINT16 = 1,
+  MAP_SWIZZLE_128B = 3,
+  MAP_L2_PROMOTION_128B = 2,
+};
+
+enum {
+  FIRST_ARCH_WITH_OVERLAP = 90,
+  TAIL_WAVES = 4,      /* of items sorted by length, to even out the end of the grid */
+  MOST_PLAN_WAVES = 4, /* of blocks, most of them idle, where one sequence may hold most rows */
+  PLAN_BLOCK_TILES = 2048,
+};
+
+bool fm_has_vectors(const fm_tensor *tensor) {
+  int64_t step = FM_VECTOR_BYTES / (tensor->dtype == FM_F32 ? 4 : 2);
+  bool aligned = (uintptr_t)tensor->data % FM_VECTOR_BYTES == 0 && tensor->strides[3] == 1;
+  for (int i = 0; i < 3; ++i)
+    aligned &= tensor->sizes[i] == 1 || !(tensor->strides[i] & (step - 1));
+  return aligned;
+}
+
+fm_view fm_view_of(const fm_tensor *tensor) {
+  if (!tensor->rank) return (fm_view){0};
+  bool has_columns = tensor->rank > 3;
+  return (fm_view){.data = tensor->data,
+                   .batch_stride = tensor->sizes[0] == 1 ? 0 : tensor->strides[0],
+                   .head_stride = tensor->strides[1],
+                   .row_stride = tensor->strides[2],
+                   .column_stride = has_columns ? tensor->strides[3] : 0,
+                   .vectors = has_columns && fm_has_vectors(tensor)};
+}
+
+typedef struct map_shape {
+  unsigned rank;
+  uint64_t sizes[5], strides[5];
+  uint32_t box[5];
+} map_shape;
+
+static void add_dimension(map_shape *map, int64_t size, uint64_t stride, int box) {
+  map->sizes[map->rank] = (uint64_t)size;
+  map->strides[map->rank] = stride;
+  map->box[map->rank++] = (uint32_t)box;
+}
+
+/* The stride of a lone element may be anything, but TMA checks it all the same. */
+static uint64_t byte_stride(const fm_tensor *tensor, int dimension) {
+  return tensor->sizes[dimension] == 1 ? FM_VECTOR_BYTES : 2 * (uint64_t)tensor->strides[dimension];
+}
+
+fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
+                        int rows, int heads, fm_tensor_map *map, fm_fault *fault) {
+  map_shape shape = {0};
+  uint64_t address = (uintptr_t)tensor->data, row_stride = byte_stride(tensor, 2);
+  add_dimension(&shape, tensor->sizes[3], 2, FM_TMA_COLUMNS);
+  if (recipe->features & FM_FEATURE_RAGGED) { /* see copy_box() */
+    address -= (uint64_t)rows * row_stride;
+    add_dimension(&shape, rows, row_stride, rows);
+    add_dimension(&shape, tensor->sizes[2] + 1, row_stride, 1);
+  } else {
+    add_dimension(&shape, tensor->sizes[2], row_stride, rows);
+  }
+  add_dimension(&shape, tensor->sizes[1], byte_stride(tensor, 1), heads);
+  add_dimension(&shape, tensor->sizes[0], byte_stride(tensor, 0), 1);
+  static const uint32_t steps[] = {1, 1, 1, 1, 1};
+  return FM_CU(driver, fault, cuTensorMapEncodeTiled, map, MAP_UINT16, shape.rank,
+               fm_device_pointer(address), shape.sizes, shape.strides + 1, shape.box, steps, 0,
+               MAP_SWIZZLE_128B, MAP_L2_PROMOTION_128B, 0);
+}
+
+fm_status fm_enqueue(const fm_loaded *loaded, const fm_recipe *recipe, void *function, fm_grid grid,
+                     void *stream, void **arguments, fm_fault *fault) {
+  /* Lets the kernel's prologue overlap the end of the kernel before it. A kernel built for an
+   * older architecture lacks the wait that this needs, whatever GPU runs it. */
+  fm_cu_launch_attribute overlap = {.id = ATTRIBUTE_PROGRAMMATIC_SERIALIZATION, .value.flag = 1};
+  fm_cu_launch_config config = {.grid = {(unsigned)grid.blocks, 1, 1},
+                                .block = {(unsigned)grid.threads, 1, 1},
+                                .shared_bytes = (unsigned)grid.shared_bytes,
+                                .stream = stream,
+                                .attributes = &overlap,
+                                .attribute_count = recipe->arch >= FIRST_ARCH_WITH_OVERLAP};
+  return FM_CU(loaded->driver, fault, cuLaunchKernelEx, &config, function, arguments, NULL);
+}
+
+fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault) {
+  size_t given = call->workspace ? call->workspace_size : 0;
+  if (given < needed) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "workspace has %zu bytes, but this call needs %zu; see fm_workspace_size", given,
+                   needed);
+  }
+  if (needed && (uintptr_t)call->workspace % FM_VECTOR_BYTES) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "workspace must be aligned to 16 bytes");
+  }
+  return FM_OK;
+}
+
+static fm_side side_of(const fm_extent *extent, int packed_rows) {
+  return (fm_side){.starts = extent->starts,
+                   .lengths = extent->lengths,
+                   .positions = extent->positions,
+                   .global_lengths = extent->global_lengths,
+                   .packed_rows = packed_rows,
+                   .position = extent->position,
+                   .global_length = extent->global_length};
+}
+
+fm_status fm_geometry_of(const fm_recipe *recipe, const fm_job *job, fm_geometry *geometry,
+                         fm_fault *fault) {
+  const fm_shape *shape = &job->shape;
+  fm_tiling tiling = geometry->tiling = fm_tiling_of(recipe, shape);
+  int64_t splits = fm_splits_of(recipe, shape, &tiling, INT32_MAX).count;
+  if (tiling.rows && tiling.units > INT32_MAX / tiling.rows / splits) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 rows of tiles");
+  }
+  geometry->layout = fm_plan_layout_of(recipe, shape, &tiling);
+  geometry->problem =
+      (fm_problem){.batch = shape->batch,
+                   .heads = shape->heads,
+                   .kv_heads = shape->kv_heads,
+                   .q_len = shape->q_len,
+                   .kv_len = shape->kv_len,
+                   .scale = job->scale,
+                   .tile_queries = tiling.tile_queries,
+                   .rows = (int)tiling.rows,
+                   .shares_rows = tiling.shares_rows,
+                   .queries_at_end = (job->call->flags & FM_CALL_QUERIES_AT_END) != 0,
+                   .queries = side_of(&job->call->queries, shape->packed_queries),
+                   .keys = side_of(&job->call->keys, shape->packed_keys)};
+  return FM_OK;
+}
+
+fm_plan_view fm_plan_view_of(const fm_plan_layout *layout, const void *plan) {
+  if (!layout->bytes) return (fm_plan_view){0};
+  char *bytes = (char *)plan;
+  return (fm_plan_view){(void *)bytes,
+                        (void *)(bytes + layout->sizes),
+                        (void *)(bytes + layout->order),
+                        (void *)(bytes + layout->runs),
+                        (void *)(bytes + layout->pool),
+                        (int)layout->slices,
+                        (int)layout->runs_per_row};
+}
+
+/* One wave of blocks, with the same number of rows in each as far as that goes. */
+static int64_t blocks_per_slice(const fm_device *device, const fm_geometry *geometry) {
+  int64_t slices = geometry->layout.slices;
+  int64_t rows = fm_divide_up(geometry->problem.q_len, geometry->tiling.tile_queries);
+  int64_t blocks = device->multiprocessors / slices;
+  if (geometry->tiling.shares_rows) {
+    blocks = fm_clamp(rows * geometry->tiling.kv_tiles / PLAN_BLOCK_TILES, blocks,
+                      (int64_t)MOST_PLAN_WAVES * device->multiprocessors / slices);
+  }
+  return fm_divide_up(rows, fm_divide_up(rows, fm_clamp(blocks, 1, rows)));
+}
+
+fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+                          const fm_geometry *geometry, void *plan, void *claimed, fm_fault *fault) {
+  const fm_plan_layout *layout = &geometry->layout;
+  fm_plan_args args = {geometry->problem, fm_plan_view_of(layout, plan), claimed,
+                       (int)blocks_per_slice(&loaded->device, geometry),
+                       (int)(layout->slots * 256 / layout->rows)};
+  void *arguments[] = {&args, (void *)job->words};
+  fm_grid grid = {layout->slices * args.blocks_per_slice, FM_PLAN_THREADS, 0};
+  return fm_enqueue(loaded, recipe, loaded->plan, grid, job->call->stream, arguments, fault);
+}
+
+fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,
+                           const fm_tiling *tiling) {
+  int64_t streams = tiling->units / tiling->units_per_kv_head;
+  int64_t keys = tiling->shares_rows && shape->packed_keys ? shape->packed_keys : shape->kv_len;
+  int64_t stream_bytes =
+      (recipe->dtype == FM_F32 ? 4L : 2L) * keys * (recipe->head_dim + recipe->value_dim);
+  int64_t wanted =
+      fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * recipe->resident_blocks,
+                   tiling->rows * tiling->units_per_kv_head);
+  int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
+  int64_t tail = fm_recipe_has_plan(recipe) ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
+  fm_splits splits = fm_splits_of(recipe, shape, tiling, device->multiprocessors);
+  return (fm_schedule){.items = (unsigned)(tiling->units * tiling->rows * splits.count),
+                       .units_per_kv_head = (unsigned)tiling->units_per_kv_head,
+                       .tail_first_unit = (unsigned)((streams - tail) * tiling->units_per_kv_head),
+                       .tail_units = (unsigned)(tail * tiling->units_per_kv_head),
+                       .packed_heads = tiling->packed_heads,
+                       .group = shape->heads / shape->kv_heads,
+                       .splits = (int)splits.count,
+                       .split_tiles = (int)splits.tiles};
+}

@@ -1,0 +1,50 @@
+/* What the launches of every pass are made of.
+ * Standalone: ahead-of-time output includes this file and launch_parts.c. */
+#ifndef FM_RUNTIME_LAUNCH_PARTS_H
+#define FM_RUNTIME_LAUNCH_PARTS_H
+
+#include "runtime/launch_layout.h"
+
+enum { FM_VECTOR_BYTES = 16 };
+
+/* Whether every row is contiguous, and starts on a multiple of 16 bytes. */
+bool fm_has_vectors(const fm_tensor *tensor);
+
+/* A packed tensor's batch size is 1, so its view serves every sequence. */
+fm_view fm_view_of(const fm_tensor *tensor);
+
+/* Describes a [B, H, L, D] tensor to TMA, in boxes of so many rows of so many heads. */
+fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
+                        int rows, int heads, fm_tensor_map *map, fm_fault *fault);
+
+typedef struct fm_grid {
+  int64_t blocks;
+  int threads, shared_bytes;
+} fm_grid;
+
+/* The kernel must call wait_for_previous_kernel(). */
+fm_status fm_enqueue(const fm_loaded *loaded, const fm_recipe *recipe, void *function, fm_grid grid,
+                     void *stream, void **arguments, fm_fault *fault);
+
+fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault);
+
+/* What a kernel and its plan have in common. */
+typedef struct fm_geometry {
+  fm_tiling tiling;
+  fm_plan_layout layout;
+  fm_problem problem;
+} fm_geometry;
+
+fm_status fm_geometry_of(const fm_recipe *recipe, const fm_job *job, fm_geometry *geometry,
+                         fm_fault *fault);
+
+fm_plan_view fm_plan_view_of(const fm_plan_layout *layout, const void *plan);
+
+/* Also zeroes the counter at `claimed`, unless that is NULL. */
+fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+                          const fm_geometry *geometry, void *plan, void *claimed, fm_fault *fault);
+
+fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,
+                           const fm_tiling *tiling);
+
+#endif
