@@ -112,5 +112,5 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
                         (char *)call->workspace + workspace.plan, &args, fault));
   }
   void *arguments[] = {&args, (void *)job->words, &maps};
-  return fm_enqueue(loaded, recipe, loaded->forward, grid, call->stream, arguments, fault);
+  return fm_enqueue_kernel(loaded, recipe, loaded->forward, grid, call->stream, arguments, fault);
 }

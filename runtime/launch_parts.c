@@ -71,8 +71,8 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const 
                MAP_SWIZZLE_128B, MAP_L2_PROMOTION_128B, 0);
 }
 
-fm_status fm_enqueue(const fm_loaded *loaded, const fm_recipe *recipe, void *function, fm_grid grid,
-                     void *stream, void **arguments, fm_fault *fault) {
+fm_status fm_enqueue_kernel(const fm_loaded *loaded, const fm_recipe *recipe, void *function,
+                            fm_grid grid, void *stream, void **arguments, fm_fault *fault) {
   /* Lets the kernel's prologue overlap the end of the kernel before it. A kernel built for an
    * older architecture lacks the wait that this needs, whatever GPU runs it. */
   fm_cu_launch_attribute overlap = {.id = ATTRIBUTE_PROGRAMMATIC_SERIALIZATION, .value.flag = 1};
@@ -165,7 +165,7 @@ fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, cons
                        (int)(layout->slots * 256 / layout->rows)};
   void *arguments[] = {&args, (void *)job->words};
   fm_grid grid = {layout->slices * args.blocks_per_slice, FM_PLAN_THREADS, 0};
-  return fm_enqueue(loaded, recipe, loaded->plan, grid, job->call->stream, arguments, fault);
+  return fm_enqueue_kernel(loaded, recipe, loaded->plan, grid, job->call->stream, arguments, fault);
 }
 
 fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,

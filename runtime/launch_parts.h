@@ -23,8 +23,8 @@ typedef struct fm_grid {
 } fm_grid;
 
 /* The kernel must call wait_for_previous_kernel(). */
-fm_status fm_enqueue(const fm_loaded *loaded, const fm_recipe *recipe, void *function, fm_grid grid,
-                     void *stream, void **arguments, fm_fault *fault);
+fm_status fm_enqueue_kernel(const fm_loaded *loaded, const fm_recipe *recipe, void *function,
+                            fm_grid grid, void *stream, void **arguments, fm_fault *fault);
 
 fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault);
 
