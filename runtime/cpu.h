@@ -11,4 +11,7 @@
 fm_status fm_cpu_attention(const fm_program *program, const fm_job *job, const fm_bound *bound,
                            fm_fault *fault);
 
+/* Takes a validated descriptor. */
+void fm_cpu_merge(const fm_merge_desc *desc);
+
 #endif

@@ -23,6 +23,10 @@ static const fm_loaded *find_loaded(fm_modules *modules, const fm_context *conte
 
 static fm_status find_functions(fm_module *module, const fm_recipe *recipe, fm_fault *fault) {
   fm_loaded *loaded = &module->loaded;
+  if (!recipe) {
+    return FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->merge, module->handle,
+                 "fm_merge_parts");
+  }
   FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->forward, module->handle,
                FM_FORWARD_KERNEL));
   FM_TRY(FM_CU(loaded->driver, fault, cuFuncSetAttribute, loaded->forward,

@@ -11,7 +11,8 @@ typedef struct fm_modules {
   _Atomic(struct fm_module *) newest;
 } fm_modules;
 
-/* Gives the kernel in the current context, and loads it there the first time. */
+/* Gives the kernel in the current context, and loads it there the first time. The module of
+ * fm_merge has no recipe. */
 fm_status fm_modules_get(fm_modules *modules, const fm_context *context, const void *cubin,
                          const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault);
 

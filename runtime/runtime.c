@@ -12,7 +12,7 @@
 
 #define DEFAULT_CACHE_LIMIT (UINT64_C(1) << 30)
 
-enum { BUCKET_COUNT = 256 };
+enum { BUCKET_COUNT = 256, MERGE_ARCHS = 256 };
 
 struct fm_runtime {
   fm_disk_cache disk;
@@ -20,6 +20,7 @@ struct fm_runtime {
   atomic_uint_least64_t compiles, disk_hits;
   pthread_mutex_t lock; /* guards the buckets alone, so different kernels compile side by side */
   fm_binary *buckets[BUCKET_COUNT];
+  _Atomic(fm_binary *) merges[MERGE_ARCHS][FM_F32 + 1];
 };
 
 const char *fm_version(void) { return FM_VERSION; }
@@ -166,6 +167,10 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const 
   pthread_mutex_unlock(&found->lock);
   *binary = found;
   return status;
+}
+
+_Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype) {
+  return arch < MERGE_ARCHS ? &runtime->merges[arch][dtype] : NULL;
 }
 
 static fm_status get_stats(fm_runtime *runtime, fm_runtime_stats *stats, fm_fault *fault) {

@@ -35,4 +35,12 @@ fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);
 fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
                             fm_binary **binary, fm_fault *fault);
 
+/* Where the runtime remembers the module of fm_merge, so that a warm call hashes no source. NULL
+ * for an architecture beyond its table. */
+_Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype);
+
+/* That module, for an out of this dtype. */
+fm_status fm_merge_binary(fm_runtime *runtime, int arch, fm_dtype dtype, fm_binary **binary,
+                          fm_fault *fault);
+
 #endif

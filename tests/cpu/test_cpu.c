@@ -12,7 +12,11 @@
 static void attend(const char *source, const fm_call *call, const fm_bound *bound) {
   fm_program program = parse(source);
   const int64_t *q = call->q.sizes;
-  fm_shape shape = {(int)q[0], (int)q[1], (int)call->k.sizes[1], (int)q[2], (int)call->k.sizes[2]};
+  fm_shape shape = {.batch = (int)q[0],
+                    .heads = (int)q[1],
+                    .kv_heads = (int)call->k.sizes[1],
+                    .q_len = (int)q[2],
+                    .kv_len = (int)call->k.sizes[2]};
   fm_job job = {.call = call, .shape = shape, .scale = 0.5F};
   fm_fault fault;
   assert_int_equal(fm_cpu_attention(&program, &job, bound, &fault), FM_OK);

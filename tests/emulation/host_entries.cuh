@@ -1,6 +1,17 @@
 // Follows the kernels: calls each with an array of arguments, as the driver does.
 #pragma once
 
+#ifdef FM_MERGE_THREADS
+extern "C" void call_fm_merge_splits(void **arguments) {
+  fm_merge_splits(*static_cast<fm_merge_splits_args *>(arguments[0]));
+}
+#endif
+
+#ifndef FM_HAS_MASK  // the module of fm_merge has no mod
+extern "C" void call_fm_merge_parts(void **arguments) {
+  fm_merge_parts(*static_cast<fm_merge_parts_args *>(arguments[0]));
+}
+#else
 template <class Args>
 static void call_kernel(void (*kernel)(Args, fm::Words), void **arguments) {
   kernel(*static_cast<Args *>(arguments[0]), *static_cast<fm::Words *>(arguments[1]));
@@ -10,4 +21,5 @@ extern "C" void call_fm_forward(void **arguments) { call_kernel(fm_forward, argu
 
 #if FM_PLANNED
 extern "C" void call_fm_plan_mask(void **arguments) { call_kernel(fm_plan_mask, arguments); }
+#endif
 #endif
