@@ -22,3 +22,6 @@ $(BUILD)/emulated/test_%: $(BUILD)/obj/tests/gpu/test_%.o $(GPU_HARNESS) $(EMULA
 
 $(BUILD)/emulated/flashmod: $(BUILD)/obj/cli/main.o $(EMULATED_CLIENT)
 	$(LINK_EMULATED)
+
+$(BUILD)/tests/emulation/test_merge: $(BUILD)/obj/tests/emulation/test_merge.o $(EMULATED_CLIENT)
+	$(LINK_EMULATED)

@@ -1,0 +1,85 @@
+/* The kernel that merges split rows, run on the host and compared with float64 sums. */
+#include <math.h>
+
+#include "runtime/launch_merge.h"
+#include "runtime/runtime.h"
+#include "tests/gpu/expect.h"
+
+enum { ARCH = 90, ROWS = 4, MOST_SPLITS = 400, MOST_COLUMNS = 40 };
+
+/* Row 0 is ordinary, row 1 has empty splits, row 2 has no others, and row 3 has a NaN. */
+static _Alignas(16) float outs[MOST_SPLITS][ROWS][MOST_COLUMNS];
+static float lses[MOST_SPLITS][ROWS];
+
+typedef struct result {
+  float out[ROWS][MOST_COLUMNS], lse[ROWS];
+} result;
+
+static void fill(int splits) {
+  for (int split = 0; split < MOST_SPLITS; split++) {
+    for (int row = 0; row < ROWS; row++) {
+      bool empty = split >= splits || row == 2 || (row == 1 && split % 3 == 1);
+      lses[split][row] = empty ? -INFINITY : 4 * sinf((float)(split * 7 + row)) - 100;
+      for (int d = 0; d < MOST_COLUMNS; d++)
+        outs[split][row][d] = empty ? NAN : cosf((float)(split + d * row + d));
+    }
+  }
+  lses[splits - 1][3] = NAN;
+}
+
+static result merge(int splits, int columns) {
+  fm_fault fault;
+  fm_runtime *runtime = NULL;
+  fm_context *context = NULL;
+  fm_binary *binary = NULL;
+  void *module = NULL;
+  assert_int_equal(fm_runtime_resolve(&runtime, &fault), FM_OK);
+  assert_int_equal(fm_context_get(NULL, &context, &fault), FM_OK);
+  assert_int_equal(fm_merge_binary(runtime, ARCH, FM_F32, &binary, &fault), FM_OK);
+  fm_loaded loaded = {.driver = context->driver};
+  assert_false(loaded.driver->cuModuleLoadData(&module, binary->compiled.code.bytes));
+  assert_false(loaded.driver->cuModuleGetFunction(&loaded.merge, module, FM_MERGE_KERNEL));
+  result got = {0};
+  const int64_t row = MOST_COLUMNS;
+  fm_tensor all_outs = {
+      outs, FM_F32, 5, {splits, 1, 2, 2, columns}, {ROWS * row, 0, 2 * row, row, 1}};
+  fm_tensor all_lses = {lses, FM_F32, 4, {splits, 1, 2, 2}, {ROWS, 0, 2, 1}};
+  fm_tensor out = {got.out, FM_F32, 4, {1, 2, 2, columns}, {0, 2 * row, row, 1}};
+  fm_tensor lse = {got.lse, FM_F32, 3, {1, 2, 2}, {0, 2, 1}};
+  assert_int_equal(
+      fm_launch_merge_splits(&loaded, ARCH, &all_outs, &all_lses, &out, &lse, NULL, &fault), FM_OK);
+  return got;
+}
+
+static void check_row(const result *got, int row, int columns) {
+  double total = 0, sums[MOST_COLUMNS] = {0};
+  for (int split = 0; split < MOST_SPLITS; split++) {
+    double weight = exp((double)lses[split][row]);
+    total += weight;
+    for (int d = 0; weight > 0 && d < columns; d++) sums[d] += weight * outs[split][row][d];
+  }
+  assert_true(fabs(got->lse[row] - log(total)) < 1e-5);
+  for (int d = 0; d < MOST_COLUMNS; d++)
+    assert_true(fabs(got->out[row][d] - sums[d] / total) < 1e-6);
+}
+
+static void merges_any_number_of_splits(void **state) {
+  (void)state;
+  const int cases[][2] = {{1, 4}, {2, 40}, {5, 37}, {33, 32}, {132, 1}, {170, 36}, {350, 3}};
+  for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+    int splits = cases[i][0], columns = cases[i][1];
+    fill(splits);
+    result got = merge(splits, columns), longer = merge(MOST_SPLITS, columns);
+    check_row(&got, 0, columns);
+    check_row(&got, 1, columns);
+    assert_true(got.lse[2] == -INFINITY && got.out[2][columns - 1] == 0);
+    assert_true(isnan(got.lse[3]) && isnan(got.out[3][columns - 1]));
+    assert_memory_equal(got.out, longer.out, 3 * sizeof *got.out);
+    assert_memory_equal(got.lse, longer.lse, 3 * sizeof *got.lse);
+  }
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {cmocka_unit_test(merges_any_number_of_splits)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
