@@ -13,20 +13,15 @@
 /* Earlier releases ignore __grid_constant__. */
 enum { OLDEST_CLANG = 20, LATEST_SOUGHT = 40 };
 
-static const char *const clang_options[] = {"-xcuda",
-                                            "-std=c++17",
-                                            "-O3",
-                                            "-S",
-                                            "--cuda-device-only",
-                                            "--cuda-path=/nonexistent",
-                                            "-nocudainc",
-                                            "-nocudalib",
-                                            "-nostdinc",
-                                            "--no-default-config",
-                                            "-fuse-cuid=none",
-                                            "-Werror=unknown-attributes",
-                                            "-o-",
-                                            "-"};
+static const char *const clang_options[] = {
+    "-xcuda", "-std=c++17", "-O3", "-S", "--cuda-device-only", "--cuda-path=/nonexistent",
+    "-nocudainc", "-nocudalib", "-nostdinc", "--no-default-config", "-fuse-cuid=none",
+    "-fno-strict-aliasing",
+    /* Fragments stay in registers only if all is inlined and unrolled. */
+    "-mllvm=-inline-threshold=1000000", "-mllvm=-inlinehint-threshold=1000000",
+    "-mllvm=-locally-hot-callsite-threshold=1000000",
+    "-mllvm=-inline-cold-callsite-threshold=1000000", "-mllvm=-pragma-unroll-threshold=10000000",
+    "-Werror=unknown-attributes", "-o-", "-"};
 enum { CLANG_OPTION_COUNT = sizeof clang_options / sizeof *clang_options };
 
 static fm_status identify(const char *program, fm_clang *clang, fm_fault *fault) {
