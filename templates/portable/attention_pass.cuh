@@ -1,8 +1,9 @@
 // One block's walk over an item's tiles, for one part of V's columns.
 //
 // With one stage, V loads under Q.K and the next K under P.V, at two barriers a tile. With two, the
-// next K and V load under the whole step, at one. The exponentials come after the step's last
-// branch, so that the compiler can spread them between the products of P.V.
+// next K and V load under the whole step, at one. Exponentials that come after the step's last
+// branch get spread between the products of P.V. The first kEarlySlabs slabs have theirs before it,
+// which takes fewer registers.
 #pragma once
 #include "epilogue.cuh"
 #include "portable_shared.cuh"
@@ -58,6 +59,7 @@ class AttentionPass {
     TileMask mask;
     LeftSquare queries[config::kQInRegisters ? config::kHeadPart / kSquare : 1];
     Scores scores;
+    Weights weights;
     Fragment<config::kValuePart> out = {};
   };
 
@@ -153,15 +155,16 @@ class AttentionPass {
       each_slab([](SlabState &own, int) { own.mask.apply(own.scores); });
     }
     if constexpr (!config::kBoundedScores) follow_maxima();
+    each_slab([](SlabState &own, int s) {
+      if (s < config::kEarlySlabs) weigh(own);
+    });
 
     if constexpr (kOneStage) {
       finish_loads();
       next = start_next(walk, 0);
     }
-    each_slab([](SlabState &own, int) {
-      TileSums sums;
-      own.softmax.weigh(own.scores, own.scores, sums);
-      own.softmax.add(sums);
+    each_slab([](SlabState &own, int s) {
+      if (s >= config::kEarlySlabs) weigh(own);
     });
     multiply_values(Shared::values(stage));
     return next;
@@ -184,6 +187,13 @@ class AttentionPass {
       own.softmax.follow(own.scores, corrections);
       own.out.scale_rows(corrections);
     });
+  }
+
+  static FM_DEVICE void weigh(SlabState &own) {
+    TileSums sums;
+    own.softmax.weigh(own.scores, own.scores, sums);
+    own.softmax.add(sums);
+    own.weights.pack(own.scores);
   }
 
   FM_DEVICE void find_scores(int kv, int stage) {
@@ -224,9 +234,7 @@ class AttentionPass {
 #pragma unroll
     for (int kv = 0; kv < config::kTileKv; kv += kSquare) {
       LeftSquare weights[kSlabs];
-      each_slab([&](SlabState &own, int s) {
-        weights[s] = weight_square(own.scores.values + kv / kSquare * kSquareValues);
-      });
+      each_slab([&](SlabState &own, int s) { weights[s] = weight_square(own.weights, kv); });
 #pragma unroll
       for (int column = 0; column < config::kValuePart; column += kSquare) {
         auto square = value_square(values, kv, column);

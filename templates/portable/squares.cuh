@@ -2,7 +2,7 @@
 //
 // Each of the files below defines the same names, for a whole warp to call.
 //   LeftSquare  query_square(tile, row, column)
-//   LeftSquare  weight_square(const float *values)      from two blocks of a fragment
+//   LeftSquare  weight_square(const Weights &, column)  Weights has pack(const Scores &)
 //   KeySquare   key_square(tile, row, column)
 //   ValueSquare value_square(tile, row, column)
 //   add_scores(float *values, queries, keys)            values += queries . keys^T

@@ -32,8 +32,14 @@ FM_DEVICE LeftSquare query_square(Tile tile, int row, int column) {
   return square;
 }
 
+struct Weights {
+  Scores exact;
+  FM_DEVICE void pack(const Scores &scores) { exact = scores; }
+};
+
 // Part p of a row holds the weights of the thread whose quad_lane() differs by p.
-FM_DEVICE LeftSquare weight_square(const float *values) {
+FM_DEVICE LeftSquare weight_square(const Weights &weights, int column) {
+  const float *values = weights.exact.values + column / kSquare * kSquareValues;
   LeftSquare square;
 #pragma unroll
   for (int i = 0; i < kSquareValues; ++i) {

@@ -15,13 +15,16 @@ using ValueSquare = LeftSquare;
 template <class Tile>
 FM_DEVICE LeftSquare query_square(Tile tile, int row, int column) {
   LeftSquare square;
-  load_matrices(square.pairs, tile.at(lane_index() % 16, lane_index() / 16 * 8, row, column));
+  int lane = lane_index();
+  load_matrices(square.pairs, tile.at(lane % 16, lane / 16 * 8, row, column));
   return square;
 }
 
-FM_DEVICE LeftSquare weight_square(const float *values) {
-  return {{pack_pair(values[0], values[1]), pack_pair(values[2], values[3]),
-           pack_pair(values[4], values[5]), pack_pair(values[6], values[7])}};
+using Weights = PackedFragment<config::kTileKv>;
+
+FM_DEVICE LeftSquare weight_square(const Weights &weights, int column) {
+  const unsigned *pairs = weights.pairs + column / 4;
+  return {{pairs[0], pairs[1], pairs[2], pairs[3]}};
 }
 
 template <class Tile>
@@ -35,7 +38,8 @@ FM_DEVICE KeySquare key_square(Tile tile, int row, int column) {
 template <class Tile>
 FM_DEVICE ValueSquare value_square(Tile tile, int row, int column) {
   ValueSquare square;
-  load_transposed(square.pairs, tile.at(lane_index() % 16, lane_index() / 16 * 8, row, column));
+  int lane = lane_index();
+  load_transposed(square.pairs, tile.at(lane % 16, lane / 16 * 8, row, column));
   return square;
 }
 

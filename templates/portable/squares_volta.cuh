@@ -39,15 +39,17 @@ FM_DEVICE KeySquare key_square(Tile tile, int row, int column) {
   return row_of_square(tile, lane_index() % 8 + lane_index() / 16 * 8, row, column);
 }
 
+using Weights = PackedFragment<config::kTileKv>;
+
 // Gathers a row from the quad. In each block, the four keys that this half of the quad held come
 // first.
-FM_DEVICE LeftSquare weight_square(const float *values) {
+FM_DEVICE LeftSquare weight_square(const Weights &weights, int column) {
   LeftSquare square;
 #pragma unroll
   for (int block = 0; block < 2; ++block) {
-    const float *own = values + block * kBlockValues;
+    const unsigned *own = weights.pairs + column / 4 + 2 * block;
     unsigned *pairs = square.pairs + 4 * block;
-    unsigned upper = pack_pair(own[0], own[1]), lower = pack_pair(own[2], own[3]);
+    unsigned upper = own[0], lower = own[1];
     unsigned received = from_quad_xor(supplied_row() ? upper : lower, 1);
     pairs[0] = supplied_row() ? received : upper;
     pairs[1] = supplied_row() ? lower : received;
