@@ -14,6 +14,15 @@ enum {
   FIRST_AMPERE = 80,
 };
 
+/* What a thread holds beside its fragments. */
+enum {
+  LOOP_REGISTERS = 24,
+  SOFTMAX_REGISTERS = 7, /* for each slab */
+  WALK_REGISTERS = 8,    /* a plan's run, and mask bits */
+  OVERLAP_REGISTERS = 8, /* for each slab whose modified scores are weighed under P.V */
+  COPY_REGISTERS = 24,   /* without cp.async, tiles pass through registers */
+};
+
 /* The shared memory of one multiprocessor. */
 static const struct {
   int arch, kilobytes;
@@ -35,14 +44,16 @@ typedef struct knobs {
 /* Best first. Two slabs in a warp halve the reads of shared memory, and with several blocks in a
  * multiprocessor one's softmax falls under another's products. */
 static const knobs TALL_TILES[] = {
-    {4, 2, 64, 2, 1, 2, 0, 0}, {4, 2, 64, 1, 0, 2, 0, 0}, {4, 2, 48, 1, 0, 2, 0, 0},
-    {4, 2, 32, 1, 0, 2, 0, 0}, {8, 1, 64, 1, 0, 1, 0, 0}, {8, 1, 32, 1, 0, 1, 0, 0},
+    /* warps, slabs, keys, stages, Q in registers, blocks, early slabs, polynomial share */
+    {4, 2, 64, 2, 1, 2, 0, 0}, {4, 2, 64, 1, 0, 2, 0, 0}, {4, 2, 64, 1, 0, 2, 1, 0},
+    {4, 2, 64, 1, 0, 2, 2, 0}, {4, 2, 32, 1, 0, 2, 0, 0}, {8, 1, 64, 2, 1, 1, 0, 0},
+    {8, 1, 32, 2, 1, 1, 0, 0}, {8, 1, 64, 1, 0, 1, 0, 0}, {8, 1, 32, 1, 0, 1, 0, 0},
 };
 
 /* For few queries and narrow masks, and for whatever no tall tile takes. */
 static const knobs SHORT_TILES[] = {
-    {4, 1, 64, 1, 1, 4, 0, 0}, {4, 1, 64, 1, 1, 3, 0, 0}, {4, 1, 64, 1, 0, 3, 0, 0},
-    {4, 1, 64, 1, 0, 2, 0, 0}, {4, 1, 32, 1, 0, 2, 0, 0}, {4, 1, 32, 1, 0, 1, 0, 0},
+    {4, 1, 64, 2, 1, 3, 0, 0}, {4, 1, 64, 1, 0, 3, 0, 0}, {4, 1, 64, 1, 1, 2, 0, 0},
+    {4, 1, 32, 1, 1, 2, 0, 0}, {4, 1, 32, 1, 0, 2, 0, 0}, {4, 1, 32, 1, 0, 1, 0, 0},
     {4, 1, 16, 1, 0, 1, 0, 0},
 };
 
@@ -121,13 +132,16 @@ static int registers(const fm_target *target, const fm_traits *traits, const fm_
   const fm_recipe *recipe = &config->recipe;
   int slabs = recipe->tile_q / FM_SLAB_ROWS / (recipe->threads / 32);
   int square = target->dtype == FM_F32 ? 32 : target->arch < 75 ? 8 : 4;
-  int slab = config->value_part / 2 + recipe->tile_kv / 2 + square + traits->held_registers +
-             (config->bounded_scores ? 2 : 7);
+  int scores = recipe->tile_kv / 2;
+  int slab = config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
   if (config->q_in_registers) slab += config->head_part / SQUARE * square;
-  int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
-                                                                 : traits->mask_registers;
-  int loop = (target->arch < FIRST_AMPERE ? 48 : 24) + (traits->has_mask ? 8 : 0);
-  return slabs * slab + square + loop + busiest;
+  int total = slabs * slab + square + LOOP_REGISTERS;
+  /* A mask is evaluated while there are no scores. */
+  int mask = traits->mask_registers - slabs * scores;
+  total += traits->score_registers > mask ? traits->score_registers : mask;
+  if (traits->has_mask) total += WALK_REGISTERS;
+  if (traits->score_cost) total += OVERLAP_REGISTERS * (slabs - config->early_slabs);
+  return target->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
 
 static bool fits_shared(const fm_target *target, const fm_recipe *recipe) {
