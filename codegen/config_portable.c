@@ -17,10 +17,11 @@ enum {
 /* What a thread holds beside its fragments. */
 enum {
   LOOP_REGISTERS = 24,
-  SOFTMAX_REGISTERS = 7, /* for each slab */
-  WALK_REGISTERS = 8,    /* a plan's run, and mask bits */
-  OVERLAP_REGISTERS = 8, /* for each slab whose modified scores are weighed under P.V */
-  COPY_REGISTERS = 24,   /* without cp.async, tiles pass through registers */
+  SOFTMAX_REGISTERS = 7,      /* for each slab */
+  SECOND_SLAB_REGISTERS = 16, /* nearer the limit than this, ptxas spills a word now and then */
+  WALK_REGISTERS = 6,         /* a plan's run, and mask bits */
+  OVERLAP_REGISTERS = 4,      /* for each slab whose modified scores are weighed under P.V */
+  COPY_REGISTERS = 24,        /* without cp.async, tiles pass through registers */
 };
 
 /* The shared memory of one multiprocessor. */
@@ -45,16 +46,15 @@ typedef struct knobs {
  * multiprocessor one's softmax falls under another's products. */
 static const knobs TALL_TILES[] = {
     /* warps, slabs, keys, stages, Q in registers, blocks, early slabs, polynomial share */
-    {4, 2, 64, 2, 1, 2, 0, 0}, {4, 2, 64, 1, 0, 2, 0, 0}, {4, 2, 64, 1, 0, 2, 1, 0},
-    {4, 2, 64, 1, 0, 2, 2, 0}, {4, 2, 32, 1, 0, 2, 0, 0}, {8, 1, 64, 2, 1, 1, 0, 0},
-    {8, 1, 32, 2, 1, 1, 0, 0}, {8, 1, 64, 1, 0, 1, 0, 0}, {8, 1, 32, 1, 0, 1, 0, 0},
+    {4, 2, 64, 2, 1, 2, 0, 0}, {4, 2, 64, 1, 0, 2, 0, 0}, {4, 2, 32, 2, 0, 2, 0, 0},
+    {4, 2, 32, 1, 0, 2, 0, 0}, {8, 1, 64, 2, 1, 1, 0, 0}, {8, 1, 32, 2, 1, 1, 0, 0},
+    {8, 1, 64, 1, 0, 1, 0, 0}, {8, 1, 32, 1, 0, 1, 0, 0},
 };
 
 /* For few queries and narrow masks, and for whatever no tall tile takes. */
 static const knobs SHORT_TILES[] = {
     {4, 1, 64, 2, 1, 3, 0, 0}, {4, 1, 64, 1, 0, 3, 0, 0}, {4, 1, 64, 1, 1, 2, 0, 0},
-    {4, 1, 32, 1, 1, 2, 0, 0}, {4, 1, 32, 1, 0, 2, 0, 0}, {4, 1, 32, 1, 0, 1, 0, 0},
-    {4, 1, 16, 1, 0, 1, 0, 0},
+    {4, 1, 32, 1, 0, 2, 0, 0}, {4, 1, 32, 1, 0, 1, 0, 0}, {4, 1, 16, 1, 0, 1, 0, 0},
 };
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -135,7 +135,7 @@ static int registers(const fm_target *target, const fm_traits *traits, const fm_
   int scores = recipe->tile_kv / 2;
   int slab = config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
   if (config->q_in_registers) slab += config->head_part / SQUARE * square;
-  int total = slabs * slab + square + LOOP_REGISTERS;
+  int total = slabs * slab + square + LOOP_REGISTERS + (slabs - 1) * SECOND_SLAB_REGISTERS;
   /* A mask is evaluated while there are no scores. */
   int mask = traits->mask_registers - slabs * scores;
   total += traits->score_registers > mask ? traits->score_registers : mask;
