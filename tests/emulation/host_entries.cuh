@@ -7,7 +7,7 @@ extern "C" void call_fm_merge_splits(void **arguments) {
 }
 #endif
 
-#ifndef FM_HAS_MASK  // the module of fm_merge has no mod
+#ifndef FM_PLANNED  // the module of fm_merge has no mod
 extern "C" void call_fm_merge_parts(void **arguments) {
   fm_merge_parts(*static_cast<fm_merge_parts_args *>(arguments[0]));
 }
