@@ -1,8 +1,8 @@
 /* The merge kernels' arguments and grids. */
 #include "runtime/launch_merge.h"
 
-#include "runtime/launch_grid.h"
 #include "runtime/launch_layout.h"
+#include "runtime/launch_parts.h"
 #include "templates/merge_arguments.h"
 
 _Static_assert(FM_MERGE_PARTS == FM_MAX_MERGED, "the kernel takes all that the API admits");
@@ -54,8 +54,9 @@ fm_status fm_launch_merge_splits(const fm_loaded *loaded, int arch, const fm_ten
                                (int)strips,
                                reads_as_vectors(outs)};
   int64_t threads = fm_clamp(32 * fm_divide_up(splits * FM_MERGE_TEAM, 32), 32, FM_MERGE_THREADS);
-  fm_grid grid = {loaded->merge, arch, blocks, (int)threads, 0};
-  return fm_launch_grid(loaded->driver, grid, stream, (void *[]){&args}, fault);
+  fm_grid grid = {blocks, (int)threads, 0};
+  return fm_enqueue_kernel(loaded, &(fm_recipe){.arch = arch}, loaded->merge, grid, stream,
+                           (void *[]){&args}, fault);
 }
 
 fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merge_desc *desc,
@@ -70,7 +71,7 @@ fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merg
     args.parts[i] = (fm_merge_part){merge_view(out, 0), merge_view(&desc->lses[i], 0),
                                     out->dtype == FM_F32, out->dtype == FM_BF16};
   }
-  fm_grid grid = {loaded->merge, arch, fm_divide_up(rows, FM_MERGE_THREADS / 32), FM_MERGE_THREADS,
-                  0};
-  return fm_launch_grid(loaded->driver, grid, desc->stream, (void *[]){&args}, fault);
+  fm_grid grid = {fm_divide_up(rows, FM_MERGE_THREADS / 32), FM_MERGE_THREADS, 0};
+  return fm_enqueue_kernel(loaded, &(fm_recipe){.arch = arch}, loaded->merge, grid, desc->stream,
+                           (void *[]){&args}, fault);
 }
