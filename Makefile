@@ -4,6 +4,8 @@
 # make test-gpu   the GPU tests alone; fails without a GPU
 # make gpu-kit    gather them in build/gpu-kit, for `make test-gpu KIT=build/gpu-kit` elsewhere
 # make bench      time flashmod beside PyTorch's peers; BENCH_FLAGS go to bench/run.py
+# make install    into PREFIX (default: /usr/local), under DESTDIR if that is set
+# make dist       a source tarball that builds without flex or bison
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
@@ -11,15 +13,17 @@ PYTHON ?= python3
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # The language rounds each float operation, so the evaluator must not fuse any.
 ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -ffp-contract=off -pthread \
-  $(WARNINGS) -I. -Iinclude -I$(BUILD)/generated $(CPPFLAGS) $(CFLAGS)
+  $(WARNINGS) -I. -Iinclude -I$(BUILD)/generated -I$(BUILD)/pairs $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS)
 LIBS = -lm -ldl -pthread
+SONAME = libflashmod.so.0
 # A library's archive where there is one, so that the command runs on machines without it.
 prefer_static = $(or $(filter /%,$(shell $(CC) -print-file-name=lib$(1).a)),-l$(1))
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 TEMPLATES = $(sort $(wildcard templates/*.h templates/*.cuh templates/*/*.cuh))
-GRAMMAR = $(if $(wildcard dsl/parser.y),$(BUILD)/generated/parser.c $(BUILD)/generated/lexer.c)
+GRAMMAR = $(BUILD)/generated/parser.c $(BUILD)/generated/lexer.c
+SHIPPED_GRAMMAR = dsl/generated
 LIBRARY_OBJECTS = $(call objects,$(wildcard base/*.c dsl/*.c codegen/*.c runtime/*.c)) \
   $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o $(BUILD)/generated/pair_parts.o
 TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
@@ -38,12 +42,18 @@ $(BUILD)/tools-found:
 	@$(SETUP) check build
 	@mkdir -p $(@D) && touch $@
 
+ifneq ($(wildcard $(SHIPPED_GRAMMAR)),)
+$(GRAMMAR): $(BUILD)/generated/%.c: $(SHIPPED_GRAMMAR)/%.c
+	@mkdir -p $(@D)
+	cp $(<:.c=.h) $< $(@D)
+else
 $(BUILD)/generated/parser.c: dsl/parser.y | $(BUILD)/tools-found
 	@mkdir -p $(@D)
 	bison -Wall -Werror --defines=$(@:.c=.h) -o $@ $<
 
 $(BUILD)/generated/lexer.c: dsl/lexer.l $(BUILD)/generated/parser.c
 	flex --header-file=$(@:.c=.h) -o $@ $<
+endif
 
 $(BUILD)/generated/templates.c: $(TEMPLATES) tools/embed.sh
 	@mkdir -p $(@D)
@@ -74,8 +84,10 @@ $(BUILD)/support.a: $(call objects,$(wildcard tests/support/*.c))
 $(BUILD)/libflashmod.a $(BUILD)/cli.a $(BUILD)/support.a:
 	rm -f $@ && $(AR) rcs $@ $^
 
-$(BUILD)/libflashmod.so: $(LIBRARY_OBJECTS)
-	$(LINK) -shared -Wl,-soname,$(@F) $^ $(LIBS) -o $@
+$(BUILD)/libflashmod.so: $(LIBRARY_OBJECTS) packaging/exports.map
+	$(LINK) -shared -Wl,-soname,$(SONAME),--version-script=packaging/exports.map \
+	  $(LIBRARY_OBJECTS) $(LIBS) -o $@
+	ln -sf $(@F) $(@D)/$(SONAME)
 
 $(BUILD)/flashmod: $(BUILD)/obj/cli/main.o $(BUILD)/cli.a $(BUILD)/libflashmod.a
 	$(LINK) $^ $(call prefer_static,png) $(call prefer_static,z) $(LIBS) -o $@
@@ -83,6 +95,20 @@ $(BUILD)/flashmod: $(BUILD)/obj/cli/main.o $(BUILD)/cli.a $(BUILD)/libflashmod.a
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libflashmod.so
 	@mkdir -p $(@D)
 	$(LINK) $^ -Wl,-rpath,'$$ORIGIN/..' -o $@
+
+# Ahead-of-time output. Making it takes NVRTC, so `all` leaves it out.
+BUILD_PAIR = $(SETUP) install nvrtc && $(BUILD)/flashmod build $< -o $(@D)
+
+$(BUILD)/pairs/window.c: examples/window.mod $(BUILD)/flashmod
+	$(BUILD_PAIR) --arch sm_80,sm_90 --dtype f16 --head-dim 64
+
+$(BUILD)/pairs/%.o: $(BUILD)/pairs/%.c
+	$(CC) -std=c11 $(WARNINGS) -Wpedantic $(CFLAGS) -c $< -o $@
+
+pairs $(BUILD)/obj/examples/ahead_of_time.o: $(BUILD)/pairs/window.c
+$(BUILD)/examples/ahead_of_time: $(BUILD)/obj/examples/ahead_of_time.o $(BUILD)/pairs/window.o
+	@mkdir -p $(@D)
+	$(LINK) $^ $(LIBS) -o $@
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/support.a $(BUILD)/libflashmod.a
 	@mkdir -p $(@D)
@@ -106,6 +132,7 @@ demo:
 
 test-programs: all $(TESTS)
 gpu-test-programs: all $(GPU_TESTS)
+test-programs gpu-test-programs: $(BUILD)/examples/ahead_of_time
 
 test-setup gpu-test-setup: %-setup:
 	@$(SETUP) install build test
@@ -122,6 +149,8 @@ test-gpu: $(if $(KIT),,gpu-test-setup)
 gpu-kit: gpu-test-programs
 	rm -rf $(BUILD)/gpu-kit && mkdir -p $(BUILD)/gpu-kit/tests/gpu
 	install -s $(BUILD)/flashmod $(BUILD)/libflashmod.so $(BUILD)/gpu-kit
+	install -s $(BUILD)/libflashmod.so $(BUILD)/gpu-kit/$(SONAME)
+	install -s -D -t $(BUILD)/gpu-kit/examples $(BUILD)/examples/ahead_of_time
 	install -s $(GPU_TESTS) $(BUILD)/gpu-kit/tests/gpu
 	cp -L $(shell $(CC) -print-file-name=libcmocka.so.0) $(BUILD)/gpu-kit
 
@@ -138,8 +167,9 @@ clean:
 
 -include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/generated/*.d)
 -include $(wildcard tests/*/*.mk)
+include packaging/packaging.mk
 MAKEFLAGS += --no-builtin-rules
 .SECONDARY:
 .DELETE_ON_ERROR:
-.PHONY: all demo test test-gpu gpu-kit bench print-cflags clean
+.PHONY: all demo test test-gpu gpu-kit bench pairs print-cflags clean
 .PHONY: test-programs gpu-test-programs test-setup gpu-test-setup

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Finds what is missing for building, testing, linting or compiling kernels.
-#   tools/setup.sh check|install [build] [test] [lint] [nvrtc]
+#   tools/setup.sh check|install [build] [test] [lint] [package] [llvm] [nvrtc]
 # `check` names it and fails. `install` says what it will install, then does: system packages
 # with apt-get, and Python's wheels into the build folder. `nvrtc` needs the command built.
 set -eu
@@ -20,12 +20,19 @@ shift
 for purpose; do
   case $purpose in
     build)
-      program "$CC" gcc; program flex flex; program bison bison
+      program "$CC" gcc; program awk mawk
+      [ -d dsl/generated ] || { program flex flex; program bison bison; } # a tarball has their output
       header stdio.h libc6-dev; header xxhash.h libxxhash-dev; header png.h libpng-dev ;;
     test)
       program "$CXX" g++; program "$PYTHON" python3; header cmocka.h libcmocka-dev; module numpy ;;
     lint)
       program clang-format clang-format; program clang-tidy clang-tidy; module ruff; module mypy ;;
+    package)
+      program cmake cmake; program pkg-config pkg-config; program groff groff-base; program git git ;;
+    llvm)
+      program clang-22 clang-22
+      command -v ptxas >/dev/null || [ -x /usr/local/cuda/bin/ptxas ] ||
+        [ -d "$BUILD/python/nvidia/cuda_nvcc" ] || wheels="$wheels nvidia-cuda-nvcc-cu12" ;;
     nvrtc)
       # The CUDA 12 wheel, because drivers of both 12 and 13 load what it compiles. Someone who
       # names a copy of their own needs to hear what is wrong with it, not to get another.

@@ -1,0 +1,24 @@
+# A program that makes the same calls through the JIT, a bundle or a pair, and a driver that prints
+# what it is asked to do. test_replay.py compares them.
+REPLAYED_FEATURES = plain,ragged
+
+$(BUILD)/pairs/replayed.c: tests/aot/replayed.mod tests/aot/aot.mk $(BUILD)/flashmod
+	$(BUILD_PAIR) --arch sm_90 --head-dim 32 --features $(REPLAYED_FEATURES)
+
+$(BUILD)/obj/tests/aot/replay.o: $(BUILD)/pairs/replayed.c $(BUILD)/pairs/window.c
+
+$(BUILD)/tests/aot/replay: $(BUILD)/obj/tests/aot/replay.o $(BUILD)/pairs/replayed.o \
+  $(BUILD)/pairs/window.o $(BUILD)/libflashmod.a
+	@mkdir -p $(@D)
+	$(LINK) $^ $(LIBS) -o $@
+
+# Each function that the recording driver leaves out does nothing, and succeeds.
+$(BUILD)/tests/aot/libcuda.so.1: tests/aot/recording_driver.c runtime/driver.c runtime/driver.h
+	@mkdir -p $(@D)
+	sed -n 's/^ *DRIVER_SYMBOL(\(cu.*\)),/__attribute__((weak)) int \1(void) { return 0; }/p' \
+	  runtime/driver.c > $(@D)/idle_driver.c
+	$(CC) $(ALL_CFLAGS) -fvisibility=default -Wno-missing-prototypes -shared $< \
+	  $(@D)/idle_driver.c -o $@
+
+test-programs: $(BUILD)/tests/aot/replay $(BUILD)/tests/aot/libcuda.so.1
+pairs: $(BUILD)/pairs/replayed.c

@@ -1,0 +1,50 @@
+"""Builds mods with LLVM, and fails on what ptxas refuses in the PTX or would make slow."""
+
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+SERIALISED = re.compile(r"wgmma.*seriali[sz]ed", re.IGNORECASE)
+# An array that a failed inlining or unrolling left in memory.
+ON_THE_STACK = re.compile(r"^\s*\.local .*$", re.MULTILINE)
+
+
+def check(ptxas: str, path: Path) -> list[str]:
+    ptx = path.read_text()
+    arch = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)[0]
+    command = [ptxas, f"-arch={arch}", str(path), "-o", os.devnull]
+    done = subprocess.run(command, capture_output=True, text=True)
+    faults = [done.stderr] if done.returncode or SERIALISED.search(done.stderr) else []
+    return [f"{path.name}: {fault.strip()}" for fault in faults + ON_THE_STACK.findall(ptx)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("flashmod")
+    parser.add_argument("ptxas")
+    parser.add_argument("mods", nargs="+")
+    parser.add_argument("--arch", default="sm_90")
+    parser.add_argument("--head-dim", default="128")
+    parser.add_argument("--features", default="plain")
+    given = parser.parse_args()
+    targets = ["--arch", given.arch, "--head-dim", given.head_dim, "--features", given.features]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+        for mod in given.mods:
+            command = [given.flashmod, "build", mod, *targets, "--compiler", "llvm", "-o", folder]
+            done = subprocess.run(command, capture_output=True, text=True)
+            if done.returncode:
+                sys.exit(f"{mod}: {done.stderr}")
+        paths = sorted(Path(folder).glob("*.ptx"))
+        outcomes = pool.map(lambda path: check(given.ptxas, path), paths)
+        faults = [fault for found in outcomes for fault in found]
+    print(*faults, f"{len(paths)} kernels compiled with LLVM, {len(faults)} faults", sep="\n")
+    sys.exit(bool(faults) or not paths)
+
+
+if __name__ == "__main__":
+    main()
