@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "cli/array.h"
+#include "cli/gradients.h"
 
 static const double lse_absolute_tolerance = 2e-3, lse_relative_tolerance = 1e-3;
 
@@ -50,6 +51,42 @@ accuracy accuracy_measure(const fm_call *got, const fm_call *reference, bool mat
     if (found.wrong_rows++) continue;
     for (int i = 0; i < 3; i++) {
       found.first_wrong[i] = (int64_t)row / reference->lse.strides[i] % reference->lse.sizes[i];
+    }
+  }
+  return found;
+}
+
+/* Over the finite elements. */
+static double root_mean_square(const fm_tensor *array, size_t first, size_t count) {
+  double sum = 0;
+  for (size_t i = first; i < first + count; i++) {
+    double value = element(array, i);
+    if (isfinite(value)) sum += value * value;
+  }
+  return count ? sqrt(sum / (double)count) : 0;
+}
+
+gradient_accuracy gradient_accuracy_measure(const fm_gradients *got, const fm_gradients *reference,
+                                            fm_dtype dtype) {
+  gradient_accuracy found = {.tolerance = row_tolerance(dtype), .name = "q"};
+  /* What float32 sums leave of a gradient that is zero throughout, as with one key. */
+  double noise = 1e-5 * root_mean_square(&got->dout, 0, array_count(&got->dout));
+  for (size_t index = 0; gradients_output(got, index).name; index++) {
+    fm_binding output = gradients_output(got, index);
+    const fm_tensor *wanted = gradients_output(reference, index).tensor;
+    size_t count = array_count(wanted), width = index < 3 ? (size_t)wanted->sizes[3] : 1;
+    double typical = root_mean_square(wanted, 0, count) + noise / found.tolerance;
+    for (size_t first = 0; first < count; first += width) {
+      double sum = 0;
+      for (size_t i = first; i < first + width; i++) {
+        double apart = distance(element(output.tensor, i), element(wanted, i), false);
+        sum += apart * apart;
+      }
+      double error =
+          sum == 0 ? 0
+                   : sqrt(sum / (double)width) / (typical + root_mean_square(wanted, first, width));
+      if (error > found.error)
+        found = (gradient_accuracy){found.tolerance, error, output.name, first / width};
     }
   }
   return found;

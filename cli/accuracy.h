@@ -19,4 +19,16 @@ typedef struct accuracy {
  * whose reference is all NaN has to be the same. */
 accuracy accuracy_measure(const fm_call *got, const fm_call *reference, bool match_nans);
 
+typedef struct gradient_accuracy {
+  double tolerance, error; /* the largest of any row; infinite for a NaN */
+  const char *name;        /* of the input whose gradient has that row */
+  size_t row;
+} gradient_accuracy;
+
+/* Compares contiguous host gradients, at the tolerance of the dtype. The reference is float32, and
+ * comes from the same out and lse. A row may be near zero by cancellation, so its L2 error is
+ * relative to its own size plus that of a typical row. Each learned element counts as a row. */
+gradient_accuracy gradient_accuracy_measure(const fm_gradients *got, const fm_gradients *reference,
+                                            fm_dtype dtype);
+
 #endif

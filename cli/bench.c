@@ -14,10 +14,12 @@ typedef struct figures {
   fm_analysis analysis;
   fm_timing timing;
   const fm_kernel_info *kernel;
+  bool is_backward;
   double tflops, gigabytes_per_second;
 } figures;
 
-/* Only kept pairs count as work, and each of q, k, v, out and lse counts as moved once. */
+/* Only kept pairs count as work, and each of q, k, v, out and lse counts as moved once. A backward
+ * pass has five products in place of two, and also moves the gradients. */
 static void derive_rates(const problem *timed, figures *found) {
   const fm_call *call = &timed->call;
   double microseconds = found->timing.device_microseconds;
@@ -26,6 +28,11 @@ static void derive_rates(const problem *timed, figures *found) {
                  (double)(timed->shape.head_dim + timed->shape.value_dim);
   size_t bytes = array_bytes(&call->q) + array_bytes(&call->k) + array_bytes(&call->v) +
                  array_bytes(&call->out) + array_bytes(&call->lse);
+  if (found->is_backward) {
+    flops = 2 * (double)found->analysis.kept_pairs *
+            (double)(3 * timed->shape.head_dim + 2 * timed->shape.value_dim);
+    bytes = 2 * bytes - array_bytes(&call->lse);
+  }
   found->tflops = flops / microseconds / 1e6;
   found->gigabytes_per_second = (double)bytes / microseconds / 1e3;
 }
@@ -54,10 +61,15 @@ static void print_text(const figures *found) {
 
 static bool measure(const options *given, const problem *timed, figures *found) {
   staging device;
-  bool ok = staging_create(timed, &given->kernel, &device) &&
-            succeeded(fm_measure(device.kernel, &device.call, &found->timing)) &&
-            succeeded(fm_mod_analyse(timed->mod, &given->kernel, &timed->call, &found->analysis));
-  if (ok) found->kernel = fm_kernel_get_info(device.kernel);
+  bool ok = staging_create(timed, &given->kernel, &device) && staging_launch(&device);
+  fm_kernel *kernel = found->is_backward ? device.backward_kernel : device.kernel;
+  fm_kernel_desc forward = given->kernel;
+  if (found->is_backward) forward.config = 0;
+  ok = ok &&
+       succeeded(fm_measure(kernel, found->is_backward ? &device.backward_call : &device.call,
+                            &found->timing)) &&
+       succeeded(fm_mod_analyse(timed->mod, &forward, &timed->call, &found->analysis));
+  if (ok) found->kernel = fm_kernel_get_info(kernel);
   staging_free(&device);
   return ok;
 }
@@ -65,12 +77,17 @@ static bool measure(const options *given, const problem *timed, figures *found) 
 static bool bench(const options *given) {
   figures found = {.device.struct_size = sizeof found.device,
                    .analysis.struct_size = sizeof found.analysis,
-                   .timing.struct_size = sizeof found.timing};
+                   .timing.struct_size = sizeof found.timing,
+                   .is_backward = GIVEN(given, BACKWARD)};
   if (fm_device_get_info(&found.device) != FM_OK)
     return FAIL("bench needs a GPU: %s", fm_last_error()->message);
   problem timed = {0};
   bool ok = mod_load(given, &timed.mod) && problem_load(given, &timed) &&
-            outputs_create(&timed.call, given->kernel.dtype) && measure(given, &timed, &found);
+            outputs_create(&timed.call, given->kernel.dtype) &&
+            (!found.is_backward || (gradients_create(&timed.call, &given->learned,
+                                                     given->kernel.dtype, &timed.gradients) &&
+                                    gradients_load_inputs(given, &timed.call, &timed.gradients))) &&
+            measure(given, &timed, &found);
   if (ok) {
     derive_rates(&timed, &found);
     (GIVEN(given, JSON) ? print_json : print_text)(&found);
@@ -83,7 +100,7 @@ const command bench_command = {
     .name = "bench",
     .operand = "F.mod",
     .summary = "Time the kernel on the GPU",
-    .accepted = PROBLEM_OPTIONS | SUPPLY_OPTIONS | OPTION(JSON),
+    .accepted = PROBLEM_OPTIONS | TRAINING_OPTIONS | SUPPLY_OPTIONS | OPTION(JSON),
     .misuse = problem_misuse,
     .run = bench,
 };

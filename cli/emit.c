@@ -55,6 +55,12 @@ static bool emit(const options *given) {
   if (!mod_load(given, &mod)) return false;
   fm_kernel_desc desc = kernel_for_any_machine(given);
   if (!desc.head_dim) desc.head_dim = 128;
+  desc.features = (given->dropout > 0 ? FM_FEATURE_DROPOUT : 0) |
+                  (GIVEN(given, BACKWARD) ? FM_FEATURE_BACKWARD : 0) |
+                  (GIVEN(given, DETERMINISTIC) ? FM_FEATURE_DETERMINISTIC : 0) |
+                  (GIVEN(given, RAGGED) ? FM_FEATURE_RAGGED : 0);
+  desc.learned = given->learned.items;
+  desc.learned_count = given->learned.count;
   bool ok =
       GIVEN(given, LIST_CONFIGS) ? list_configs(given, mod, desc) : write_code(given, mod, &desc);
   fm_mod_free(mod);
@@ -69,15 +75,16 @@ static const char *misuse(const options *given) {
   if (given->format == FM_FORMAT_CUBIN && !given->output && isatty(STDOUT_FILENO)) {
     return "a cubin is binary; give -o FILE";
   }
-  return NULL;
+  return training_misuse(given);
 }
 
 const command emit_command = {
     .name = "emit",
     .operand = "F.mod",
     .summary = "Write the kernel as CUDA, PTX or a cubin; needs no GPU",
-    .accepted = KERNEL_OPTIONS | OPTION(COMPILER) | OPTION(HEAD_DIM) | OPTION(FORMAT) |
-                OPTION(OUTPUT) | OPTION(LIST_CONFIGS) | OPTION(VERBOSE),
+    .accepted = KERNEL_OPTIONS | TRAINING_OPTIONS | OPTION(RAGGED) | OPTION(COMPILER) |
+                OPTION(HEAD_DIM) | OPTION(FORMAT) | OPTION(OUTPUT) | OPTION(LIST_CONFIGS) |
+                OPTION(VERBOSE),
     .misuse = misuse,
     .run = emit,
 };

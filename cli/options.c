@@ -26,7 +26,7 @@ static const struct spelling {
     [OPTION_HEAD_DIM] = {"head-dim", "N", "of q and k (default: 128)", 0},
     [OPTION_VALUE_DIM] = {"value-dim", "N", "head dim of v (default: that of q)", 0},
     [OPTION_SCALE] = {"scale", "X", "multiplies q.k (default: 1/sqrt(D))", 0},
-    [OPTION_SEED] = {"seed", "N", "of the seeded inputs (default: 0)", 0},
+    [OPTION_SEED] = {"seed", "N", "of the seeded inputs and of dropout (default: 0)", 0},
     [OPTION_DEVICE] = {"device", "cuda|cpu", "default: cuda where there is a GPU", 0},
     [OPTION_ARCH] = {"arch", "sm_NN", "target architecture (default: the GPU's)", 0},
     [OPTION_TEMPLATE] = {"template", "hopper|portable", "default: the fastest that fits", 0},
@@ -50,6 +50,10 @@ static const struct spelling {
     [OPTION_HEAD_DIMS] = {"head-dim", "D[/D_V],...", "such as 64,192/128 (default: 128)", 0},
     [OPTION_FEATURES] = {"features", "SET,...",
                          "plain (default), or any of ragged+dropout+backward+deterministic", 0},
+    [OPTION_RAGGED] = {"ragged", NULL, "the kernel for packed, padded and paged batches", 0},
+    [OPTION_DROPOUT] = {"dropout", "P", "drop weights with this probability, from 0 to 1", 0},
+    [OPTION_BACKWARD] = {"backward", NULL, "the backward pass, which gives gradients", 0},
+    [OPTION_DETERMINISTIC] = {"deterministic", NULL, "the same gradient bits from run to run", 0},
     [OPTION_LEARN] = {"learn", "NAME", "a tensor that backward kernels differentiate; may repeat",
                       0},
     [OPTION_PTX_ONLY] = {"ptx-only", NULL, "no cubins: the driver compiles the PTX", 0},
@@ -82,6 +86,12 @@ static bool parse_finite(const char *text, float *number) {
   char *end = NULL;
   *number = strtof(text, &end);
   return end != text && !*end && isfinite(*number);
+}
+
+static bool parse_probability(const char *text, double *number) {
+  char *end = NULL;
+  *number = strtod(text, &end);
+  return end != text && !*end && *number >= 0 && *number <= 1;
 }
 
 static bool parse_shape(const char *text, shape *sizes) {
@@ -196,6 +206,7 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_SCORE: return parse_finite(text, &parsed->score);
     case OPTION_COMPILER: return WORD(&parsed->compiler, FM_COMPILER_NVRTC, FM_COMPILER_LLVM);
     case OPTION_BUNDLE: return parse_path(text, &parsed->bundles.items[parsed->bundles.count++]);
+    case OPTION_DROPOUT: return parse_probability(text, &parsed->dropout);
     case OPTION_LEARN: return parse_path(text, &parsed->learned.items[parsed->learned.count++]);
     case OPTION_ARCHS: return parse_list(id, text, parsed, &parsed->archs);
     case OPTION_DTYPES: return parse_list(id, text, parsed, &parsed->dtypes);

@@ -42,6 +42,10 @@ typedef enum option_id {
   OPTION_DTYPES,
   OPTION_HEAD_DIMS,
   OPTION_FEATURES,
+  OPTION_RAGGED,
+  OPTION_DROPOUT,
+  OPTION_BACKWARD,
+  OPTION_DETERMINISTIC,
   OPTION_LEARN,
   OPTION_PTX_ONLY,
   OPTION_NAME,
@@ -59,6 +63,9 @@ typedef enum option_id {
    OPTION(CONFIG) | OPTION(MATH))
 #define PROBLEM_OPTIONS \
   (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED))
+
+#define TRAINING_OPTIONS \
+  (OPTION(DROPOUT) | OPTION(BACKWARD) | OPTION(DETERMINISTIC) | OPTION(LEARN))
 
 /* Where a kernel comes from. */
 #define SUPPLY_OPTIONS (OPTION(COMPILER) | OPTION(BUNDLE) | OPTION(NO_JIT))
@@ -89,6 +96,7 @@ typedef struct options {
   int32_t device; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
   int32_t format; /* fm_format */
   float scale, score;
+  double dropout;
   int64_t seed, batch, head;
   number_list archs, dtypes, head_dims, features;
   number_list value_dims; /* parallel to head_dims; 0 where it is the same */

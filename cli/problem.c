@@ -11,9 +11,15 @@
 #include "cli/report.h"
 #include "cli/seeded.h"
 
+const char *training_misuse(const options *given) {
+  bool needs_backward = given->given & (OPTION(LEARN) | OPTION(DETERMINISTIC));
+  return needs_backward && !GIVEN(given, BACKWARD) ? "--learn and --deterministic need --backward"
+                                                   : NULL;
+}
+
 const char *problem_misuse(const options *given) {
   if (!GIVEN(given, SHAPE) && !GIVEN(given, INPUTS)) return "give --shape or --inputs";
-  return NULL;
+  return training_misuse(given);
 }
 
 /* Each file is checked against those before it. */
@@ -144,7 +150,8 @@ bool problem_describe(const options *given, problem *made) {
   made->call = (fm_call){.struct_size = sizeof made->call,
                          .scale = given->scale,
                          .flags = GIVEN(given, SCALE) ? FM_CALL_LITERAL_SCALE : 0,
-                         .warn = print_warning};
+                         .warn = print_warning,
+                         .dropout = {.probability = given->dropout, .seed = (uint64_t)given->seed}};
   return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
          check_heads(&made->shape) && bind_declarations(given, made);
 }
@@ -181,6 +188,7 @@ bool compute_on_cpu(fm_mod *mod, fm_call *call) {
 
 void problem_free(problem *made) {
   outputs_free(&made->call);
+  gradients_free(&made->gradients);
   free(made->call.q.data);
   free(made->call.k.data);
   free(made->call.v.data);

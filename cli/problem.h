@@ -2,18 +2,20 @@
 #ifndef FM_CLI_PROBLEM_H
 #define FM_CLI_PROBLEM_H
 
-#include "cli/options.h"
+#include "cli/gradients.h"
 
 typedef struct problem {
   fm_mod *mod;
   shape shape;
   fm_call call;
   fm_binding *bindings;
-  fm_tensor *tensors; /* parallel to the bindings */
+  fm_tensor *tensors;     /* parallel to the bindings */
+  gradient_set gradients; /* empty without a backward pass */
 } problem;
 
 /* For command.misuse. */
 const char *problem_misuse(const options *given);
+const char *training_misuse(const options *given);
 
 /* Completes a zeroed problem that has been given its mod. Leaves out and lse absent, and under
  * --shape gives q, k and v sizes but no data yet. Free the problem either way. */

@@ -33,22 +33,66 @@ static bool upload_bindings(const fm_call *host, staging *device) {
   return true;
 }
 
+static bool upload_gradients(const fm_gradients *from, gradient_set *device) {
+  fm_gradients *to = &device->of;
+  *to = (fm_gradients){.struct_size = sizeof *to, .flags = from->flags};
+  to->learned = device->learned = calloc(from->learned_count + 1, sizeof(fm_binding));
+  device->tensors = calloc(from->learned_count + 1, sizeof(fm_tensor));
+  if (!device->learned || !device->tensors) return FAIL("out of memory");
+  to->learned_count = from->learned_count;
+  for (size_t i = 0; i < from->learned_count; i++) {
+    device->learned[i] = (fm_binding){.name = from->learned[i].name, .tensor = &device->tensors[i]};
+    if (!upload(from->learned[i].tensor, &device->tensors[i])) return false;
+  }
+  return upload(&from->dout, &to->dout) && (!from->dlse.rank || upload(&from->dlse, &to->dlse)) &&
+         upload(&from->dq, &to->dq) && upload(&from->dk, &to->dk) && upload(&from->dv, &to->dv);
+}
+
+static bool ready_kernel(fm_mod *mod, const fm_kernel_desc *desc, fm_call *call,
+                         fm_kernel **kernel) {
+  return succeeded(fm_kernel_get(mod, desc, call, kernel)) &&
+         succeeded(fm_workspace_size(*kernel, call, &call->workspace_size)) &&
+         (!call->workspace_size ||
+          succeeded(fm_device_alloc(call->workspace_size, &call->workspace)));
+}
+
 bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *device) {
   const fm_call *from = &host->call;
   fm_call *to = &device->call;
-  *device =
-      (staging){.call = {.struct_size = sizeof *to, .scale = from->scale, .flags = from->flags}};
-  return upload(&from->q, &to->q) && upload(&from->k, &to->k) && upload(&from->v, &to->v) &&
-         upload(&from->out, &to->out) && upload(&from->lse, &to->lse) &&
-         upload_bindings(from, device) &&
-         succeeded(fm_kernel_get(host->mod, desc, to, &device->kernel)) &&
-         succeeded(fm_workspace_size(device->kernel, to, &to->workspace_size)) &&
-         (!to->workspace_size || succeeded(fm_device_alloc(to->workspace_size, &to->workspace)));
+  *device = (staging){.call = {.struct_size = sizeof *to,
+                               .scale = from->scale,
+                               .flags = from->flags,
+                               .dropout = from->dropout}};
+  if (!upload(&from->q, &to->q) || !upload(&from->k, &to->k) || !upload(&from->v, &to->v) ||
+      !upload(&from->out, &to->out) || !upload(&from->lse, &to->lse) ||
+      !upload_bindings(from, device)) {
+    return false;
+  }
+  if (!host->gradients.of.struct_size) return ready_kernel(host->mod, desc, to, &device->kernel);
+  device->backward_call = *to;
+  device->backward_call.gradients = &device->gradients.of;
+  fm_kernel_desc forward = *desc;
+  forward.config = 0; /* it pins the backward kernel */
+  return upload_gradients(&host->gradients.of, &device->gradients) &&
+         ready_kernel(host->mod, desc, &device->backward_call, &device->backward_kernel) &&
+         ready_kernel(host->mod, &forward, to, &device->kernel);
+}
+
+bool staging_launch(const staging *device) {
+  return succeeded(fm_launch(device->kernel, &device->call)) &&
+         (!device->backward_kernel ||
+          succeeded(fm_launch(device->backward_kernel, &device->backward_call)));
 }
 
 bool staging_fetch(const staging *device, const problem *host) {
-  return succeeded(fm_device_synchronize()) && download(&device->call.out, &host->call.out) &&
-         download(&device->call.lse, &host->call.lse);
+  bool ok = succeeded(fm_device_synchronize()) && download(&device->call.out, &host->call.out) &&
+            download(&device->call.lse, &host->call.lse);
+  const fm_gradients *from = &device->gradients.of;
+  for (size_t i = 0; ok && device->backward_kernel && gradients_output(from, i).name; i++) {
+    ok =
+        download(gradients_output(from, i).tensor, gradients_output(&host->gradients.of, i).tensor);
+  }
+  return ok;
 }
 
 void staging_free(staging *device) {
@@ -57,6 +101,14 @@ void staging_free(staging *device) {
                     call->out.data, call->lse.data, call->workspace};
   for (size_t i = 0; i < sizeof memory / sizeof *memory; i++) fm_device_free(memory[i]);
   for (size_t i = 0; i < call->binding_count; i++) fm_device_free(device->tensors[i].data);
+  const fm_gradients *of = &device->gradients.of;
+  for (size_t i = 0; gradients_output(of, i).name; i++)
+    fm_device_free(gradients_output(of, i).tensor->data);
+  fm_device_free(of->dout.data);
+  fm_device_free(of->dlse.data);
+  fm_device_free(device->backward_call.workspace);
+  free(device->gradients.tensors);
+  free(device->gradients.learned);
   free(device->tensors);
   free(device->bindings);
 }

@@ -9,12 +9,19 @@ typedef struct staging {
   fm_call call;
   fm_binding *bindings;
   fm_tensor *tensors; /* parallel to the bindings */
+  /* The backward pass, where the problem has gradients. */
+  fm_kernel *backward_kernel;
+  fm_call backward_call;
+  gradient_set gradients;
 } staging;
 
 /* The problem must have its outputs. Free the staging either way. */
 bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *device);
 
-/* Waits for launches, and copies out and lse back. */
+/* Launches the forward pass, and then any backward one. */
+bool staging_launch(const staging *device);
+
+/* Waits for launches, and copies out, lse and any gradients back. */
 bool staging_fetch(const staging *device, const problem *host);
 
 void staging_free(staging *device);

@@ -19,7 +19,7 @@ static fm_cpu_span span_of(const fm_extent *extent, int64_t b, int longest, int 
 
 static void place(fm_cpu_span *span, const fm_extent *extent, int64_t b, int64_t origin) {
   int64_t position = origin + extent->position + (extent->positions ? extent->positions[b] : 0);
-  span->position = fm_clamp(position, 0, FM_MAX_LENGTH - span->length);
+  span->position = fm_clamp(position, 0, FM_MAX_LENGTH - span->rows);
   span->global_length =
       extent->global_length ? extent->global_length : span->position + span->length;
   if (extent->global_lengths)
