@@ -10,6 +10,8 @@
 #include "cli/files.h"
 #include "cli/report.h"
 #include "tests/gpu/expect.h"
+#include "tests/gpu/rig_gradients.h"
+#include "tests/gpu/rig_sequences.h"
 
 static bool on_device(const rig *made) { return made->desc.backend != FM_BACKEND_CPU; }
 
@@ -44,8 +46,9 @@ static bool seed_inputs(rig *made) {
   made->host.call.scale = spec->scale;
   made->host.call.flags = spec->flags;
   made->host.call.warn = NULL;
+  if (spec->backward && !rig_gradients_seed(made, &given)) return false;
   if (spec->edit) spec->edit(&made->host);
-  return outputs_create(&made->host.call, made->desc.dtype);
+  return rig_sequences_prepare(made) && outputs_create(&made->host.call, made->desc.dtype);
 }
 
 static bool create_buffers(rig *made) {
@@ -67,6 +70,12 @@ static bool compile_kernels(rig *made) {
   fm_kernel_desc desc = made->desc;
   desc.head_dim = (int32_t)made->host.shape.head_dim;
   desc.value_dim = (int32_t)made->host.shape.value_dim;
+  const char *learned[MOST_BINDINGS];
+  desc.learned = learned;
+  desc.learned_count = made->host.gradients.of.learned_count;
+  for (size_t i = 0; i < desc.learned_count; i++) learned[i] = made->host.gradients.learned[i].name;
+  desc.features = rig_sequences_features(made) | (made->spec.backward ? FM_FEATURE_BACKWARD : 0) |
+                  (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0);
   bool pinned = on_device(made) && !made->spec.once;
   for (int count = 1; made->kernel_count < count; made->kernel_count++) {
     fm_kernel **kernel = &made->kernels[made->kernel_count];
@@ -84,10 +93,26 @@ static void repeat(const fm_tensor *part, const fm_tensor *whole) {
     memcpy((char *)whole->data + at, part->data, bytes);
 }
 
+/* Rows that no sequence owns keep their poison, in the reference as in the outputs under test. */
+static bool compute_whole_reference(rig *made) {
+  fm_call *reference = &made->reference;
+  if (!outputs_create(reference, FM_F32)) return false;
+  unsigned char bytes[sizeof(float)];
+  float poison = 0;
+  memset(bytes, OUTPUT_POISON, sizeof bytes);
+  fm_floats_widen(bytes, 1, made->desc.dtype, &poison);
+  for (size_t i = 0; i < array_count(&reference->out); i++)
+    ((float *)reference->out.data)[i] = poison;
+  memset(reference->lse.data, OUTPUT_POISON, array_bytes(&reference->lse));
+  fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
+  return succeeded(fm_attention(made->host.mod, &desc, reference)) &&
+         (!made->spec.backward || rig_gradients_compute(made));
+}
+
 static bool compute_reference(rig *made) {
   outputs_free(&made->reference);
   made->reference = made->host.call;
-  if (!made->spec.heads_agree) return compute_on_cpu(made->host.mod, &made->reference);
+  if (!made->spec.heads_agree) return compute_whole_reference(made);
   fm_call first = made->host.call;
   first.q.sizes[1] = 1;
   first.out = first.lse = (fm_tensor){0};
@@ -108,7 +133,8 @@ bool rig_prepare(rig *made) {
     made->desc.backend = FM_BACKEND_PORTABLE;
   }
   return rig_parse(&made->spec, NULL, &made->host.mod) && seed_inputs(made) &&
-         create_buffers(made) && compile_kernels(made) && compute_reference(made);
+         create_buffers(made) && (!made->spec.backward || rig_gradients_create_buffers(made)) &&
+         compile_kernels(made) && compute_reference(made);
 }
 
 void rig_free(rig *made) {
@@ -116,6 +142,8 @@ void rig_free(rig *made) {
                        &made->lse, &made->workspace, NULL};
   for (buffer **each = buffers; *each; each++) buffer_free(*each);
   for (int i = 0; i < MOST_BINDINGS; i++) buffer_free(&made->bound[i]);
+  rig_sequences_free(made);
+  rig_gradients_free(made);
   free(made->host_workspace.data);
   outputs_free(&made->reference);
   problem_free(&made->host);
@@ -141,6 +169,8 @@ void rig_write_inputs(rig *ready) {
   call->binding_count = host->binding_count;
   call->scale = host->scale;
   call->flags = host->flags;
+  rig_sequences_write(ready);
+  if (ready->spec.backward) rig_gradients_write(ready);
 }
 
 void rig_update_reference(rig *ready) { assert_true(compute_reference(ready)); }
@@ -161,6 +191,10 @@ void rig_new_workspace(rig *ready, fm_kernel *kernel, int byte) {
 }
 
 void rig_clear_outputs(rig *ready) {
+  if (ready->spec.backward) {
+    rig_gradients_clear(ready);
+    return;
+  }
   buffer_poison(&ready->out, OUTPUT_POISON);
   buffer_poison(&ready->lse, OUTPUT_POISON);
   ready->call.out = ready->out.view;
@@ -170,9 +204,13 @@ void rig_clear_outputs(rig *ready) {
 void rig_expect_outputs(rig *ready, const char *label) {
   if (on_device(ready) && fm_device_synchronize() != FM_OK)
     fail_msg("%s: %s", label, fm_last_error()->message);
+  buffer_read(&ready->workspace, INPUT_POISON, "the workspace");
+  if (ready->spec.backward) {
+    rig_gradients_expect(ready, label);
+    return;
+  }
   buffer_read(&ready->out, OUTPUT_POISON, "out");
   buffer_read(&ready->lse, OUTPUT_POISON, "lse");
-  buffer_read(&ready->workspace, INPUT_POISON, "the workspace");
   fm_call got = ready->host.call;
   if (ready->spec.without_lse) got.lse.rank = 0;
   expect_accurate(&got, &ready->reference, ready->spec.gives_nans, label);
@@ -196,4 +234,26 @@ void rig_check(rig *ready, fm_kernel *kernel) {
   rig_clear_outputs(ready);
   EXPECT_OK(fm_launch(kernel, &ready->call));
   rig_expect_outputs(ready, label);
+}
+
+/* NULL past the last. */
+static const fm_tensor *host_output(const rig *ready, size_t index) {
+  if (ready->spec.backward) return gradients_output(&ready->host.gradients.of, index).tensor;
+  return index > 1 ? NULL : index ? &ready->host.call.lse : &ready->host.call.out;
+}
+
+void rig_check_repeatable(rig *ready, fm_kernel *kernel) {
+  void *first[MOST_GRADIENTS] = {0};
+  int back_to_back = ready->out.on_device ? 20 : 0;
+  for (int round = 0; round < 4; round++) {
+    rig_check(ready, kernel);
+    for (size_t i = 0; host_output(ready, i); i++) {
+      const fm_tensor *output = host_output(ready, i);
+      size_t bytes = array_bytes(output);
+      if (!round) first[i] = memcpy(test_malloc(bytes + 1), output->data, bytes);
+      if (memcmp(first[i], output->data, bytes) != 0) fail_msg("output %zu changed its bits", i);
+    }
+    for (int i = 0; i < back_to_back; i++) EXPECT_OK(fm_launch(kernel, &ready->call));
+  }
+  for (size_t i = 0; host_output(ready, i); i++) test_free(first[i]);
 }

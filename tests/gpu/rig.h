@@ -13,6 +13,15 @@
 
 typedef struct rig rig;
 
+enum { MOST_SEQUENCES = 12 };
+
+/* An fm_extent, with its arrays in place. One that is all zero is absent. */
+typedef struct extent_spec {
+  int32_t starts[MOST_SEQUENCES + 1], lengths[MOST_SEQUENCES + 1];
+  int32_t positions[MOST_SEQUENCES + 1], global_lengths[MOST_SEQUENCES + 1];
+  int32_t max_length, position, global_length;
+} extent_spec;
+
 /* Zero is the default of every field. Declared tensors are seeded as `flashmod run` seeds them. */
 typedef struct gpu_case {
   char name[64];
@@ -30,11 +39,46 @@ typedef struct gpu_case {
   bool gives_nans;
   bool heads_agree; /* B and H_KV are 1, and the first head's reference serves for all */
   bool once;        /* for the library's own choice alone, instead of for every configuration */
+
+  extent_spec queries, keys; /* rows that they leave out are NaN */
+  int sequence_count, split_keys;
+  int page_size;        /* deals the keys to shuffled pages of a pool, whose other rows are NaN */
+  bool has_stray_pages; /* some valid keys' pages are outside the pool */
+  double dropout;       /* half of its seed and offset are on the device */
+
+  /* Tests the backward pass, given the reference's out and lse. */
+  bool backward, deterministic, with_dlse;
+  bool learns; /* every float tensor */
+  arrangement dout_layout;
+
   void (*edit)(problem *host);                  /* changes the seeded inputs */
   void (*check)(rig *ready, fm_kernel *kernel); /* default: rig_check */
 } gpu_case;
 
 enum { MOST_BINDINGS = 8, MOST_KERNELS = 16 };
+
+/* What a call's extents and dropout point to. */
+typedef struct rig_values {
+  extent_spec queries, keys;
+  uint64_t seed, offset;
+} rig_values;
+
+typedef struct rig_sequences {
+  fm_tensor seeded[4]; /* q, k, v and dout before padding and paging */
+  rig_values values;
+  fm_tensor values_view, table;
+  buffer values_buffer, table_buffer;
+  uint64_t shuffle; /* the random state that deals pages */
+} rig_sequences;
+
+enum { MOST_GRADIENTS = 3 + MOST_BINDINGS };
+
+typedef struct rig_gradients {
+  gradient_set reference;
+  fm_gradients of; /* over the buffers */
+  buffer dout, dlse, outputs[MOST_GRADIENTS];
+  fm_binding learned[MOST_BINDINGS];
+} rig_gradients;
 
 struct rig {
   gpu_case spec;
@@ -47,6 +91,8 @@ struct rig {
   fm_binding bindings[MOST_BINDINGS];
   fm_kernel *kernels[MOST_KERNELS];
   int kernel_count;
+  rig_sequences sequences;
+  rig_gradients gradients;
   bool prepared;
 };
 
@@ -77,6 +123,9 @@ void expect_accurate(const fm_call *got, const fm_call *reference, bool match_na
 
 /* Waits, and then checks the guard bands and every row. */
 void rig_expect_outputs(rig *ready, const char *label);
+
+/* Checks many launches, and expects the same bits from each. */
+void rig_check_repeatable(rig *ready, fm_kernel *kernel);
 
 /* Clears, launches and expects, with the workspace as it stands. */
 void rig_check(rig *ready, fm_kernel *kernel);

@@ -53,23 +53,6 @@ static void check_borrowed_workspace(rig *ready, fm_kernel *kernel) {
   rig_expect_outputs(ready, "fm_attention");
 }
 
-static void check_identical_bits(rig *ready, fm_kernel *kernel) {
-  const fm_tensor *out = &ready->host.call.out, *lse = &ready->host.call.lse;
-  size_t out_bytes = array_bytes(out), lse_bytes = array_bytes(lse);
-  rig_check(ready, kernel);
-  char *first = test_malloc(out_bytes + lse_bytes);
-  memcpy(first, out->data, out_bytes);
-  memcpy(first + out_bytes, lse->data, lse_bytes);
-  int back_to_back = ready->out.on_device ? 50 : 0;
-  for (int round = 0; round < 4; round++) {
-    for (int i = 0; i < back_to_back; i++) EXPECT_OK(fm_launch(kernel, &ready->call));
-    rig_check(ready, kernel);
-    assert_true(memcmp(first, out->data, out_bytes) == 0);
-    assert_true(memcmp(first + out_bytes, lse->data, lse_bytes) == 0);
-  }
-  test_free(first);
-}
-
 static void expect_refused(fm_kernel *kernel, const fm_call *call) {
   assert_int_equal(fm_launch(kernel, call), FM_ERROR_ARGUMENT);
   assert_non_null(strstr(fm_last_error()->message, "plan"));
@@ -166,7 +149,7 @@ int main(void) {
   CASE("dirty_workspace_document", .example = "document", .check = check_dirty_workspaces, RAGGED);
   CASE("borrowed_workspace", .example = "document", .check = check_borrowed_workspace, .once = true,
        RAGGED);
-  CASE("identical_bits", .example = "document", .check = check_identical_bits,
+  CASE("identical_bits", .example = "document", .check = rig_check_repeatable,
        SHAPE(4, 16, 4, 700, 700, 64));
   CASE("plan", .check = check_plan, .setting = "window=150", RAGGED,
        .source = "doc: i32[KV_LEN]\nwindow: int\ngain: f32[1]\n" MASK(

@@ -1,0 +1,82 @@
+/* Captures and replays through the Driver API, as a client of the library would. */
+#include "tests/gpu/graph.h"
+
+#include <dlfcn.h>
+
+#include "cli/array.h"
+#include "cli/seeded.h"
+#include "tests/gpu/expect.h"
+#include "tests/gpu/rig_sequences.h"
+
+enum { CAPTURE_MODE_GLOBAL = 0, REPLAYS = 3 };
+
+#define DRIVER(library, name, parameters, ...)                                 \
+  do {                                                                         \
+    int(*function) parameters = NULL; /* NOLINT(bugprone-macro-parentheses) */ \
+    *(void **)&function = dlsym(library, #name);                               \
+    if (!function || function(__VA_ARGS__)) fail_msg(#name " failed");         \
+  } while (0)
+
+static void *capture(void *driver, fm_kernel *kernel, fm_call call) {
+  void *graph = NULL, *executable = NULL;
+  DRIVER(driver, cuStreamCreate, (void **, unsigned), &call.stream, 0);
+  DRIVER(driver, cuStreamBeginCapture_v2, (void *, int), call.stream, CAPTURE_MODE_GLOBAL);
+  fm_status status = fm_launch(kernel, &call);
+  DRIVER(driver, cuStreamEndCapture, (void *, void **), call.stream, &graph);
+  EXPECT_OK(status);
+  DRIVER(driver, cuGraphInstantiateWithFlags, (void **, void *, unsigned long long), &executable,
+         graph, 0);
+  DRIVER(driver, cuGraphDestroy, (void *), graph);
+  DRIVER(driver, cuStreamDestroy_v2, (void *), call.stream);
+  return executable;
+}
+
+void graph_check_replays(rig *ready, fm_kernel *kernel,
+                         void (*change)(rig *ready, uint64_t *state)) {
+  void *driver = ready->q.on_device ? dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) : NULL;
+  const fm_call captured = ready->call;
+  void *executable = driver ? capture(driver, kernel, captured) : NULL;
+  uint64_t state = (uint64_t)fm_kernel_get_info(kernel)->config;
+  for (int replay = 0; replay < REPLAYS; replay++) {
+    if (replay) {
+      change(ready, &state);
+      rig_update_reference(ready);
+      rig_write_inputs(ready);
+    }
+    rig_clear_outputs(ready);
+    if (driver) {
+      DRIVER(driver, cuGraphLaunch, (void *, void *), executable, NULL);
+    } else {
+      EXPECT_OK(fm_launch(kernel, &captured));
+    }
+    rig_expect_outputs(ready, fm_kernel_get_info(kernel)->label);
+  }
+  if (!driver) return;
+  DRIVER(driver, cuGraphExecDestroy, (void *), executable);
+  dlclose(driver);
+}
+
+/* The first sequence's values stay above zero, so that no array becomes absent. */
+static void change_extent(extent_spec *extent, int sequences, int64_t rows, uint64_t *state) {
+  bool packed = extent->starts[sequences], padded = extent->lengths[0],
+       placed = extent->positions[0];
+  for (int b = 0; b < sequences; b++) {
+    if (packed && b)
+      extent->starts[b] =
+          (int32_t)random_between(state, extent->starts[b - 1], rows * b / sequences);
+    if (padded) extent->lengths[b] = (int32_t)random_between(state, !b, rows);
+    if (placed) extent->positions[b] = (int32_t)random_between(state, !b, 100);
+  }
+}
+
+void graph_change_everything(rig *ready, uint64_t *state) {
+  gpu_case *spec = &ready->spec;
+  int sequences = spec->sequence_count ? spec->sequence_count : (int)spec->sizes[0];
+  change_extent(&spec->queries, sequences, spec->sizes[3], state);
+  change_extent(&spec->keys, sequences, spec->sizes[4], state);
+  if (rig_sequences_features(ready)) rig_sequences_arrange(ready);
+  for (size_t i = 0; i < ready->host.call.binding_count; i++) {
+    const fm_tensor *tensor = ready->host.bindings[i].tensor;
+    if (tensor && dtype_is_float(tensor->dtype)) fill_normal(state, 1, tensor);
+  }
+}

@@ -1,0 +1,16 @@
+/* A launch captured in a CUDA graph. These fail the running test. */
+#ifndef FM_TESTS_GPU_GRAPH_H
+#define FM_TESTS_GPU_GRAPH_H
+
+#include "tests/gpu/rig.h"
+
+/* Captures once. Then, a few times over: has `change` alter the host's inputs, writes them to the
+ * same addresses, replays and checks. A back end without graphs launches the captured call again.
+ */
+void graph_check_replays(rig *ready, fm_kernel *kernel,
+                         void (*change)(rig *ready, uint64_t *state));
+
+/* A change of all that can change: valid lengths, positions, pages, dropout and declared floats. */
+void graph_change_everything(rig *ready, uint64_t *state);
+
+#endif

@@ -1,0 +1,188 @@
+/* Gradients: every example mod, shapes and layouts, learned tensors, and the deterministic mode. */
+#include <math.h>
+#include <string.h>
+
+#include "cli/array.h"
+#include "tests/gpu/expect.h"
+#include "tests/gpu/graph.h"
+#include "tests/gpu/mods.h"
+#include "tests/gpu/suite.h"
+
+#define BACKWARD(name, ...) CASE(name, .backward = true, __VA_ARGS__)
+#define CAUSAL .example = "causal"
+#define POSITIONAL .source = POSITIONAL_MOD, .learns = true
+#define SMALL SHAPE(2, 2, 1, 150, 210, 64)
+
+static void add_examples(void) {
+  static const gpu_case examples[] = {
+      {.example = "alibi"},
+      {.example = "causal"},
+      {.example = "dense"},
+      {.example = "document"},
+      {.example = "gemma2", .setting = "window=100"},
+      {.example = "key_padding"},
+      {.example = "natten", .define = "SIDE=18"},
+      {.example = "padding"},
+      {.example = "prefix_lm", .setting = "prefix=90"},
+      {.example = "relative_bias"},
+      {.example = "sinks"},
+      {.example = "softcap"},
+      {.example = "window", .setting = "window=129"},
+  };
+  for (size_t i = 0; i < sizeof examples / sizeof *examples; i++) {
+    gpu_case spec = examples[i];
+    spec.backward = spec.learns = true;
+    spec.with_dlse = i % 2;
+    memcpy(spec.sizes, (int64_t[7]){2, 4, 2, 277, 301, 64}, sizeof spec.sizes);
+    suite_add(spec, "%s_f16_d64", spec.example);
+    if (i % 3 == 2 && i != 2) continue;
+    spec.dtype = FM_BF16;
+    memcpy(spec.sizes, (int64_t[7]){1, 2, 2, 391, 391, i % 3 == 1 ? 256 : 128}, sizeof spec.sizes);
+    suite_add(spec, "%s_bf16_d%d", spec.example, (int)spec.sizes[5]);
+  }
+}
+
+static void add_shapes(void) {
+  static const int shapes[][5] = {{1, 1, 1, 1, 1},      {2, 2, 1, 40, 1},     {2, 2, 1, 0, 70},
+                                  {2, 2, 1, 70, 0},     {0, 2, 1, 9, 9},      {1, 6, 2, 1, 300},
+                                  {1, 8, 1, 65, 63},    {1, 3, 3, 128, 256},  {3, 5, 1, 300, 129},
+                                  {5, 32, 32, 20, 130}, {1, 1, 1, 1500, 1500}};
+  for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+    const int *n = shapes[i];
+    suite_add((gpu_case){CAUSAL, .backward = true, SHAPE(n[0], n[1], n[2], n[3], n[4], 64)},
+              "shape_%d_%d_%d_%d_%d", n[0], n[1], n[2], n[3], n[4]);
+  }
+  static const int dims[][2] = {{8, 8}, {40, 72}, {96, 96}, {192, 128}, {64, 256}};
+  for (size_t i = 0; i < sizeof dims / sizeof *dims; i++) {
+    suite_add((gpu_case){CAUSAL, .backward = true, .once = true,
+                         SHAPE(1, 2, 1, 140, 170, dims[i][0], dims[i][1])},
+              "head_dim_%d_%d", dims[i][0], dims[i][1]);
+  }
+#define PORTABLE .arch = 80, .once = true
+  BACKWARD("head_dim_31_77", CAUSAL, PORTABLE, SHAPE(1, 2, 1, 70, 90, 31, 77));
+  BACKWARD("f32", .example = "relative_bias", .learns = true, .dtype = FM_F32, PORTABLE, SMALL);
+  BACKWARD("f32_d256", CAUSAL, .dtype = FM_F32, PORTABLE, SHAPE(1, 1, 1, 70, 90, 256));
+  BACKWARD("sm_75", CAUSAL, .arch = 75, .once = true, SMALL);
+  BACKWARD("sm_70", CAUSAL, .arch = 70, .once = true, SMALL);
+}
+
+static void add_layouts(void) {
+  const arrangement token_major = {.order = "0213", .padding = 8},
+                    misaligned = {.offset = 1, .padding = 3};
+  BACKWARD("token_major", CAUSAL, SMALL, .with_dlse = true, .q_layout = token_major,
+           .kv_layout = token_major, .out_layout = token_major, .dout_layout = token_major);
+  BACKWARD("misaligned", CAUSAL, SMALL, PORTABLE, .q_layout = misaligned, .kv_layout = misaligned,
+           .out_layout = misaligned, .dout_layout = misaligned);
+  BACKWARD("dout_broadcast_over_rows", CAUSAL, SMALL, .dout_layout.broadcast = 0x7,
+           .with_dlse = true);
+}
+
+/* Such a dout may suit only one template, so the library chooses. */
+static void check_own_choice(rig *ready, fm_kernel *kernel) {
+  EXPECT_OK(fm_kernel_get(ready->host.mod, &ready->desc, &ready->call, &kernel));
+  rig_new_workspace(ready, kernel, INPUT_POISON);
+  rig_check(ready, kernel);
+}
+
+/* Q = 0, V = [0, 1] and loss = out[0]. */
+static void make_exact_case(problem *host) {
+  const fm_tensor *zeroed[] = {&host->call.q, &host->call.v, &host->gradients.of.dout,
+                               &host->tensors[0]};
+  for (size_t i = 0; i < sizeof zeroed / sizeof(fm_tensor *); i++)
+    memset(zeroed[i]->data, 0, array_bytes(zeroed[i]));
+  array_store(&host->call.v, (size_t)host->shape.value_dim, 1);
+  array_store(&host->gradients.of.dout, 0, 1);
+}
+
+static void check_exact_case(rig *ready, fm_kernel *kernel) {
+  rig_check(ready, kernel);
+  const float *dt = ready->host.gradients.tensors[0].data;
+  assert_true(fabsf(dt[0] + 0.25F) < 1e-6F && fabsf(dt[1] - 0.25F) < 1e-6F);
+}
+
+static const char every_operator[] = "t: f32[H, 4]\n" SCORE(
+    "sigmoid(score) * t[h, 0] + erf(score / 2) + sin(score + t[h, 1]) / 4 + cos(score) / 4"
+    " + log1p(score * score) / 2 + log2(2 + exp(-score * score)) + sqrt(4 + exp2(t[h, 2]))"
+    " * rsqrt(4 + score * score) + log(3 + tanh(score)) + (2 + sigmoid(score)) ** (t[h, 3] / 4)"
+    " + max(t[h, 0], kv / 100) * score / 8 + abs(t[h, 1]) * (kv % 2) + t[h, 2] % (0.7 + kv % 2)");
+
+static void add_mods(void) {
+#define LEARNED(name, text, ...) \
+  BACKWARD(name, .learns = true, .once = true, .source = text, __VA_ARGS__)
+  LEARNED("exact", "t: f32[KV_LEN]\n" SCORE("score + t[kv]"), SHAPE(1, 1, 1, 1, 2, 64),
+          .edit = make_exact_case, .check = check_exact_case);
+  LEARNED("learned_keys", "t: f32[KV_LEN]\n" SCORE("score + t[kv]"), SMALL);
+  LEARNED("learned_without_queries", "t: f32[KV_LEN]\n" SCORE("score + t[kv]"),
+          SHAPE(2, 2, 1, 0, 70, 64));
+  LEARNED("learned_slopes",
+          "slopes: f32[H]\n" SCORE("score + slopes[h] * (kv - q) / 64") MASK("kv <= q"), SMALL);
+  LEARNED("learned_scalar_and_rows",
+          "gain: f32[1]\nt: bf16[B, Q_LEN]\n" SCORE("score * gain[0] * t[b, q] / 2"), SMALL);
+  LEARNED("learned_pairs",
+          "t: f16[H, Q_LEN, KV_LEN]\n" SCORE("score + t[h, q, kv]") MASK("kv <= q + 9"), SMALL,
+          .bound_layout.order = "021");
+  LEARNED("learned_buckets",
+          "t: f32[9]\n" SCORE("score + t[clamp((q - kv) // 16, -3, 12)] + t[q * kv % 9]"), SMALL);
+  LEARNED("every_operator", every_operator, SMALL, .math = FM_MATH_PRECISE);
+  LEARNED("branch_not_taken",
+          "t: f32[KV_LEN]\n" SCORE("score * sqrt(t[kv] - 0.1) if t[kv] > 0.5 else score + t[kv]"),
+          SMALL);
+  BACKWARD("not_learned", .example = "relative_bias", .once = true, SMALL);
+  BACKWARD("without_the_sink", .example = "sinks", .learns = true, .flags = FM_CALL_NO_SINK, SMALL);
+  BACKWARD("empty_rows_and_masked_nans", .once = true, SMALL, .with_dlse = true,
+           .source = MASK("kv < q - 70") SCORE("score * sqrt((q - kv - 70) / 64)"));
+  BACKWARD("scores_of_minus_infinity", .once = true, SMALL,
+           .source = SCORE("score if kv < q - 70 else -inf"));
+  BACKWARD("score_ignored", .once = true, SMALL, .source = SCORE("sin(q - kv)"));
+  BACKWARD("dout_broadcast", CAUSAL, SMALL, .once = true, .dout_layout.broadcast = 0xF,
+           .check = check_own_choice);
+}
+
+static void check_replays(rig *ready, fm_kernel *kernel) {
+  graph_check_replays(ready, kernel, graph_change_everything);
+}
+
+static void add_sequences(void) {
+#define PACKED                                                              \
+  .sequence_count = 6, .queries.starts = {0, 130, 130, 131, 300, 317, 380}, \
+  .keys.starts = {0, 130, 170, 171, 400, 400, 500}
+#define PADDED .queries.lengths = {150, 0, 77, 129}, .keys.lengths = {129, 50, 210, 0}
+  BACKWARD("packed", POSITIONAL, PACKED, SHAPE(1, 4, 2, 380, 500, 64), .with_dlse = true);
+  BACKWARD("packed_at_end", CAUSAL, PACKED, SHAPE(1, 2, 2, 380, 500, 128), .dtype = FM_BF16,
+           .flags = FM_CALL_QUERIES_AT_END);
+  BACKWARD("padded", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64));
+  BACKWARD("padded_dense", .example = "dense", PADDED, SHAPE(4, 2, 2, 150, 210, 64), .once = true);
+  BACKWARD("positions", POSITIONAL, SMALL,
+           .queries = {.positions = {1033, 960}, .global_length = 5000}, .keys.position = 907);
+  BACKWARD("graph", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64), .check = check_replays);
+}
+
+/* Takes out and lse from the forward kernel, as training does. */
+static void check_after_forward(rig *ready, fm_kernel *kernel) {
+  fm_call forward = ready->call;
+  forward.gradients = NULL;
+  forward.workspace = NULL;
+  forward.workspace_size = 0;
+  EXPECT_OK(fm_attention(ready->host.mod, &ready->desc, &forward));
+  rig_check(ready, kernel);
+}
+
+static void add_launches(void) {
+#define REPEATED .deterministic = true, .check = rig_check_repeatable
+  BACKWARD("deterministic", CAUSAL, REPEATED, .dtype = FM_BF16, SHAPE(1, 4, 1, 700, 700, 128));
+  BACKWARD("deterministic_table", .example = "relative_bias", .learns = true, REPEATED,
+           SHAPE(3, 2, 1, 400, 600, 64));
+  BACKWARD("deterministic_packed", POSITIONAL, PACKED, REPEATED, SHAPE(1, 4, 2, 380, 500, 64));
+  BACKWARD("after_forward", .example = "gemma2", .setting = "window=100", SMALL,
+           .check = check_after_forward);
+}
+
+int main(void) {
+  add_examples();
+  add_shapes();
+  add_layouts();
+  add_mods();
+  add_sequences();
+  add_launches();
+  return suite_run("backward");
+}
