@@ -13,6 +13,7 @@
 #include "runtime/validate.h"
 
 enum { OLDEST_NVRTC = 12000, FIRST_WITH_OWN_CACHE = 12090, NVRTC_OUT_OF_MEMORY = 1 };
+enum { OLDEST_ARCH_OF_NVRTC_13 = 75 };
 
 /* Without --no-source-include, a missing header would be read from the working folder. */
 static const char *const fixed_options[] = {"--std=c++17", "--no-source-include",
@@ -84,9 +85,13 @@ static fm_status check_arch(const nvrtc *api, const fm_nvrtc_file *file, int arc
   for (int i = 0; i < count; i++) known |= archs[i] == arch;
   free(archs);
   if (status != FM_OK || known) return status;
+  const char *wanted = arch < OLDEST_ARCH_OF_NVRTC_13
+                           ? "NVRTC 12 (pip install nvidia-cuda-nvrtc-cu12)"
+                           : "a later NVRTC";
   return FM_FAIL(fault, FM_ERROR_NO_COMPILER,
-                 "NVRTC %d.%d (%s) cannot compile for sm_%d; set FLASHMOD_NVRTC to one that can",
-                 api->version / 1000, api->version % 1000 / 10, file->path, arch);
+                 "NVRTC %d.%d (%s) cannot compile for sm_%d; install %s and, if need be, name it "
+                 "in FLASHMOD_NVRTC",
+                 api->version / 1000, api->version % 1000 / 10, file->path, arch, wanted);
 }
 
 static fm_status create_program(const nvrtc *api, const fm_source *source, void **program,

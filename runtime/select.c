@@ -2,6 +2,7 @@
 #include "runtime/select.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "runtime/bundle_lookup.h"
 #include "runtime/plan.h"
@@ -131,10 +132,15 @@ static fm_status select_family(fm_mod *mod, const fm_request *request, fm_family
   }
   fm_status status = try_template(mod, request, target, FM_BACKEND_HOPPER, family, fault);
   if (status != FM_ERROR_UNSUPPORTED && status != FM_ERROR_NO_COMPILER) return status;
-  /* Where both refuse, the reason that matters is that of the device's own template. */
+  /* Where both fail, the reason that matters most is that of the device's own template. */
   fm_fault second;
   fm_status later = try_template(mod, request, target, FM_BACKEND_PORTABLE, family, &second);
   if (later == FM_OK) return FM_OK;
+  if (later == status && later == FM_ERROR_UNSUPPORTED &&
+      strcmp(fault->message, second.message) != 0) {
+    fm_fault first = *fault;
+    return FM_FAIL(fault, status, "%s; %s", first.message, second.message);
+  }
   if (later == FM_ERROR_UNSUPPORTED || later == status) return status;
   *fault = second;
   return later;
