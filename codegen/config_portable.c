@@ -10,6 +10,7 @@ enum {
   VECTOR_BYTES = 16,
   REGISTER_FILE = 65536,
   MAX_REGISTERS = 255,
+  SPARE_REGISTERS = 12,         /* under a lower limit, the compiler needs more leeway */
   RESERVED_SHARED_BYTES = 1024, /* for each block, from sm_80 on */
   FIRST_AMPERE = 80,
 };
@@ -19,8 +20,9 @@ enum {
   LOOP_REGISTERS = 24,
   SOFTMAX_REGISTERS = 7,      /* for each slab */
   SECOND_SLAB_REGISTERS = 16, /* nearer the limit than this, ptxas spills a word now and then */
-  WALK_REGISTERS = 6,         /* a plan's run, and mask bits */
+  WALK_REGISTERS = 8,         /* a plan's run, and mask bits */
   OVERLAP_REGISTERS = 4,      /* for each slab whose modified scores are weighed under P.V */
+  SEQUENCE_REGISTERS = 12,    /* a ragged kernel's extents and pages */
   COPY_REGISTERS = 24,        /* without cp.async, tiles pass through registers */
 };
 
@@ -139,7 +141,9 @@ static int registers(const fm_target *target, const fm_traits *traits, const fm_
   /* A mask is evaluated while there are no scores. */
   int mask = traits->mask_registers - slabs * scores;
   total += traits->score_registers > mask ? traits->score_registers : mask;
-  if (traits->has_mask) total += WALK_REGISTERS;
+  bool ragged = recipe->features & FM_FEATURE_RAGGED;
+  if (traits->has_mask || ragged) total += WALK_REGISTERS;
+  if (ragged) total += SEQUENCE_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (slabs - config->early_slabs);
   return target->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
@@ -153,9 +157,9 @@ static bool fits(const fm_target *target, const fm_traits *traits, const fm_conf
   const fm_recipe *recipe = &config->recipe;
   bool splits_head = config->head_part < recipe->head_dim;
   if (splits_head && (config->q_in_registers || config->kv_stages > 1)) return false;
-  int budget = REGISTER_FILE / (recipe->threads * recipe->resident_blocks) / 8 * 8;
-  return fits_shared(target, recipe) &&
-         registers(target, traits, config) <= (budget < MAX_REGISTERS ? budget : MAX_REGISTERS);
+  int share = REGISTER_FILE / (recipe->threads * recipe->resident_blocks) / 8 * 8;
+  int budget = share < MAX_REGISTERS ? share - SPARE_REGISTERS : MAX_REGISTERS;
+  return fits_shared(target, recipe) && registers(target, traits, config) <= budget;
 }
 
 static bool add_first_fit(const fm_target *target, const fm_traits *traits, const knobs *list,
@@ -183,8 +187,8 @@ static fm_status check_target(const fm_target *target, fm_fault *fault) {
   for (int i = 0; i < 2; ++i) {
     int dim = i ? target->value_dim : target->head_dim;
     if (dim > 0 && dim <= MAX_HEAD_DIM) continue;
-    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "GPU kernels take head dims from 1 to %d, not %d",
-                   MAX_HEAD_DIM, dim);
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "the portable template takes head dims from 1 to %d, not %d", MAX_HEAD_DIM, dim);
   }
   return FM_OK;
 }
