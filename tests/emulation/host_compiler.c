@@ -10,6 +10,12 @@
 
 #include "runtime/runtime.h"
 
+/* emulation.mk sets these. */
+#ifndef HOST_COMPILER
+#define HOST_COMPILER "cc"
+#define KERNEL_FOLDER "build/emulated"
+#endif
+
 static fm_binary *binaries;
 static pthread_mutex_t binaries_lock = PTHREAD_MUTEX_INITIALIZER;
 

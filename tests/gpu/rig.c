@@ -128,6 +128,7 @@ static bool compute_reference(rig *made) {
 bool rig_prepare(rig *made) {
   made->desc.dtype = (int32_t)(made->spec.dtype ? made->spec.dtype : FM_F16);
   made->desc.math = made->spec.math;
+  if (made->spec.backend && on_device(made)) made->desc.backend = made->spec.backend;
   if (made->spec.arch && on_device(made)) {
     made->desc.arch = made->spec.arch;
     made->desc.backend = FM_BACKEND_PORTABLE;

@@ -31,6 +31,7 @@ typedef struct gpu_case {
   int64_t sizes[7];
   fm_dtype dtype; /* default: FM_F16, whose tolerance is the tighter */
   fm_math math;
+  fm_backend backend;
   int arch; /* forces that architecture's portable template */
   float scale;
   uint32_t flags;

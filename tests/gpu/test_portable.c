@@ -1,0 +1,63 @@
+/* What only the portable template takes: odd and wide heads, f32, and any alignment or stride. */
+#include "tests/gpu/suite.h"
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+static void add_head_dims(void) {
+  static const int dims[][2] = {{1, 1},    {7, 7},     {31, 31},   {33, 100},
+                                {65, 64},  {255, 255}, {264, 264}, {320, 128},
+                                {64, 384}, {511, 509}, {512, 512}};
+  for (size_t i = 0; i < COUNT(dims); i++) {
+    gpu_case spec = {.example = "causal",
+                     .dtype = i % 3 == 2 ? FM_BF16 : FM_F16,
+                     SHAPE(2, 2, 1, 150, 203, dims[i][0], dims[i][1])};
+    suite_add(spec, "head_dim_%d_%d", dims[i][0], dims[i][1]);
+  }
+}
+
+static void add_f32(void) {
+  static const int dims[][2] = {{1, 3}, {31, 31}, {128, 128}, {200, 72}, {512, 512}};
+  for (size_t i = 0; i < COUNT(dims); i++) {
+    gpu_case spec = {
+        .example = "causal", .dtype = FM_F32, SHAPE(1, 2, 1, 150, 203, dims[i][0], dims[i][1])};
+    suite_add(spec, "f32_head_dim_%d_%d", dims[i][0], dims[i][1]);
+  }
+  static const char *const examples[] = {"alibi", "document", "gemma2", "relative_bias", "sinks"};
+  for (size_t i = 0; i < COUNT(examples); i++) {
+    suite_add((gpu_case){.example = examples[i], .dtype = FM_F32, SHAPE(2, 4, 2, 333, 333, 64)},
+              "f32_%s", examples[i]);
+  }
+  CASE("f32_long_row", .example = "dense", .dtype = FM_F32, SHAPE(1, 1, 1, 3, 100000, 64));
+}
+
+static void add_layouts(void) {
+  static const struct {
+    const char *name;
+    arrangement layout;
+  } layouts[] = {
+      {"odd_address", {.offset = 1}},          {"odd_strides", {.padding = 1}},
+      {"transposed", {.order = "0132"}},       {"reversed_rows", {.reversed = 0x7}},
+      {"reversed_columns", {.reversed = 0x8}}, {"broadcast_columns", {.broadcast = 0x8}},
+  };
+  for (size_t i = 0; i < 2 * COUNT(layouts); i++) {
+    arrangement layout = layouts[i / 2].layout;
+    const gpu_case plain = {.example = "causal",
+                            .backend = FM_BACKEND_PORTABLE,
+                            .dtype = i % 2 ? FM_F32 : FM_F16,
+                            SHAPE(2, 4, 2, 150, 270, 64)};
+    const char *name = layouts[i / 2].name, *dtype = fm_dtype_name(plain.dtype);
+    gpu_case spec = plain;
+    spec.q_layout = spec.kv_layout = layout;
+    suite_add(spec, "%s_inputs_%s", name, dtype);
+    spec = plain;
+    spec.out_layout = layout;
+    if (!layout.broadcast) suite_add(spec, "%s_outputs_%s", name, dtype);
+  }
+}
+
+int main(void) {
+  add_head_dims();
+  add_f32();
+  add_layouts();
+  return suite_run("portable");
+}
