@@ -13,15 +13,16 @@ from concurrent.futures import ThreadPoolExecutor
 SLOW = re.compile(r"\b[1-9]\d* bytes (stack|spill|cumulative)|wgmma.*seriali[sz]ed", re.IGNORECASE)
 
 
-def check(flashmod: str, mod: str, arch: str, head_dim: str) -> tuple[int, list[str]]:
+def check(given: argparse.Namespace, mod: str, arch: str, head_dim: str) -> tuple[int, list[str]]:
     """The number of kernels compiled, and their faults."""
-    command = [flashmod, "emit", mod, "--arch", arch, "--head-dim", head_dim]
+    command = [given.flashmod, "emit", mod, "--arch", arch, "--head-dim", head_dim]
+    command += ["--dtype", given.dtype]
     done = subprocess.run([*command, "--list-configs", "--verbose"], capture_output=True, text=True)
     logs = done.stderr.split("flashmod: note: ")[1:]
     if done.returncode or not logs:
-        return 0, [f"{mod} at head dim {head_dim}: {done.stderr}"]
+        return 0, [f"{mod} for {arch} at head dim {head_dim}: {done.stderr}"]
     faults = []
-    for log in logs:
+    for log in [] if given.allow_slow else logs:
         label = log.partition(",")[0]
         if "bytes spill stores" not in log:
             faults.append(f"{mod}, {label}: the compiler's log does not report spills")
@@ -35,11 +36,22 @@ def main() -> None:
     parser.add_argument("mods", nargs="+")
     parser.add_argument("--arch", default="sm_90")
     parser.add_argument("--head-dim", default="64,128,256")
+    parser.add_argument("--dtype", default="bf16")
+    parser.add_argument("--allow-slow", action="store_true", help="only require that they compile")
+    parser.add_argument(
+        "--sample", action="store_true", help="give each mod one head dim on each architecture"
+    )
     given = parser.parse_args()
-    jobs = itertools.product(given.mods, given.arch.split(","), given.head_dim.split(","))
+    head_dims = given.head_dim.split(",")
+    pairs = itertools.product(enumerate(given.mods), enumerate(given.arch.split(",")))
+    jobs = [
+        (mod, arch, head_dim)
+        for (i, mod), (j, arch) in pairs
+        for head_dim in ([head_dims[(i + j) % len(head_dims)]] if given.sample else head_dims)
+    ]
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
         os.environ["FLASHMOD_CACHE_DIR"] = cache
-        outcomes = list(pool.map(lambda job: check(given.flashmod, *job), jobs))
+        outcomes = list(pool.map(lambda job: check(given, *job), jobs))
     faults = [fault for _, found in outcomes for fault in found]
     count = sum(count for count, _ in outcomes)
     print(*faults, f"{count} kernels compiled, {len(faults)} faults", sep="\n")

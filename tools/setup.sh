@@ -1,12 +1,12 @@
 #!/bin/sh
 # Finds what is missing for building, testing, linting or compiling kernels.
-#   tools/setup.sh check|install [build] [test] [lint] [package] [llvm] [nvrtc]
+#   tools/setup.sh check|install [build] [test] [lint] [package] [llvm] [nvrtc] [oldest-nvrtc]
 # `check` names it and fails. `install` says what it will install, then does: system packages
 # with apt-get, and Python's wheels into the build folder. `nvrtc` needs the command built.
 set -eu
 : "${BUILD:=build}" "${CC:=cc}" "${CXX:=g++}" "${PYTHON:=python3}"
 export PYTHONPATH="$BUILD/python${PYTHONPATH:+:$PYTHONPATH}"
-packages='' wheels='' nvrtc=''
+packages='' wheels='' nvrtc='' nvrtc_folder=nvrtc
 
 need() { case "$packages " in *" $1 "*) ;; *) packages="$packages $1" ;; esac }
 program() { command -v "${1%% *}" >/dev/null || need "$2"; }
@@ -39,6 +39,9 @@ for purpose; do
       if [ -z "${FLASHMOD_NVRTC:-}" ] && "$BUILD/flashmod" info | grep -q '^NVRTC: *none'; then
         nvrtc=nvidia-cuda-nvrtc-cu12
       fi ;;
+    oldest-nvrtc)
+      nvrtc_folder=oldest-nvrtc
+      [ -d "$BUILD/$nvrtc_folder/nvidia" ] || nvrtc='nvidia-cuda-nvrtc-cu12==12.0.76' ;;
     *) echo "$0: unknown purpose '$purpose'" >&2; exit 2 ;;
   esac
 done
@@ -73,4 +76,4 @@ pip_install() {
 }
 # shellcheck disable=SC2086
 [ -z "$wheels" ] || pip_install "$BUILD/python" $wheels
-[ -z "$nvrtc" ] || pip_install "$BUILD/nvrtc" "$nvrtc"
+[ -z "$nvrtc" ] || pip_install "$BUILD/$nvrtc_folder" "$nvrtc"
