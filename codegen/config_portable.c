@@ -10,7 +10,7 @@ enum {
   VECTOR_BYTES = 16,
   REGISTER_FILE = 65536,
   MAX_REGISTERS = 255,
-  SPARE_REGISTERS = 12,         /* under a lower limit, the compiler needs more leeway */
+  SPARE_REGISTERS = 20,         /* under a lower limit, the compiler needs more leeway */
   RESERVED_SHARED_BYTES = 1024, /* for each block, from sm_80 on */
   FIRST_AMPERE = 80,
 };
