@@ -15,6 +15,7 @@ from ctypes import (
     c_int64,
     c_size_t,
     c_uint32,
+    c_uint64,
     c_void_p,
 )
 from typing import Any, ClassVar
@@ -34,6 +35,8 @@ DTYPES = {
     torch.int32: 8,
     torch.int64: 9,
 }
+
+QUERIES_AT_END = 4
 
 Bindings = Mapping[str, torch.Tensor | float]
 
@@ -80,6 +83,30 @@ class ModDesc(Descriptor):
     )
 
 
+class Extent(ctypes.Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("starts", "lengths", "positions", "global_lengths")),
+        *((name, c_int32) for name in ("max_length", "position", "global_length", "reserved")),
+    )
+
+
+class Dropout(ctypes.Structure):
+    _fields_ = (
+        ("probability", c_double),
+        *((name, c_uint64) for name in ("seed", "offset")),
+        *((name, c_void_p) for name in ("device_seed", "device_offset")),
+    )
+
+
+class Gradients(Descriptor):
+    _fields_ = (
+        *((name, Tensor) for name in ("dout", "dlse", "dq", "dk", "dv")),
+        ("learned", POINTER(Binding)),
+        ("learned_count", c_size_t),
+        ("flags", c_uint64),
+    )
+
+
 class Call(Descriptor):
     _fields_ = (
         *((name, Tensor) for name in ("q", "k", "v", "out", "lse")),
@@ -91,22 +118,21 @@ class Call(Descriptor):
         ("workspace", c_void_p),
         ("workspace_size", c_size_t),
         *((name, c_void_p) for name in ("plan", "warn", "warn_user")),
+        *((name, Extent) for name in ("queries", "keys")),
+        *((name, c_int32) for name in ("sequence_count", "split_keys")),
+        ("page_table", Tensor),
+        ("dropout", Dropout),
+        ("gradients", POINTER(Gradients)),
     )
 
 
 class KernelDesc(Descriptor):
-    _fields_ = tuple(
-        (name, c_int32)
-        for name in (
-            "backend",
-            "arch",
-            "math",
-            "config",
-            "dtype",
-            "head_dim",
-            "value_dim",
-            "reserved",
-        )
+    _fields_ = (
+        *((name, c_int32) for name in ("backend", "arch", "math", "config", "dtype", "head_dim")),
+        ("value_dim", c_int32),
+        ("features", c_uint32),
+        ("learned", POINTER(c_char_p)),
+        ("learned_count", c_size_t),
     )
 
 
@@ -153,11 +179,46 @@ class Mod:
             self._library.fm_mod_free(self.handle)
 
 
-class Launch:
-    """A kernel with its call, outputs and workspace. Calling it enqueues it on the current stream.
+def binding_array(bindings: Bindings) -> Any:
+    """The array keeps its names and views alive, but not the tensors."""
+    return (Binding * len(bindings))(
+        *(
+            Binding(name.encode(), tensor=ctypes.pointer(view(value)))
+            if isinstance(value, torch.Tensor)
+            else Binding(name.encode(), value=value)
+            for name, value in bindings.items()
+        )
+    )
+
+
+class Kernel:
+    """A kernel with its call and workspace. Calling it enqueues it on the current stream.
 
     Building one compiles without holding the GIL, so several can be built side by side in threads.
-    Tensors are [B, H, L, D] with any strides, and `choice` holds fields of fm_kernel_desc.
+    """
+
+    def __init__(self, mod: Mod, call: Call, device: torch.device, **choice: int) -> None:
+        self.mod, self.call = mod, call
+        self.handle, size = c_void_p(), c_size_t()
+        desc = KernelDesc(**choice)
+        check(library().fm_kernel_get(mod.handle, byref(desc), byref(call), byref(self.handle)))
+        self.info: KernelInfo = library().fm_kernel_get_info(self.handle).contents
+        check(library().fm_workspace_size(self.handle, byref(call), byref(size)))
+        self.workspace = torch.empty(size.value, dtype=torch.uint8, device=device)
+        call.workspace = self.workspace.data_ptr()
+        call.workspace_size = size.value
+
+    def __call__(self) -> None:
+        if self.workspace.is_cuda:
+            self.call.stream = torch.cuda.current_stream().cuda_stream
+        check(library().fm_launch(self.handle, byref(self.call)))
+
+
+class Launch:
+    """A forward pass with its outputs.
+
+    Tensors are [B, H, L, D] with any strides. `fields` holds more of fm_call, whose memory the
+    caller keeps alive, and `choice` holds fields of fm_kernel_desc.
     """
 
     def __init__(
@@ -167,35 +228,45 @@ class Launch:
         k: torch.Tensor,
         v: torch.Tensor,
         bindings: Bindings,
+        fields: Mapping[str, Any] | None = None,
         **choice: int,
     ) -> None:
         batch, heads, q_len, _ = q.shape
         self.out = q.new_empty(batch, q_len, heads, v.shape[3]).transpose(1, 2)
         self.lse = q.new_empty(batch, heads, q_len, dtype=torch.float32)
-        bound = [
-            Binding(name.encode(), tensor=ctypes.pointer(view(value)))
-            if isinstance(value, torch.Tensor)
-            else Binding(name.encode(), value=value)
-            for name, value in bindings.items()
-        ]
-        self._kept_alive = (mod, q, k, v, dict(bindings), bound)
-        self.call = Call(q=view(q), k=view(k), v=view(v), out=view(self.out), lse=view(self.lse))
-        self.call.bindings = (Binding * len(bound))(*bound)
-        self.call.binding_count = len(bound)
+        self.inputs, self.bindings = (q, k, v), dict(bindings)
+        tensors = {"q": q, "k": k, "v": v, "out": self.out, "lse": self.lse}
+        self.fields = {name: view(each) for name, each in tensors.items()} | dict(fields or {})
+        self.fields |= {"bindings": binding_array(bindings), "binding_count": len(bindings)}
+        self.kernel = Kernel(mod, Call(**self.fields), q.device, **choice)
+        self.info = self.kernel.info
 
-        self.kernel, size = c_void_p(), c_size_t()
-        desc = KernelDesc(**choice)
-        check(
-            library().fm_kernel_get(mod.handle, byref(desc), byref(self.call), byref(self.kernel))
-        )
-        self.info: KernelInfo = library().fm_kernel_get_info(self.kernel).contents
-        check(library().fm_workspace_size(self.kernel, byref(self.call), byref(size)))
-        self.workspace = q.new_empty(size.value, dtype=torch.uint8)
-        self.call.workspace = self.workspace.data_ptr()
-        self.call.workspace_size = size.value
-
-    def __call__(self) -> tuple[torch.Tensor, torch.Tensor]:
-        if self.out.is_cuda:
-            self.call.stream = torch.cuda.current_stream().cuda_stream
-        check(library().fm_launch(self.kernel, byref(self.call)))
+    def __call__(self) -> tuple[torch.Tensor, ...]:
+        self.kernel()
         return self.out, self.lse
+
+
+class Training:
+    """A forward pass and its backward pass. Gives out, dq, dk, dv and the learned gradients."""
+
+    def __init__(
+        self,
+        forward: Launch,
+        dout: torch.Tensor,
+        learned: Mapping[str, torch.Tensor],
+        **choice: int,
+    ) -> None:
+        self.forward, self.dout = forward, dout
+        common = [torch.empty_like(each) for each in forward.inputs]
+        own = {name: dout.new_empty(x.shape, dtype=torch.float32) for name, x in learned.items()}
+        self.outputs = (forward.out, *common, *own.values())
+        gradients = Gradients(dout=view(dout), learned=binding_array(own), learned_count=len(own))
+        gradients.dq, gradients.dk, gradients.dv = map(view, common)
+        call = Call(**forward.fields, gradients=ctypes.pointer(gradients))
+        self.kernel = Kernel(forward.kernel.mod, call, dout.device, **choice)
+        self.info = self.kernel.info
+
+    def __call__(self) -> tuple[torch.Tensor, ...]:
+        self.forward()
+        self.kernel()
+        return self.outputs

@@ -19,6 +19,7 @@ RIVALS = {
     "FA3": ("FlashAttention-3", "#a9adb5"),
 }
 PANELS = {"plain": "Plain attention", "variant": "Variants"}
+TITLES = {"forward": "Forward pass", "train": "Forward plus backward"}
 BAR_WIDTH = 0.2
 
 
@@ -44,8 +45,8 @@ def draw_panel(axes: Axes, title: str, rows: list[Comparison]) -> None:
     axes.set_axisbelow(True)
 
 
-def draw(comparisons: list[Comparison], path: pathlib.Path) -> None:
-    sound = [each for each in comparisons if not each.ours.fault]
+def draw(comparisons: list[Comparison], kind: str, path: pathlib.Path) -> None:
+    sound = [each for each in comparisons if not each.ours.fault and each.ours.kind == kind]
     panels = {
         title: rows
         for group, title in PANELS.items()
@@ -61,7 +62,7 @@ def draw(comparisons: list[Comparison], path: pathlib.Path) -> None:
         handles, labels = axes.get_legend_handles_labels()
         legend |= dict(zip(labels, handles, strict=True))
     figure.suptitle(
-        f"Forward pass on {sound[0].ours.device}, counting kept pairs only; higher is better"
+        f"{TITLES[kind]} on {sound[0].ours.device}, counting kept pairs only; higher is better"
     )
     figure.legend(
         legend.values(), legend.keys(), loc="outside lower center", ncols=4, frameon=False
@@ -73,5 +74,6 @@ def draw(comparisons: list[Comparison], path: pathlib.Path) -> None:
 if __name__ == "__main__":
     parser = results_parser(__doc__)
     parser.add_argument("-o", "--output", type=pathlib.Path, required=True)
+    parser.add_argument("--pass", dest="kind", choices=TITLES, default="forward")
     given = parser.parse_args()
-    draw(compare(given.results, given.recorded), given.output)
+    draw(compare(given.results, given.recorded), given.kind, given.output)

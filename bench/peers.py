@@ -25,27 +25,55 @@ FLEX_TUNINGS: dict[str, dict[str, Any]] = {
 LONGEST_COMPILE_SECONDS = 1800
 
 
+def as_step(problem: Problem, attention: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Step:
+    inputs = (problem.q, problem.k, problem.v)
+
+    def train() -> tuple[Tensor, ...]:
+        # New leaves each time, so that autograd remembers no stream from before a capture.
+        leaves = [each.detach().requires_grad_() for each in inputs]
+        out = attention(*leaves)
+        return (out.detach(), *torch.autograd.grad(out, leaves, problem.dout))
+
+    return train if problem.row.kind == "train" else lambda: (attention(*inputs),)
+
+
 def sdpa_steps(problem: Problem) -> Iterator[tuple[str, Step]]:
-    arguments = problem.variant.sdpa
-    if arguments is None:
+    if problem.variant.sdpa is None or problem.row.group == "serving":
         return
     grouped = problem.row.heads != problem.row.kv_heads
+    arguments = problem.variant.sdpa | {"enable_gqa": grouped, "dropout_p": problem.dropout}
 
     def using(backend: SDPBackend) -> Step:
-        def step() -> tuple[Tensor]:
+        def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             with sdpa_kernel(backend):
-                attention = torch.nn.functional.scaled_dot_product_attention
-                return (
-                    attention(problem.q, problem.k, problem.v, enable_gqa=grouped, **arguments),
-                )
+                return torch.nn.functional.scaled_dot_product_attention(q, k, v, **arguments)
 
-        return step
+        return as_step(problem, attention)
 
     yield "cudnn", using(SDPBackend.CUDNN_ATTENTION)
     if "attn_mask" in arguments:
         yield "sdpa_efficient", using(SDPBackend.EFFICIENT_ATTENTION)
     else:
         yield "sdpa_fa2", using(SDPBackend.FLASH_ATTENTION)
+
+
+class FastTanh(torch.autograd.Function):
+    """The operator of register_fast_tanh, with a derivative that reuses its result."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor) -> Tensor:
+        return torch.ops.flashmod_bench.tanh(x)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Tensor) -> None:
+        context.save_for_backward(output)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        (result,) = context.saved_tensors
+        return gradient * (1 - result * result)
 
 
 def register_fast_tanh() -> Tanh:
@@ -62,7 +90,7 @@ def register_fast_tanh() -> Tanh:
     operator.register_fake(torch.empty_like)
     lowering.register_lowering(torch.ops.flashmod_bench.tanh)(lowering.make_pointwise(instruction))
     operator.register_vmap(lambda info, dims, x: (operator(x), dims[0]))
-    return lambda x: torch.ops.flashmod_bench.tanh(x)
+    return FastTanh.apply
 
 
 def flex_steps(problem: Problem, autotune: bool) -> Iterator[tuple[str, Step]]:
@@ -78,13 +106,12 @@ def flex_steps(problem: Problem, autotune: bool) -> Iterator[tuple[str, Step]]:
         )
 
     def using(compiled: Callable[..., Any], tuning: dict[str, Any]) -> Step:
-        inputs = (problem.q, problem.k, problem.v, variant.score, blocks)
-        grouped = row.heads != row.kv_heads
-        return lambda: (compiled(*inputs, enable_gqa=grouped, kernel_options=tuning),)
+        options = {"enable_gqa": row.heads != row.kv_heads, "kernel_options": tuning}
+        return as_step(problem, lambda q, k, v: compiled(q, k, v, variant.score, blocks, **options))
 
     plain = torch.compile(flex_attention, dynamic=False)
     yield "flex", using(plain, {})
-    if row.q_len > 1:
+    if row.q_len > 1 and row.kind == "forward":
         yield from ((name, using(plain, tuning)) for name, tuning in FLEX_TUNINGS.items())
     if autotune:
         tuned = torch.compile(flex_attention, dynamic=False, mode="max-autotune-no-cudagraphs")
@@ -98,7 +125,7 @@ def compile_flex(
         try:
             step()
         except Exception as error:  # noqa: BLE001 (some tunings do not fit some head dims)
-            results.record(path, results.Result(row.name, peer, fault=describe(error)))
+            results.record(path, results.Result(*row.key, peer, fault=describe(error)))
         else:
             yield row, peer, step
 

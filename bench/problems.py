@@ -10,12 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from binding import BACKENDS, ROOT, Bindings, Launch, Mod
+import binding
+from binding import BACKENDS, ROOT, Bindings, Launch, Mod, Training
 from workloads import Workload
 
 Tanh = Callable[[Tensor], Tensor]
 
 DOCUMENT_LENGTHS = (700, 3100, 150, 5200, 1900, 420, 2600)
+PAGE_SIZE = 16
+DROPOUT, DROPOUT_SEED = 0.1, 7
 
 
 @dataclasses.dataclass
@@ -33,7 +36,9 @@ def causal(b: Tensor, h: Tensor, q: Tensor, kv: Tensor) -> Tensor:
     return q >= kv
 
 
-def sliding(width: int) -> Callable[..., Tensor]:
+def sliding(width: int, shift: int = 0) -> Callable[..., Tensor]:
+    if shift:
+        return lambda b, h, q, kv: sliding(width)(b, h, q + shift, kv)
     return lambda b, h, q, kv: (q >= kv) & (q - kv < width)
 
 
@@ -88,7 +93,8 @@ def make_variant(row: Workload, random: torch.Generator, tanh: Tanh) -> Variant:
             slopes = torch.exp2(torch.arange(1, row.heads + 1, device=device) * (-8 / row.heads))
             return Variant("alibi", {}, causal, lambda s, b, h, q, kv: s + slopes[h] * (kv - q))
         case ["window", width]:
-            return Variant("window", {"window": int(width)}, sliding(int(width)))
+            shift = row.kv_len - row.q_len if row.extra == "at_end" else 0
+            return Variant("window", {"window": int(width)}, sliding(int(width), shift))
         case ["prefix", "lm"]:
             return Variant(
                 "prefix_lm", {"prefix": 1000}, lambda b, h, q, kv: (q >= kv) | (kv < 1000)
@@ -127,6 +133,20 @@ class Problem:
         self.k = draw(row.kv_heads, row.kv_len)
         self.v = draw(row.kv_heads, row.kv_len)
         self.variant = make_variant(row, random, tanh)
+        self.dropout = DROPOUT if row.extra == "dropout" else 0.0
+        self.learned = {
+            name: value.requires_grad_()
+            for name, value in self.variant.bindings.items()
+            if row.extra == "learned" and isinstance(value, Tensor)
+        }
+        if row.kind == "train":
+            self.dout = draw(row.heads, row.q_len)
+            # Peers differ over padded queries, so no gradient comes from those.
+            if isinstance(lengths := self.variant.bindings.get("lengths"), Tensor):
+                valid = torch.arange(row.q_len, device=device) < lengths[:, None]
+                self.dout *= valid[:, None, :, None]
+        self._random = random
+        self._kept_alive: list[Tensor] = []
 
     @functools.cached_property
     def flops(self) -> int:
@@ -141,12 +161,52 @@ class Problem:
                 for b in range(row.batch)
                 for some in queries.split(4096)
             )
-        return 4 * pairs * row.heads * row.head_dim
+        return (14 if row.kind == "train" else 4) * pairs * row.heads * row.head_dim
 
-    def launch(self, **choice: int) -> Launch:
-        """Compiles flashmod's kernel; `choice` holds fields of fm_kernel_desc, such as config."""
-        path = ROOT / "examples" / f"{self.variant.mod}.mod"
+    def paged(self) -> tuple[Tensor, Tensor, dict[str, Any]]:
+        """k and v as pools of shuffled pages, and the fields of fm_call that go with them."""
+        row, device = self.row, self.q.device
+        count = row.batch * row.kv_len // PAGE_SIZE
+        order = torch.randperm(count, generator=self._random, device=device)
+        k, v = (
+            x.transpose(1, 2).reshape(count, PAGE_SIZE, row.kv_heads, -1)[order].transpose(1, 2)
+            for x in (self.k, self.v)
+        )
+        table = order.argsort().int().view(row.batch, -1)
+        lengths = torch.full((row.batch,), row.kv_len, dtype=torch.int32, device=device)
+        self._kept_alive += [table, lengths]
+        keys = binding.Extent(lengths=lengths.data_ptr())
+        return k, v, {"page_table": binding.view(table), "keys": keys}
+
+    def packed(self) -> dict[str, Any]:
+        """The fields of fm_call that make each document a sequence."""
+        lengths = document_ids(self.row.kv_len, "cpu").bincount()
+        starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to(self.q.device, torch.int32)
+        self._kept_alive.append(starts)
+        extent = binding.Extent(starts=starts.data_ptr(), max_length=int(lengths.max()))
+        return {"queries": extent, "keys": extent, "sequence_count": len(lengths)}
+
+    def launch(self, config: int = 0, **choice: int) -> Launch | Training:
+        """Compiles flashmod's kernels. The arguments are fields of fm_kernel_desc.
+
+        In training, `config` pins the backward kernel.
+        """
+        name, bindings, k, v = self.variant.mod, self.variant.bindings, self.k, self.v
+        fields: dict[str, Any] = {}
+        match self.row.extra:
+            case "dropout":
+                fields = {"dropout": binding.Dropout(self.dropout, DROPOUT_SEED)}
+            case "at_end":
+                fields = {"flags": binding.QUERIES_AT_END}
+            case "pages":
+                k, v, fields = self.paged()
+            case "packed":
+                name, bindings, fields = "causal", {}, self.packed()
         if not self.q.is_cuda:
             choice = {"backend": BACKENDS["cpu"]}
+        path = ROOT / "examples" / f"{name}.mod"
         mod = Mod(path.read_text(), path.name)
-        return Launch(mod, self.q, self.k, self.v, self.variant.bindings, **choice)
+        if self.row.kind == "forward":
+            return Launch(mod, self.q, k, v, bindings, fields, config=config, **choice)
+        forward = Launch(mod, self.q, k, v, bindings, fields, **choice)
+        return Training(forward, self.dout, self.learned, config=config, **choice)

@@ -17,12 +17,14 @@ COLUMNS = (
     "device",
     "kernel",
     "fault",
+    "versus_plain",
 )
 
 
 @dataclasses.dataclass
 class Result:
     workload: str
+    kind: str  # the pass
     peer: str
     microseconds: float = math.nan
     tflops: float = math.nan
@@ -30,6 +32,11 @@ class Result:
     device: str = ""
     kernel: str = ""
     fault: str = ""  # why it did not run, or how its output was wrong
+    versus_plain: float = math.nan  # its error on a small shape, over plain PyTorch's
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.workload, self.kind
 
 
 def start(path: pathlib.Path) -> None:
@@ -41,17 +48,18 @@ def record(path: pathlib.Path, result: Result) -> None:
     figures = (f"{result.microseconds:.1f}", f"{result.tflops:.1f}", f"{result.error:.1e}")
     fields = (
         result.workload,
-        "forward",
+        result.kind,
         result.peer,
         *figures,
         result.device,
         result.kernel,
         result.fault,
+        f"{result.versus_plain:.2f}",
     )
     with path.open("a") as file:
         file.write("\t".join(fields) + "\n")
-    progress = f"{result.workload:15} {result.peer:15}{figures[0]:>9} us  {result.fault}"
-    print(progress.rstrip(), file=sys.stderr, flush=True)
+    progress = f"{result.workload:16}{result.kind:8}{result.peer:15}{figures[0]:>9} us  "
+    print((progress + result.fault).rstrip(), file=sys.stderr, flush=True)
 
 
 def load(path: pathlib.Path) -> list[Result]:
@@ -60,6 +68,7 @@ def load(path: pathlib.Path) -> list[Result]:
         return [
             Result(
                 row["workload"],
+                row["pass"],
                 row["peer"],
                 float(row["microseconds"]),
                 float(row["tflops"]),
@@ -67,7 +76,7 @@ def load(path: pathlib.Path) -> list[Result]:
                 row.get("device", ""),
                 row.get("kernel", ""),
                 row.get("fault", ""),
+                float(row.get("versus_plain", "nan")),
             )
             for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-            if row["pass"] == "forward"
         ]

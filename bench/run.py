@@ -1,6 +1,7 @@
-"""Times flashmod's forward pass beside PyTorch's peers, and checks every timed output.
+"""Times flashmod beside PyTorch's peers, forward and in training, and checks every timed output.
 
-flashmod's time includes its mask analysis. TFLOP/s counts kept pairs only, at 4 * D flops each.
+flashmod's time includes its mask analysis. TFLOP/s counts kept pairs only, at 4 * D flops each
+forward, and 14 * D in training.
 """
 
 import argparse
@@ -8,7 +9,7 @@ import os
 import pathlib
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import torch
 
@@ -17,9 +18,9 @@ import report
 import results
 import timing
 import workloads
-from binding import BACKENDS, ROOT, Launch, library
+from binding import BACKENDS, ROOT, Launch, Training, library
 from problems import Problem
-from reference import Reference
+from reference import Reference, versus_plain
 from results import OURS, Result
 from trial import attempt, describe, device_name
 
@@ -31,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--only", type=lambda names: names.split(","), default=[], help="workloads or groups")
+    add("--pass", dest="kind", choices=[*workloads.PASSES, "all"], default="all")
     add("--peers", choices=["none", "sdpa", "flex", "all"], default="all")
     add("--autotune", action="store_true", help="also autotune Flex, which takes minutes")
     add("--jobs", type=int, default=13, help="processes that compile Flex")
@@ -53,7 +55,9 @@ def parse_arguments() -> argparse.Namespace:
     if given.rounds < 1 or given.jobs < 1:
         parser.error("--rounds and --jobs must be at least 1")
     try:
-        given.rows = workloads.load(given.only)
+        given.rows = workloads.load(
+            given.only, workloads.PASSES if given.kind == "all" else [given.kind]
+        )
         library()
     except (ValueError, OSError) as error:
         parser.error(str(error))
@@ -80,18 +84,41 @@ def context_is_lost(device: str) -> bool:
     return False
 
 
+def choice_of(given: argparse.Namespace) -> dict[str, int]:
+    return {
+        "backend": BACKENDS[given.template or "gpu"],
+        "arch": given.arch,
+        "config": given.config,
+    }
+
+
+def launch_small(given: argparse.Namespace, problem: Problem) -> tuple[Problem, Launch | Training]:
+    small = Problem(problem.row.shrunk(problem.row.head_dim), given.device)
+    return small, small.launch(**choice_of(given))
+
+
 def time_ours(
-    given: argparse.Namespace, problem: Problem, reference: Reference, launch: Launch
+    given: argparse.Namespace,
+    problem: Problem,
+    reference: Reference,
+    launch: Launch | Training,
+    small: Future[tuple[Problem, Launch | Training]] | None,
 ) -> Result:
     def hung() -> None:
         fault = f"no result after {HANG_SECONDS} s"
-        results.record(given.output, Result(problem.row.name, OURS, fault=fault))
+        results.record(given.output, Result(*problem.row.key, OURS, fault=fault))
         restart(given)
 
     watchdog = threading.Timer(HANG_SECONDS, hung)
     watchdog.daemon = True
     watchdog.start()
     result = attempt(problem, reference, OURS, launch, given.rounds)
+    if small and not result.fault:
+        try:
+            shrunk, step = small.result()
+            result.versus_plain = versus_plain(shrunk, step())
+        except Exception as error:  # noqa: BLE001 (one failure must not stop the others)
+            result.fault = describe(error)
     watchdog.cancel()
     info = launch.info
     result.kernel = f"{info.label.decode()} (config {info.config} of {info.config_count})"
@@ -99,34 +126,31 @@ def time_ours(
 
 
 def time_in_process(given: argparse.Namespace, rows: list[workloads.Workload]) -> None:
-    choice = {
-        "backend": BACKENDS[given.template or "gpu"],
-        "arch": given.arch,
-        "config": given.config,
-    }
     problems = [
         Problem(row.shrunk() if given.device == "cpu" else row, given.device) for row in rows
     ]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        launches = [pool.submit(problem.launch, **choice) for problem in problems]
+        launches = [pool.submit(problem.launch, **choice_of(given)) for problem in problems]
+        trained = [problem for problem in problems if problem.row.kind == "train"]
+        smalls = {problem: pool.submit(launch_small, given, problem) for problem in trained}
         references = [Reference(problem) for problem in problems]
     for problem, reference, launch in zip(problems, references, launches, strict=True):
         for peer, step in peers.sdpa_steps(problem) if given.sdpa else ():
             results.record(given.output, attempt(problem, reference, peer, step, given.rounds))
         if error := launch.exception():
             ours = Result(
-                problem.row.name, OURS, device=device_name(given.device), fault=describe(error)
+                *problem.row.key, OURS, device=device_name(given.device), fault=describe(error)
             )
         else:
-            ours = time_ours(given, problem, reference, launch.result())
+            ours = time_ours(given, problem, reference, launch.result(), smalls.get(problem))
         results.record(given.output, ours)
         if ours.fault and context_is_lost(given.device):
             restart(given)
 
 
 def rows_without(given: argparse.Namespace, peer: str) -> list[workloads.Workload]:
-    done = {each.workload for each in results.load(given.output) if each.peer == peer}
-    return [row for row in given.rows if row.name not in done]
+    done = {each.key for each in results.load(given.output) if each.peer == peer}
+    return [row for row in given.rows if row.key not in done]
 
 
 def main() -> bool:
@@ -135,7 +159,8 @@ def main() -> bool:
         results.start(given.output)
     time_in_process(given, rows_without(given, OURS))
     finished = True
-    if given.flex and (rows := rows_without(given, "flex")):
+    rows = [row for row in rows_without(given, "flex") if row.extra == "-"]
+    if given.flex and rows:
         torch.cuda.empty_cache()
         finished = peers.time_flex(rows, given.jobs, given.autotune, given.rounds, given.output)
     return report.show(given.output, given.recorded) and finished

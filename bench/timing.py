@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Step = Callable[[], tuple[Tensor, ...]]  # gives out, and perhaps lse
+Step = Callable[[], tuple[Tensor, ...]]  # gives out, and then lse or the gradients, if any
 
 STEPS_PER_GRAPH = 4
 ROUNDS = 9

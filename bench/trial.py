@@ -17,11 +17,11 @@ def describe(error: BaseException) -> str:
 
 
 def attempt(problem: Problem, reference: Reference, peer: str, step: Step, rounds: int) -> Result:
-    result = Result(problem.row.name, peer, device=device_name(problem.q.device.type))
+    result = Result(*problem.row.key, peer, device=device_name(problem.q.device.type))
     try:
         result.microseconds, outputs = measure(step, rounds)
         result.tflops = problem.flops / result.microseconds / 1e6
-        result.error = reference.check(*outputs)
+        result.error = reference.check(outputs, peer)
     except Exception as error:  # noqa: BLE001 (one failure must not stop the others)
         result.fault = describe(error)
     return result
