@@ -1,4 +1,4 @@
-# make            the libraries, the command and the example; installs nothing
+# make            the libraries, the command and the examples; installs nothing
 # make demo       compile a mod, run it and verify it        } these two first install
 # make test       every test; those for a GPU may be skipped } whatever is missing
 # make test-gpu   the GPU tests alone; fails without a GPU
@@ -34,7 +34,8 @@ GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(wildcard tests/gpu/
 SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' tools/setup.sh
 RUN_TESTS = $(PYTHON) tools/run_tests.py
 
-all: $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so $(BUILD)/flashmod $(BUILD)/examples/embed
+all: $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so $(BUILD)/flashmod \
+  $(BUILD)/examples/embed $(BUILD)/examples/decode
 
 # ---- Building ------------------------------------------------------------------------------------
 
@@ -94,7 +95,7 @@ $(BUILD)/flashmod: $(BUILD)/obj/cli/main.o $(BUILD)/cli.a $(BUILD)/libflashmod.a
 
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libflashmod.so
 	@mkdir -p $(@D)
-	$(LINK) $^ -Wl,-rpath,'$$ORIGIN/..' -o $@
+	$(LINK) $^ -ldl -Wl,-rpath,'$$ORIGIN/..' -o $@
 
 # Ahead-of-time output. Making it takes NVRTC, so `all` leaves it out.
 BUILD_PAIR = $(SETUP) install nvrtc && $(BUILD)/flashmod build $< -o $(@D)
@@ -150,7 +151,7 @@ gpu-kit: gpu-test-programs
 	rm -rf $(BUILD)/gpu-kit && mkdir -p $(BUILD)/gpu-kit/tests/gpu
 	install -s $(BUILD)/flashmod $(BUILD)/libflashmod.so $(BUILD)/gpu-kit
 	install -s $(BUILD)/libflashmod.so $(BUILD)/gpu-kit/$(SONAME)
-	install -s -D -t $(BUILD)/gpu-kit/examples $(BUILD)/examples/ahead_of_time
+	install -s -D -t $(BUILD)/gpu-kit/examples $(BUILD)/examples/ahead_of_time $(BUILD)/examples/decode
 	install -s $(GPU_TESTS) $(BUILD)/gpu-kit/tests/gpu
 	cp -L $(shell $(CC) -print-file-name=libcmocka.so.0) $(BUILD)/gpu-kit
 

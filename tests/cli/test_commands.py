@@ -160,6 +160,10 @@ class Machine(CommandTest):
     def test_the_embedding_example(self):
         self.assertIn("127.5", self.execute(BUILD / "examples" / "embed").stdout)
 
+    def test_the_decoding_example(self):
+        printed = self.execute(BUILD / "examples" / "decode").stdout
+        self.assertRegex(printed, r"100 tokens, out is 83\.5\.\n.*150 tokens, out is 133\.5\.")
+
 
 if __name__ == "__main__":
     unittest.main()
