@@ -47,7 +47,9 @@ static void add_layouts(void) {
                             SHAPE(2, 4, 2, 150, 270, 64)};
     const char *name = layouts[i / 2].name, *dtype = fm_dtype_name(plain.dtype);
     gpu_case spec = plain;
-    spec.q_layout = spec.kv_layout = layout;
+    spec.q_layout = layout;
+    /* Equal columns of v would make a row of out one number, whose relative error has no bound. */
+    if (!layout.broadcast) spec.kv_layout = layout;
     suite_add(spec, "%s_inputs_%s", name, dtype);
     spec = plain;
     spec.out_layout = layout;
