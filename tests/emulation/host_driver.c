@@ -67,7 +67,8 @@ static fm_cu_result get_function(void **handle, void *module, const char *name) 
   if (!function) return FAILURE;
   *function = (host_function){.older = functions, .is_plan = strcmp(name, FM_PLAN_KERNEL) == 0};
   memcpy((void *)&function->call, (const void *)&symbol, sizeof symbol);
-  *handle = functions = function;
+  functions = function;
+  *handle = function;
   return 0;
 }
 
