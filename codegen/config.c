@@ -61,7 +61,8 @@ void fm_config_emit(const fm_target *target, const fm_config *config, const fm_v
   fm_text_format(text, "#define FM_ELEMENT_BYTES %d\n", fm_config_element_bytes(target));
   fm_text_format(text, "#define FM_ARCH %d\n", target->arch);
   fm_text_format(text, "#define FM_RAGGED %d\n", ragged);
-  fm_text_format(text, "#define FM_PLANNED %d\n", recipe->has_mask || ragged);
+  fm_text_format(text, "#define FM_PLANNED %d\n",
+                 (recipe->has_mask && !recipe->scans_mask) || ragged);
   fm_text_format(text, "#define FM_SPLITS %d\n\n", recipe->splits);
   fm_text_add(text, "namespace fm::config {\n");
   emit_bool(text, "kBfloat16", target->dtype == FM_BF16);
@@ -82,7 +83,7 @@ void fm_config_emit(const fm_target *target, const fm_config *config, const fm_v
   emit_int(text, "kEarlyKeys", config->early_keys);
   emit_bool(text, "kAnyLayout", target->backend == FM_BACKEND_PORTABLE);
   emit_bool(text, "kQInRegisters", config->q_in_registers);
-  emit_bool(text, "kTakeTurns", config->take_turns);
+  emit_bool(text, "kScansMask", recipe->scans_mask);
   emit_bool(text, "kBoundedScores", config->bounded_scores);
   emit_bool(text, "kMaskUsesBatch", recipe->mask_uses_batch);
   emit_bool(text, "kMaskUsesHead", recipe->mask_uses_head);

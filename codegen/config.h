@@ -23,7 +23,7 @@ typedef struct fm_config {
   int head_part, value_part; /* the columns that the portable template takes at a time */
   int q_in_registers;
   int early_slabs; /* of a portable warp's: those whose exponentials do not overlap P.V */
-  int take_turns;
+
   int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
   int producer_registers;
   int bounded_scores;

@@ -8,8 +8,13 @@ enum {
   MAX_HEAD_DIM = 256,
   SHARED_LIMIT = 227 * 1024,
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, items and barriers */
-  LOOP_REGISTERS = 32,      /* the softmax's state, mask bits, counters and temporaries */
+  LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
+  DROPOUT_REGISTERS = 8,
+  NO_OPERAND_REGISTERS = 32, /* the first 24 and the last 8, where ptxas puts no wgmma operand */
   KV_STEP = 16,
+  WIDEST_KV = 128, /* wider tiles measured no faster */
+  EARLY_KEYS = 32,
+  MOST_KV_STAGES = 4,
 };
 
 static int consumers(const fm_config *config) { return config->recipe.tile_q / WARPGROUP_ROWS; }
@@ -27,43 +32,70 @@ static int shared_bytes(const fm_config *config, const fm_traits *traits) {
 static int spare_registers(const fm_config *config, const fm_traits *traits) {
   const fm_recipe *recipe = &config->recipe;
   int budget =
-      consumers(config) == 1 ? 248 : (512 - config->producer_registers) / consumers(config);
-  int fragments = fm_round_up(recipe->value_dim, 16) / 2 + recipe->tile_kv * 3 / 4;
-  if (config->q_in_registers) fragments += fm_round_up(recipe->head_dim, 16) / 4;
+      consumers(config) == 1 ? 248 : (512 - config->producer_registers) / consumers(config) / 8 * 8;
+  int operands = fm_round_up(recipe->value_dim, 16) / 2 + recipe->tile_kv * 3 / 4;
+  if (config->q_in_registers) operands += fm_round_up(recipe->head_dim, 16) / 4;
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
-  return budget / 8 * 8 - fragments - LOOP_REGISTERS - traits->held_registers - busiest;
+  int loop = LOOP_REGISTERS + (recipe->features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
+  int others = loop + config->early_keys / 2 + traits->held_registers + busiest;
+  return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);
 }
 
 static bool fits(const fm_config *config, const fm_traits *traits) {
   return shared_bytes(config, traits) <= SHARED_LIMIT && spare_registers(config, traits) >= 0;
 }
 
+/* A step takes the longer of the tensor cores' time and one warp's own chain of instructions, which
+ * slows as more warps share its scheduler. The constants are fitted to an H100. */
 static void estimate_cycles(fm_config *config, const fm_traits *traits) {
   fm_recipe *recipe = &config->recipe;
-  (void)traits;
-  recipe->tile_cycles = (recipe->tile_q + 64) * (recipe->tile_kv + 16) *
-                        (recipe->head_dim + recipe->value_dim) / 2048;
-  recipe->row_cycles = 500;
+  int products = recipe->tile_kv * (recipe->head_dim + recipe->value_dim) / 32;
+  int for_a_key = 8 + 6 * traits->score_special_ops + traits->score_cost * 3 / 4;
+  int crowding_tenths = consumers(config) == 3 ? 14 : 8 + consumers(config);
+  int chain = 500 + products / 2 + recipe->tile_kv * for_a_key * crowding_tenths / 10;
+  int tensor = consumers(config) * products * 11 / 10;
+  recipe->tile_cycles = chain > tensor ? chain : tensor;
+  recipe->row_cycles = 800 + 6 * recipe->value_dim;
 }
 
+/* Takes a setting if there is room for it. */
+static void try_setting(fm_config *config, const fm_traits *traits, int *setting, int value) {
+  int before = *setting;
+  *setting = value;
+  if (!fits(config, traits)) *setting = before;
+}
+
+/* Spends what the tiles leave over, on the most useful things first. A third warpgroup hides a
+ * warp's wait for P.V better than early weights do. */
+static void use_spare_room(fm_config *config, const fm_traits *traits) {
+  if (consumers(config) < 3 && !config->bounded_scores && config->recipe.tile_kv > EARLY_KEYS) {
+    try_setting(config, traits, &config->early_keys, EARLY_KEYS);
+  }
+  try_setting(config, traits, &config->q_in_registers, true);
+  if (!config->q_in_registers) try_setting(config, traits, &config->q_stages, 2);
+  try_setting(config, traits, &config->kv_stages, 3);
+  try_setting(config, traits, &config->q_stages, 2);
+  try_setting(config, traits, &config->kv_stages, MOST_KV_STAGES);
+}
+
+/* A lone consumer takes any mod: one that still does not fit runs with spills. */
 static bool add_config(const fm_target *target, const fm_traits *traits, int consumer_count,
-                       int largest_kv, int smallest_kv, fm_config_set *set) {
+                       int narrowest_kv, bool splits, fm_config_set *set) {
   fm_config config = fm_config_start(target, traits);
-  config.recipe.tile_q = consumer_count * WARPGROUP_ROWS;
-  config.recipe.tile_kv = largest_kv;
-  config.recipe.threads = (consumer_count + 1) * WARPGROUP_THREADS;
+  fm_recipe *recipe = &config.recipe;
+  recipe->tile_q = consumer_count * WARPGROUP_ROWS;
+  recipe->tile_kv = WIDEST_KV;
+  recipe->threads = (consumer_count + 1) * WARPGROUP_THREADS;
+  recipe->splits = splits;
+  recipe->scans_mask = traits->mask_is_linear && !splits && !(recipe->features & FM_FEATURE_RAGGED);
   config.producer_registers = consumer_count == 3 ? 32 : 40;
-  config.take_turns = consumer_count > 1;
   config.q_stages = 1;
   config.kv_stages = 2;
-  while (!fits(&config, traits) && config.recipe.tile_kv > smallest_kv) {
-    config.recipe.tile_kv -= KV_STEP;
-  }
+  while (!fits(&config, traits) && recipe->tile_kv > narrowest_kv) recipe->tile_kv -= KV_STEP;
   if (!fits(&config, traits) && consumer_count > 1) return false;
-  config.q_stages = 2;
-  if (shared_bytes(&config, traits) > SHARED_LIMIT) config.q_stages = 1;
-  config.recipe.shared_bytes = shared_bytes(&config, traits);
+  use_spare_room(&config, traits);
+  recipe->shared_bytes = shared_bytes(&config, traits);
   estimate_cycles(&config, traits);
   set->configs[set->count++] = config;
   return true;
@@ -85,8 +117,10 @@ fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *trait
                    "the Hopper template takes head dims that are multiples of 8 up to %d, not %d",
                    MAX_HEAD_DIM, dim);
   }
-  if (target->value_dim <= 64) add_config(target, traits, 3, 128, 64, set);
-  add_config(target, traits, 2, 128, 48, set);
-  add_config(target, traits, 1, 128, KV_STEP, set);
+  add_config(target, traits, 3, 96, false, set);
+  add_config(target, traits, 2, 48, false, set);
+  add_config(target, traits, 1, KV_STEP, false, set);
+  if (!add_config(target, traits, 2, 48, true, set))
+    add_config(target, traits, 1, KV_STEP, true, set);
   return FM_OK;
 }

@@ -111,8 +111,9 @@ static void estimate_cycles(const fm_traits *traits, int slabs_per_warp, fm_conf
 
 /* Completes a configuration from its knobs. `narrowing` halves the parts of the head dims. */
 static fm_config configure(const fm_target *target, const fm_traits *traits, knobs chosen,
-                           int narrowing) {
+                           int narrowing, bool splits) {
   fm_config config = fm_config_start(target, traits);
+  config.recipe.splits = splits;
   int widest = (target->dtype == FM_F32 ? 128 : 256) >> narrowing;
   config.head_part = part_of(target->head_dim, widest);
   config.value_part = part_of(target->value_dim, widest);
@@ -163,9 +164,9 @@ static bool fits(const fm_target *target, const fm_traits *traits, const fm_conf
 }
 
 static bool add_first_fit(const fm_target *target, const fm_traits *traits, const knobs *list,
-                          int count, int narrowing, fm_config_set *set) {
+                          int count, int narrowing, bool splits, fm_config_set *set) {
   for (int i = 0; i < count; ++i) {
-    fm_config config = configure(target, traits, list[i], narrowing);
+    fm_config config = configure(target, traits, list[i], narrowing, splits);
     if (!fits(target, traits, &config)) continue;
     set->configs[set->count++] = config;
     return true;
@@ -193,23 +194,31 @@ static fm_status check_target(const fm_target *target, fm_fault *fault) {
   return FM_OK;
 }
 
-fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
-                                   fm_config_set *set, fm_fault *fault) {
-  FM_TRY(check_target(target, fault));
-  if (target->dtype != FM_F32) {
-    add_first_fit(target, traits, TALL_TILES, COUNT(TALL_TILES), 0, set);
-  }
+static fm_status add_short_tiles(const fm_target *target, const fm_traits *traits, bool splits,
+                                 fm_config_set *set, fm_fault *fault) {
   enum { MOST_NARROWING = 2 };
   for (int narrowing = 0; narrowing <= MOST_NARROWING; ++narrowing) {
-    if (add_first_fit(target, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, set))
+    if (add_first_fit(target, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, set)) {
       return FM_OK;
+    }
   }
   /* A mod that needs more registers than there are still runs, with spills. */
-  fm_config last = configure(target, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING);
+  fm_config last =
+      configure(target, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING, splits);
   if (!fits_shared(target, &last.recipe)) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "this score_mod needs more shared memory than sm_%d has",
                    target->arch);
   }
   set->configs[set->count++] = last;
   return FM_OK;
+}
+
+fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
+                                   fm_config_set *set, fm_fault *fault) {
+  FM_TRY(check_target(target, fault));
+  if (target->dtype != FM_F32) {
+    add_first_fit(target, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, set);
+  }
+  FM_TRY(add_short_tiles(target, traits, false, set, fault));
+  return add_short_tiles(target, traits, true, set, fault);
 }

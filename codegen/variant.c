@@ -77,6 +77,42 @@ static void list_blind_nodes(fm_variant *variant) {
   free(live);
 }
 
+/* Spends one of `budget` on each operation that changes from pair to pair, so it recurses no deeper
+ * than that. */
+static bool is_linear(fm_work *work, fm_id id, int *budget) {
+  if (fm_work_facts(work, id).level == FM_LEVEL_HEAD) return true;
+  fm_node node = fm_work_node(work, id);
+  switch (node.op) {
+    case FM_OP_INPUT:
+      return true;
+    case FM_OP_MUL:
+      if (fm_work_facts(work, node.operands[0]).level != FM_LEVEL_HEAD &&
+          fm_work_facts(work, node.operands[1]).level != FM_LEVEL_HEAD) {
+        return false;
+      }
+      break;
+    case FM_OP_NOT:
+    case FM_OP_AND:
+    case FM_OP_OR:
+      if (node.type != FM_TYPE_BOOL) return false;
+      break;
+    case FM_OP_NEG:
+    case FM_OP_ABS:
+    case FM_OP_ADD:
+    case FM_OP_SUB:
+    case FM_OP_LT:
+    case FM_OP_LE:
+    case FM_OP_EQ:
+      break;
+    default:
+      return false;
+  }
+  for (int i = 0; i < node.operand_count; i++) {
+    if ((!i && --*budget < 0) || !is_linear(work, node.operands[i], budget)) return false;
+  }
+  return true;
+}
+
 static void optimise_mask(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->mask;
@@ -98,6 +134,10 @@ static void optimise_mask(fm_variant *variant) {
   traits->has_mask = variant->keeps != always;
   traits->mask_uses_batch = (uses & FM_USES_BATCH) != 0;
   traits->mask_uses_head = (uses & FM_USES_HEAD) != 0;
+  int budget = 10;
+  traits->mask_is_linear = traits->has_mask && !uses && !work->summary_counts[FM_SIDE_ROW] &&
+                           !work->summary_counts[FM_SIDE_COLUMN] &&
+                           is_linear(work, variant->keeps, &budget);
   traits->mask_registers = fm_split_cost(work, split, FM_MATH_PRECISE).registers +
                            split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
 }

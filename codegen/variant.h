@@ -12,6 +12,7 @@ typedef struct fm_variant fm_variant;
 typedef struct fm_traits {
   bool has_mask; /* false too when the mask folds to True */
   bool mask_uses_batch, mask_uses_head;
+  bool mask_is_linear; /* a few comparisons of sums of q, kv, sizes and parameters */
   bool has_sink;
   bool backward;
   int word_count;        /* of the mod's kernel argument; see templates/scope.h */

@@ -2,6 +2,7 @@
  * Standalone: ahead-of-time output includes this file. */
 #include <inttypes.h>
 
+#include "runtime/launch_merge.h"
 #include "runtime/launch_parts.h"
 
 static fm_status check_vectors(const char *name, const fm_tensor *tensor, fm_fault *fault) {
@@ -35,7 +36,7 @@ fm_status fm_launch_plan(const fm_loaded *loaded, const fm_recipe *recipe, const
   fm_geometry geometry;
   FM_TRY(fm_geometry_of(recipe, job, &geometry, fault));
   if (!geometry.layout.bytes) return FM_OK;
-  return fm_enqueue_plan(loaded, recipe, job, &geometry, plan, NULL, fault);
+  return fm_enqueue_plan(loaded, recipe, job, &geometry, plan, fault);
 }
 
 static fm_pages pages_of(const fm_call *call) {
@@ -64,17 +65,25 @@ static fm_status encode_maps(const fm_driver *driver, const fm_recipe *recipe, c
   return fm_encode_map(driver, recipe, &call->v, args->box_rows, 1, &maps->v, fault);
 }
 
-/* Readies the plan and the counter that a planned kernel reads. */
-static fm_status prepare_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                              const fm_geometry *geometry, const void *kept_plan, void *own_plan,
-                              fm_forward_args *args, fm_fault *fault) {
-  args->claimed = job->call->workspace;
-  args->plan = fm_plan_view_of(&geometry->layout, kept_plan ? kept_plan : own_plan);
-  if (!kept_plan)
-    return fm_enqueue_plan(loaded, recipe, job, geometry, own_plan, args->claimed, fault);
-  if (recipe->backend != FM_BACKEND_HOPPER) return FM_OK; /* only persistent blocks claim items */
-  return FM_CU(loaded->driver, fault, cuMemsetD32Async, (uintptr_t)args->claimed, 0, 1,
-               job->call->stream);
+/* The f32 results of every split: like `whole`, contiguous, with the split as a first dimension. */
+static fm_tensor partial_results(void *memory, int64_t splits, const fm_tensor *whole, int rank) {
+  fm_tensor parts = {.data = memory, .dtype = FM_F32, .rank = rank + 1, .sizes = {splits}};
+  int64_t stride = 1;
+  for (int i = rank; i >= 0; --i) {
+    if (i) parts.sizes[i] = whole->sizes[i - 1];
+    parts.strides[i] = stride;
+    stride *= parts.sizes[i];
+  }
+  return parts;
+}
+
+static fm_view first_split(const fm_tensor *parts) {
+  fm_tensor first = {.data = parts->data, .dtype = FM_F32, .rank = parts->rank - 1};
+  for (int i = 0; i < first.rank; ++i) {
+    first.sizes[i] = parts->sizes[i + 1];
+    first.strides[i] = parts->strides[i + 1];
+  }
+  return fm_view_of(&first);
 }
 
 fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
@@ -107,10 +116,22 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
     grid.blocks = fm_clamp(grid.blocks, 1, loaded->device.multiprocessors);
     if (job->shape.kv_len) FM_TRY(encode_maps(loaded->driver, recipe, call, &args, &maps, fault));
   }
+  char *memory = args.claims = call->workspace;
   if (fm_recipe_has_plan(recipe)) {
-    FM_TRY(prepare_plan(loaded, recipe, job, &geometry, plan,
-                        (char *)call->workspace + workspace.plan, &args, fault));
+    args.plan = fm_plan_view_of(&geometry.layout, plan ? plan : memory + workspace.plan);
+    if (!plan)
+      FM_TRY(fm_enqueue_plan(loaded, recipe, job, &geometry, memory + workspace.plan, fault));
   }
   void *arguments[] = {&args, (void *)job->words, &maps};
-  return fm_enqueue_kernel(loaded, recipe, loaded->forward, grid, call->stream, arguments, fault);
+  if (!recipe->splits) {
+    return fm_enqueue_kernel(loaded, recipe, loaded->forward, grid, call->stream, arguments, fault);
+  }
+  int64_t splits = args.schedule.splits.value;
+  fm_tensor outs = partial_results(memory + workspace.partial_out, splits, &call->out, 4);
+  fm_tensor lses = partial_results(memory + workspace.partial_lse, splits, &call->out, 3);
+  args.out = first_split(&outs);
+  args.lse = first_split(&lses);
+  args.split_rows = lses.strides[0];
+  FM_TRY(fm_enqueue_kernel(loaded, recipe, loaded->forward, grid, call->stream, arguments, fault));
+  return fm_launch_merge_splits(loaded, recipe->arch, &outs, &lses, job, fault);
 }

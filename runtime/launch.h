@@ -40,7 +40,7 @@ typedef struct fm_loaded {
 
 /* Whether a plan, which says what tiles to visit, goes before the kernel. */
 static inline bool fm_recipe_has_plan(const fm_recipe *recipe) {
-  return recipe->has_mask || (recipe->features & FM_FEATURE_RAGGED);
+  return (recipe->has_mask && !recipe->scans_mask) || (recipe->features & FM_FEATURE_RAGGED);
 }
 
 /* Whether the template can address q, k, v and out as they lie in memory. If not, fails with

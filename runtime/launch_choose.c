@@ -2,7 +2,20 @@
  * Standalone: ahead-of-time output includes this file. */
 #include "runtime/launch_layout.h"
 
-enum { SAMPLED_ROWS = 4, TESTS_PER_ROW = 192 };
+enum {
+  SAMPLED_ROWS = 4,
+  TESTS_PER_ROW = 192,
+  PLAN_CYCLES = 6000,
+  MERGE_CYCLES = 5000,
+  /* What device memory gives each multiprocessor when all of them read, and the most that one can
+   * take. */
+  SHARED_BYTES_PER_CYCLE = 14,
+  MOST_BYTES_PER_CYCLE = 40,
+};
+
+/* The lengths of a ragged batch are on the device. They are taken to average this share of the
+ * longest. */
+static const double RAGGED_FILL = 0.6;
 
 typedef struct row_probe {
   fm_may_keep *may_keep;
@@ -37,28 +50,59 @@ static int64_t count_tiles(row_probe *probe, int64_t tiles) {
   return at ? kept * tiles / at : tiles;
 }
 
+static double larger(double a, double b) { return a > b ? a : b; }
+
+/* The tiles that a row visits. */
+typedef struct row_lengths {
+  double mean, longest, shortest;
+} row_lengths;
+
+static row_lengths sample_rows(const fm_recipe *recipe, const fm_shape *shape,
+                               const fm_tiling *tiling, fm_may_keep *may_keep, void *user) {
+  int64_t rows = fm_divide_up(shape->q_len, tiling->tile_queries);
+  int64_t samples = may_keep ? fm_clamp(rows, 1, SAMPLED_ROWS) : 1;
+  row_lengths found = {.shortest = (double)tiling->kv_tiles};
+  for (int64_t i = 0; i < samples; ++i) {
+    int q = (int)((2 * i + 1) * rows / (2 * samples)) * tiling->tile_queries;
+    int q_last = (int)fm_clamp(q + tiling->tile_queries, 1, shape->q_len) - 1;
+    row_probe probe = {may_keep, user, q, q_last, recipe->tile_kv, shape->kv_len, TESTS_PER_ROW};
+    double tiles = (double)(may_keep ? count_tiles(&probe, tiling->kv_tiles) : tiling->kv_tiles);
+    found.mean += tiles / (double)samples;
+    found.longest = larger(found.longest, tiles);
+    if (tiles < found.shortest) found.shortest = tiles;
+  }
+  if ((recipe->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
+    found.mean *= RAGGED_FILL;
+    found.shortest *= 2 * RAGGED_FILL - 1;
+  }
+  return found;
+}
+
 static double estimate_cycles(const fm_recipe *recipe, const fm_shape *shape, int multiprocessors,
                               fm_may_keep *may_keep, void *user) {
   fm_tiling tiling = fm_tiling_of(recipe, shape);
   if (!tiling.rows || !tiling.units) return 0;
-  int64_t samples = may_keep ? fm_clamp(tiling.rows, 1, SAMPLED_ROWS) : 1;
-  double mean = 0, longest = 0, shortest = 0;
-  for (int64_t i = 0; i < samples; ++i) {
-    int q = (int)((2 * i + 1) * tiling.rows / (2 * samples)) * tiling.tile_queries;
-    int q_last = (int)fm_clamp(q + tiling.tile_queries, 1, shape->q_len) - 1;
-    row_probe probe = {may_keep, user, q, q_last, recipe->tile_kv, shape->kv_len, TESTS_PER_ROW};
-    int64_t tiles = may_keep ? count_tiles(&probe, tiling.kv_tiles) : tiling.kv_tiles;
-    double cycles = (double)tiles * recipe->tile_cycles + recipe->row_cycles;
-    mean += cycles / (double)samples;
-    if (cycles > longest) longest = cycles;
-    if (!i || cycles < shortest) shortest = cycles;
-  }
-  /* Equal rows run in whole waves. Unequal ones even out, down to the length of the shortest. */
-  double items = (double)tiling.units * (double)tiling.rows;
-  double whole_waves = items < 1e15 ? (double)fm_divide_up((int64_t)items, multiprocessors) : 0;
+  row_lengths rows = sample_rows(recipe, shape, &tiling, may_keep, user);
+  double splits = (double)fm_splits_of(recipe, shape, &tiling, multiprocessors).count;
+  double items = (double)tiling.units * (double)tiling.rows * splits;
   double waves = items / multiprocessors;
-  double total = waves * mean + (whole_waves > waves ? (whole_waves - waves) * shortest : 0);
-  return total > longest ? total : longest;
+
+  /* Where one tile takes all of a sequence's queries, each key comes from device memory. */
+  double tile = recipe->tile_cycles;
+  if (shape->q_len <= tiling.tile_queries) {
+    double bytes = (recipe->dtype == FM_F32 ? 4.0 : 2.0) * recipe->tile_kv *
+                   (recipe->head_dim + recipe->value_dim);
+    double busy = waves < 1 ? waves : 1;
+    double shared = bytes * busy / (double)tiling.units_per_kv_head / SHARED_BYTES_PER_CYCLE;
+    tile = larger(tile, larger(shared, bytes / MOST_BYTES_PER_CYCLE));
+  }
+
+  /* Equal rows run in whole waves. Unequal ones even out, down to the length of the shortest. */
+  double idle = items < 1e15 ? (double)fm_divide_up((int64_t)items, multiprocessors) - waves : 0;
+  double total = (waves * rows.mean + idle * rows.shortest) / splits * tile +
+                 (waves + idle) * recipe->row_cycles;
+  return larger(total, rows.longest / splits * tile + recipe->row_cycles) +
+         (fm_recipe_has_plan(recipe) ? PLAN_CYCLES : 0) + (recipe->splits ? MERGE_CYCLES : 0);
 }
 
 int fm_launch_choose(const fm_recipe *recipes, int count, const fm_shape *shape,
@@ -66,6 +110,7 @@ int fm_launch_choose(const fm_recipe *recipes, int count, const fm_shape *shape,
   int best = 0;
   double least = 0;
   for (int i = 0; i < count && count > 1; ++i) {
+    if (shape->split_keys && recipes[i].splits) return i;
     double cycles = estimate_cycles(&recipes[i], shape, multiprocessors, may_keep, user);
     if (!i || cycles < least) {
       best = i;

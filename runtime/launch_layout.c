@@ -112,7 +112,7 @@ fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_sha
                                            const fm_tiling *tiling, size_t plan_bytes) {
   fm_workspace_layout layout = {0};
   if (!tiling->units || !tiling->rows) return layout;
-  layout.plan = after(0, fm_recipe_has_plan(recipe), sizeof(unsigned));
+  layout.plan = after(0, recipe->has_mask || fm_recipe_has_plan(recipe), sizeof(uint64_t));
   layout.bytes = layout.partial_out = after(layout.plan, 1, plan_bytes);
   if (!recipe->splits) return layout;
   int64_t splits = fm_splits_of(recipe, shape, tiling, MOST_SPLIT_ITEMS).count;

@@ -40,22 +40,26 @@ static bool reads_as_vectors(const fm_tensor *outs) {
 }
 
 fm_status fm_launch_merge_splits(const fm_loaded *loaded, int arch, const fm_tensor *outs,
-                                 const fm_tensor *lses, const fm_tensor *out, const fm_tensor *lse,
-                                 void *stream, fm_fault *fault) {
+                                 const fm_tensor *lses, const fm_job *job, fm_fault *fault) {
+  const fm_call *call = job->call;
+  const fm_tensor *out = &call->out;
   int64_t splits = outs->sizes[0], blocks = 0;
   int64_t strips = fm_divide_up(out->sizes[3], (int64_t)FM_MERGE_TEAM * FM_MERGE_COLUMNS);
   FM_TRY(count_pieces(out, strips, &blocks, fault));
   if (!blocks) return FM_OK;
-  fm_merge_splits_args args = {merge_target(out, lse, splits),
+  fm_merge_splits_args args = {merge_target(out, &call->lse, splits),
                                merge_view(outs, 1),
                                merge_view(lses, 1),
                                outs->strides[0],
                                lses->strides[0],
                                (int)strips,
-                               reads_as_vectors(outs)};
+                               reads_as_vectors(outs),
+                               call->queries.starts,
+                               job->shape.batch,
+                               0};
   int64_t threads = fm_clamp(32 * fm_divide_up(splits * FM_MERGE_TEAM, 32), 32, FM_MERGE_THREADS);
   fm_grid grid = {blocks, (int)threads, 0};
-  return fm_enqueue_kernel(loaded, &(fm_recipe){.arch = arch}, loaded->merge, grid, stream,
+  return fm_enqueue_kernel(loaded, &(fm_recipe){.arch = arch}, loaded->merge, grid, call->stream,
                            (void *[]){&args}, fault);
 }
 

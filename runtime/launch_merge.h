@@ -8,11 +8,10 @@
 /* In both, `arch` is the FM_ARCH of the loaded module, and out has that module's dtype. An lse of
  * rank 0 is not written. A part whose lse is -inf counts for nothing, whatever its out holds. */
 
-/* outs is [splits, B, H, L, D] and lses is [splits, B, H, L], both in FM_F32. Appending empty
- * splits changes no bit of the result. */
+/* outs is [splits, B, H, L, D] and lses is [splits, B, H, L], both in FM_F32. They become the job's
+ * out and lse. Appending empty splits changes no bit of the result. */
 fm_status fm_launch_merge_splits(const fm_loaded *loaded, int arch, const fm_tensor *outs,
-                                 const fm_tensor *lses, const fm_tensor *out, const fm_tensor *lse,
-                                 void *stream, fm_fault *fault);
+                                 const fm_tensor *lses, const fm_job *job, fm_fault *fault);
 
 /* Takes a validated descriptor, and the module of merge_parts.cuh. */
 fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merge_desc *desc,

@@ -158,14 +158,21 @@ static int64_t blocks_per_slice(const fm_device *device, const fm_geometry *geom
 }
 
 fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                          const fm_geometry *geometry, void *plan, void *claimed, fm_fault *fault) {
+                          const fm_geometry *geometry, void *plan, fm_fault *fault) {
   const fm_plan_layout *layout = &geometry->layout;
-  fm_plan_args args = {geometry->problem, fm_plan_view_of(layout, plan), claimed,
+  fm_plan_args args = {geometry->problem, fm_plan_view_of(layout, plan),
                        (int)blocks_per_slice(&loaded->device, geometry),
                        (int)(layout->slots * 256 / layout->rows)};
   void *arguments[] = {&args, (void *)job->words};
   fm_grid grid = {layout->slices * args.blocks_per_slice, FM_PLAN_THREADS, 0};
   return fm_enqueue_kernel(loaded, recipe, loaded->plan, grid, job->call->stream, arguments, fault);
+}
+
+static fm_index_divisor divisor(int64_t value) {
+  unsigned shift = 31;
+  while ((int64_t)1 << (shift - 31) < value) ++shift;
+  return (fm_index_divisor){(unsigned)value, (unsigned)fm_divide_up((int64_t)1 << shift, value),
+                            shift};
 }
 
 fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,
@@ -178,14 +185,17 @@ fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, con
       fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * recipe->resident_blocks,
                    tiling->rows * tiling->units_per_kv_head);
   int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
-  int64_t tail = fm_recipe_has_plan(recipe) ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
+  bool uneven = recipe->has_mask || fm_recipe_has_plan(recipe);
+  int64_t tail = uneven ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
   fm_splits splits = fm_splits_of(recipe, shape, tiling, device->multiprocessors);
   return (fm_schedule){.items = (unsigned)(tiling->units * tiling->rows * splits.count),
-                       .units_per_kv_head = (unsigned)tiling->units_per_kv_head,
+                       .units_per_kv_head = divisor(tiling->units_per_kv_head),
+                       .rows_per_kv_head = divisor(tiling->rows * tiling->units_per_kv_head),
+                       .kv_heads = divisor(shape->kv_heads),
                        .tail_first_unit = (unsigned)((streams - tail) * tiling->units_per_kv_head),
-                       .tail_units = (unsigned)(tail * tiling->units_per_kv_head),
+                       .tail_units = divisor(tail * tiling->units_per_kv_head),
                        .packed_heads = tiling->packed_heads,
                        .group = shape->heads / shape->kv_heads,
-                       .splits = (int)splits.count,
+                       .splits = divisor(splits.count),
                        .split_tiles = (int)splits.tiles};
 }

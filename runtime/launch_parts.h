@@ -40,9 +40,8 @@ fm_status fm_geometry_of(const fm_recipe *recipe, const fm_job *job, fm_geometry
 
 fm_plan_view fm_plan_view_of(const fm_plan_layout *layout, const void *plan);
 
-/* Also zeroes the counter at `claimed`, unless that is NULL. */
 fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                          const fm_geometry *geometry, void *plan, void *claimed, fm_fault *fault);
+                          const fm_geometry *geometry, void *plan, fm_fault *fault);
 
 fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,
                            const fm_tiling *tiling);

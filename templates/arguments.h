@@ -66,7 +66,7 @@ typedef struct fm_plan_view {
 typedef struct fm_plan_args {
   fm_problem problem;
   fm_plan_view plan;
-  unsigned *claimed; /* the forward kernel's counter, to be zeroed; may be null */
+
   int blocks_per_slice;
   int slots_per_256_rows;
 } fm_plan_args;
@@ -79,25 +79,31 @@ typedef struct fm_view {
   int reserved;
 } fm_view;
 
+/* Divides any n below 2^31, as n * multiplier >> shift. */
+typedef struct fm_index_divisor {
+  unsigned value, multiplier, shift;
+} fm_index_divisor;
+
 /* A unit is the heads that one tile packs, and an item is one row of tiles of one unit. Items go
  * key head by key head, which keeps K and V in L2. The last `tail_units` units go together, rank by
  * rank, so that the grid ends on short rows. */
 typedef struct fm_schedule {
   unsigned items;
-  unsigned units_per_kv_head;
-  unsigned tail_first_unit, tail_units;
+  fm_index_divisor units_per_kv_head, rows_per_kv_head, kv_heads, tail_units;
+  unsigned tail_first_unit;
   int packed_heads;
   int group; /* query heads for each key head */
   /* In a kernel that splits, a row's tiles make this many items. Each takes an equal share of those
    * that the row visits or, if split_tiles is set, those among the next so many. */
-  int splits, split_tiles;
+  fm_index_divisor splits;
+  int split_tiles;
 } fm_schedule;
 
 typedef struct fm_forward_args {
   fm_problem problem;
   fm_schedule schedule;
   fm_plan_view plan;
-  unsigned *claimed; /* items taken beyond each block's first */
+  void *claims; /* a Counter, of the items taken beyond each block's first */
   fm_view q, k, v, out, lse;
   fm_pages pages;
   long long split_rows; /* in a kernel that splits, out and lse are f32 parts this far apart */

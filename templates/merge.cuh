@@ -161,6 +161,8 @@ FM_DEVICE void merge_strip(const fm_merge_splits_args &args) {
     others[warp - 1] = exists ? of_warps[warp][member] : empty();
   }
   absorb(whole, others);
+  if (args.starts && (int(row.q) < args.starts[0] || int(row.q) >= args.starts[args.sequences]))
+    return;
   store_out(args.target, row, whole, column, 1);
   if (column == 0) store_lse(args.target, row, whole);
 }

@@ -24,6 +24,10 @@ typedef struct fm_merge_splits_args {
   long long out_step, lse_step;
   int strips;     /* in a row; a block takes one */
   int is_aligned; /* whether a thread's columns can be read as one vector */
+  const int
+      *starts; /* if packed: rows outside these sequences have no results, and are left alone */
+  int sequences;
+  int reserved;
 } fm_merge_splits_args;
 
 typedef struct fm_merge_part {

@@ -3,6 +3,7 @@
 // Intervals decide most tiles, one to a thread. The rest are tested again in blocks of 16 x 8, and
 // only the blocks still undecided are evaluated pair by pair.
 #pragma once
+#include "counter.cuh"
 #include "mask.cuh"
 #include "plan_rows.cuh"
 
@@ -75,7 +76,7 @@ class Planner {
 
   FM_DEVICE void run() {
     const fm_problem &problem = args_.problem;
-    Arrivals arrivals(args_.plan.arrivals + slice_);
+    Counter arrivals(args_.plan.arrivals + slice_);
     bool alone = args_.blocks_per_slice == 1;
     bool counts = thread_index() == FM_PLAN_THREADS - 1;
     if (counts && !alone) arrivals.open();
@@ -98,12 +99,20 @@ class Planner {
       first_tile_ += tiles_;
     } while (first_tile_ < tiles && own_rows);
 
-    if (counts) shared_.last_to_arrive = alone || arrivals.arrive(args_.blocks_per_slice);
+    if (counts) shared_.last_to_arrive = alone || is_last(arrivals);
     sync_block();
     if (shared_.last_to_arrive) shared_.sorter.sort(args_.plan, span_, scope_.b, tiles);
   }
 
  private:
+  // The last block to arrive sees all that the others wrote.
+  FM_DEVICE bool is_last(const Counter &arrivals) const {
+    fence_device();
+    bool last = arrivals.take(args_.blocks_per_slice) == args_.blocks_per_slice - 1u;
+    if (last) fence_device();
+    return last;
+  }
+
   FM_DEVICE int sliced_heads() const { return config::kMaskUsesHead ? args_.problem.heads : 1; }
   FM_DEVICE int row_of(int in_batch) const {
     return part_ + (first_row_ + in_batch) * args_.blocks_per_slice;
@@ -278,6 +287,6 @@ extern "C" __global__ void __launch_bounds__(FM_PLAN_THREADS, 1)
   __shared__ fm::PlanShared shared;
   fm::wait_for_previous_kernel();
   fm::let_next_kernel_start();
-  if (args.claimed && fm::block_index() == 0 && fm::thread_index() == 0) *args.claimed = 0;
+
   fm::Planner(args, mod, shared).run();
 }

@@ -87,32 +87,6 @@ class RunWriter {
   fm_run open_;
 };
 
-// Counts the blocks that have finished a slice, in memory that nobody has cleared: a count is valid
-// only under a 48-bit tag, which the first block sets and the last removes.
-class Arrivals {
- public:
-  FM_DEVICE explicit Arrivals(unsigned long long *word) : word_(word) {}
-
-  FM_DEVICE void open() const {
-    unsigned long long seen = *static_cast<volatile unsigned long long *>(word_);
-    if ((seen & ~kCountBits) != kTag) atomic_replace(word_, seen, kTag);
-  }
-
-  // True for the last of `blocks`, which then sees all that the others wrote.
-  FM_DEVICE bool arrive(int blocks) const {
-    fence_device();
-    if (int(atomic_add(word_, 1ull) & kCountBits) != blocks - 1) return false;
-    *word_ = 0;
-    fence_device();
-    return true;
-  }
-
- private:
-  static constexpr unsigned long long kTag = 0xffb7'7fd3'9e5a'0000ull;  // a NaN in every dtype
-  static constexpr unsigned long long kCountBits = 0xffff;
-  unsigned long long *word_;
-};
-
 // A counting sort by the whole block, longest first. Rows of nearly equal length share a bucket.
 struct RowSorter {
   static constexpr int kBuckets = 256;

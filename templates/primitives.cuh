@@ -37,6 +37,7 @@ FM_DEVICE int warp_index() { return from_lane(thread_index() / 32, 0); }
 
 FM_DEVICE int count_bits(unsigned bits) { return __popc(bits); }
 FM_DEVICE int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
+FM_DEVICE int highest_bit(unsigned bits) { return 31 - __clz(bits); }
 
 template <class T>
 FM_DEVICE T atomic_add(T *address, T value) {

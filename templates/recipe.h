@@ -8,7 +8,7 @@
 #define FM_MAX_CONFIGS 4 /* of one template, for one target */
 
 #define FM_FORWARD_KERNEL "fm_forward"
-#define FM_PLAN_KERNEL "fm_plan_mask"     /* present when has_mask is set, and for ragged calls */
+#define FM_PLAN_KERNEL "fm_plan_mask"     /* present when fm_recipe_has_plan() */
 #define FM_MERGE_KERNEL "fm_merge_splits" /* present when splits is set */
 
 /* A set of declarations. */
@@ -29,6 +29,7 @@ typedef struct fm_recipe {
   int threads, shared_bytes;
   int resident_blocks; /* that a multiprocessor is meant to run at once */
   int has_mask, mask_uses_batch, mask_uses_head;
+  int scans_mask; /* whether the kernel finds its own tiles, with no plan */
   int word_count;
   int features; /* FM_FEATURE_* */
   int splits;   /* whether it writes partial results over parts of the keys, for a merge */

@@ -1,5 +1,6 @@
 // The order of work: which item comes next, which tiles it visits, and which slab a warp takes.
 #pragma once
+#include "counter.cuh"
 #include "mask.cuh"
 
 namespace fm {
@@ -32,6 +33,15 @@ struct Assignment {
   int tiles;
 };
 
+struct Quotient {
+  unsigned whole, rest;
+};
+
+FM_DEVICE Quotient divide(unsigned n, const fm_index_divisor &by) {
+  unsigned whole = unsigned((unsigned long long)n * by.multiplier >> by.shift);
+  return {whole, n - whole * by.value};
+}
+
 // The tiles of a row that lie at or after `tile`.
 FM_DEVICE int tiles_from(const fm_run *runs_end, fm_row_size size, long long tile) {
   if (!FM_PLANNED) return int(larger(size.tiles - tile, 0ll));
@@ -49,9 +59,8 @@ FM_DEVICE void keep_split(const fm_schedule &schedule, fm_row_size size, int spl
     if (schedule.split_tiles) {
       return tiles_from(found.runs_end, size, (long long)first * schedule.split_tiles);
     }
-    unsigned share = unsigned(size.tiles) / schedule.splits,
-             extra = size.tiles - share * schedule.splits;
-    return int(size.tiles - first * share - smaller(first, extra));
+    Quotient share = divide(size.tiles, schedule.splits);
+    return int(size.tiles - first * share.whole - smaller(first, share.rest));
   };
   found.skipped = from_split(split + 1);
   found.tiles = from_split(split) - found.skipped;
@@ -62,21 +71,20 @@ FM_DEVICE Assignment find_item(const fm_forward_args &args, unsigned index) {
   const fm_schedule &schedule = args.schedule;
   Assignment found;
 #if FM_SPLITS
-  found.item.split = index % schedule.splits;
-  index /= schedule.splits;
+  found.item.split = divide(index, schedule.splits).rest;
+  index = divide(index, schedule.splits).whole;
 #endif
-  unsigned rows = problem.rows, width = schedule.units_per_kv_head;
-  unsigned first_unit = index / (rows * width) * width;
-  if (first_unit >= schedule.tail_first_unit) {
-    first_unit = schedule.tail_first_unit;
-    width = schedule.tail_units;
-  }
-  unsigned place = index - first_unit * rows;
-  unsigned rank = place / width, unit = first_unit + place % width;
-  unsigned stream = unit / schedule.units_per_kv_head;
-  int in_group = unit % schedule.units_per_kv_head * schedule.packed_heads;
-  int b = stream / unsigned(problem.kv_heads);
-  found.kv_head = stream % unsigned(problem.kv_heads);
+  unsigned rows = problem.rows;
+  unsigned first_unit =
+      divide(index, schedule.rows_per_kv_head).whole * schedule.units_per_kv_head.value;
+  bool in_tail = first_unit >= schedule.tail_first_unit;
+  first_unit = smaller(first_unit, schedule.tail_first_unit);
+  auto [rank, lane] =
+      divide(index - first_unit * rows, in_tail ? schedule.tail_units : schedule.units_per_kv_head);
+  auto [stream, unit] = divide(first_unit + lane, schedule.units_per_kv_head);
+  int in_group = unit * schedule.packed_heads;
+  int b = divide(stream, schedule.kv_heads).whole;
+  found.kv_head = divide(stream, schedule.kv_heads).rest;
   found.item.h = found.kv_head * schedule.group + in_group;
   found.item.heads = schedule.group - in_group;
 
@@ -99,10 +107,17 @@ FM_DEVICE Assignment find_item(const fm_forward_args &args, unsigned index) {
   return found;
 }
 
-// A block starts on the item of its own index. Without a plan all items cost the same, and are
-// dealt in turn; with one they are claimed.
+// A block starts on the item of its own index, and one of its threads calls this once for each item
+// that it takes. Items that all cost the same are dealt in turn, as are very many; others are
+// claimed.
 FM_DEVICE unsigned next_item_index(const fm_forward_args &args, unsigned index) {
-  return block_count() + (FM_PLANNED ? atomic_add(args.claimed, 1u) : index);
+  unsigned items = args.schedule.items;
+  if (!(FM_PLANNED || variant::kHasMask) || items <= block_count() || items > Counter::kMost) {
+    return block_count() + index;
+  }
+  Counter claims(args.claims);
+  if (index < block_count()) claims.open();
+  return block_count() + claims.take(items);
 }
 
 // Walks an item's tiles from the last key to the first. The largest scores tend to lie at the end,

@@ -7,6 +7,7 @@
 #pragma once
 #include "epilogue.cuh"
 #include "hopper_shared.cuh"
+#include "tile_scan.cuh"
 #include "wgmma.cuh"
 
 namespace fm {
@@ -18,12 +19,9 @@ class Consumer {
 
   FM_DEVICE void run() {
     if (group() == kConsumers - 1) pass_turn();
-    for (Step step = wait_for_keys(keys_at_); !(step.flags & Step::kEnd);) step = attend(step);
-    if (!items_) return;
-    start_output();
-    wgmma_wait<0>();
-    pin(out_);
-    store_slab(args_, mod_, slab_of(items_ - 1), softmax_.totals(), out_);
+    Step step = wait_for_keys(keys_at_);
+    if (step.flags & Step::kEnd) return;
+    while (attend(step)) continue;
   }
 
  private:
@@ -31,8 +29,9 @@ class Consumer {
   static constexpr int kHeadColumns = (config::kHeadDim + kDepth - 1) / kDepth * kDepth;
   static constexpr int kValueColumns = (config::kValueDim + kDepth - 1) / kDepth * kDepth;
 
-  // Returns the next step.
-  FM_DEVICE Step attend(Step step) {
+  // Leaves the next step in `step`. The end of the stream is a step too, whose scores go unused: it
+  // finishes the last item with no second copy of the epilogue to compile.
+  FM_DEVICE bool attend(Step &step) {
     bool first = step.flags & Step::kFirst;
     if (FM_RARELY(first)) wait_for_queries();
     Scores scores;
@@ -44,7 +43,8 @@ class Consumer {
     if (FM_RARELY(first)) begin_item();
     Scope scope = make_scope(args_.problem, mod_, slab_, slab_.h);
     TileMask mask;
-    if (step.flags & Step::kMasked) mask.fetch(args_, scope, slab_.q, place_.slab, step.tile);
+    if (!config::kScansMask && step.flags & Step::kMasked)
+      mask.fetch(args_, scope, slab_.q, place_.slab, step.tile);
     score_mod_.stage(scope, slab_.q, step.tile.kv, shared_.stages[warp_]);
     bool is_special = step.flags || !score_mod_.defers_factor(scope);
 
@@ -53,32 +53,41 @@ class Consumer {
     if (FM_RARELY(is_special)) {
       if (step.flags & (config::kQInRegisters ? Step::kFirst : Step::kLast)) release_queries();
       score_mod_.apply_factor(scope, scores);
-      if (step.flags & Step::kMasked) mask.apply(scores);
+      if (step.flags & Step::kMasked) {
+        config::kScansMask ? mask_pairs(scope, slab_.q, step.tile.kv, scores) : mask.apply(scores);
+      }
     }
-    Step next = find_weights(scope, scores, first);
+    if (!find_weights(scope, scores, step)) return false;
 
     accumulate_ = !first;
     values_at_ = keys_at_;
     keys_at_ = keys_at_.next();
-    return next;
+    return true;
   }
 
   // Trusts the old offsets where it can, and goes round again in the rare case that they were low.
-  FM_DEVICE Step find_weights(const Scope &scope, Scores &scores, bool first) {
-    Step next;
+  FM_DEVICE bool find_weights(const Scope &scope, Scores &scores, Step &step) {
+    const Step own = step;
+    bool first = own.flags & Step::kFirst, end = own.flags & Step::kEnd;
     TileSums sums;
-    for (bool trusting = !first && anchored_, again = false;; trusting = false, again = true) {
+    for (bool trusting = !first && !end && anchored_, again = false;;
+         trusting = false, again = true) {
       if (FM_RARELY(!trusting)) {
         wait_for_output();
-        release_values(!again && !(first && items_ == 1));
-        if (first) switch_items(scope);
+        unsigned finished = items_ - first;
+        release_values(!again && finished);
+        if ((first || end) && finished) {
+          store_slab(args_, mod_, slab_of(finished - 1), softmax_.totals(), out_);
+        }
+        if (end) return false;
+        if (first) softmax_.begin(score_mod_.factor(scope));
         if constexpr (!config::kBoundedScores) follow_maximum(scores, first);
       }
       Scores weights;
 
       softmax_.weigh<0, config::kEarlyKeys>(scores, weights, sums);
 
-      next = wait_for_next_keys(sums);
+      step = wait_for_next_keys(sums);
       wait_for_output();
       release_values(trusting);
 
@@ -88,12 +97,7 @@ class Consumer {
         break;
     }
     softmax_.add(sums);
-    return next;
-  }
-
-  FM_DEVICE void switch_items(const Scope &scope) {
-    if (items_ > 1) store_slab(args_, mod_, slab_of(items_ - 2), softmax_.totals(), out_);
-    softmax_.begin(score_mod_.factor(scope));
+    return true;
   }
 
   FM_DEVICE void follow_maximum(Scores &scores, bool first) {
@@ -107,10 +111,10 @@ class Consumer {
 
   // Turns stagger the warpgroups, so that one's softmax falls under another's products.
   FM_DEVICE void take_turn() const {
-    if (config::kTakeTurns) pair_wait(1 + group());
+    if (kConsumers > 1) pair_wait(1 + group());
   }
   FM_DEVICE void pass_turn() const {
-    if (config::kTakeTurns) pair_signal(group() == kConsumers - 1 ? 1 : 2 + group());
+    if (kConsumers > 1) pair_signal(group() == kConsumers - 1 ? 1 : 2 + group());
   }
 
   FM_DEVICE Slab slab_of(unsigned item) const {

@@ -2,44 +2,86 @@
 #pragma once
 #include "epilogue.cuh"
 #include "hopper_shared.cuh"
+#include "tile_scan.cuh"
 
 namespace fm {
 
-// One thread: turns items into requests, and loads each item's queries.
-FM_DEVICE void schedule_items(const fm_forward_args &args, const fm_tensor_maps &maps,
-                              HopperShared &shared) {
-  const fm_problem &problem = args.problem;
-  Cursor<HopperShared::kRequests> requests;
-  Cursor<config::kQStages> queries;
-  auto request = [&](const Request &wanted) {
-    Barrier &filled = shared.request_ring.acquire(requests);
-    shared.requests[requests.stage] = wanted;
-    filled.arrive();
-    requests = requests.next();
-  };
-  for (unsigned index = block_index(), items = 0; index < args.schedule.items;
-       index = next_item_index(args, index)) {
-    Assignment found = find_item(args, index);
-    if (!found.tiles) continue;
-    const Item &item = shared.items[items++ % HopperShared::kItems] = found.item;
-    TileWalk walk(problem, found);
-    for (bool first = true; !walk.done(); first = false) {
-      Tile tile = walk.next();
+// Scanning a mask takes a whole warp.
+constexpr int kSchedulerLanes = config::kScansMask ? 32 : 1;
+
+// Turns items into requests, and loads each item's queries.
+class Scheduler {
+ public:
+  FM_DEVICE Scheduler(const fm_forward_args &args, const fm_tensor_maps &maps, HopperShared &shared)
+      : args_(args), maps_(maps), shared_(shared) {}
+
+  FM_DEVICE void run(const Words &mod) {
+    const fm_problem &problem = args_.problem;
+    bool backwards = config::kScansMask && TileScan(problem, mod).rows_grow();
+    for (unsigned index = block_index(); index < args_.schedule.items; index = claim_after(index)) {
+      Assignment found = find_item(args_, index);
+      if (!found.tiles) continue;
+      if constexpr (config::kScansMask) {
+        if (backwards) found.item.q = (problem.rows - 1) * problem.tile_queries - found.item.q;
+        TileScan scan(problem, mod);
+        scan.begin(found.item.q);
+        request_tiles(found, scan);
+      } else {
+        request_tiles(found, TileWalk(problem, found));
+      }
+    }
+    request({{{}, Step::kEnd}});
+  }
+
+ private:
+  static FM_DEVICE bool leads() { return kSchedulerLanes == 1 || lane_index() == 0; }
+
+  FM_DEVICE unsigned claim_after(unsigned index) const {
+    if (leads()) index = next_item_index(args_, index);
+    return kSchedulerLanes == 1 ? index : from_lane(index, 0);
+  }
+
+  template <class Tiles>
+  FM_DEVICE void request_tiles(const Assignment &found, Tiles tiles) {
+    const fm_problem &problem = args_.problem;
+    Item &item = shared_.items[items_++ % HopperShared::kItems];
+    if (leads()) item = found.item;
+    for (bool first = true; !tiles.done(); first = false) {
+      Tile tile = tiles.next();
+      if (!leads()) continue;
       Extent keys = item.keys(problem);
-      int flags = first * Step::kFirst | walk.done() * Step::kLast |
+      int flags = first * Step::kFirst | tiles.done() * Step::kLast |
                   TileMask::is_needed(keys.end, tile) * Step::kMasked;
       request({{tile, flags},
                box_at(problem.keys, keys, tile.kv, config::kTileKv, found.kv_head, item.b)});
-      if (!first) continue;
-      Barrier &filled = shared.query_ring.acquire(queries);
-      Box box = box_at(problem.queries, item.queries(problem), item.q, problem.tile_queries, item.h,
-                       item.b);
-      shared.queries[queries.stage].load(maps.q, box, problem.tile_queries, filled);
-      queries = queries.next();
+      if (first) load_queries(item);
     }
   }
-  request({{{}, Step::kEnd}});
-}
+
+  FM_DEVICE void request(const Request &wanted) {
+    if (!leads()) return;
+    Barrier &filled = shared_.request_ring.acquire(requests_at_);
+    shared_.requests[requests_at_.stage] = wanted;
+    filled.arrive();
+    requests_at_ = requests_at_.next();
+  }
+
+  FM_DEVICE void load_queries(const Item &item) {
+    const fm_problem &problem = args_.problem;
+    Barrier &filled = shared_.query_ring.acquire(queries_at_);
+    Box box = box_at(problem.queries, item.queries(problem), item.q, problem.tile_queries, item.h,
+                     item.b);
+    shared_.queries[queries_at_.stage].load(maps_.q, box, problem.tile_queries, filled);
+    queries_at_ = queries_at_.next();
+  }
+
+  const fm_forward_args &args_;
+  const fm_tensor_maps &maps_;
+  HopperShared &shared_;
+  Cursor<HopperShared::kRequests> requests_at_;
+  Cursor<config::kQStages> queries_at_;
+  unsigned items_ = 0;
+};
 
 // A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages.
 constexpr int kLoaderLanes = FM_RAGGED ? 32 : 1;
@@ -97,11 +139,12 @@ FM_DEVICE void store_empty_items(const fm_forward_args &args, const Words &mod,
   if (!FM_PLANNED && !FM_SPLITS && args.problem.kv_len) return;
   for (unsigned first = block_index(); first < args.schedule.items; first += 32 * block_count()) {
     unsigned own = first + lane_index() * block_count();
-    unsigned empty = ballot(own < args.schedule.items && !find_item(args, own).tiles);
+    Assignment found = find_item(args, smaller(own, args.schedule.items - 1));
+    unsigned empty = ballot(own < args.schedule.items && !found.tiles);
     for (; empty; empty &= empty - 1) {
       sync_warp();
       if (lane_index() == lowest_bit(empty))
-        shared.empty_item = find_item(args, first + lane_index() * block_count()).item;
+        shared.empty_item = FM_RAGGED ? find_item(args, own).item : found.item;
       sync_warp();
 #pragma unroll 1
       for (int slab = 0; slab < kConsumerWarps; ++slab) {
@@ -115,7 +158,7 @@ FM_DEVICE void store_empty_items(const fm_forward_args &args, const Words &mod,
 FM_DEVICE void produce(const fm_forward_args &args, const Words &mod, const fm_tensor_maps &maps,
                        HopperShared &shared, int warp) {
   if (warp == 0) {
-    if (lane_index() == 0) schedule_items(args, maps, shared);
+    if (lane_index() < kSchedulerLanes) Scheduler(args, maps, shared).run(mod);
   } else if (warp == 1) {
     if (lane_index() < kLoaderLanes) load_tiles(args, maps, shared);
   } else if (warp == 2) {

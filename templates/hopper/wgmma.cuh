@@ -26,19 +26,6 @@ FM_DEVICE void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillRunning) : "memory");
 }
 
-// Stops the compiler from moving a use of these registers across a begin or a wait.
-template <int kColumns>
-FM_DEVICE void pin(Fragment<kColumns> &fragment) {
-#pragma unroll
-  for (int i = 0; i < fragment.kValues; ++i) asm volatile("" : "+f"(fragment.values[i]));
-}
-
-template <int kColumns>
-FM_DEVICE void pin(PackedFragment<kColumns> &fragment) {
-#pragma unroll
-  for (int i = 0; i < fragment.kPairs; ++i) asm volatile("" : "+r"(fragment.pairs[i]));
-}
-
 // Inline assembly needs every register spelt out, once for each width.
 // clang-format off
 #define FM_EIGHT(i) \
@@ -115,5 +102,22 @@ FM_DEFINE_WGMMA(224, 112, 113, 114, 115, 116, 117, 118)
 FM_DEFINE_WGMMA(240, 120, 121, 122, 123, 124, 125, 126)
 FM_DEFINE_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
 // clang-format on
+
+// Stops the compiler from moving a use of these registers across a begin or a wait.
+template <int kColumns>
+FM_DEVICE void pin(Fragment<kColumns> &d) {
+#pragma unroll
+  for (int i = 0; i < d.kValues; i += 8) asm volatile("" : FM_EIGHT(i));
+}
+
+template <int kColumns>
+FM_DEVICE void pin(PackedFragment<kColumns> &a) {
+#pragma unroll
+  for (int i = 0; i < a.kPairs; i += 4) {
+    asm volatile(""
+                 : "+r"(a.pairs[i]), "+r"(a.pairs[i + 1]), "+r"(a.pairs[i + 2]),
+                   "+r"(a.pairs[i + 3]));
+  }
+}
 
 }  // namespace fm

@@ -4,6 +4,9 @@
 #if FM_PLANNED
 #include "plan.cuh"
 #endif
+#if FM_SPLITS
+#include "merge.cuh"
+#endif
 
 extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::kResidentBlocks)
     fm_forward(const __grid_constant__ fm_forward_args args,

@@ -47,7 +47,9 @@ static result merge(int splits, int columns) {
   fm_tensor out = {got.out, FM_F32, 4, {1, 2, 2, columns}, {0, 2 * row, row, 1}};
   fm_tensor lse = {got.lse, FM_F32, 3, {1, 2, 2}, {0, 2, 1}};
   assert_int_equal(
-      fm_launch_merge_splits(&loaded, ARCH, &all_outs, &all_lses, &out, &lse, NULL, &fault), FM_OK);
+      fm_launch_merge_splits(&loaded, ARCH, &all_outs, &all_lses,
+                             &(fm_job){.call = &(fm_call){.out = out, .lse = lse}}, &fault),
+      FM_OK);
   return got;
 }
 
