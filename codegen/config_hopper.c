@@ -38,7 +38,8 @@ static int spare_registers(const fm_config *config, const fm_traits *traits) {
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
   int loop = LOOP_REGISTERS + (recipe->features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
-  int others = loop + config->early_keys / 2 + traits->held_registers + busiest;
+  if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
+  int others = loop + traits->held_registers + busiest;
   return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);
 }
 
