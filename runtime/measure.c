@@ -12,7 +12,7 @@ enum {
   /* Back-to-back replays hit the power limit, and favour whatever is timed first. */
   REST_NANOSECONDS = 30 * 1000 * 1000,
   /* Far too few to fill the driver's queue, which would make the host wait for the device. */
-  LAUNCHES_PER_BURST = 8,
+  LAUNCHES_PER_BURST = 32,
   MOST_BURSTS = 51,
   FEWEST_BURSTS = 3,
   BURSTS_MICROSECONDS = 50 * 1000

@@ -73,9 +73,9 @@ static char *memory_at(uint64_t address) {
   return fake_memory + (address - (uintptr_t)fake_memory);
 }
 
-static void note_launch(const fm_cu_launch_config *config, void **arguments) {
+static void note_launch(const fm_cu_launch_config *config, const char *name, void **arguments) {
   fake.stream = config->stream;
-  memcpy(fake.words, arguments[1], sizeof fake.words);
+  if (strcmp(name, "fm_merge_splits") != 0) memcpy(fake.words, arguments[1], sizeof fake.words);
 }
 
 /* Each row is a function, its parameters, and what it does unless it is made to fail. */
@@ -94,10 +94,11 @@ static void note_launch(const fm_cu_launch_config *config, void **arguments) {
   X(cuCtxGetDevice, (int *device), *device = fake.ordinal) \
   X(cuCtxSynchronize, (void), (void)0) \
   X(cuModuleLoadData, (void **module, const void *image), (*module = &fake, fake.module_count++)) \
-  X(cuModuleGetFunction, (void **function, void *module, const char *name), *function = &fake) \
+  X(cuModuleGetFunction, (void **function, void *module, const char *name), \
+    *function = (void *)name) \
   X(cuFuncSetAttribute, (void *function, int which, int value), fake.shared_limit = value) \
   X(cuLaunchKernelEx, (const fm_cu_launch_config *config, void *function, void **arguments, \
-                       void **extra), note_launch(config, arguments)) \
+                       void **extra), note_launch(config, function, arguments)) \
   X(cuMemsetD32Async, (uint64_t address, unsigned value, size_t count, void *stream), (void)0) \
   X(cuTensorMapEncodeTiled, (void *map, int dtype, unsigned rank, void *address, \
                              const uint64_t *sizes, const uint64_t *strides, const uint32_t *box, \
