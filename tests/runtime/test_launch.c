@@ -95,7 +95,11 @@ static void launch_at_random(fm_mod *launched) {
     bindings[2].value = erand48(seed);
     fake_forget();
     assert_ok(fm_attention(launched, NULL, &call));
-    assert_int_equal(fake_count("cuLaunchKernelEx"), call.q.sizes[2] ? 2 : 0);
+    int launches = fake_count("cuLaunchKernelEx");
+    fm_kernel *kernel = NULL;
+    assert_ok(fm_kernel_get(launched, NULL, &call, &kernel));
+    bool merges = strstr(fm_kernel_get_info(kernel)->label, "split");
+    assert_int_equal(launches, call.q.sizes[2] ? 2 + merges : 0);
   }
   assert_int_equal(fake.open_count, 0);
 }
