@@ -400,7 +400,8 @@ FM_API void fm_free(void *memory);
 /* Every launch works out which tiles its mask keeps. A plan keeps that result for calls that share
  * a mask, such as a model's layers. It fits a call with the same mask, tile sizes and shape, and
  * the same bindings for whatever the mask reads; any other call is refused. Build it again after
- * changing the contents of a tensor that the mask reads. */
+ * changing the contents of a tensor that the mask reads, or of an extent. A backward pass ignores
+ * it. */
 
 /* Follows from the call's sizes alone. */
 FM_API fm_status fm_plan_size(const fm_kernel *kernel, const fm_call *call, size_t *bytes);

@@ -88,6 +88,11 @@ fm_status fm_attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *c
   return fm_finish(attention(mod, desc, call, &fault), &fault);
 }
 
+static fm_status check_plannable(const fm_job *job, fm_fault *fault) {
+  if (!job->call->gradients) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "gradients is set, but plans are for the forward pass");
+}
+
 static fm_status size_of(const fm_kernel *kernel, const fm_call *call, bool of_plan, size_t *bytes,
                          fm_fault *fault) {
   FM_REQUIRE(fault, kernel);
@@ -95,6 +100,7 @@ static fm_status size_of(const fm_kernel *kernel, const fm_call *call, bool of_p
   fm_checked checked;
   const fm_job *job = &checked.job;
   FM_TRY(fm_validate_shape(call, &checked.storage, &checked.job, fault));
+  if (of_plan) FM_TRY(check_plannable(job, fault));
   if (job->call->gradients) FM_TRY(fm_check_sizes(kernel->mod, call, &checked, fault));
   FM_TRY(check_fit(kernel, job, fault));
   *bytes = of_plan ? fm_plan_bytes(&kernel->recipe, &job->shape) : workspace_bytes(kernel, job);
@@ -142,6 +148,7 @@ static fm_status create_plan(fm_kernel *kernel, const fm_call *call, void *memor
   FM_TRY(fm_check_call(kernel->mod, call, (fm_needs){.tensors = kernel->mod->mask_reads}, &checked,
                        fault));
   FM_TRY(check_fit(kernel, &checked.job, fault));
+  FM_TRY(check_plannable(&checked.job, fault));
   fm_plan *made = fm_plan_record(kernel, &checked.job);
   if (!made) return FM_FAIL_MEMORY(fault);
   fm_status status = fill_plan(kernel, &checked, memory, bytes, made, fault);

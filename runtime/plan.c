@@ -14,10 +14,6 @@ static bool has_analysis(const fm_recipe *recipe, const fm_shape *shape) {
   return fm_recipe_has_plan(recipe) && !fm_shape_is_empty(shape);
 }
 
-static int layout_of(const fm_recipe *recipe) {
-  return recipe->features & (FM_FEATURE_RAGGED | FM_FEATURE_BACKWARD);
-}
-
 size_t fm_plan_bytes(const fm_recipe *recipe, const fm_shape *shape) {
   return has_analysis(recipe, shape) ? fm_launch_plan_size(recipe, shape) : 0;
 }
@@ -35,7 +31,7 @@ fm_plan *fm_plan_record(const fm_kernel *kernel, const fm_job *job) {
   if (!plan) return NULL;
   plan->mask_hash = mod->program.mask_hash;
   plan->shape = job->shape;
-  plan->layout = layout_of(&kernel->recipe);
+  plan->is_ragged = kernel->recipe.features & FM_FEATURE_RAGGED;
   plan->queries = job->call->queries;
   plan->keys = job->call->keys;
   plan->queries_at_end = job->call->flags & FM_CALL_QUERIES_AT_END;
@@ -92,6 +88,7 @@ fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_con
                         fm_fault *fault) {
   const fm_plan *plan = job->call->plan;
   const fm_recipe *recipe = &kernel->recipe;
+  if (job->call->gradients) return FM_OK; /* it goes key by key, and makes its own */
   if (!fm_hash_equal(plan->mask_hash, kernel->mod->program.mask_hash)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "plan was made for another mask");
   }
@@ -101,10 +98,10 @@ fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_con
                    "plan was made for " SHAPE_FORMAT ", but the call has " SHAPE_FORMAT,
                    SHAPE_SIZES(plan->shape), SHAPE_SIZES(job->shape));
   }
-  if (has_analysis(recipe, &job->shape) && plan->layout != layout_of(recipe)) {
+  if (has_analysis(recipe, &job->shape) &&
+      plan->is_ragged != !!(recipe->features & FM_FEATURE_RAGGED)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                   "plan was made by a kernel that differs in FM_FEATURE_%s",
-                   (plan->layout ^ layout_of(recipe)) & FM_FEATURE_RAGGED ? "RAGGED" : "BACKWARD");
+                   "plan was made by a kernel that differs in FM_FEATURE_RAGGED");
   }
   if (!fm_plan_has_tiles(plan, recipe, &job->shape)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,

@@ -10,7 +10,7 @@ struct fm_plan {
   fm_hash mask_hash;
   fm_shape shape;
   int tile_queries, tile_kv; /* zero without memory */
-  int layout;                /* the kernel's features that shape its plan */
+  bool is_ragged;            /* the kernel that made it */
   fm_extent queries, keys;
   bool queries_at_end;
   int word_count;

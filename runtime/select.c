@@ -251,7 +251,9 @@ static fm_status best_config(const fm_mod *mod, fm_family *family, const fm_requ
 /* A plan may come from a mod with the same mask and other scores, whose best tiles differ. */
 static int config_for_plan(const fm_family *family, const fm_job *job, int best) {
   const fm_plan *plan = job->call->plan;
-  if (!plan || fm_plan_has_tiles(plan, &family->kernels[best].recipe, &job->shape)) return best;
+  if (!plan || job->call->gradients ||
+      fm_plan_has_tiles(plan, &family->kernels[best].recipe, &job->shape))
+    return best;
   for (int i = 0; i < family->set.count; i++) {
     if (fm_plan_has_tiles(plan, &family->kernels[i].recipe, &job->shape)) return i;
   }

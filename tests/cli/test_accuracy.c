@@ -43,7 +43,31 @@ static void test_rows(void **state) {
   }
 }
 
+static void one_wrong_gradient_fails(void **state) {
+  (void)state;
+  enum { GRADIENT_ROWS = 100 };
+  float ones[GRADIENT_ROWS], values[GRADIENT_ROWS];
+  for (int i = 0; i < GRADIENT_ROWS; i++) ones[i] = values[i] = 1;
+  fm_tensor right = fm_tensor_contiguous(ones, FM_F32, 4, (int64_t[]){1, 1, GRADIENT_ROWS, 1}),
+            tested = right;
+  tested.data = values;
+  fm_gradients reference = {
+      .dout = right, .dq = right, .dk = right, .dv = right, .learned_count = 1};
+  fm_gradients given = reference;
+  reference.learned = &(fm_binding){.name = "t", .tensor = &right};
+  given.learned = &(fm_binding){.name = "t", .tensor = &tested};
+  const float tried[] = {1.02F, 1.03F, NAN};
+  for (int i = 0; i < 3; i++) {
+    values[7] = tried[i];
+    gradient_accuracy found = gradient_accuracy_measure(&given, &reference, FM_BF16);
+    assert_int_equal(found.error <= found.tolerance, i == 0);
+    assert_string_equal(found.name, "t");
+    assert_int_equal(found.row, 7);
+  }
+}
+
 int main(void) {
-  const struct CMUnitTest tests[] = {cmocka_unit_test(test_rows)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(one_wrong_gradient_fails),
+                                     cmocka_unit_test(test_rows)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -177,6 +177,22 @@ static void decoding_and_merging_equal_prefill(void **state) {
   }
 }
 
+static void a_range_of_keys_gets_its_gradients_from_the_whole_lse(void **state) {
+  (void)state;
+  fm_call call = host_call((api_shape){1, 2, 1, 9, 9, 3});
+  fm_gradients whole = host_gradients(&call), part = whole;
+  train(USES_EVERYTHING, call, &whole);
+  call.k = host_slice(call.k, 0, 4, 5);
+  call.v = host_slice(call.v, 0, 4, 5);
+  call.keys.position = 4;
+  call.gradients = &part;
+  part.dk = FLOATS(1, 1, 5, 3);
+  part.dv = FLOATS(1, 1, 5, 3);
+  assert_ok(host_attend(USES_EVERYTHING, &call));
+  host_expect_same(part.dk, host_slice(whole.dk, 0, 4, 5), 0);
+  host_expect_same(part.dv, host_slice(whole.dv, 0, 4, 5), 0);
+}
+
 /* With equal scores and V the identity, out is the pattern. */
 static void dropout_follows_the_shared_generator(void **state) {
   (void)state;
@@ -207,6 +223,7 @@ int main(void) {
       HOST_TEST(pages_read_as_contiguous_keys),
       HOST_TEST(the_mod_sees_global_positions),
       HOST_TEST(decoding_and_merging_equal_prefill),
+      HOST_TEST(a_range_of_keys_gets_its_gradients_from_the_whole_lse),
       HOST_TEST(dropout_follows_the_shared_generator),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

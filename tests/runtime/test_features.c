@@ -2,6 +2,7 @@
  */
 #include <math.h>
 
+#include "runtime/runtime.h"
 #include "runtime/validate.h"
 #include "tests/support/host_call.h"
 
@@ -139,6 +140,10 @@ static void a_plan_fits_only_its_own_extents(void **state) {
   assert_refused(fm_launch(kernel, &call), FM_ERROR_ARGUMENT, "differs in FM_CALL_QUERIES_AT_END");
   call.keys.lengths = numbers + 2;
   assert_refused(fm_launch(kernel, &call), FM_ERROR_ARGUMENT, "differs in keys");
+  fm_gradients gradients = host_gradients(&call);
+  call.gradients = &gradients;
+  assert_ok(fm_launch(kernel, &call));
+  assert_refused(fm_plan_size(kernel, &call, &(size_t){0}), FM_ERROR_ARGUMENT, "forward pass");
   fm_plan_free(plan);
   fm_mod_free(mod);
 }
@@ -160,6 +165,21 @@ static void bad_merges_are_named(void **state) {
   assert_refused(fm_merge(NULL), FM_ERROR_ARGUMENT, "count");
 }
 
+static void the_merge_compiles_once_for_each_target(void **state) {
+  (void)state;
+  fm_runtime *runtime = api_runtime(NULL);
+  const int targets[][2] = {{75, FM_F16}, {80, FM_F32}, {90, FM_BF16}, {90, FM_BF16}};
+  fm_binary *binary = NULL;
+  fm_fault fault;
+  for (size_t i = 0; i < COUNT_OF(targets); i++) {
+    if (fm_merge_binary(runtime, targets[i][0], (fm_dtype)targets[i][1], &binary, &fault))
+      fail_msg("%s", fault.message);
+  }
+  assert_int_equal(api_stats(runtime).compiles, 3);
+  assert_int_equal(fm_merge_binary(runtime, 75, FM_BF16, &binary, &fault), FM_ERROR_UNSUPPORTED);
+  fm_runtime_free(runtime);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       HOST_TEST(bad_sequences_and_dropout_are_named),
@@ -168,6 +188,7 @@ int main(void) {
       HOST_TEST(a_kernel_must_have_what_the_call_needs),
       HOST_TEST(a_plan_fits_only_its_own_extents),
       HOST_TEST(bad_merges_are_named),
+      HOST_TEST(the_merge_compiles_once_for_each_target),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
