@@ -110,17 +110,23 @@ static bool parse_arch(const char *text, int32_t *arch) {
   return number >= 10 && number <= 999;
 }
 
+/* An array and its length. */
+#define VALUES(...) \
+  (const int32_t[]){__VA_ARGS__}, sizeof((int32_t[]){__VA_ARGS__}) / sizeof(int32_t)
+
 /* The words are those of the option's help, "a|b|c", and the values are in the same order. */
-static bool parse_word(option_id id, const char *text, const int32_t *values, int32_t *value) {
-  for (const char *word = spellings[id].value;; values++) {
+static bool parse_word(option_id id, const char *text, const int32_t *values, size_t count,
+                       int32_t *value) {
+  const char *word = spellings[id].value;
+  for (size_t i = 0; i < count; i++) {
     size_t length = strcspn(word, "|");
     if (length == strlen(text) && strncmp(word, text, length) == 0) {
-      *value = *values;
+      *value = values[i];
       return true;
     }
-    if (!word[length]) return false;
     word += length + 1;
   }
+  return false;
 }
 
 static bool parse_assignment(const char *text, string_list *list) {
@@ -134,7 +140,7 @@ static bool parse_path(const char *text, const char **path) {
 }
 
 static bool parse_dtype(const char *text, int32_t *dtype) {
-  return parse_word(OPTION_DTYPE, text, (const int32_t[]){FM_BF16, FM_F16, FM_F32}, dtype);
+  return parse_word(OPTION_DTYPE, text, VALUES(FM_BF16, FM_F16, FM_F32), dtype);
 }
 
 static bool parse_features(char *text, int32_t *features) {
@@ -180,7 +186,7 @@ static bool parse_list(option_id id, const char *text, options *parsed, number_l
 
 static bool parse_value(option_id id, const char *text, options *parsed) {
   fm_kernel_desc *kernel = &parsed->kernel;
-#define WORD(field, ...) parse_word(id, text, (const int32_t[]){__VA_ARGS__}, field)
+#define WORD(field, ...) parse_word(id, text, VALUES(__VA_ARGS__), field)
   // clang-format off
   switch (id) {
     case OPTION_DEFINE: return parse_assignment(text, &parsed->defines);
@@ -254,8 +260,9 @@ bool options_parse(const command *chosen, int argc, char **argv, options *parsed
   *parsed = (options){.kernel = {.struct_size = sizeof parsed->kernel, .dtype = FM_BF16},
                       .format = FM_FORMAT_CUDA,
                       .score = 1};
-  string_list *lists[] = {&parsed->defines, &parsed->settings, &parsed->bundles, &parsed->learned};
-  for (size_t i = 0; i < sizeof lists / sizeof *lists; i++) {
+  string_list *lists[] = {&parsed->defines, &parsed->settings, &parsed->bundles, &parsed->learned,
+                          NULL};
+  for (size_t i = 0; lists[i]; i++) {
     lists[i]->items = (const char **)calloc((size_t)argc, sizeof(char *));
     if (!lists[i]->items) return FAIL("out of memory");
   }

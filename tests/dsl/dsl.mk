@@ -1,1 +1,1 @@
-$(BUILD)/tests/dsl/test_memory: TEST_LDFLAGS = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
+$(BUILD)/tests/dsl/test_memory: TEST_LDFLAGS = $(FAILING_HEAP)

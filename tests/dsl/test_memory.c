@@ -1,24 +1,6 @@
 /* Fails each allocation of a parse in turn. The sanitizers' build shows that nothing leaks. */
 #include "tests/dsl/dsl_test.h"
-
-static int allocations_left = -1; /* until the one that fails; negative for never */
-
-static bool fails(void) { return allocations_left >= 0 && allocations_left-- == 0; }
-
-void *__real_malloc(size_t size);
-void *__real_calloc(size_t count, size_t size);
-void *__real_realloc(void *memory, size_t size);
-void *__wrap_malloc(size_t size);
-void *__wrap_calloc(size_t count, size_t size);
-void *__wrap_realloc(void *memory, size_t size);
-
-void *__wrap_malloc(size_t size) { return fails() ? NULL : __real_malloc(size); }
-void *__wrap_calloc(size_t count, size_t size) {
-  return fails() ? NULL : __real_calloc(count, size);
-}
-void *__wrap_realloc(void *memory, size_t size) {
-  return fails() ? NULL : __real_realloc(memory, size);
-}
+#include "tests/support/failing_heap.h"
 
 static void every_failed_allocation_is_reported(void **state) {
   (void)state;
