@@ -96,9 +96,9 @@ static void launch_at_random(fm_mod *launched) {
     fake_forget();
     assert_ok(fm_attention(launched, NULL, &call));
     int launches = fake_count("cuLaunchKernelEx");
-    fm_kernel *kernel = NULL;
-    assert_ok(fm_kernel_get(launched, NULL, &call, &kernel));
-    bool merges = strstr(fm_kernel_get_info(kernel)->label, "split");
+    fm_kernel *chosen = NULL;
+    assert_ok(fm_kernel_get(launched, NULL, &call, &chosen));
+    bool merges = strstr(fm_kernel_get_info(chosen)->label, "split");
     assert_int_equal(launches, call.q.sizes[2] ? 2 + merges : 0);
   }
   assert_int_equal(fake.open_count, 0);
