@@ -28,6 +28,12 @@ typedef struct fm_config {
   int producer_registers;
   int bounded_scores;
   int polynomial_share; /* eighths of the exponentials that avoid the special-function unit */
+  /* Backward kernels. */
+  int query_parts; /* warps that share a slab of keys */
+  int pair_stages; /* buffers for dS */
+  int stages_sums; /* whether dQ leaves through shared memory */
+  int overlap;     /* 1 if the weights go ahead of V.dO, and 2 if dV does too */
+  int cheap_score; /* whether masked tiles get their own copy of the score's code */
 } fm_config;
 
 typedef struct fm_config_set {

@@ -102,8 +102,7 @@ static bool add_config(const fm_target *target, const fm_traits *traits, int con
   return true;
 }
 
-fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
-                                 fm_config_set *set, fm_fault *fault) {
+fm_status fm_config_check_hopper(const fm_target *target, fm_fault *fault) {
   if (target->arch != 90) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template needs sm_90, not sm_%d",
                    target->arch);
@@ -118,6 +117,12 @@ fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *trait
                    "the Hopper template takes head dims that are multiples of 8 up to %d, not %d",
                    MAX_HEAD_DIM, dim);
   }
+  return FM_OK;
+}
+
+fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
+                                 fm_config_set *set, fm_fault *fault) {
+  FM_TRY(fm_config_check_hopper(target, fault));
   add_config(target, traits, 3, 96, false, set);
   add_config(target, traits, 2, 48, false, set);
   add_config(target, traits, 1, KV_STEP, false, set);

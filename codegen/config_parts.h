@@ -16,6 +16,17 @@ fm_config fm_config_start(const fm_target *target, const fm_traits *traits);
 /* The size of one warp's ScoreStage. */
 int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
 
+/* SharedTile::kPitch. */
+int fm_config_pitch(const fm_target *target, int columns);
+
+bool fm_config_fits_shared(const fm_target *target, const fm_recipe *recipe);
+
+/* Whether a template takes the architecture, the dtype and the head dims. */
+fm_status fm_config_check_hopper(const fm_target *target, fm_fault *fault);
+fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault);
+
+fm_status fm_configs_list_backward(const fm_target *target, const fm_traits *traits,
+                                   fm_config_set *set, fm_fault *fault);
 fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
                                  fm_config_set *set, fm_fault *fault);
 fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,

@@ -75,8 +75,7 @@ static int part_of(int dim, int widest) {
   return fm_round_up((dim + parts - 1) / parts, SQUARE);
 }
 
-/* SharedTile::kPitch. */
-static int pitch(const fm_target *target, int columns) {
+int fm_config_pitch(const fm_target *target, int columns) {
   int bytes = columns * fm_config_element_bytes(target);
   return target->dtype != FM_F32 && bytes % LINE_BYTES == 0 ? bytes : bytes + VECTOR_BYTES;
 }
@@ -84,11 +83,11 @@ static int pitch(const fm_target *target, int columns) {
 /* PortableShared. */
 static int shared_bytes(const fm_target *target, const fm_traits *traits, const fm_config *config) {
   const fm_recipe *recipe = &config->recipe;
-  int keys = recipe->tile_kv * pitch(target, config->head_part);
-  int stage = keys + recipe->tile_kv * pitch(target, config->value_part);
+  int keys = recipe->tile_kv * fm_config_pitch(target, config->head_part);
+  int stage = keys + recipe->tile_kv * fm_config_pitch(target, config->value_part);
   int stages_end = config->kv_stages * stage;
   int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
-  int queries_end = queries + recipe->tile_q * pitch(target, config->head_part);
+  int queries_end = queries + recipe->tile_q * fm_config_pitch(target, config->head_part);
   int note = recipe->features & FM_FEATURE_RAGGED ? 64 : recipe->splits ? 32 : 16;
   int notes = recipe->tile_q / FM_SLAB_ROWS * note;
   int staged = traits->column_words || traits->diagonal_words
@@ -149,7 +148,7 @@ static int registers(const fm_target *target, const fm_traits *traits, const fm_
   return target->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
 
-static bool fits_shared(const fm_target *target, const fm_recipe *recipe) {
+bool fm_config_fits_shared(const fm_target *target, const fm_recipe *recipe) {
   int block = recipe->shared_bytes + (target->arch >= FIRST_AMPERE ? RESERVED_SHARED_BYTES : 0);
   return block * recipe->resident_blocks <= multiprocessor_shared_bytes(target->arch);
 }
@@ -160,7 +159,7 @@ static bool fits(const fm_target *target, const fm_traits *traits, const fm_conf
   if (splits_head && (config->q_in_registers || config->kv_stages > 1)) return false;
   int share = REGISTER_FILE / (recipe->threads * recipe->resident_blocks) / 8 * 8;
   int budget = share < MAX_REGISTERS ? share - SPARE_REGISTERS : MAX_REGISTERS;
-  return fits_shared(target, recipe) && registers(target, traits, config) <= budget;
+  return fm_config_fits_shared(target, recipe) && registers(target, traits, config) <= budget;
 }
 
 static bool add_first_fit(const fm_target *target, const fm_traits *traits, const knobs *list,
@@ -174,7 +173,7 @@ static bool add_first_fit(const fm_target *target, const fm_traits *traits, cons
   return false;
 }
 
-static fm_status check_target(const fm_target *target, fm_fault *fault) {
+fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault) {
   if (!multiprocessor_shared_bytes(target->arch)) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "flashmod has no kernel for sm_%d; choose sm_70, sm_75, sm_80 or a later "
@@ -205,7 +204,7 @@ static fm_status add_short_tiles(const fm_target *target, const fm_traits *trait
   /* A mod that needs more registers than there are still runs, with spills. */
   fm_config last =
       configure(target, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING, splits);
-  if (!fits_shared(target, &last.recipe)) {
+  if (!fm_config_fits_shared(target, &last.recipe)) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "this score_mod needs more shared memory than sm_%d has",
                    target->arch);
   }
@@ -215,7 +214,7 @@ static fm_status add_short_tiles(const fm_target *target, const fm_traits *trait
 
 fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
                                    fm_config_set *set, fm_fault *fault) {
-  FM_TRY(check_target(target, fault));
+  FM_TRY(fm_config_check_portable(target, fault));
   if (target->dtype != FM_F32) {
     add_first_fit(target, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, set);
   }

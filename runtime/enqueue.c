@@ -1,5 +1,7 @@
 #include "runtime/enqueue.h"
 
+#include "runtime/launch_backward.h"
+
 #include "runtime/validate.h"
 
 fm_status fm_check_reach(const fm_context *context, const fm_call *call, const void *address,
@@ -77,11 +79,13 @@ bool fm_job_has_no_output(const fm_job *job) {
 
 size_t fm_enqueue_workspace_size(const fm_recipe *recipe, const fm_job *job, const void *plan) {
   if (fm_job_has_no_output(job)) return 0;
+  if (job->call->gradients) return fm_launch_backward_workspace_size(recipe, job);
   return fm_launch_workspace_size(recipe, &job->shape, plan != NULL);
 }
 
 fm_status fm_enqueue(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
                      const void *plan, fm_fault *fault) {
+  if (job->call->gradients) return fm_launch_backward(loaded, recipe, job, fault);
   return fm_launch_forward(loaded, recipe, job, plan, fault);
 }
 

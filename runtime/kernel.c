@@ -10,7 +10,8 @@
 static fm_status generate(const fm_family *family, const fm_kernel *kernel, fm_text *variant,
                           fm_source *source, fm_fault *fault) {
   const fm_target *target = &family->target;
-  fm_config_emit(target, &family->set.configs[kernel->info.config - 1], family->variant, variant);
+  fm_config_emit(target, &family->set.configs[kernel->info.config - 1], fm_family_variant(family),
+                 variant);
   *source = (fm_source){.main_file = fm_config_main_file(target),
                         .variant = fm_text_string(variant),
                         .files = fm_templates,

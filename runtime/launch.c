@@ -6,14 +6,7 @@
 #include "runtime/launch_parts.h"
 
 static fm_status check_vectors(const char *name, const fm_tensor *tensor, fm_fault *fault) {
-  const int64_t largest_stride = (int64_t)1 << 39;
-  if (!tensor->sizes[0] || !tensor->sizes[1] || !tensor->sizes[2]) return FM_OK;
-  bool fits = fm_has_vectors(tensor);
-  for (int i = 0; i < 3; ++i) {
-    int64_t stride = tensor->strides[i];
-    fits &= tensor->sizes[i] == 1 || (stride >= 0 && stride < largest_stride);
-  }
-  if (fits) return FM_OK;
+  if (fm_is_mappable(tensor)) return FM_OK;
   return FM_FAIL(
       fault, FM_ERROR_UNSUPPORTED,
       "the Hopper template needs %s aligned to 16 bytes, with a last stride of 1 and the "
@@ -28,7 +21,9 @@ fm_status fm_launch_check_layout(fm_backend backend, const fm_call *call, fm_fau
   FM_TRY(check_vectors("q", &call->q, fault));
   FM_TRY(check_vectors("k", &call->k, fault));
   FM_TRY(check_vectors("v", &call->v, fault));
-  return check_vectors("out", &call->out, fault);
+  if (!call->gradients) return check_vectors("out", &call->out, fault);
+  FM_TRY(check_vectors("dk", &call->gradients->dk, fault));
+  return check_vectors("dv", &call->gradients->dv, fault);
 }
 
 fm_status fm_launch_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
@@ -97,16 +92,10 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
                                                          plan ? 0 : geometry.layout.bytes);
   FM_TRY(fm_check_workspace(call, workspace.bytes, fault));
 
-  fm_forward_args args = {
-      .problem = geometry.problem,
-      .schedule = fm_schedule_of(&loaded->device, recipe, &job->shape, &geometry.tiling),
-      .q = fm_view_of(&call->q),
-      .k = fm_view_of(&call->k),
-      .v = fm_view_of(&call->v),
-      .out = fm_view_of(&call->out),
-      .lse = fm_view_of(&call->lse),
-      .pages = pages_of(call),
-      .use_sink = !(call->flags & FM_CALL_NO_SINK)};
+  fm_forward_args args = fm_forward_args_of(call);
+  args.problem = geometry.problem;
+  args.schedule = fm_schedule_of(&loaded->device, recipe, &job->shape, &geometry.tiling);
+  args.pages = pages_of(call);
   args.box_rows = box_rows(recipe, &args.pages);
 
   /* The portable kernel has a block for each item, and takes no maps. */

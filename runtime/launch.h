@@ -36,6 +36,7 @@ typedef struct fm_loaded {
   const fm_driver *driver;
   fm_device device;
   void *forward, *plan, *merge; /* CUfunctions; NULL where the recipe has no use for one */
+  void *prepare, *sinks, *convert;
 } fm_loaded;
 
 /* Whether a plan, which says what tiles to visit, goes before the kernel. */

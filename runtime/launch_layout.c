@@ -36,7 +36,8 @@ static fm_tiling tiling_with(int heads, const fm_recipe *recipe, const fm_shape 
  * a tile follow a mask more closely. */
 fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape) {
   int slabs = recipe->tile_q / FM_SLAB_ROWS;
-  int group = shape->kv_heads && !recipe->mask_uses_head ? shape->heads / shape->kv_heads : 1;
+  bool packs = !recipe->mask_uses_head && !(recipe->features & FM_FEATURE_BACKWARD);
+  int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
   fm_tiling best = tiling_with(1, recipe, shape);
   for (int heads = 2; heads <= slabs && heads < 2 * group; ++heads) {
     if (slabs % heads) continue;
@@ -66,8 +67,7 @@ fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_
   return (fm_splits){fm_clamp(count, 1, most), 0};
 }
 
-/* Saturates, so that an absurd shape asks for more than any device has. */
-static size_t after(size_t offset, int64_t count, size_t element_bytes) {
+size_t fm_after(size_t offset, int64_t count, size_t element_bytes) {
   const size_t too_much = (size_t)1 << 60;
   size_t bytes;
   if (__builtin_mul_overflow(count, element_bytes, &bytes) || bytes > too_much) bytes = too_much;
@@ -100,11 +100,11 @@ fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
 
   if (!recipe->has_mask) layout.slots = 0;
 
-  layout.sizes = after(0, layout.slices, sizeof(unsigned long long));
-  layout.order = after(layout.sizes, rows, sizeof(fm_row_size));
-  layout.runs = after(layout.order, rows, sizeof(fm_ranked_row));
-  layout.pool = after(layout.runs, rows * layout.runs_per_row, sizeof(fm_run));
-  layout.bytes = after(layout.pool, layout.slots, (size_t)slot_bytes);
+  layout.sizes = fm_after(0, layout.slices, sizeof(unsigned long long));
+  layout.order = fm_after(layout.sizes, rows, sizeof(fm_row_size));
+  layout.runs = fm_after(layout.order, rows, sizeof(fm_ranked_row));
+  layout.pool = fm_after(layout.runs, rows * layout.runs_per_row, sizeof(fm_run));
+  layout.bytes = fm_after(layout.pool, layout.slots, (size_t)slot_bytes);
   return layout;
 }
 
@@ -112,15 +112,16 @@ fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_sha
                                            const fm_tiling *tiling, size_t plan_bytes) {
   fm_workspace_layout layout = {0};
   if (!tiling->units || !tiling->rows) return layout;
-  layout.plan = after(0, recipe->has_mask || fm_recipe_has_plan(recipe), sizeof(uint64_t));
-  layout.bytes = layout.partial_out = after(layout.plan, 1, plan_bytes);
+  layout.plan = fm_after(0, recipe->has_mask || fm_recipe_has_plan(recipe), sizeof(uint64_t));
+  layout.bytes = layout.partial_out = fm_after(layout.plan, 1, plan_bytes);
   if (!recipe->splits) return layout;
   int64_t splits = fm_splits_of(recipe, shape, tiling, MOST_SPLIT_ITEMS).count;
   int64_t queries =
       shape->packed_queries ? shape->packed_queries : (int64_t)shape->batch * shape->q_len;
   size_t row_bytes = (size_t)splits * (size_t)shape->heads * sizeof(float);
-  layout.partial_lse = after(layout.partial_out, queries, after(0, recipe->value_dim, row_bytes));
-  layout.bytes = after(layout.partial_lse, queries, row_bytes);
+  layout.partial_lse =
+      fm_after(layout.partial_out, queries, fm_after(0, recipe->value_dim, row_bytes));
+  layout.bytes = fm_after(layout.partial_lse, queries, row_bytes);
   return layout;
 }
 

@@ -15,6 +15,10 @@ static inline int64_t fm_clamp(int64_t value, int64_t least, int64_t most) {
   return value > most ? most : value;
 }
 
+/* The aligned offset that follows an array. Saturates, so that an absurd shape asks for more than
+ * any device has. */
+size_t fm_after(size_t offset, int64_t count, size_t element_bytes);
+
 typedef struct fm_tiling {
   int packed_heads, tile_queries;
   int64_t units_per_kv_head, units;

@@ -1,5 +1,7 @@
 #include "runtime/launch_parts.h"
 
+#include "templates/dropout_bits.h"
+
 /* Values of the Driver API's enums. */
 enum {
   ATTRIBUTE_PROGRAMMATIC_SERIALIZATION = 6,
@@ -32,6 +34,32 @@ fm_view fm_view_of(const fm_tensor *tensor) {
                    .row_stride = tensor->strides[2],
                    .column_stride = has_columns ? tensor->strides[3] : 0,
                    .vectors = has_columns && fm_has_vectors(tensor)};
+}
+
+fm_forward_args fm_forward_args_of(const fm_call *call) {
+  const fm_dropout *dropout = &call->dropout;
+  return (fm_forward_args){
+      .q = fm_view_of(&call->q),
+      .k = fm_view_of(&call->k),
+      .v = fm_view_of(&call->v),
+      .out = fm_view_of(&call->out),
+      .lse = fm_view_of(&call->lse),
+      .use_sink = !(call->flags & FM_CALL_NO_SINK),
+      .dropout = {dropout->seed, dropout->offset, (const unsigned long long *)dropout->device_seed,
+                  (const unsigned long long *)dropout->device_offset,
+                  fm_dropout_threshold(dropout->probability),
+                  (float)fm_dropout_scale(dropout->probability)}};
+}
+
+bool fm_is_mappable(const fm_tensor *tensor) {
+  const int64_t largest_stride = (int64_t)1 << 39;
+  if (!tensor->sizes[0] || !tensor->sizes[1] || !tensor->sizes[2]) return true;
+  bool fits = fm_has_vectors(tensor);
+  for (int i = 0; i < 3; ++i) {
+    int64_t stride = tensor->strides[i];
+    fits &= tensor->sizes[i] == 1 || (stride >= 0 && stride < largest_stride);
+  }
+  return fits;
 }
 
 typedef struct map_shape {

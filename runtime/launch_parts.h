@@ -13,6 +13,12 @@ bool fm_has_vectors(const fm_tensor *tensor);
 /* A packed tensor's batch size is 1, so its view serves every sequence. */
 fm_view fm_view_of(const fm_tensor *tensor);
 
+/* The call's tensors, sink and dropout, and nothing else. */
+fm_forward_args fm_forward_args_of(const fm_call *call);
+
+/* Whether TMA can read it. */
+bool fm_is_mappable(const fm_tensor *tensor);
+
 /* Describes a [B, H, L, D] tensor to TMA, in boxes of so many rows of so many heads. */
 fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
                         int rows, int heads, fm_tensor_map *map, fm_fault *fault);

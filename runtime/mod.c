@@ -150,6 +150,9 @@ void fm_mod_free(fm_mod *mod) {
   for (int math = FM_MATH_FAST; math <= FM_MATH_PRECISE; math++) {
     if (mod->variants[math]) fm_variant_free(mod->variants[math]);
   }
+  for (fm_family *family = atomic_load(&mod->families); family; family = family->older) {
+    fm_variant_free(family->backward);
+  }
   fm_program_free(&mod->program);
   fm_arena_free(&mod->arena);
   pthread_mutex_destroy(&mod->lock);
@@ -184,15 +187,16 @@ static void describe_kernel(fm_mod *mod, fm_family *family, int index) {
   const fm_recipe *recipe = &family->set.configs[index].recipe;
   fm_kernel *kernel = &family->kernels[index];
   int features = target->features;
+  int tile_q = family->backward ? recipe->tile_kv : recipe->tile_q;
+  int tile_kv = family->backward ? recipe->tile_q : recipe->tile_kv;
   char value_dim[16] = "";
   if (target->value_dim != target->head_dim) {
     (void)snprintf(value_dim, sizeof value_dim, "/%d", target->value_dim);
   }
   (void)snprintf(kernel->label, sizeof kernel->label, "%s sm_%d %s d%d%s %dx%d%s%s%s%s%s",
                  target->backend == FM_BACKEND_HOPPER ? "hopper" : "portable", target->arch,
-                 fm_dtype_label((int)target->dtype), target->head_dim, value_dim, recipe->tile_q,
-                 recipe->tile_kv, recipe->splits ? " split" : "",
-                 features & FM_FEATURE_RAGGED ? " ragged" : "",
+                 fm_dtype_label((int)target->dtype), target->head_dim, value_dim, tile_q, tile_kv,
+                 recipe->splits ? " split" : "", features & FM_FEATURE_RAGGED ? " ragged" : "",
                  features & FM_FEATURE_DROPOUT ? " dropout" : "",
                  features & FM_FEATURE_BACKWARD ? " backward" : "",
                  features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "");
@@ -204,14 +208,30 @@ static void describe_kernel(fm_mod *mod, fm_family *family, int index) {
                                   .arch = target->arch,
                                   .config = index + 1,
                                   .config_count = family->set.count,
-                                  .tile_q = recipe->tile_q,
-                                  .tile_kv = recipe->tile_kv,
+                                  .tile_q = tile_q,
+                                  .tile_kv = tile_kv,
                                   .threads = recipe->threads,
                                   .shared_bytes = recipe->shared_bytes};
   if (!family->bundled[index]) return;
   kernel->binary = family->bundled[index];
   kernel->info.log = "";
   kernel->info.origin = FM_ORIGIN_BUNDLE;
+}
+
+static fm_status list_configs(const fm_mod *mod, fm_family *family, fm_fault *fault) {
+  const fm_target *target = &family->target;
+  if (target->features & FM_FEATURE_BACKWARD) {
+    bool learned[FM_MAX_WORDS] = {false};
+    for (int i = 0; i < mod->interface.count; i++) learned[i] = FM_LEARNED_HAS(target->learned, i);
+    FM_TRY(
+        fm_variant_build_backward(&mod->program, target->math, learned, &family->backward, fault));
+  }
+  fm_status status =
+      fm_configs_list(target, fm_variant_traits(fm_family_variant(family)), &family->set, fault);
+  if (status == FM_OK) return FM_OK;
+  fm_variant_free(family->backward);
+  family->backward = NULL;
+  return status;
 }
 
 static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch,
@@ -227,8 +247,7 @@ static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch,
   family->code_arch = code_arch;
   family->bundles = bundles;
   family->variant = mod->variants[target->math];
-  fm_status status =
-      fm_configs_list(target, fm_variant_traits(family->variant), &family->set, fault);
+  fm_status status = list_configs(mod, family, fault);
   if (status == FM_ERROR_UNSUPPORTED) {
     family->set.count = 0;
     family->refusal = fm_arena_string(&mod->arena, fault->message, strlen(fault->message));

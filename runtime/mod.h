@@ -28,11 +28,17 @@ typedef struct fm_family {
   const struct fm_bundle *bundles;    /* the list that it drew on; NULL for none */
   fm_binary *bundled[FM_MAX_CONFIGS]; /* NULL for each configuration that they lack */
   const fm_variant *variant;
-  const char *refusal; /* why the template cannot take the target; NULL if it can */
+  fm_variant *backward; /* what a backward kernel is built from, in its place; else NULL */
+  const char *refusal;  /* why the template cannot take the target; NULL if it can */
   fm_config_set set;
   fm_kernel kernels[FM_MAX_CONFIGS];
   atomic_uint_least64_t choices[FM_REMEMBERED_CHOICES];
 } fm_family;
+
+/* The variant in its kernels' source. */
+static inline const fm_variant *fm_family_variant(const fm_family *family) {
+  return family->backward ? family->backward : family->variant;
+}
 
 struct fm_mod {
   fm_program program;

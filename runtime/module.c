@@ -27,8 +27,17 @@ static fm_status find_functions(fm_module *module, const fm_recipe *recipe, fm_f
     return FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->merge, module->handle,
                  "fm_merge_parts");
   }
+  bool backward = recipe->features & FM_FEATURE_BACKWARD;
   FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->forward, module->handle,
-               FM_FORWARD_KERNEL));
+               backward ? FM_BACKWARD_KERNEL : FM_FORWARD_KERNEL));
+  if (backward) {
+    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->prepare, module->handle,
+                 FM_PREPARE_KERNEL));
+    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->sinks, module->handle,
+                 FM_SINKS_KERNEL));
+    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->convert, module->handle,
+                 FM_CONVERT_KERNEL));
+  }
   FM_TRY(FM_CU(loaded->driver, fault, cuFuncSetAttribute, loaded->forward,
                FM_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, recipe->shared_bytes));
   if (recipe->splits) {

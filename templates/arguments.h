@@ -99,6 +99,14 @@ typedef struct fm_schedule {
   int split_tiles;
 } fm_schedule;
 
+/* An fm_dropout. Only kernels with dropout read it. */
+typedef struct fm_dropout_args {
+  unsigned long long seed, offset;
+  const unsigned long long *device_seed, *device_offset;
+  unsigned threshold;
+  float scale;
+} fm_dropout_args;
+
 typedef struct fm_forward_args {
   fm_problem problem;
   fm_schedule schedule;
@@ -109,6 +117,7 @@ typedef struct fm_forward_args {
   long long split_rows; /* in a kernel that splits, out and lse are f32 parts this far apart */
   int use_sink;
   int box_rows; /* the keys that one TMA copy moves */
+  fm_dropout_args dropout;
 } fm_forward_args;
 
 /* A CUtensorMap. */

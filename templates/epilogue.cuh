@@ -1,11 +1,10 @@
 // Finishes a slab: adds the sink, normalises, and writes out and lse straight from registers.
 #pragma once
+#include "dropout.cuh"
 #include "schedule.cuh"
 #include "softmax.cuh"
 
 namespace fm {
-
-constexpr int kOutputBlocks = config::kValueDim / kBlockColumns;
 
 template <class T>
 FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const Slab &slab, int q) {
@@ -69,11 +68,10 @@ struct RowScale {
 };
 
 // Stores row r of a fragment, 16 bytes at a time. The whole warp must call it.
-template <int kColumns>
+template <int kColumns, int kWidth = config::kValueDim>
 FM_DEVICE void store_vectors(Vector *row, int blocks, bool inside, const Fragment<kColumns> &out,
                              int r, RowScale scale) {
-  constexpr int kBlocks =
-      kColumns < config::kValueDim ? Fragment<kColumns>::kBlocks : kOutputBlocks;
+  constexpr int kBlocks = (kColumns < kWidth ? kColumns : kWidth) / kBlockColumns;
   row += quad_lane();
 #pragma unroll
   for (int first = 0; first < kBlocks; first += 4) {
@@ -118,7 +116,7 @@ FM_DEVICE void store_slab(const fm_forward_args &args, const Words &mod, const S
     bool inside = q < queries.stop, is_padding = FM_RAGGED && q >= queries.end;
     float sum = quad_sum(totals.sum[r]);
     float lse = is_padding ? -infinity() : multiply_add(fast_log2(sum), kLn2, totals.reference[r]);
-    float share = add_sink(args, mod, slab, q, lse);
+    float share = add_sink(args, mod, slab, q, lse) * kept_scale(args.dropout);
     RowScale scale = {(sum == 0.0f ? 0.0f : fast_reciprocal(sum)) * share, is_padding};
     if (inside) store_lse(args, slab, q, lse);
 

@@ -17,6 +17,9 @@ FM_DEVICE int lane_row() {
   return lane_index() / (4 * kQuadStride) * kQuadStride + lane_index() % kQuadStride;
 }
 FM_DEVICE int quad_lane() { return lane_index() / kQuadStride % 4; }
+FM_DEVICE int lane_at(int row, int quad) {
+  return row / kQuadStride * (4 * kQuadStride) + row % kQuadStride + quad * kQuadStride;
+}
 FM_DEVICE int lane_column() { return 2 * quad_lane(); }
 
 // The value of the thread whose quad_lane() differs by `bit`, 1 or 2.

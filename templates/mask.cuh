@@ -88,10 +88,12 @@ struct MaskBits {
     }
   }
 
+  FM_DEVICE bool keeps(int i) const { return words[i / 32] & 1u << i % 32; }
+
   FM_DEVICE void apply(Scores &scores) const {
 #pragma unroll
     for (int i = 0; i < Scores::kValues; ++i) {
-      if (!(words[i / 32] & 1u << i % 32)) scores.values[i] = -infinity();
+      if (!keeps(i)) scores.values[i] = -infinity();
     }
   }
 
@@ -130,6 +132,7 @@ class TileMask {
   }
 
   FM_DEVICE void apply(Scores &scores) const { bits_.apply(scores); }
+  FM_DEVICE MaskBits bits() const { return bits_; }
 
  private:
   MaskBits bits_;

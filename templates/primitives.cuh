@@ -14,6 +14,13 @@ FM_DEVICE unsigned block_index() { return blockIdx.x; }
 FM_DEVICE unsigned block_count() { return gridDim.x; }
 FM_DEVICE int lane_index() { return threadIdx.x % 32; }
 
+// Hides where a value came from. What is derived from the result is then worked out on the spot,
+// instead of being kept in registers throughout a loop.
+FM_DEVICE unsigned opaque(unsigned value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 FM_DEVICE void sync_block() { __syncthreads(); }
 FM_DEVICE void sync_warp() { __syncwarp(); }
 
@@ -44,6 +51,13 @@ FM_DEVICE T atomic_add(T *address, T value) {
   return atomicAdd(address, value);
 }
 
+// From sm_90 on.
+FM_DEVICE void atomic_add_four(float *address, const float *values) {
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(values[0]),
+               "f"(values[1]), "f"(values[2]), "f"(values[3]));
+}
+
+FM_DEVICE void atomic_max(unsigned *address, unsigned value) { atomicMax(address, value); }
 FM_DEVICE void atomic_or(unsigned *address, unsigned bits) { atomicOr(address, bits); }
 
 FM_DEVICE void atomic_replace(unsigned long long *address, unsigned long long expected,

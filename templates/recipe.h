@@ -11,6 +11,11 @@
 #define FM_PLAN_KERNEL "fm_plan_mask"     /* present when fm_recipe_has_plan() */
 #define FM_MERGE_KERNEL "fm_merge_splits" /* present when splits is set */
 
+#define FM_BACKWARD_KERNEL "fm_backward" /* with these three, in place of the forward kernel */
+#define FM_PREPARE_KERNEL "fm_backward_prepare"
+#define FM_SINKS_KERNEL "fm_backward_sinks"
+#define FM_CONVERT_KERNEL "fm_backward_convert"
+
 /* A set of declarations. */
 typedef struct fm_learned {
   int bits[24]; /* 16 in each */
@@ -25,7 +30,7 @@ typedef struct fm_recipe {
   int arch;    /* that it was compiled for */
   int dtype;   /* fm_dtype */
   int head_dim, value_dim;
-  int tile_q, tile_kv;
+  int tile_q, tile_kv; /* rows and columns: in a backward kernel, keys and queries */
   int threads, shared_bytes;
   int resident_blocks; /* that a multiprocessor is meant to run at once */
   int has_mask, mask_uses_batch, mask_uses_head;
@@ -36,6 +41,7 @@ typedef struct fm_recipe {
   /* Rough multiprocessor cycles, to compare configurations by. */
   int tile_cycles;    /* for each tile visited */
   int row_cycles;     /* for each row of tiles */
+  int learns_sink;    /* whether sink_mod reads a learned tensor */
   fm_learned learned; /* the tensors that a backward kernel differentiates */
 } fm_recipe;
 

@@ -120,6 +120,23 @@ FM_DEVICE unsigned next_item_index(const fm_forward_args &args, unsigned index) 
   return block_count() + claims.take(items);
 }
 
+// Calls use(), with the whole warp, for this block's share of the items that visit no tile. Each is
+// put in `found`, in shared memory, which spares a producer warp's few registers.
+template <class Use>
+FM_DEVICE void each_empty_item(const fm_forward_args &args, Assignment &found, Use use) {
+  for (unsigned first = block_index(); first < args.schedule.items; first += 32 * block_count()) {
+    unsigned own = first + lane_index() * block_count();
+    unsigned empty = ballot(own < args.schedule.items && !find_item(args, own).tiles);
+    for (; empty; empty &= empty - 1) {
+      sync_warp();
+      if (lane_index() == lowest_bit(empty))
+        found = find_item(args, first + lane_index() * block_count());
+      sync_warp();
+      use();
+    }
+  }
+}
+
 // Walks an item's tiles from the last key to the first. The largest scores tend to lie at the end,
 // so the softmax's maximum seldom moves after the first tile.
 class TileWalk {

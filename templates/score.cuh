@@ -26,14 +26,18 @@ class ScoreMod {
     rows_[1] = variant::score_row(scope, head_, q + lane_row() + 8);
   }
 
+  FM_DEVICE float whole_factor(const fm_scope &scope) const {
+    return variant::score_factor(scope, head_);
+  }
+
   // What the softmax must still multiply the scores by. Always positive.
   FM_DEVICE float factor(const fm_scope &scope) const {
-    return defers_factor(scope) ? variant::score_factor(scope, head_) : 1.0f;
+    return defers_factor(scope) ? whole_factor(scope) : 1.0f;
   }
 
   // The softmax takes maxima before it multiplies, and divides by the factor.
   FM_DEVICE bool defers_factor(const fm_scope &scope) const {
-    float factor = variant::score_factor(scope, head_);
+    float factor = whole_factor(scope);
     return factor > 1e-18f && factor < 1e18f;
   }
 
@@ -52,33 +56,41 @@ class ScoreMod {
     }
   }
 
+  // The score of value i, in a fragment that starts at `first_column` of the tile.
+  template <class... Slopes>
+  FM_DEVICE float at(const fm_scope &scope, int q, int kv, ScoreStage &stage, int first_column,
+                     int i, float dot, Slopes... slopes) const {
+    int own_column = first_column + lane_column(), own_distance = own_column - lane_row();
+    const unsigned *columns = stage.columns() + own_column;
+    const unsigned *diagonals = stage.diagonals() + kMainDiagonal + own_distance;
+    fm_pair pair = {q + lane_row() + row_step(i), kv + own_column, column_step(i),
+                    kv - q + own_distance, column_step(i) - row_step(i)};
+    unsigned column[kAtLeastOne<variant::kColumnWords>];
+    unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
+#pragma unroll
+    for (int w = 0; w != variant::kColumnWords; ++w) {
+      column[w] = columns[w * ScoreStage::kColumns + pair.kv_step];
+    }
+#pragma unroll
+    for (int w = 0; w != variant::kDiagonalWords; ++w) {
+      diagonal[w] = diagonals[w * ScoreStage::kDiagonals + pair.distance_step];
+    }
+    return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, pair,
+                          slopes...);
+  }
+
+  template <int kColumns>
   FM_DEVICE void apply(const fm_scope &scope, int q, int kv, ScoreStage &stage,
-                       Scores &scores) const {
-    int lane_distance = lane_column() - lane_row();
-    const unsigned *columns = stage.columns() + lane_column();
-    const unsigned *diagonals = stage.diagonals() + kMainDiagonal + lane_distance;
+                       Fragment<kColumns> &scores) const {
 #pragma unroll
-    for (int i = 0; i < Scores::kValues; ++i) {
-      fm_pair pair = {q + lane_row() + row_step(i), kv + lane_column(), column_step(i),
-                      kv - q + lane_distance, column_step(i) - row_step(i)};
-      unsigned column[kAtLeastOne<variant::kColumnWords>];
-      unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
-#pragma unroll
-      for (int w = 0; w != variant::kColumnWords; ++w) {
-        column[w] = columns[w * ScoreStage::kColumns + pair.kv_step];
-      }
-#pragma unroll
-      for (int w = 0; w != variant::kDiagonalWords; ++w) {
-        diagonal[w] = diagonals[w * ScoreStage::kDiagonals + pair.distance_step];
-      }
-      scores.values[i] = variant::score(scope, head_, rows_[which_row(i)], column, diagonal,
-                                        scores.values[i], pair);
+    for (int i = 0; i < scores.kValues; ++i) {
+      scores.values[i] = at(scope, q, kv, stage, 0, i, scores.values[i]);
     }
   }
 
   // Follows apply(), and does nothing where the factor is left to the softmax.
   FM_DEVICE void apply_factor(const fm_scope &scope, Scores &scores) const {
-    float factor = variant::score_factor(scope, head_);
+    float factor = whole_factor(scope);
     if (!defers_factor(scope)) scores.scale_rows({factor, factor});
   }
 

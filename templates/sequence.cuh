@@ -42,10 +42,13 @@ class Sequence {
 
   Sequence() = default;
   FM_DEVICE Sequence(const fm_problem &problem, int batch_index) : b(batch_index) {
-    keys_ = at_position(find_rows(problem.keys, b, problem.kv_len), problem.keys, b, 0);
-    Extent rows = find_rows(problem.queries, b, problem.q_len);
-    int base = problem.queries_at_end ? larger(keys_.end - rows.end, 0) : 0;
-    queries_ = at_position(rows, problem.queries, b, base);
+    queries_ = find_rows(problem.queries, b, problem.q_len);
+    keys_ = find_rows(problem.keys, b, problem.kv_len);
+    // A backward kernel's problem has its sides swapped.
+    Extent &keys = FM_BACKWARD ? queries_ : keys_, &queries = FM_BACKWARD ? keys_ : queries_;
+    keys = at_position(keys, FM_BACKWARD ? problem.queries : problem.keys, b, 0);
+    int base = problem.queries_at_end ? larger(keys.end - queries.end, 0) : 0;
+    queries = at_position(queries, FM_BACKWARD ? problem.keys : problem.queries, b, base);
   }
 
   FM_DEVICE Extent queries(const fm_problem &) const { return queries_; }

@@ -79,6 +79,14 @@ struct Ring {
   FM_DEVICE Barrier &release(Cursor<kStages> at) { return drained[at.stage]; }
 };
 
+// True in one lane. The compiler then knows that the code under it has the warp to itself.
+FM_DEVICE bool is_elected() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected;
+}
+
 FM_DEVICE void publish_barriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   sync_block();
@@ -112,6 +120,53 @@ FM_DEVICE void copy_box(void *to, const fm_tensor_map &map, int column, Box box,
       "l"(&map), "r"(column), "r"(box.row), "r"(box.head), "r"(box.b), "r"(shared_address(&filled))
       : "memory");
 #endif
+}
+
+FM_DEVICE void prefetch_box(const fm_tensor_map &map, int column, Box box, int box_rows) {
+#if FM_RAGGED
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+               "r"(column), "r"(box_rows - box.valid), "r"(box.row + box.valid), "r"(box.head),
+               "r"(box.b));
+#else
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+               "r"(column), "r"(box.row), "r"(box.head), "r"(box.b));
+#endif
+}
+
+FM_DEVICE void copy_bytes(void *to, const void *from, unsigned bytes, Barrier &filled) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(&filled))
+      : "memory");
+}
+
+// Lets wgmma and TMA read what this thread has stored in shared memory.
+FM_DEVICE void fence_for_async_reads() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+// Adds floats from shared memory to global memory, once for the warp.
+FM_DEVICE void add_bytes_once(float *to, const float *from, unsigned bytes) {
+  asm volatile(
+      "{ .reg .pred p; elect.sync _|p, 0xffffffff; setp.ne.and.b32 p, %2, 0, p;"
+      " @p cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+      " cp.async.bulk.commit_group; }" ::"l"(to),
+      "r"(shared_address(from)), "r"(bytes)
+      : "memory");
+}
+
+// Until this thread's additions have read their floats, or have finished.
+FM_DEVICE void wait_for_bulk_reads() {
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+FM_DEVICE void wait_for_bulk_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
+
+// The reverse of load_matrices().
+FM_DEVICE void store_matrices(unsigned address, const unsigned *pairs) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+               : "memory");
 }
 
 // The box of a sequence's rows from `position` on.

@@ -92,6 +92,7 @@ class Consumer {
       release_values(trusting);
 
       softmax_.weigh<config::kEarlyKeys>(scores, weights, sums);
+      dropout_.apply(args_.dropout, own.tile.kv, weights);
       weights_.pack(weights);
       if (config::kBoundedScores || !FM_RARELY(trusting && any_lane(Softmax::overflows(sums))))
         break;
@@ -124,6 +125,7 @@ class Consumer {
   FM_DEVICE void begin_item() {
     slab_ = slab_of(items_++);
     score_mod_.begin(make_scope(args_.problem, mod_, slab_, slab_.h), slab_.q);
+    dropout_.begin(args_.dropout, slab_.b, slab_.h, slab_.q);
   }
 
   FM_DEVICE Step wait_for_keys(Cursor<config::kKvStages> at) {
@@ -220,6 +222,7 @@ class Consumer {
   Slab slab_ = {};
   ScoreMod score_mod_ = {};
   Softmax softmax_ = {};
+  Dropout dropout_ = {};
   PackedFragment<kHeadColumns> queries_ = {};
   PackedFragment<config::kTileKv> weights_ = {};
   Fragment<kValueColumns> out_ = {};

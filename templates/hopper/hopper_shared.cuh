@@ -1,6 +1,6 @@
 // What the producer and the consumers of the Hopper kernel share.
 #pragma once
-#include "async.cuh"
+#include "panels.cuh"
 #include "schedule.cuh"
 #include "score.cuh"
 
@@ -8,32 +8,6 @@ namespace fm {
 
 constexpr int kConsumers = config::kTileQ / 64;  // warpgroups
 constexpr int kConsumerWarps = 4 * kConsumers;
-
-// A tile of Q, K or V, as panels that TMA fills one box at a time.
-template <int kRows, int kColumns>
-struct alignas(1024) Panels {
-  static constexpr int kCount = (kColumns + FM_TMA_COLUMNS - 1) / FM_TMA_COLUMNS;
-  static constexpr int kRowBytes = 2 * FM_TMA_COLUMNS;
-  static constexpr int kPanelBytes = kRows * kRowBytes;
-  unsigned char bytes[kCount][kPanelBytes];
-
-  // Fills the rows from `first` on with one box.
-  FM_DEVICE void copy(int first, const fm_tensor_map &map, Box box, int box_rows, Barrier &filled) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      copy_box(bytes[i] + first * kRowBytes, map, i * FM_TMA_COLUMNS, box, box_rows, filled);
-    }
-  }
-
-  FM_DEVICE void load(const fm_tensor_map &map, Box box, int box_rows, Barrier &filled) {
-    filled.arrive_expecting(sizeof bytes);
-    copy(0, map, box, box_rows, filled);
-  }
-
-  static FM_DEVICE constexpr unsigned column_offset(int column) {
-    return column / FM_TMA_COLUMNS * kPanelBytes + column % FM_TMA_COLUMNS * 2;
-  }
-};
 
 using QueryTile = Panels<config::kTileQ, config::kHeadDim>;
 using KeyTile = Panels<config::kTileKv, config::kHeadDim>;
@@ -64,7 +38,7 @@ struct HopperShared {
   Step steps[config::kKvStages];  // travels with the keys
   Request requests[kRequests];
   Item items[kItems];
-  Item empty_item;  // here, since its warp has few registers
+  Assignment empty;
   Ring<config::kQStages> query_ring;
   Ring<config::kKvStages> key_ring, value_ring;
   Ring<kRequests> request_ring;

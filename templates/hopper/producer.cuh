@@ -137,22 +137,13 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
 FM_DEVICE void store_empty_items(const fm_forward_args &args, const Words &mod,
                                  HopperShared &shared) {
   if (!FM_PLANNED && !FM_SPLITS && args.problem.kv_len) return;
-  for (unsigned first = block_index(); first < args.schedule.items; first += 32 * block_count()) {
-    unsigned own = first + lane_index() * block_count();
-    Assignment found = find_item(args, smaller(own, args.schedule.items - 1));
-    unsigned empty = ballot(own < args.schedule.items && !found.tiles);
-    for (; empty; empty &= empty - 1) {
-      sync_warp();
-      if (lane_index() == lowest_bit(empty))
-        shared.empty_item = FM_RAGGED ? find_item(args, own).item : found.item;
-      sync_warp();
+  each_empty_item(args, shared.empty, [&] {
 #pragma unroll 1
-      for (int slab = 0; slab < kConsumerWarps; ++slab) {
-        store_empty_slab(args, mod,
-                         SlabPlace(args.problem, slab).in(args.problem, shared.empty_item));
-      }
+    for (int slab = 0; slab < kConsumerWarps; ++slab) {
+      store_empty_slab(args, mod,
+                       SlabPlace(args.problem, slab).in(args.problem, shared.empty.item));
     }
-  }
+  });
 }
 
 FM_DEVICE void produce(const fm_forward_args &args, const Words &mod, const fm_tensor_maps &maps,

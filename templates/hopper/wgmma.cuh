@@ -69,12 +69,15 @@ FM_DEVICE void wgmma_wait() {
   "k16.f32." FM_PTX_TYPE "." FM_PTX_TYPE " {" FM_NAMES_##n "}, "
 
 // d = a * b, plus d if `accumulate`. The left operand is in shared memory or in four registers.
-// Unless kTransposed, b is stored with the summed dimension along its rows, as K is.
+// Unless transposed, an operand is stored with the summed dimension along its rows, as K is.
 #define FM_DEFINE_WGMMA(n, i0, i1, i2, i3, i4, i5, i6) \
+  template <bool kLeftTransposed = false, bool kTransposed = false> \
   FM_DEVICE void wgmma(Fragment<n> &d, unsigned long long a, unsigned long long b, \
                        int accumulate) { \
-    asm volatile(FM_WGMMA(n, i2) "%" #i0 ", %" #i1 ", p, 1, 1, 0, 0; }" \
-                 : FM_VALUES_##n : "l"(a), "l"(b), "r"(accumulate)); \
+    asm volatile(FM_WGMMA(n, i2) "%" #i0 ", %" #i1 ", p, 1, 1, %" #i3 ", %" #i4 "; }" \
+                 : FM_VALUES_##n \
+                 : "l"(a), "l"(b), "r"(accumulate), "n"(int(kLeftTransposed)), \
+                   "n"(int(kTransposed))); \
   } \
   template <bool kTransposed> \
   FM_DEVICE void wgmma(Fragment<n> &d, const unsigned *a, unsigned long long b, int accumulate) { \

@@ -27,6 +27,7 @@ class AttentionPass {
       if (lane_index() == 0) Shared::note(first_slab_ + s) = {slab, place.slab};
       own.score_mod.begin(scope_of(slab), slab.q);
       own.softmax.begin(own.score_mod.factor(scope_of(slab)));
+      own.dropout.begin(args.dropout, slab.b, slab.h, slab.q);
     });
     sync_warp();
   }
@@ -56,6 +57,7 @@ class AttentionPass {
   struct SlabState {
     ScoreMod score_mod;
     Softmax softmax;
+    Dropout dropout;
     TileMask mask;
     LeftSquare queries[config::kQInRegisters ? config::kHeadPart / kSquare : 1];
     Scores scores;
@@ -155,16 +157,16 @@ class AttentionPass {
       each_slab([](SlabState &own, int) { own.mask.apply(own.scores); });
     }
     if constexpr (!config::kBoundedScores) follow_maxima();
-    each_slab([](SlabState &own, int s) {
-      if (s < config::kEarlySlabs) weigh(own);
+    each_slab([&](SlabState &own, int s) {
+      if (s < config::kEarlySlabs) weigh(own, tile.kv);
     });
 
     if constexpr (kOneStage) {
       finish_loads();
       next = start_next(walk, 0);
     }
-    each_slab([](SlabState &own, int s) {
-      if (s >= config::kEarlySlabs) weigh(own);
+    each_slab([&](SlabState &own, int s) {
+      if (s >= config::kEarlySlabs) weigh(own, tile.kv);
     });
     multiply_values(Shared::values(stage));
     return next;
@@ -189,10 +191,11 @@ class AttentionPass {
     });
   }
 
-  static FM_DEVICE void weigh(SlabState &own) {
+  FM_DEVICE void weigh(SlabState &own, int kv) const {
     TileSums sums;
     own.softmax.weigh(own.scores, own.scores, sums);
     own.softmax.add(sums);
+    own.dropout.apply(args_.dropout, kv, own.scores);
     own.weights.pack(own.scores);
   }
 

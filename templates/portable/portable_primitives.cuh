@@ -14,13 +14,6 @@ FM_DEVICE T &in_shared(unsigned address) {
   return *static_cast<T *>(__cvta_shared_to_generic(address));
 }
 
-// Hides where a value came from. What is derived from the result is then worked out on the spot,
-// instead of being kept in registers throughout a loop.
-FM_DEVICE unsigned opaque(unsigned value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 // Copies 16 bytes. They are sure to have arrived only after this thread's wait_for_copies().
 FM_DEVICE void start_copy(unsigned to, const void *from) {
 #if FM_ARCH >= 80

@@ -17,9 +17,19 @@ static void call_kernel(void (*kernel)(Args, fm::Words), void **arguments) {
   kernel(*static_cast<Args *>(arguments[0]), *static_cast<fm::Words *>(arguments[1]));
 }
 
-extern "C" void call_fm_forward(void **arguments) { call_kernel(fm_forward, arguments); }
+#define ENTRY(kernel) \
+  extern "C" void call_##kernel(void **arguments) { call_kernel(kernel, arguments); }
+
+#if FM_BACKWARD
+ENTRY(fm_backward)
+ENTRY(fm_backward_prepare)
+ENTRY(fm_backward_sinks)
+ENTRY(fm_backward_convert)
+#else
+ENTRY(fm_forward)
+#endif
 
 #if FM_PLANNED
-extern "C" void call_fm_plan_mask(void **arguments) { call_kernel(fm_plan_mask, arguments); }
+ENTRY(fm_plan_mask)
 #endif
 #endif

@@ -54,6 +54,14 @@ T atomic_add(T *address, T value) {
   return (*address += value) - value;
 }
 
+inline void atomic_add_four(float *address, const float *values) {
+  for (int i = 0; i < 4; ++i) address[i] += values[i];
+}
+
+inline void atomic_max(unsigned *address, unsigned value) {
+  if (value > *address) *address = value;
+}
+
 inline void atomic_or(unsigned *address, unsigned bits) { *address |= bits; }
 
 inline void atomic_replace(unsigned long long *address, unsigned long long expected,

@@ -1,0 +1,135 @@
+// The backward kernels' names for their tiles, and where a tile lies in the workspace.
+//
+// Rows are keys and columns are queries. The shared templates, and the variant, call them q and kv.
+#pragma once
+#include "variant.cuh"  // first, for FM_LEARNED_COUNT
+
+#include "backward_arguments.h"
+#include "schedule.cuh"
+
+namespace fm {
+
+constexpr int kTileKeys = config::kTileQ;
+constexpr int kTileQueries = config::kTileKv;
+constexpr int kKeySlabs = kTileKeys / FM_SLAB_ROWS;
+
+// Warps that share a slab of keys share out a tile's queries.
+constexpr int kWarpQueries = kTileQueries / config::kQueryParts;
+
+// The head dims, as whole products.
+constexpr int kHeadColumns = FM_SUM_COLUMNS(config::kHeadDim);
+constexpr int kValueColumns = FM_SUM_COLUMNS(config::kValueDim);
+
+FM_DEVICE Extent keys_of(const fm_backward_args &args, const Sequence &sequence) {
+  return sequence.queries(args.walk.problem);
+}
+
+FM_DEVICE Extent queries_of(const fm_backward_args &args, const Sequence &sequence) {
+  return sequence.keys(args.walk.problem);
+}
+
+// The number of the tile that starts at `position`. Packed sequences each get one tile more than
+// the tile boundaries that they cross.
+template <int kTile>
+FM_DEVICE unsigned tile_number(const fm_numbering &numbering, const fm_side &side,
+                               const Extent &extent, int b, int head, int position) {
+  unsigned first = FM_RAGGED && side.starts ? unsigned(extent.first + extent.row_offset) / kTile + b
+                                            : b * numbering.per_sequence;
+  return head * numbering.per_head + first + unsigned(position - extent.first) / kTile;
+}
+
+FM_DEVICE unsigned query_tile_number(const fm_backward_args &args, const Sequence &sequence, int h,
+                                     int query) {
+  return tile_number<kTileQueries>(args.query_tiles, args.walk.problem.keys,
+                                   queries_of(args, sequence), sequence.b, h, query);
+}
+
+FM_DEVICE unsigned key_tile_number(const fm_backward_args &args, const Sequence &sequence,
+                                   int kv_head, int key) {
+  return tile_number<kTileKeys>(args.key_tiles, args.walk.problem.queries, keys_of(args, sequence),
+                                sequence.b, kv_head, key);
+}
+
+// The rows of one head of one sequence, by position.
+template <class T>
+struct HeadRows {
+  T *origin;
+  const fm_view &view;
+
+  FM_DEVICE HeadRows(const fm_view &tensor, int b, int head, const Extent &extent)
+      : origin(static_cast<T *>(tensor.data) + b * tensor.batch_stride + head * tensor.head_stride +
+               extent.row_offset * tensor.row_stride),
+        view(tensor) {}
+
+  FM_DEVICE T *at(int position) const { return origin + position * view.row_stride; }
+};
+
+FM_DEVICE float widen(float element) { return element; }
+FM_DEVICE float widen(unsigned short element) {
+  return config::kBfloat16 ? float_of(unsigned(element) << 16) : fm_widen_f16(element);
+}
+
+template <class T>
+struct alignas(2 * sizeof(T)) Neighbours {
+  T of[2];
+};
+
+// What the main kernel needs to know of each query of a tile. A query that keeps no key, or lies
+// past the end, has an offset of -inf, so that its weights are zero.
+struct alignas(16) QueryStats {
+  // Whether an lse, or the score's factor, is too large to be multiplied by log2(e).
+  unsigned is_extreme, unused[3];
+  Neighbours<float> offsets[kTileQueries / 2];  // -lse, times log2(e) unless the tile is extreme
+  Neighbours<float> deltas[kTileQueries / 2];   // dO . O - dlse
+#if FM_DROPOUT
+  Neighbours<unsigned> dropout_words[kTileQueries / 2];
+#endif
+};
+
+static_assert(sizeof(QueryStats) == FM_STATS_BYTES(kTileQueries, FM_DROPOUT));
+
+FM_DEVICE QueryStats &stats_of(const fm_backward_args &args, unsigned tile) {
+  return static_cast<QueryStats *>(args.stats)[tile];
+}
+
+// One tile of queries that an item meets.
+struct alignas(16) Step {
+  enum : unsigned { kStartsHead = 1, kEndsHead = 2, kEndsItem = 4, kMasked = 8, kFlagBits = 4 };
+  Tile tile;
+  unsigned number;  // of the tile
+  unsigned flags;   // under the head's place in the item
+
+  FM_DEVICE int head(const Item &item) const { return item.h + (flags >> kFlagBits); }
+  FM_DEVICE bool ends_item() const { return flags & kEndsItem; }
+};
+
+// An item's steps: the same tiles in each of its heads.
+class StepWalk {
+ public:
+  FM_DEVICE StepWalk(const fm_backward_args &args, const Assignment &found)
+      : tiles_(args.walk.problem, found) {}
+
+  FM_DEVICE Step next(const fm_backward_args &args, const Assignment &found) {
+    const Item &item = found.item;
+    Step step = {tiles_.next(), 0, flags_};
+    step.number = query_tile_number(args, item, step.head(item), step.tile.kv);
+    if (TileMask::is_needed(queries_of(args, item).end, step.tile) ||
+        keys_of(args, item).end - item.q < kTileKeys) {
+      step.flags |= Step::kMasked;
+    }
+    flags_ &= ~Step::kStartsHead;
+    if (!tiles_.done()) return step;
+
+    tiles_ = TileWalk(args.walk.problem, found);
+    flags_ += (1 << Step::kFlagBits) + Step::kStartsHead;
+    bool last = flags_ >> Step::kFlagBits == smaller(item.heads, args.walk.schedule.packed_heads);
+    step.flags |= Step::kEndsHead | last * Step::kEndsItem;
+    return step;
+  }
+
+ private:
+  TileWalk tiles_;
+  unsigned flags_ = Step::kStartsHead;
+};
+
+}  // namespace fm

@@ -1,0 +1,69 @@
+// Writes dQ, dK and dV: from registers to the caller's tensors, or to sums that are converted
+// later.
+#pragma once
+#include "epilogue.cuh"
+#include "sums.cuh"
+
+namespace fm {
+
+// What the sums of dQ and dK are to be multiplied by.
+FM_DEVICE float dot_scale(const fm_backward_args &args) {
+  return args.walk.problem.scale * variant::slope_factor();
+}
+
+// Stores the slab whose first row is `position`, from first_column on, in a tensor kWidth wide.
+template <int kWidth, bool kAnyLayout, int kColumns>
+FM_DEVICE void store_gradient(const HeadRows<Element> &rows, const Extent &extent, int position,
+                              int first_column, const Fragment<kColumns> &fragment, float scale) {
+  int columns = smaller(kWidth - first_column, kColumns);
+  bool vectors =
+      sizeof(Element) == 2 && kWidth % kBlockColumns == 0 && (!kAnyLayout || rows.view.vectors);
+#pragma unroll
+  for (int r = 0; r < 2; ++r) {
+    int own = position + lane_row() + 8 * r;
+    Element *row = rows.at(own) + first_column * rows.view.column_stride;
+    RowScale scaled = {scale, FM_RAGGED && own >= extent.end};
+    if (vectors) {
+      store_vectors<kColumns, kWidth>(reinterpret_cast<Vector *>(row), columns / kBlockColumns,
+                                      own < extent.stop, fragment, r, scaled);
+    } else if (own < extent.stop) {
+      store_elements(row, rows.view.column_stride, columns, fragment, r, scaled);
+    }
+  }
+}
+
+// One item's dK, or its dV.
+template <int kWidth>
+struct KeyGradient {
+  const fm_backward_args &args;
+  const fm_view &view;
+  const fm_sums &sums;
+  float scale;
+
+  template <int kColumns>
+  FM_DEVICE void store(const Item &item, int kv_head, int slab, int first_column,
+                       const Fragment<kColumns> &fragment) const {
+    constexpr int kSumColumns = FM_SUM_COLUMNS(kWidth);
+    if (sums.totals) {
+      unsigned tile = key_tile_number(args, item, kv_head, item.q);
+      add_fragment(Sums(sums, args.pass),
+                   slab_sums<kTileKeys, kSumColumns>(tile, slab, first_column), fragment,
+                   kSumColumns - first_column);
+      return;
+    }
+    Extent keys = keys_of(args, item);
+    store_gradient<kWidth, config::kAnyLayout>({view, item.b, kv_head, keys}, keys,
+                                               item.q + slab * FM_SLAB_ROWS, first_column, fragment,
+                                               scale);
+  }
+};
+
+FM_DEVICE KeyGradient<config::kHeadDim> key_gradient(const fm_backward_args &args) {
+  return {args, args.dk, args.dk_sums, dot_scale(args)};
+}
+
+FM_DEVICE KeyGradient<config::kValueDim> value_gradient(const fm_backward_args &args) {
+  return {args, args.dv, args.dv_sums, kept_scale(args.walk.dropout)};
+}
+
+}  // namespace fm

@@ -1,0 +1,313 @@
+// The kernels around the main one, whose work is linear in the lengths: one readies each query's
+// statistics and clears the sums, one differentiates the sink, and one converts the sums.
+#pragma once
+#include "dropout.cuh"
+#include "gradients.cuh"
+#include "terms.cuh"
+
+#if FM_PLANNED
+#include "plan.cuh"
+#endif
+
+namespace fm {
+
+constexpr int kRowWarps = FM_ROW_THREADS / 32;
+
+// One of all the tiles of queries, or of keys, that the longest sequence would have in every head.
+struct TileTask {
+  Sequence sequence;
+  int head;
+  int offset;  // from the sequence's first position
+
+  template <int kTile>
+  static FM_DEVICE TileTask find(const fm_backward_args &args, const fm_numbering &numbering,
+                                 unsigned heads, unsigned index) {
+    unsigned stream = index / numbering.per_sequence;
+    return {Sequence(args.walk.problem, stream / heads), int(stream % heads),
+            int(index % numbering.per_sequence * kTile)};
+  }
+};
+
+FM_DEVICE unsigned query_tasks(const fm_backward_args &args) {
+  return args.walk.problem.batch * args.walk.problem.heads * args.query_tiles.per_sequence;
+}
+
+FM_DEVICE unsigned key_tasks(const fm_backward_args &args) {
+  if (!args.dk_sums.totals) return 0;
+  return args.walk.problem.batch * args.walk.problem.kv_heads * args.key_tiles.per_sequence;
+}
+
+FM_DEVICE TileTask query_task(const fm_backward_args &args, unsigned index) {
+  return TileTask::find<kTileQueries>(args, args.query_tiles, args.walk.problem.heads, index);
+}
+
+FM_DEVICE TileTask key_task(const fm_backward_args &args, unsigned index) {
+  return TileTask::find<kTileKeys>(args, args.key_tiles, args.walk.problem.kv_heads, index);
+}
+
+// ---- Before ------------------------------------------------------------------------------------
+
+FM_DEVICE float widen(const Vector &vector, int i) {
+  if constexpr (sizeof(Element) == sizeof(float)) return float_of(vector.words[i]);
+  return widen(Element(vector.words[i / 2] >> i % 2 * 16));
+}
+
+// Neighbouring threads share a row, and a block takes a slab of rows at a time.
+class Preparation {
+ public:
+  FM_DEVICE Preparation(const fm_backward_args &args, const Words &mod, const TileTask &task)
+      : args_(args), mod_(mod), task_(task), queries_(queries_of(args, task.sequence)) {}
+
+  FM_DEVICE void run() const {
+    int first = queries_.first + task_.offset;
+    if (first >= queries_.end) return;
+    int own = first + thread_index() / kRowThreads;
+    float dots[kSlabs] = {};
+    if (config::kValueDim % kVectorElements == 0 && args_.dout.vectors && args_.walk.out.vectors &&
+        !args_.dout_copy.data) {
+      add_vectors(own, dots);
+    } else {
+#pragma unroll
+      for (int s = 0; s < kSlabs; ++s) dots[s] = add_elements(own + s * FM_SLAB_ROWS);
+    }
+    // Thread s of a row takes that row of slab s.
+    static_assert(kSlabs <= kRowThreads);
+    float dot = 0.0f;
+#pragma unroll
+    for (int s = 0; s < kSlabs; ++s) {
+#pragma unroll
+      for (int bit = 1; bit < kRowThreads; bit *= 2) dots[s] += from_lane_xor(dots[s], bit);
+      if (s == in_row()) dot = dots[s];
+    }
+    unsigned tile = query_tile_number(args_, task_.sequence, task_.head, first);
+    write_stats(stats_of(args_, tile), first, own + in_row() * FM_SLAB_ROWS, dot);
+    Sums(args_.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+  }
+
+ private:
+  static constexpr int kRowThreads = FM_ROW_THREADS / FM_SLAB_ROWS;
+  static constexpr int kSlabs = kTileQueries / FM_SLAB_ROWS;
+  static constexpr float kLargeLse = 1024.0f, kLargeFactor = 1e18f;
+
+  static FM_DEVICE int in_row() { return thread_index() % kRowThreads; }
+
+  template <class T>
+  FM_DEVICE T *row(const fm_view &view, int query) const {
+    return HeadRows<T>(view, task_.sequence.b, task_.head, queries_).at(query);
+  }
+
+  // Rows past the end repeat the last, so that no branch keeps the loads from overlapping.
+  FM_DEVICE void add_vectors(int query, float (&dots)[kSlabs]) const {
+    constexpr int kVectors = config::kValueDim / kVectorElements;
+#pragma unroll
+    for (int first = 0; first < kVectors; first += kRowThreads) {
+      int own = first + in_row();
+      if (first + kRowThreads > kVectors && own >= kVectors) break;
+      Vector outs[kSlabs], douts[kSlabs];
+#pragma unroll
+      for (int s = 0; s < kSlabs; ++s) {
+        int inside = smaller(query + s * FM_SLAB_ROWS, queries_.end - 1);
+        outs[s] = reinterpret_cast<const Vector *>(row<Element>(args_.walk.out, inside))[own];
+        douts[s] = reinterpret_cast<const Vector *>(row<Element>(args_.dout, inside))[own];
+      }
+#pragma unroll
+      for (int s = 0; s < kSlabs; ++s) {
+#pragma unroll
+        for (int i = 0; i < kVectorElements; ++i) {
+          dots[s] = multiply_add(widen(outs[s], i), widen(douts[s], i), dots[s]);
+        }
+      }
+    }
+  }
+
+  // Takes any layout, and makes the copy of dout.
+  FM_DEVICE float add_elements(int query) const {
+    if (query >= queries_.end) return 0.0f;
+    const Element *out = row<Element>(args_.walk.out, query);
+    const Element *dout = row<Element>(args_.dout, query);
+    float dot = 0.0f;
+#pragma unroll 4
+    for (int column = in_row(); column < config::kValueDim; column += kRowThreads) {
+      Element gradient = dout[column * args_.dout.column_stride];
+      dot = multiply_add(widen(out[column * args_.walk.out.column_stride]), widen(gradient), dot);
+      if (args_.dout_copy.data) row<Element>(args_.dout_copy, query)[column] = gradient;
+    }
+    return dot;
+  }
+
+  FM_DEVICE bool folds_factor() const {
+    Scope scope = make_scope(args_.walk.problem, mod_, task_.sequence, task_.head);
+    return magnitude(variant::score_factor(scope, variant::score_head(scope))) < kLargeFactor;
+  }
+
+  static FM_DEVICE bool any_thread(bool vote) {
+    __shared__ bool votes[kRowWarps];
+    votes[thread_index() / 32] = any_lane(vote);
+    sync_block();
+    return any_lane(votes[lane_index() % kRowWarps]);
+  }
+
+  FM_DEVICE void write_stats(QueryStats &stats, int first, int query, float dot) const {
+    bool owns = in_row() < kSlabs;
+    float lse = owns && query < queries_.end ? *row<float>(args_.walk.lse, query) : -infinity();
+    bool empty = lse == -infinity();
+    if (!empty && args_.dlse.data) dot -= *row<float>(args_.dlse, query);
+    bool is_extreme = any_thread((!empty && magnitude(lse) > kLargeLse) || !folds_factor());
+    if (!owns) return;
+    int pair = (query - first) / 2, side = (query - first) % 2;
+    if (query == first) stats.is_extreme = is_extreme;
+    stats.offsets[pair].of[side] = empty ? lse : is_extreme ? -lse : lse * -kLog2E;
+    stats.deltas[pair].of[side] = empty ? 0.0f : dot;
+#if FM_DROPOUT
+    stats.dropout_words[pair].of[side] = fm_dropout_word(
+        find_dropout_head(args_.walk.dropout, task_.sequence.b, task_.head).queries, query);
+#endif
+  }
+
+  const fm_backward_args &args_;
+  const Words &mod_;
+  const TileTask &task_;
+  Extent queries_;
+};
+
+FM_DEVICE void clear_key_sums(const fm_backward_args &args, const TileTask &task) {
+  Extent keys = keys_of(args, task.sequence);
+  if (task.offset >= keys.length()) return;
+  unsigned tile = key_tile_number(args, task.sequence, task.head, keys.first + task.offset);
+  Sums(args.dk_sums, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
+  Sums(args.dv_sums, 0).clear_tile<kTileKeys * kValueColumns>(tile);
+}
+
+FM_DEVICE long long grid_thread() {
+  return (long long)block_index() * FM_ROW_THREADS + thread_index();
+}
+FM_DEVICE long long grid_threads() { return (long long)block_count() * FM_ROW_THREADS; }
+
+// ---- The sink ----------------------------------------------------------------------------------
+
+FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod,
+                                  const TileTask &task) {
+  static_assert(kTileQueries <= FM_ROW_THREADS);
+  Extent queries = queries_of(args, task.sequence);
+  int first = queries.first + task.offset;
+  if (first >= queries.end) return;
+  const QueryStats &stats =
+      stats_of(args, query_tile_number(args, task.sequence, task.head, first));
+  Scope scope = make_scope(args.walk.problem, mod, task.sequence, task.head);
+  int own = thread_index(), query = first + own;
+  float weight = 0.0f, delta = 0.0f;
+  if (own < kTileQueries && query < queries.end) {
+    float lse = *HeadRows<float>(args.walk.lse, scope.b, scope.h, queries).at(query);
+    if (lse != -infinity()) weight = fm_exp(fm_min(variant::sink(scope, query) - lse, 0.0f));
+    delta = stats.deltas[own / 2].of[own % 2];
+  }
+#pragma unroll
+  for (int t = variant::kScoreTerms; t != variant::kScoreTerms + variant::kSinkTerms; ++t) {
+    float gradient = weight == 0.0f ? 0.0f : -weight * delta * variant::sink_slope(t, scope, query);
+    if (variant::term_kind(t).level == FM_TERM_HEAD) {
+      gradient = warp_sum(gradient);
+      if (lane_index()) gradient = 0.0f;
+    }
+    add_to_term(args, scope, t, gradient, 0.0f, 0, query, 0);
+  }
+}
+
+// ---- After -------------------------------------------------------------------------------------
+
+// One tile's sums, with a slab and up to 64 columns at a time for each warp.
+template <int kRows, int kWidth>
+FM_DEVICE void convert_tile(const fm_sums &sums, unsigned tile, const HeadRows<Element> &rows,
+                            const Extent &extent, int position, float scale) {
+  constexpr int kSumColumns = FM_SUM_COLUMNS(kWidth);
+  constexpr int kPart = kSumColumns % 64 == 0 ? 64 : kSumColumns % 32 == 0 ? 32 : 16;
+  constexpr int kParts = kSumColumns / kPart;
+#pragma unroll 1
+  for (int part = thread_index() / 32; part < kRows / FM_SLAB_ROWS * kParts; part += kRowWarps) {
+    int slab = part / kParts, column = part % kParts * kPart;
+    Fragment<kPart> fragment = {};
+    if (!FM_RAGGED || position < extent.end) {
+      fragment =
+          read_fragment<kPart>(Sums(sums, 0), slab_sums<kRows, kSumColumns>(tile, slab, column));
+    }
+    store_gradient<kWidth, true>(rows, extent, position + slab * FM_SLAB_ROWS, column, fragment,
+                                 scale);
+  }
+}
+
+FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &task) {
+  Extent queries = queries_of(args, task.sequence);
+  int first = queries.first + task.offset;
+  if (first >= queries.stop) return;
+  convert_tile<kTileQueries, config::kHeadDim>(
+      args.dq_sums, query_tile_number(args, task.sequence, task.head, first),
+      {args.dq, task.sequence.b, task.head, queries}, queries, first, dot_scale(args));
+}
+
+FM_DEVICE void convert_keys(const fm_backward_args &args, const TileTask &task) {
+  Extent keys = keys_of(args, task.sequence);
+  int first = keys.first + task.offset, b = task.sequence.b;
+  if (first >= keys.stop) return;
+  unsigned tile = key_tile_number(args, task.sequence, task.head, first);
+  convert_tile<kTileKeys, config::kHeadDim>(args.dk_sums, tile, {args.dk, b, task.head, keys}, keys,
+                                            first, dot_scale(args));
+  convert_tile<kTileKeys, config::kValueDim>(args.dv_sums, tile, {args.dv, b, task.head, keys},
+                                             keys, first, kept_scale(args.walk.dropout));
+}
+
+FM_DEVICE void convert_learned(const fm_learned_view &learned) {
+  for (long long i = grid_thread(); i < learned.sums.count; i += grid_threads()) {
+    learned.gradient[i] = Sums(learned.sums, 0).read(i);
+  }
+}
+
+}  // namespace fm
+
+// Blocks go from the last head to the first, here and below, so that each kernel begins with what
+// the one before it left in L2.
+extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
+    fm_backward_prepare(const __grid_constant__ fm_backward_args args,
+                        const __grid_constant__ fm::Words mod) {
+  using namespace fm;
+  // The plan kernel has waited for all before it, so this one need only outlast it.
+  if (!args.follows_plan) wait_for_previous_kernel();
+  let_next_kernel_start();
+  unsigned index = block_count() - 1 - block_index();
+  if (index < query_tasks(args)) {
+    Preparation(args, mod, query_task(args, index)).run();
+  } else if (index -= query_tasks(args); index < key_tasks(args)) {
+    clear_key_sums(args, key_task(args, index));
+  }
+#pragma unroll
+  for (int i = 0; i != config::kLearnedTensors; ++i) {
+    Sums(args.learned[i].sums, 0).clear(grid_thread(), grid_threads());
+  }
+  if (block_index() == 0) wait_for_previous_kernel();
+}
+
+extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
+    fm_backward_sinks(const __grid_constant__ fm_backward_args args,
+                      const __grid_constant__ fm::Words mod) {
+  using namespace fm;
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  if constexpr (variant::kSinkTerms > 0)
+    differentiate_sink(args, mod, query_task(args, block_index()));
+}
+
+extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
+    fm_backward_convert(const __grid_constant__ fm_backward_args args,
+                        const __grid_constant__ fm::Words mod) {
+  using namespace fm;
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  unsigned index = block_count() - 1 - block_index();
+  if (index < query_tasks(args)) {
+    convert_queries(args, query_task(args, index));
+  } else if (index -= query_tasks(args); index < key_tasks(args)) {
+    convert_keys(args, key_task(args, index));
+  }
+  if constexpr (config::kDeterministic) {
+#pragma unroll
+    for (int i = 0; i != config::kLearnedTensors; ++i) convert_learned(args.learned[i]);
+  }
+}
