@@ -12,7 +12,12 @@
 #include "runtime/llvm.h"
 #include "runtime/validate.h"
 
-enum { OLDEST_NVRTC = 12000, FIRST_WITH_OWN_CACHE = 12090, NVRTC_OUT_OF_MEMORY = 1 };
+enum {
+  OLDEST_NVRTC = 12000,
+  FIRST_WITH_MINIMAL = 12040,
+  FIRST_WITH_OWN_CACHE = 12090,
+  NVRTC_OUT_OF_MEMORY = 1
+};
 enum { OLDEST_ARCH_OF_NVRTC_13 = 75 };
 
 /* Without --no-source-include, a missing header would be read from the working folder. */
@@ -132,11 +137,14 @@ static fm_status build(const nvrtc *api, void *program, const fm_source *source,
   bool ptx = format == FM_FORMAT_PTX;
   (void)snprintf(arch, sizeof arch, "--gpu-architecture=%s_%d%s", ptx ? "compute" : "sm",
                  source->arch, source->arch_specific ? "a" : "");
-  const char *options[FIXED_OPTION_COUNT + 2] = {arch};
+  const char *options[FIXED_OPTION_COUNT + 3] = {arch};
   int count = 1;
   for (int i = 0; i < FIXED_OPTION_COUNT; i++) options[count++] = fixed_options[i];
   /* NVRTC's own cache would drop the log, and it would start the driver. */
   if (api->version >= FIRST_WITH_OWN_CACHE) options[count++] = "--no-cache";
+  /* Leaves out built-in declarations that no template uses. The code is the same, and comes sooner.
+   */
+  if (api->version >= FIRST_WITH_MINIMAL) options[count++] = "--minimal";
 
   int result = api->nvrtcCompileProgram(program, count, options);
   FM_TRY(fetch(api, program, api->nvrtcGetProgramLogSize, api->nvrtcGetProgramLog, true,
