@@ -10,6 +10,7 @@ enum {
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, items and barriers */
   LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
   DROPOUT_REGISTERS = 8,
+  STAGING_REGISTERS = 5,
   RAGGED_REGISTERS = 2,
   NO_OPERAND_REGISTERS = 32, /* the first 24 and the last 8, where ptxas puts no wgmma operand */
   KV_STEP = 16,
@@ -40,6 +41,7 @@ static int spare_registers(const fm_config *config, const fm_traits *traits) {
                                                                  : traits->mask_registers;
   int loop = LOOP_REGISTERS + (recipe->features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
   if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
+  if (traits->column_words || traits->diagonal_words) loop += STAGING_REGISTERS;
   int others = loop + traits->held_registers + busiest;
   if (recipe->features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
   return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);

@@ -33,8 +33,9 @@ class Rows {
     if (position >= extent_.end) return false;
     if (!pages_) return true;
     PagePlace place = find_page(*pages_, b_, position + extent_.row_offset);
+    if (unsigned(place.page) >= unsigned(pages_->count)) return false;
     row = head_ + place.page * view.batch_stride + place.row * view.row_stride;
-    return unsigned(place.page) < unsigned(pages_->count);
+    return true;
   }
 
   const fm_view &view;
