@@ -76,7 +76,7 @@ gradient_accuracy gradient_accuracy_measure(const fm_gradients *got, const fm_gr
     const fm_tensor *wanted = gradients_output(reference, index).tensor;
     size_t count = array_count(wanted), width = index < 3 ? (size_t)wanted->sizes[3] : 1;
     double typical = root_mean_square(wanted, 0, count) + noise / found.tolerance;
-    for (size_t first = 0; first < count; first += width) {
+    for (size_t first = 0, row = 0; first < count; first += width, row++) {
       double sum = 0;
       for (size_t i = first; i < first + width; i++) {
         double apart = distance(element(output.tensor, i), element(wanted, i), false);
@@ -86,7 +86,7 @@ gradient_accuracy gradient_accuracy_measure(const fm_gradients *got, const fm_gr
           sum == 0 ? 0
                    : sqrt(sum / (double)width) / (typical + root_mean_square(wanted, first, width));
       if (error > found.error)
-        found = (gradient_accuracy){found.tolerance, error, output.name, first / width};
+        found = (gradient_accuracy){found.tolerance, error, output.name, row};
     }
   }
   return found;

@@ -56,7 +56,7 @@ static void check_differences(const char *source, const training *step) {
   const fm_tensor *inputs[] = {&step->call.q, &step->call.k, &step->call.v, &step->t};
   const fm_tensor *outputs[] = {&step->gradients.dq, &step->gradients.dk, &step->gradients.dv,
                                 &step->dt};
-  for (size_t which = 0; which < COUNT_OF(inputs); which++) {
+  for (size_t which = 0; which < sizeof inputs / sizeof(fm_tensor *); which++) {
     for (size_t i = 0; i < host_count(inputs[which]); i++) {
       float *x = (float *)inputs[which]->data + i;
       double got = ((float *)outputs[which]->data)[i], middle = loss_at(source, step, x, *x);
@@ -211,7 +211,7 @@ static void degenerate_calls_give_zeros(void **state) {
     set_up(&step, cases[i].shape, FLOATS(1));
     train(source, &step);
     const fm_tensor *all[] = {&step.gradients.dq, &step.gradients.dk, &step.gradients.dv, &step.dt};
-    for (size_t j = 0; j < COUNT_OF(all); j++) expect_zero(all[j]);
+    for (size_t j = 0; j < sizeof all / sizeof(fm_tensor *); j++) expect_zero(all[j]);
   }
 }
 

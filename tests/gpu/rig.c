@@ -251,7 +251,7 @@ void rig_check_repeatable(rig *ready, fm_kernel *kernel) {
     for (size_t i = 0; host_output(ready, i); i++) {
       const fm_tensor *output = host_output(ready, i);
       size_t bytes = array_bytes(output);
-      if (!round) first[i] = memcpy(test_malloc(bytes + 1), output->data, bytes);
+      if (!first[i]) first[i] = memcpy(test_malloc(bytes + 1), output->data, bytes);
       if (memcmp(first[i], output->data, bytes) != 0) fail_msg("output %zu changed its bits", i);
     }
     for (int i = 0; i < back_to_back; i++) EXPECT_OK(fm_launch(kernel, &ready->call));

@@ -45,12 +45,12 @@ typedef struct gpu_case {
   int sequence_count, split_keys;
   int page_size;        /* deals the keys to shuffled pages of a pool, whose other rows are NaN */
   bool has_stray_pages; /* some valid keys' pages are outside the pool */
-  double dropout;       /* half of its seed and offset are on the device */
 
   /* Tests the backward pass, given the reference's out and lse. */
   bool backward, deterministic, with_dlse;
   bool learns; /* every float tensor */
   arrangement dout_layout;
+  double dropout; /* half of its seed and offset are on the device */
 
   void (*edit)(problem *host);                  /* changes the seeded inputs */
   void (*check)(rig *ready, fm_kernel *kernel); /* default: rig_check */

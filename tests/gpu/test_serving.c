@@ -65,7 +65,10 @@ static void check_huge_pool(rig *ready, fm_kernel *kernel) {
          gap = (size_t)(skipped * host->k.strides[0]) * fm_dtype_size(host->k.dtype);
   void *pool = ready->q.on_device ? NULL : malloc(gap + 2 * used);
   if (ready->q.on_device) EXPECT_OK(fm_device_alloc(gap + 2 * used, &pool));
-  if (!pool) skip();
+  if (!pool) {
+    skip();
+    return;
+  }
   copy_to(ready, (char *)pool + gap, host->k.data, used);
   copy_to(ready, (char *)pool + gap + used, host->v.data, used);
   int32_t *table = host->page_table.data;
