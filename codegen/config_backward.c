@@ -8,6 +8,7 @@ enum {
   HOPPER_SHARED_LIMIT = 227 * 1024,
   BOOKKEEPING_BYTES = 512, /* HopperBuffers' steps, items and barriers */
   RAGGED_BOOKKEEPING_BYTES = 896,
+  PROGRESS_BYTES = 224,
   CONSUMER_WARPS = 8,
   PORTABLE_REGISTERS = 255,
   LOOP_REGISTERS = 28, /* addresses, counters, mask bits and temporaries */
@@ -138,7 +139,7 @@ static int portable_bytes(const fm_target *target, const fm_traits *traits,
   int row = config->q_stages ? head + value : larger(head, value);
   int stage = fm_round_up(recipe->tile_kv * row + stats_bytes(recipe), 128);
   return recipe->tile_q * (head + value + 2 * fm_config_pitch(target, recipe->tile_kv)) +
-         larger(config->q_stages, 1) * stage +
+         larger(config->q_stages, 1) * stage + PROGRESS_BYTES +
          recipe->tile_q / FM_SLAB_ROWS * config->query_parts *
              fm_config_stage_bytes(traits, recipe->tile_kv);
 }

@@ -16,7 +16,7 @@ SLOW = re.compile(r"\b[1-9]\d* bytes (stack|spill|cumulative)|wgmma.*seriali[sz]
 def check(given: argparse.Namespace, mod: str, arch: str, head_dim: str) -> tuple[int, list[str]]:
     """The number of kernels compiled, and their faults."""
     command = [given.flashmod, "emit", mod, "--arch", arch, "--head-dim", head_dim]
-    command += ["--dtype", given.dtype]
+    command += ["--dtype", given.dtype, *given.options.split()]
     done = subprocess.run([*command, "--list-configs", "--verbose"], capture_output=True, text=True)
     logs = done.stderr.split("flashmod: note: ")[1:]
     if done.returncode or not logs:
@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("--arch", default="sm_90")
     parser.add_argument("--head-dim", default="64,128,256")
     parser.add_argument("--dtype", default="bf16")
+    parser.add_argument("--options", default="", help="more options for `flashmod emit`")
     parser.add_argument("--allow-slow", action="store_true", help="only require that they compile")
     parser.add_argument(
         "--sample", action="store_true", help="give each mod one head dim on each architecture"

@@ -7,8 +7,16 @@
 
 namespace fm {
 
-// K, V, P, dS, then Q, dO and their statistics for each stage, then a ScoreStage for each warp.
-// With no stage, there is room for only one of Q and dO at a time.
+// The item and its latest steps. One thread keeps it, which spares the others' registers.
+struct Progress {
+  static constexpr int kSteps = 4;
+  Assignment found;
+  StepWalk walk;
+  Step steps[kSteps];
+};
+
+// K, V, P, dS, then Q, dO and their statistics for each stage, the Progress, and a ScoreStage for
+// each warp. With no stage, there is room for only one of Q and dO at a time.
 struct PortableBuffers {
   static constexpr bool kCramped = config::kQStages == 0;
   static constexpr unsigned kValues = kTileKeys * KeyTile::kPitch;
@@ -20,7 +28,8 @@ struct PortableBuffers {
   static constexpr unsigned kDoutsEnd = kDouts + kTileQueries * ValueTile::kPitch;
   static constexpr unsigned kStats = kDoutsEnd > kQueryBytes ? kDoutsEnd : kQueryBytes;
   static constexpr unsigned kStageBytes = (kStats + sizeof(QueryStats) + 127) / 128 * 128;
-  static constexpr unsigned kScoreStages = kStages + kAtLeastOne<config::kQStages> * kStageBytes;
+  static constexpr unsigned kProgress = kStages + kAtLeastOne<config::kQStages> * kStageBytes;
+  static constexpr unsigned kScoreStages = kProgress + sizeof(Progress);
   static_assert(kScoreStages + kKeySlabs * config::kQueryParts * sizeof(ScoreStage) <=
                 config::kSharedBytes);
 
@@ -32,10 +41,16 @@ struct PortableBuffers {
   static FM_DEVICE KeyTile queries(int stage) { return {at(kStages + stage * kStageBytes)}; }
   static FM_DEVICE ValueTile douts(int stage) { return {queries(stage).address + kDouts}; }
   static FM_DEVICE unsigned stats(int stage) { return queries(stage).address + kStats; }
+  static FM_DEVICE Progress &progress() { return in_shared<Progress>(at(kProgress)); }
   static FM_DEVICE ScoreStage &score_stage(int warp) {
     return in_shared<ScoreStage>(at(kScoreStages + warp * sizeof(ScoreStage)));
   }
 };
+
+FM_DEVICE void find_step(const fm_backward_args &args, unsigned count) {
+  Progress &progress = PortableBuffers::progress();
+  progress.steps[count % Progress::kSteps] = progress.walk.next(args, progress.found);
+}
 
 using QuerySums = WarpSums<kTileQueries, KeyTile>;
 using KeySums = WarpSums<kTileKeys, KeyTile>;
@@ -117,11 +132,13 @@ class BackwardPass {
                                             found_.item.q);
     start_rows<config::kValueDim, kTileKeys>(Shared::values(), args_.walk.v, found_.kv_head, keys,
                                              found_.item.q);
-    StepWalk walk(args_, found_);
-    Step step = walk.next(args_, found_);
-    start_step(step, 0);
-    for (int stage = 0;; stage ^= kTwoStages) {
-      Step next = step.ends_item() ? step : walk.next(args_, found_);
+    const Step *steps = Shared::progress().steps;
+    start_step(steps[0], 0);
+    for (unsigned count = 0;; ++count) {
+      const Step &step = steps[count % Progress::kSteps];
+      const Step &next = steps[(count + 1) % Progress::kSteps];
+      int stage = kTwoStages * count % 2;
+      if (thread_index() == 0 && !step.ends_item()) find_step(args_, count + 1);
       finish_loads();
       if (kTwoStages && !step.ends_item()) start_step(next, stage ^ 1);
       find_pairs(step, stage);
@@ -135,7 +152,6 @@ class BackwardPass {
       }
       add_query_sums(step);
       if (step.ends_item()) return;
-      step = next;
     }
   }
 
@@ -183,6 +199,12 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   using namespace fm;
   wait_for_previous_kernel();
   let_next_kernel_start();
-  Assignment found = find_item(args.walk, block_index());
+  Assignment &found = PortableBuffers::progress().found;
+  if (thread_index() == 0) {
+    found = find_item(args.walk, block_index());
+    PortableBuffers::progress().walk = StepWalk(args, found);
+    if (found.tiles) find_step(args, 0);
+  }
+  sync_block();
   BackwardPass(args, mod, found).run();
 }

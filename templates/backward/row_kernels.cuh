@@ -12,6 +12,7 @@
 namespace fm {
 
 constexpr int kRowWarps = FM_ROW_THREADS / 32;
+constexpr int kRowBlocks = 5;  // in a multiprocessor, at least
 
 // One of all the tiles of queries, or of keys, that the longest sequence would have in every head.
 struct TileTask {
@@ -264,7 +265,7 @@ FM_DEVICE void convert_learned(const fm_learned_view &learned) {
 
 // Blocks go from the last head to the first, here and below, so that each kernel begins with what
 // the one before it left in L2.
-extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
+extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
     fm_backward_prepare(const __grid_constant__ fm_backward_args args,
                         const __grid_constant__ fm::Words mod) {
   using namespace fm;
@@ -284,7 +285,7 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
   if (block_index() == 0) wait_for_previous_kernel();
 }
 
-extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
+extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
     fm_backward_sinks(const __grid_constant__ fm_backward_args args,
                       const __grid_constant__ fm::Words mod) {
   using namespace fm;
@@ -294,7 +295,7 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
     differentiate_sink(args, mod, query_task(args, block_index()));
 }
 
-extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS)
+extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
     fm_backward_convert(const __grid_constant__ fm_backward_args args,
                         const __grid_constant__ fm::Words mod) {
   using namespace fm;

@@ -1,5 +1,5 @@
 # Programs that run the portable template on the host, with the GPU tests' harness:
-#   build/tests/emulation/test_kernels   part of `make test`
+#   build/tests/emulation/test_NAME      part of `make test`
 #   build/emulated/test_NAME             tests/gpu/test_NAME.c, which can take many minutes
 #   build/emulated/flashmod              the command
 
@@ -13,8 +13,8 @@ EMULATION_FLAGS = -DKERNEL_FOLDER='"$(BUILD)/emulated"' \
   -DHOST_COMPILER='"$(CC) -g1 $(EMULATION_SANITIZERS)"'
 $(EMULATION): ALL_CFLAGS += $(EMULATION_FLAGS)
 
-$(BUILD)/tests/emulation/test_kernels: $(BUILD)/obj/tests/emulation/test_kernels.o $(GPU_HARNESS) \
-  $(EMULATED_CLIENT)
+$(BUILD)/tests/emulation/test_kernels $(BUILD)/tests/emulation/test_backward: \
+  $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(GPU_HARNESS) $(EMULATED_CLIENT)
 	$(LINK_EMULATED)
 
 $(BUILD)/emulated/test_%: $(BUILD)/obj/tests/gpu/test_%.o $(GPU_HARNESS) $(EMULATED_CLIENT)

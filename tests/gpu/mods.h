@@ -13,4 +13,16 @@
           "score + bias[h, kv % 128] + sin(0.3 * (q - kv)) + (kv % 3) * sin(KV_LEN % 11 + Q_LEN " \
           "% 7 + b)") "def sink_mod(b, h, q): return sinks[h] + q % 3\n"
 
+/* Reads a learned tensor by head, query, key, diagonal and pair, and in the sink. Its score is NaN
+ * where it is masked, and one query keeps no key. */
+#define EVERY_LEVEL_MOD \
+  "gain: f32[H]\nrows: f32[H, Q_LEN]\nkeys: f32[B, KV_LEN]\ntable: f32[H, _]\n" \
+  "pairs: f32[Q_LEN, KV_LEN]\nsinks: f32[H]\n" MASK("kv <= q + 60 and q != 3") \
+  SCORE("3 * tanh(score * (1 + gain[h] / 8) / 3 + keys[b, kv] / 4) + score * rows[h, q] / 8" \
+        " + table[h, kv - q + Q_LEN - 1] + pairs[q, kv] + log(q + 61 - kv) / 64") \
+  "def sink_mod(b, h, q): return sinks[h] + rows[h, q] / 2\n"
+
+/* Two rows in three have only logits that would overflow if multiplied by log2(e). */
+#define HUGE_LOGITS_MOD SCORE("score + (q % 3 - 1) * (1.5 * 2.0 ** 127 + kv * 2.0 ** 110)")
+
 #endif

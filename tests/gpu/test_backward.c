@@ -43,10 +43,10 @@ static void add_examples(void) {
 }
 
 static void add_shapes(void) {
-  static const int shapes[][5] = {{1, 1, 1, 1, 1},      {2, 2, 1, 40, 1},     {2, 2, 1, 0, 70},
-                                  {2, 2, 1, 70, 0},     {0, 2, 1, 9, 9},      {1, 6, 2, 1, 300},
-                                  {1, 8, 1, 65, 63},    {1, 3, 3, 128, 256},  {3, 5, 1, 300, 129},
-                                  {5, 32, 32, 20, 130}, {1, 1, 1, 1500, 1500}};
+  static const int shapes[][5] = {
+      {1, 1, 1, 1, 1},     {2, 2, 1, 40, 1},     {2, 2, 1, 0, 70},     {2, 2, 1, 70, 0},
+      {0, 2, 1, 9, 9},     {1, 6, 2, 1, 300},    {1, 8, 1, 65, 63},    {1, 3, 3, 128, 256},
+      {3, 5, 1, 300, 129}, {5, 32, 32, 20, 130}, {12, 48, 16, 9, 130}, {1, 1, 1, 1500, 1500}};
   for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
     const int *n = shapes[i];
     suite_add((gpu_case){CAUSAL, .backward = true, SHAPE(n[0], n[1], n[2], n[3], n[4], 64)},
@@ -127,6 +127,10 @@ static void add_mods(void) {
   LEARNED("branch_not_taken",
           "t: f32[KV_LEN]\n" SCORE("score * sqrt(t[kv] - 0.1) if t[kv] > 0.5 else score + t[kv]"),
           SMALL);
+  LEARNED("every_level", EVERY_LEVEL_MOD, SMALL, .with_dlse = true);
+  LEARNED("every_level_d128", EVERY_LEVEL_MOD, SHAPE(1, 2, 1, 150, 210, 128));
+  BACKWARD("huge_logits", .source = HUGE_LOGITS_MOD, .once = true, SMALL);
+  BACKWARD("mask_by_head", .source = MASK("(q + 37 * h) % 200 >= kv % 170"), .once = true, SMALL);
   BACKWARD("not_learned", .example = "relative_bias", .once = true, SMALL);
   BACKWARD("without_the_sink", .example = "sinks", .learns = true, .flags = FM_CALL_NO_SINK, SMALL);
   BACKWARD("empty_rows_and_masked_nans", .once = true, SMALL, .with_dlse = true,
