@@ -33,7 +33,7 @@ static bool may_keep_tiles(row_probe *probe, int64_t first, int64_t end) {
 
 /* Gallops over kept and dropped stretches alike, so that a long row takes few tests. A kept stretch
  * is judged by its last tile, which is enough for an estimate. */
-static int64_t count_tiles(row_probe *probe, int64_t tiles) {
+static int64_t count_kept_tiles(row_probe *probe, int64_t tiles) {
   int64_t kept = 0, at = 0;
   for (bool keeping = false; at < tiles && probe->tests_left > 0; keeping = !keeping) {
     bool growing = true;
@@ -66,7 +66,8 @@ static row_lengths sample_rows(const fm_recipe *recipe, const fm_shape *shape,
     int q = (int)((2 * i + 1) * rows / (2 * samples)) * tiling->tile_queries;
     int q_last = (int)fm_clamp(q + tiling->tile_queries, 1, shape->q_len) - 1;
     row_probe probe = {may_keep, user, q, q_last, recipe->tile_kv, shape->kv_len, TESTS_PER_ROW};
-    double tiles = (double)(may_keep ? count_tiles(&probe, tiling->kv_tiles) : tiling->kv_tiles);
+    double tiles =
+        (double)(may_keep ? count_kept_tiles(&probe, tiling->kv_tiles) : tiling->kv_tiles);
     found.mean += tiles / (double)samples;
     found.longest = larger(found.longest, tiles);
     if (tiles < found.shortest) found.shortest = tiles;
