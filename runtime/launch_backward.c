@@ -59,7 +59,7 @@ static int64_t capped_product(int64_t a, int64_t b) {
   return b && a > cap / b ? cap : a * b;
 }
 
-static tile_counts count_tiles(int batch, int heads, int length, int packed_rows, int tile) {
+static tile_counts number_tiles(int batch, int heads, int length, int packed_rows, int tile) {
   tile_counts counts = {.per_sequence = fm_divide_up(length, tile)};
   counts.per_head = packed_rows ? (int64_t)packed_rows / tile + batch : counts.per_sequence * batch;
   counts.stored = capped_product(counts.per_head, heads);
@@ -100,10 +100,10 @@ static workspace_layout lay_out(const fm_recipe *recipe, const fm_job *job, cons
   const fm_shape *shape = &job->shape;
   bool shares_keys = tiling->units_per_kv_head > 1;
   workspace_layout layout = {
-      .queries = count_tiles(shape->batch, shape->heads, shape->q_len, shape->packed_queries,
-                             recipe->tile_kv),
-      .keys = count_tiles(shape->batch, shares_keys ? shape->kv_heads : 0, swapped->q_len,
-                          shape->packed_keys, recipe->tile_q),
+      .queries = number_tiles(shape->batch, shape->heads, shape->q_len, shape->packed_queries,
+                              recipe->tile_kv),
+      .keys = number_tiles(shape->batch, shares_keys ? shape->kv_heads : 0, swapped->q_len,
+                           shape->packed_keys, recipe->tile_q),
       .plan = fm_after(0, 1, sizeof(uint64_t))};
   layout.stats = fm_after(layout.plan, 1, plan_bytes);
   layout.dout_copy =
@@ -137,7 +137,7 @@ size_t fm_launch_backward_workspace_size(const fm_recipe *recipe, const fm_job *
 
 /* ---- The launch ------------------------------------------------------------------------------ */
 
-typedef struct launch {
+typedef struct backward_launch {
   const fm_loaded *loaded;
   const fm_recipe *recipe;
   const fm_job *job;
@@ -147,13 +147,13 @@ typedef struct launch {
   int64_t largest_learned;
   fm_backward_args args;
   fm_backward_maps maps;
-} launch;
+} backward_launch;
 
-static void *in_workspace(const launch *self, size_t offset) {
+static void *in_workspace(const backward_launch *self, size_t offset) {
   return (char *)self->job->call->workspace + offset;
 }
 
-static fm_sums sums_of(const launch *self, placed_sums placed) {
+static fm_sums sums_of(const backward_launch *self, placed_sums placed) {
   return (fm_sums){placed.count ? in_workspace(self, placed.offset) : NULL, placed.count};
 }
 
@@ -161,7 +161,7 @@ static fm_numbering numbering_of(tile_counts counts) {
   return (fm_numbering){(unsigned)counts.per_head, (unsigned)counts.per_sequence};
 }
 
-static void view_learned(launch *self) {
+static void view_learned(backward_launch *self) {
   size_t end = self->layout.learned;
   fm_learned_view *view = self->args.learned;
   for (int i = 0; self->job->learned && i < self->job->declaration_count; ++i) {
@@ -176,7 +176,7 @@ static void view_learned(launch *self) {
   }
 }
 
-static void fill_arguments(launch *self) {
+static void fill_arguments(backward_launch *self) {
   const fm_call *call = self->job->call;
   const fm_gradients *gradients = call->gradients;
   const workspace_layout *layout = &self->layout;
@@ -207,7 +207,7 @@ static void fill_arguments(launch *self) {
 }
 
 /* dout as TMA can read it: itself, or a copy that the first kernel makes. */
-static fm_tensor mappable_dout(launch *self) {
+static fm_tensor mappable_dout(backward_launch *self) {
   fm_tensor dout = self->job->call->gradients->dout;
   if (fm_is_mappable(&dout)) return dout;
   dout.data = in_workspace(self, self->layout.dout_copy);
@@ -217,7 +217,7 @@ static fm_tensor mappable_dout(launch *self) {
   return dout;
 }
 
-static fm_status encode_maps(launch *self, fm_fault *fault) {
+static fm_status encode_backward_maps(backward_launch *self, fm_fault *fault) {
   const fm_driver *driver = self->loaded->driver;
   const fm_recipe *recipe = self->recipe;
   const fm_call *call = self->job->call;
@@ -229,14 +229,15 @@ static fm_status encode_maps(launch *self, fm_fault *fault) {
   return fm_encode_map(driver, recipe, &dout, recipe->tile_kv, 1, &self->maps.dout, fault);
 }
 
-static fm_status enqueue(launch *self, void *function, fm_grid grid, fm_fault *fault) {
+static fm_status enqueue_stage(backward_launch *self, void *function, fm_grid grid,
+                               fm_fault *fault) {
   if (!grid.blocks) return FM_OK;
   void *arguments[] = {&self->args, (void *)self->job->words, &self->maps};
   return fm_enqueue_kernel(self->loaded, self->recipe, function, grid, self->job->call->stream,
                            arguments, fault);
 }
 
-static fm_status enqueue_passes(launch *self, fm_fault *fault) {
+static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
   const fm_recipe *recipe = self->recipe;
   fm_grid items = {self->args.walk.schedule.items, recipe->threads, recipe->shared_bytes};
   if (recipe->backend == FM_BACKEND_HOPPER) {
@@ -245,13 +246,13 @@ static fm_status enqueue_passes(launch *self, fm_fault *fault) {
   bool sinks = recipe->learns_sink && self->args.walk.use_sink;
   fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
   for (; self->args.pass <= is_deterministic(recipe); ++self->args.pass) {
-    FM_TRY(enqueue(self, self->loaded->sinks, sink_tiles, fault));
-    FM_TRY(enqueue(self, self->loaded->forward, items, fault));
+    FM_TRY(enqueue_stage(self, self->loaded->sinks, sink_tiles, fault));
+    FM_TRY(enqueue_stage(self, self->loaded->forward, items, fault));
   }
   return FM_OK;
 }
 
-static fm_status enqueue_all(launch *self, fm_fault *fault) {
+static fm_status enqueue_all(backward_launch *self, fm_fault *fault) {
   int64_t learned_blocks =
       fm_clamp(fm_divide_up(self->largest_learned, LEARNED_PER_BLOCK), 1, MOST_LEARNED_BLOCKS);
   fm_grid tiles = {
@@ -261,9 +262,9 @@ static fm_status enqueue_all(launch *self, fm_fault *fault) {
     FM_TRY(fm_enqueue_plan(self->loaded, self->recipe, &self->swapped.job, &self->geometry,
                            in_workspace(self, self->layout.plan), fault));
   }
-  FM_TRY(enqueue(self, self->loaded->prepare, tiles, fault));
+  FM_TRY(enqueue_stage(self, self->loaded->prepare, tiles, fault));
   FM_TRY(enqueue_passes(self, fault));
-  return enqueue(self, self->loaded->convert, tiles, fault);
+  return enqueue_stage(self, self->loaded->convert, tiles, fault);
 }
 
 static bool has_too_many(const workspace_layout *layout) {
@@ -274,7 +275,7 @@ static bool has_too_many(const workspace_layout *layout) {
 fm_status fm_launch_backward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
                              fm_fault *fault) {
   FM_TRY(fm_launch_check_layout((fm_backend)recipe->backend, job->call, fault));
-  launch self = {.loaded = loaded, .recipe = recipe, .job = job};
+  backward_launch self = {.loaded = loaded, .recipe = recipe, .job = job};
   swap_axes(job, &self.swapped);
   const fm_shape *swapped = &self.swapped.job.shape;
   FM_TRY(fm_geometry_of(recipe, &self.swapped.job, &self.geometry, fault));
@@ -286,7 +287,7 @@ fm_status fm_launch_backward(const fm_loaded *loaded, const fm_recipe *recipe, c
   FM_TRY(fm_check_workspace(job->call, self.layout.bytes, fault));
   fill_arguments(&self);
   if (recipe->backend == FM_BACKEND_HOPPER && self.args.walk.schedule.items && swapped->kv_len) {
-    FM_TRY(encode_maps(&self, fault));
+    FM_TRY(encode_backward_maps(&self, fault));
   }
   return enqueue_all(&self, fault);
 }

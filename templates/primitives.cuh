@@ -44,7 +44,7 @@ FM_DEVICE int warp_index() { return from_lane(thread_index() / 32, 0); }
 
 FM_DEVICE int count_bits(unsigned bits) { return __popc(bits); }
 FM_DEVICE int lowest_bit(unsigned bits) { return __ffs(bits) - 1; }
-FM_DEVICE int highest_bit(unsigned bits) { return 31 - __clz(bits); }
+FM_DEVICE int highest_bit(unsigned bits) { return 31 - fm_leading_zeros(bits); }
 
 template <class T>
 FM_DEVICE T atomic_add(T *address, T value) {
@@ -57,7 +57,10 @@ FM_DEVICE void atomic_add_four(float *address, const float *values) {
                "f"(values[1]), "f"(values[2]), "f"(values[3]));
 }
 
-FM_DEVICE void atomic_max(unsigned *address, unsigned value) { atomicMax(address, value); }
+FM_DEVICE void atomic_max(unsigned *address, unsigned value) {
+  asm volatile("red.global.max.u32 [%0], %1;" ::"l"(address), "r"(value));
+}
+
 FM_DEVICE void atomic_or(unsigned *address, unsigned bits) { atomicOr(address, bits); }
 
 FM_DEVICE void atomic_replace(unsigned long long *address, unsigned long long expected,

@@ -8,14 +8,16 @@ namespace fm {
 
 constexpr int kWarps = config::kThreads / 32;
 
+// Along the summed dimension. One f32 square already takes many instructions.
+constexpr int kUnrolledSquares = sizeof(Element) == 4 ? 1 : 16;
+
 using PairTile = SharedTile<kTileQueries>;  // of P or dS, with a row for each key
 
 // A warp's slab of keys against its queries: K . Q, or V . dO.
 template <class Tile>
 FM_DEVICE Products multiply_rows(Tile keys, Tile queries) {
   Products products = {};
-  // The f32 products take many instructions each.
-#pragma unroll(sizeof(Element) == 4 ? 1 : 16)
+#pragma unroll kUnrolledSquares
   for (int k = 0; k < Tile::kColumns; k += kSquare) {
     LeftSquare left = query_square(keys, 0, k);
 #pragma unroll
@@ -82,7 +84,7 @@ class WarpSums {
   // Adds pairs . right, summing over queries, or over keys if kTransposed.
   template <bool kTransposed>
   FM_DEVICE void add(PairTile pairs, Tile right) {
-#pragma unroll(sizeof(Element) == 4 ? 1 : 8)
+#pragma unroll kUnrolledSquares
     for (int k = 0; k < (kTransposed ? kTileKeys : kTileQueries); k += kSquare) {
       LeftSquare left[kSlabs];
 #pragma unroll

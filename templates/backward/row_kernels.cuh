@@ -12,7 +12,7 @@
 namespace fm {
 
 constexpr int kRowWarps = FM_ROW_THREADS / 32;
-constexpr int kRowBlocks = 5;  // in a multiprocessor, at least
+constexpr int kRowBlocks = 4;  // in a multiprocessor, at least
 
 // One of all the tiles of queries, or of keys, that the longest sequence would have in every head.
 struct TileTask {
@@ -63,6 +63,14 @@ class Preparation {
     int first = queries_.first + task_.offset;
     if (first >= queries_.end) return;
     int own = first + thread_index() / kRowThreads;
+    // Thread s of a row ends up with that row of slab s.
+    int query = own + in_row() * FM_SLAB_ROWS;
+    bool valid = in_row() < kSlabs && query < queries_.end;
+    float lse = valid ? *row<float>(args_.walk.lse, query) : -infinity();
+    float delta = valid && args_.dlse.data ? -*row<float>(args_.dlse, query) : 0.0f;
+    unsigned tile = query_tile_number(args_, task_.sequence, task_.head, first);
+    Sums(args_.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+
     float dots[kSlabs] = {};
     if (config::kValueDim % kVectorElements == 0 && args_.dout.vectors && args_.walk.out.vectors &&
         !args_.dout_copy.data) {
@@ -71,18 +79,14 @@ class Preparation {
 #pragma unroll
       for (int s = 0; s < kSlabs; ++s) dots[s] = add_elements(own + s * FM_SLAB_ROWS);
     }
-    // Thread s of a row takes that row of slab s.
     static_assert(kSlabs <= kRowThreads);
-    float dot = 0.0f;
 #pragma unroll
     for (int s = 0; s < kSlabs; ++s) {
 #pragma unroll
       for (int bit = 1; bit < kRowThreads; bit *= 2) dots[s] += from_lane_xor(dots[s], bit);
-      if (s == in_row()) dot = dots[s];
+      if (s == in_row()) delta += dots[s];
     }
-    unsigned tile = query_tile_number(args_, task_.sequence, task_.head, first);
-    write_stats(stats_of(args_, tile), first, own + in_row() * FM_SLAB_ROWS, dot);
-    Sums(args_.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+    write_stats(stats_of(args_, tile), first, query, lse, delta);
   }
 
  private:
@@ -148,17 +152,15 @@ class Preparation {
     return any_lane(votes[lane_index() % kRowWarps]);
   }
 
-  FM_DEVICE void write_stats(QueryStats &stats, int first, int query, float dot) const {
-    bool owns = in_row() < kSlabs;
-    float lse = owns && query < queries_.end ? *row<float>(args_.walk.lse, query) : -infinity();
+  FM_DEVICE void write_stats(QueryStats &stats, int first, int query, float lse,
+                             float delta) const {
     bool empty = lse == -infinity();
-    if (!empty && args_.dlse.data) dot -= *row<float>(args_.dlse, query);
     bool is_extreme = any_thread((!empty && magnitude(lse) > kLargeLse) || !folds_factor());
-    if (!owns) return;
+    if (in_row() >= kSlabs) return;
     int pair = (query - first) / 2, side = (query - first) % 2;
     if (query == first) stats.is_extreme = is_extreme;
     stats.offsets[pair].of[side] = empty ? lse : is_extreme ? -lse : lse * -kLog2E;
-    stats.deltas[pair].of[side] = empty ? 0.0f : dot;
+    stats.deltas[pair].of[side] = empty ? 0.0f : delta;
 #if FM_DROPOUT
     stats.dropout_words[pair].of[side] = fm_dropout_word(
         find_dropout_head(args_.walk.dropout, task_.sequence.b, task_.head).queries, query);
