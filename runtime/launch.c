@@ -52,8 +52,9 @@ static int box_rows(const fm_recipe *recipe, const fm_pages *pages) {
   return rows;
 }
 
-static fm_status encode_maps(const fm_driver *driver, const fm_recipe *recipe, const fm_call *call,
-                             const fm_forward_args *args, fm_tensor_maps *maps, fm_fault *fault) {
+static fm_status encode_forward_maps(const fm_driver *driver, const fm_recipe *recipe,
+                                     const fm_call *call, const fm_forward_args *args,
+                                     fm_tensor_maps *maps, fm_fault *fault) {
   FM_TRY(fm_encode_map(driver, recipe, &call->q, args->problem.tile_queries,
                        args->schedule.packed_heads, &maps->q, fault));
   FM_TRY(fm_encode_map(driver, recipe, &call->k, args->box_rows, 1, &maps->k, fault));
@@ -103,7 +104,8 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
   fm_tensor_maps maps = {0};
   if (recipe->backend == FM_BACKEND_HOPPER) {
     grid.blocks = fm_clamp(grid.blocks, 1, loaded->device.multiprocessors);
-    if (job->shape.kv_len) FM_TRY(encode_maps(loaded->driver, recipe, call, &args, &maps, fault));
+    if (job->shape.kv_len)
+      FM_TRY(encode_forward_maps(loaded->driver, recipe, call, &args, &maps, fault));
   }
   char *memory = args.claims = call->workspace;
   if (fm_recipe_has_plan(recipe)) {
