@@ -1,0 +1,217 @@
+"""Turns named tensors and numbers into an fm_call, and launches it.
+
+A name says where its value goes: "window" is one of the mod's bindings, ".keys.lengths" is that
+field of the fm_call, and "d:table" receives a binding's gradient. A filled-in call is kept for its
+names and layouts, so that a warm launch patches only addresses and changed numbers.
+"""
+
+from ctypes import byref, c_size_t, c_void_p, pointer, sizeof
+from threading import get_ident
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _library as c
+from ._program import Program
+
+Tensors = dict[str, Tensor]
+Numbers = dict[str, Any]
+
+_KEPT_LAUNCHES = 512
+_TMA_ALIGNMENT = 16  # the choice of kernel depends on it
+_fm_launch = c.library.fm_launch
+_cuda: Any = torch._C  # the public wrappers of these calls cost more than the launch
+
+
+def _label(name: str) -> str:
+    return name.lstrip(".") if name[0] == "." else f"tensor '{name}'"
+
+
+def _describe(view: c.TensorView, name: str, tensor: Tensor) -> c_void_p:
+    if tensor.dtype not in c.DTYPES:
+        raise c.ArgumentError(f"{_label(name)} is {tensor.dtype}, which flashmod does not take")
+    if tensor.ndim > c.MAX_RANK:
+        raise c.ArgumentError(f"{_label(name)} has rank {tensor.ndim}; at most {c.MAX_RANK} fit")
+    view.dtype = c.DTYPES[tensor.dtype]
+    view.rank = rank = tensor.ndim or 1
+    view.sizes[:rank] = tensor.shape or (1,)
+    view.strides[:rank] = tensor.stride() or (1,)
+    return c_void_p.from_buffer(view)
+
+
+class _Launch:
+    """One thread's fm_call for one set of names and layouts."""
+
+    def __init__(self, program: Program, tensors: Tensors, numbers: Numbers) -> None:
+        device = tensors[".q"].device
+        if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
+            raise c.ArgumentError(f"q is on {device}; expected the CPU or an NVIDIA GPU")
+        for name, tensor in tensors.items():
+            if tensor.device != device:
+                raise c.ArgumentError(f"{_label(name)} is on {tensor.device}, but q is on {device}")
+        self.gpu = device.index if device.type == "cuda" else None
+        if self.gpu is not None:
+            c.prefer_pytorch_nvrtc()
+        backend = c.BACKEND_CPU if self.gpu is None else c.GPU_BACKENDS[program.backend]
+        self.desc = c.KernelDesc(sizeof(c.KernelDesc), backend, math=c.MATH_MODES[program.math])
+        self.mod = program.handle
+        self.kernel = c_void_p()
+        self.workspace_size = 0
+        self.numbers: Numbers | None = None
+
+        room = c.Binding * (len(tensors) + len(numbers))
+        self.call = c.Call(sizeof(c.Call), bindings=room())
+        self.call_pointer = byref(self.call)
+        if ".gradients.dout" in tensors:
+            self.call.gradients = pointer(c.Gradients(sizeof(c.Gradients), learned=room()))
+        self.kept: list[object] = []  # what the bindings point to
+        self.addresses = [self._place_tensor(name, tensor) for name, tensor in tensors.items()]
+        self.fields = [
+            self._field(name) if name[0] == "." else (self._add_binding(name), "value")
+            for name in numbers
+        ]
+
+    def _field(self, path: str) -> tuple[Any, str]:
+        owner: Any = self.call
+        *parents, field = path[1:].split(".")
+        for parent in parents:
+            owner = owner.gradients.contents if parent == "gradients" else getattr(owner, parent)
+        return owner, field
+
+    def _add_binding(self, name: str) -> Any:
+        if name.startswith("d:"):
+            gradients = self.call.gradients.contents
+            binding = gradients.learned[gradients.learned_count]
+            gradients.learned_count += 1
+        else:
+            binding = self.call.bindings[self.call.binding_count]
+            self.call.binding_count += 1
+        binding.name = encoded = name.removeprefix("d:").encode()
+        self.kept.append(encoded)
+        return binding
+
+    def _place_tensor(self, name: str, tensor: Tensor) -> c_void_p:
+        """Describes the tensor, and returns the place for its address."""
+        if name[0] != ".":
+            view = c.TensorView()
+            self.kept.append(view)
+            self._add_binding(name).tensor = pointer(view)
+            return _describe(view, name, tensor)
+        owner, field = self._field(name)
+        if isinstance(getattr(owner, field), c.TensorView):
+            return _describe(getattr(owner, field), name, tensor)
+        if not tensor.is_contiguous():
+            raise c.ArgumentError(f"{_label(name)} must be contiguous")
+        return c_void_p.from_buffer(owner, getattr(type(owner), field).offset)
+
+    def _set_numbers(self, numbers: Numbers) -> None:
+        """Chooses the kernel again too, since a window's width can change which is best."""
+        self.numbers = None
+        for (owner, field), (name, value) in zip(self.fields, numbers.items(), strict=True):
+            try:
+                setattr(owner, field, value)
+            except (TypeError, OverflowError):
+                fits = False
+            else:
+                stored = getattr(owner, field)
+                fits = isinstance(stored, float) or stored == value
+            if not fits:
+                raise c.ArgumentError(f"{name.lstrip('.')} cannot be {value!r}")
+        size = c_size_t()
+        library = c.library
+        c.check(
+            library.fm_kernel_get(self.mod, byref(self.desc), self.call_pointer, byref(self.kernel))
+        )
+        c.check(library.fm_workspace_size(self.kernel, self.call_pointer, byref(size)))
+        self.workspace_size = size.value
+        self.numbers = dict(numbers)
+
+    def run(self, addresses: list[int], numbers: Numbers) -> None:
+        gpu, call = self.gpu, self.call
+        if gpu is not None and gpu != _cuda._cuda_getDevice():
+            with torch.cuda.device(gpu):
+                return self.run(addresses, numbers)
+        for index, place in enumerate(self.addresses):
+            place.value = addresses[index]
+        if numbers != self.numbers:
+            self._set_numbers(numbers)
+        if gpu is None:
+            return c.check(_fm_launch(self.kernel, self.call_pointer))
+        call.stream = stream = _cuda._cuda_getCurrentRawStream(gpu)
+        call.workspace_size = size = self.workspace_size
+        if size:
+            call.workspace = memory = _cuda._cuda_cudaCachingAllocator_raw_alloc(size, stream)
+            try:
+                status = _fm_launch(self.kernel, self.call_pointer)
+            finally:  # the allocator lends it again only to later work on this stream
+                _cuda._cuda_cudaCachingAllocator_raw_delete(memory)
+        else:
+            call.workspace = None
+            status = _fm_launch(self.kernel, self.call_pointer)
+        if status:
+            raise c.failure(status)
+
+
+def _run(program: Program, tensors: Tensors, numbers: Numbers) -> None:
+    # The GIL is released during a launch, so threads cannot share a call.
+    layouts: list[Any] = [get_ident(), *numbers, *tensors]
+    addresses = []
+    for tensor in tensors.values():
+        address = tensor.data_ptr()
+        addresses.append(address)
+        layouts += tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+        layouts.append(address % _TMA_ALIGNMENT == 0)
+    key = tuple(layouts)
+    launch = program.launches.get(key)
+    if launch is None:
+        if len(program.launches) >= _KEPT_LAUNCHES:
+            program.launches.clear()
+        launch = program.launches[key] = _Launch(program, tensors, numbers)
+    launch.run(addresses, numbers)
+
+
+def new_out(q: Tensor, v: Tensor) -> Tensor:
+    """Orders its dimensions in memory as q does."""
+    width = v.shape[-1]
+    if q.shape[-1] == width:
+        return torch.empty_like(q)
+    if q.ndim == 4 and q.stride(1) < q.stride(2):
+        return q.new_empty((q.shape[0], q.shape[2], q.shape[1], width)).transpose(1, 2)
+    return q.new_empty((*q.shape[:-1], width))
+
+
+def new_lse(q: Tensor) -> Tensor:
+    return q.new_empty(q.shape[:-1], dtype=torch.float32)
+
+
+def new_gradients(tensors: Tensors, learned: list[str]) -> list[Tensor]:
+    """For q, k and v, and then for each learned tensor."""
+    return [torch.empty_like(tensors[name]) for name in (".q", ".k", ".v")] + [
+        tensors[name].new_empty(tensors[name].shape, dtype=torch.float32) for name in learned
+    ]
+
+
+def forward(program: Program, tensors: Tensors, numbers: Numbers, lse: Tensor | None) -> Tensor:
+    out = new_out(tensors[".q"], tensors[".v"])
+    tensors = {**tensors, ".out": out}
+    if lse is not None:
+        tensors[".lse"] = lse
+    _run(program, tensors, numbers)
+    return out
+
+
+def backward(
+    program: Program, tensors: Tensors, numbers: Numbers, learned: list[str]
+) -> list[Tensor]:
+    """`tensors` holds the forward call's, its results, and their gradients."""
+    gradients = new_gradients(tensors, learned)
+    names = [".gradients.dq", ".gradients.dk", ".gradients.dv", *(f"d:{name}" for name in learned)]
+    tensors = {**tensors, **dict(zip(names, gradients, strict=True))}
+    dout = tensors[".gradients.dout"]
+    if dout.stride(-1) != 1:  # as after sum(); a copy costs less than the kernel that takes it
+        tensors[".gradients.dout"] = torch.empty_like(tensors[".out"]).copy_(dout)
+    if torch.are_deterministic_algorithms_enabled():
+        numbers = {**numbers, ".gradients.flags": c.GRADIENTS_DETERMINISTIC}
+    _run(program, tensors, numbers)
+    return gradients

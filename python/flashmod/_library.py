@@ -1,0 +1,201 @@
+"""Loads libflashmod, and mirrors the part of flashmod.h that this package uses."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import pathlib
+from ctypes import (
+    POINTER,
+    Structure,
+    c_char_p,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+
+import torch
+
+MAX_RANK = 5
+DTYPES = {
+    torch.bfloat16: 1,
+    torch.float16: 2,
+    torch.float32: 3,
+    torch.bool: 4,
+    torch.int8: 5,
+    torch.uint8: 6,
+    torch.int16: 7,
+    torch.int32: 8,
+    torch.int64: 9,
+}
+GPU_BACKENDS = {"auto": 0, "hopper": 1, "portable": 2}
+BACKEND_CPU = 3
+MATH_MODES = {"fast": 0, "precise": 1}
+CALL_NO_SINK, CALL_LITERAL_SCALE, CALL_QUERIES_AT_END = 1, 2, 4
+GRADIENTS_DETERMINISTIC = 1
+
+
+class Error(RuntimeError):
+    """Whatever flashmod refuses or fails to do."""
+
+
+class SourceError(Error):
+    """A fault in .mod text."""
+
+
+class ArgumentError(Error, ValueError):
+    """A bad tensor, binding or option."""
+
+
+class TraceError(Error):
+    """A Python mod does something that a .mod file cannot say."""
+
+
+class ErrorReport(Structure):
+    _fields_ = (("message", c_char_p), ("report", c_char_p), ("line", c_int32), ("column", c_int32))
+
+
+class TensorView(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("dtype", c_int32),
+        ("rank", c_int32),
+        ("sizes", c_int64 * MAX_RANK),
+        ("strides", c_int64 * MAX_RANK),
+    )
+
+
+class RuntimeStats(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("compiles", c_uint64),
+        ("disk_hits", c_uint64),
+        ("cache_dir", c_char_p),
+    )
+
+
+class ModDesc(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("source", c_char_p),
+        ("source_size", c_size_t),
+        ("file_name", c_char_p),
+        ("defines", POINTER(c_char_p)),
+        ("define_count", c_size_t),
+    )
+
+
+class Declaration(Structure):
+    _fields_ = (("name", c_char_p), ("dtype", c_int32), ("rank", c_int32))
+
+
+class Binding(Structure):
+    _fields_ = (("name", c_char_p), ("tensor", POINTER(TensorView)), ("value", c_double))
+
+
+class Extent(Structure):
+    _fields_ = (
+        *((name, c_void_p) for name in ("starts", "lengths", "positions", "global_lengths")),
+        *((name, c_int32) for name in ("max_length", "position", "global_length", "reserved")),
+    )
+
+
+class Dropout(Structure):
+    _fields_ = (
+        ("probability", c_double),
+        ("seed", c_uint64),
+        ("offset", c_uint64),
+        ("device_seed", c_void_p),
+        ("device_offset", c_void_p),
+    )
+
+
+class Gradients(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((name, TensorView) for name in ("dout", "dlse", "dq", "dk", "dv")),
+        ("learned", POINTER(Binding)),
+        ("learned_count", c_size_t),
+        ("flags", c_uint64),
+    )
+
+
+class Call(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((name, TensorView) for name in ("q", "k", "v", "out", "lse")),
+        ("bindings", POINTER(Binding)),
+        ("binding_count", c_size_t),
+        ("scale", c_float),
+        ("flags", c_uint32),
+        ("stream", c_void_p),
+        ("workspace", c_void_p),
+        ("workspace_size", c_size_t),
+        *((name, c_void_p) for name in ("plan", "warn", "warn_user")),
+        ("queries", Extent),
+        ("keys", Extent),
+        ("sequence_count", c_int32),
+        ("split_keys", c_int32),
+        ("page_table", TensorView),
+        ("dropout", Dropout),
+        ("gradients", POINTER(Gradients)),
+    )
+
+
+class KernelDesc(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((name, c_int32) for name in ("backend", "arch", "math", "config")),
+    )
+
+
+def _open() -> ctypes.CDLL:
+    path = os.environ.get("FLASHMOD_LIBRARY") or pathlib.Path(__file__).with_name("libflashmod.so")
+    try:
+        library = ctypes.CDLL(str(path))
+    except OSError as error:
+        raise ImportError(
+            f"{error}: install flashmod with pip, or name libflashmod.so in FLASHMOD_LIBRARY"
+        ) from None
+    library.fm_version.restype = c_char_p
+    library.fm_dtype_name.restype = c_char_p
+    library.fm_mod_warning.restype = c_char_p
+    library.fm_last_error.restype = POINTER(ErrorReport)
+    library.fm_mod_declaration.restype = POINTER(Declaration)
+    library.fm_mod_declaration.argtypes = (c_void_p, c_size_t)
+    return library
+
+
+library = _open()
+
+
+def failure(status: int) -> Error:
+    kind = {1: SourceError, 2: ArgumentError}.get(status, Error)
+    return kind(library.fm_last_error().contents.report.decode(errors="replace").rstrip())
+
+
+def check(status: int) -> None:
+    if status:
+        raise failure(status)
+
+
+@functools.cache
+def prefer_pytorch_nvrtc() -> None:
+    """Loads the NVRTC that came with PyTorch, as the library looks first among loaded copies."""
+    major = (torch.version.cuda or "").partition(".")[0]
+    packages = pathlib.Path(torch.__file__).parent.parent
+    for path in packages.glob(f"nvidia/*/lib/libnvrtc.so.{major}"):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(str(path))
+
+
+def compile_count() -> int:
+    """How many kernels this process has compiled. Those found in the disk cache do not count."""
+    stats = RuntimeStats(ctypes.sizeof(RuntimeStats))
+    check(library.fm_runtime_get_stats(None, ctypes.byref(stats)))
+    return int(stats.compiles)

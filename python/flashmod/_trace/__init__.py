@@ -1,0 +1,121 @@
+"""Traces Python mods into .mod text, and recognises mods that it has traced before."""
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._launch import Numbers, Tensors
+from .._library import TraceError
+from .._program import Program, parse
+from .captures import Captures
+from .operations import Unrecorded
+from .recording import Number, Recording
+from .terms import BOOL, FLOAT, INT, SIGNATURES, Term, Writer
+from .values import Traced, cast, lift, scalar
+
+Function = Callable[..., Any] | None
+Bound = tuple[Program, Tensors, Numbers]
+
+_KEPT_REPLAYS = 64  # for each set of outermost functions
+_KEPT_SETS = 1024
+_RETRACE = object()
+_replays: dict[tuple[Any, ...], list[Callable[..., Any]]] = {}
+
+
+def argument(name: str, device: torch.device) -> Traced:
+    term = Term(FLOAT if name == "score" else INT, name)
+    term.has_gradient = name == "score"
+    return scalar(term, device)
+
+
+def _place(mod: Any) -> str:
+    code = getattr(mod, "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
+
+
+def define(writer: Writer, entry_point: str, result: Any, mod: Function = None) -> None:
+    if not isinstance(result, torch.Tensor | int | float):
+        raise TraceError(f"{_place(mod)}{entry_point} returned {result!r}; expected a scalar")
+    value = lift(result)
+    if any(size != 1 for size in value.sizes):
+        raise TraceError(
+            f"{_place(mod)}{entry_point} returned shape {list(value.sizes)}; expected a scalar"
+        )
+    term = value.element([lift(0).element(())] * len(value.sizes))
+    if entry_point == "mask_mod" and term.kind != BOOL:
+        raise TraceError(f"{_place(mod)}mask_mod returned a number; expected a bool")
+    writer.define(entry_point, term if entry_point == "mask_mod" else cast(term, FLOAT))
+
+
+def bound(writer: Writer) -> Bound:
+    tensors, numbers = {}, {}
+    for name, declared in writer.declared.items():
+        value = declared.value
+        if isinstance(value, torch.Tensor):
+            tensors[name] = value
+        else:
+            numbers[name] = value.value if type(value) is Number else value
+    return parse(writer.text(), "<traced>"), tensors, numbers
+
+
+def _write(mods: tuple[Function, ...], device: torch.device, captures: Captures | None) -> Writer:
+    writer = Writer()
+    for (entry_point, parameters), mod in zip(SIGNATURES.items(), mods, strict=True):
+        run = captures.capture(mod, entry_point, entry_point) if captures else mod
+        if run is not None:
+            arguments = [argument(name, device) for name in parameters]
+            with torch.enable_grad(), captures or Unrecorded():
+                result = run(*arguments)
+            define(writer, entry_point, captures.read(result) if captures else result, mod)
+    return writer
+
+
+def _record(mods: tuple[Function, ...], device: torch.device) -> tuple[Writer, Callable[..., Any]]:
+    """Tries to make captured numbers parameters, then constants, and then records nothing."""
+    parameters = ", ".join(SIGNATURES)
+    recordings = Recording(lifts_numbers=True), Recording(lifts_numbers=False)
+    for recording in recordings:
+        captures = Captures(recording)
+        # Whatever a stand-in breaks, the mod itself gets to try, and to raise its own error.
+        with contextlib.suppress(Exception):
+            writer = _write(mods, device, captures)
+            program, *groups = bound(writer)
+            variables = {name: captures.variable_of(d.value) for name, d in writer.declared.items()}
+            spelt = (
+                ", ".join(f"{name!r}: {variables[name]}" for name in group) for group in groups
+            )
+            result = "{}, {{{}}}, {{{}}}".format(recording.constant(program), *spelt)
+            return writer, recording.compile(parameters, result)
+    return _write(mods, device, None), recordings[0].compile(
+        parameters, recordings[0].constant(_RETRACE)
+    )
+
+
+def write(mask_mod: Function, score_mod: Function, sink_mod: Function, device: Any) -> Writer:
+    return _record((mask_mod, score_mod, sink_mod), device)[0]
+
+
+def find(mask_mod: Function, score_mod: Function, sink_mod: Function, device: Any) -> Bound:
+    """The mods' program, and what they capture now."""
+    key = (
+        id(getattr(mask_mod, "__code__", type(mask_mod))),
+        id(getattr(score_mod, "__code__", type(score_mod))),
+        device,
+    )
+    replays = _replays.get(key, [])
+    for replay in replays:
+        try:
+            found = replay(mask_mod, score_mod, sink_mod)
+        except Exception:  # noqa: BLE001  (an attribute has gone, say: a new trace will tell)
+            continue
+        if found is _RETRACE:
+            return bound(_write((mask_mod, score_mod, sink_mod), device, None))
+        if found is not None:
+            return found
+    writer, replay = _record((mask_mod, score_mod, sink_mod), device)
+    if len(_replays) >= _KEPT_SETS:
+        _replays.clear()
+    _replays[key] = [replay, *replays[: _KEPT_REPLAYS - 1]]
+    return bound(writer)

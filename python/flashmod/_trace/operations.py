@@ -1,0 +1,241 @@
+"""Finds what a PyTorch call means for traced values, or says why it has no meaning."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from . import arithmetic, custom, shaping
+from .arithmetic import convert
+from .recording import plain
+from .terms import BOOL, FLOAT, INT, Literal
+from .values import DTYPE_OF_KIND, Traced, kind_of, lift, refusal, scalar
+
+_NO_VALUE = "a mod runs once for all positions, so this has no value in Python"
+_NEEDS_A_VALUE = {
+    "__bool__": (
+        "a branch on a traced value (if, and, or, not, min, max or a chained comparison)",
+        "use torch.where, &, |, ~, torch.minimum or torch.maximum",
+    ),
+    "__index__": ("a traced value as a Python index", "index a tensor, not a list or a range"),
+    "__int__": ("int() of a traced value", "use .long()"),
+    "__float__": ("float() or a math function of a traced value", "use .float() or torch's own"),
+    "item": (".item()", _NO_VALUE),
+    "tolist": (".tolist()", _NO_VALUE),
+}
+
+
+def _as_dtype(value: Any, dtype: torch.dtype | None) -> Any:
+    if dtype is None:
+        return lift(value)
+    result: Any = convert(value, kind_of(dtype))
+    if dtype in (torch.int8, torch.uint8, torch.int16):
+        least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+        return ((result - least) & (most - least)) + least
+    return result
+
+
+def _to(value: Any, *args: Any, **keywords: Any) -> Any:
+    given = (
+        each.dtype if isinstance(each, Tensor) else each for each in (*args, *keywords.values())
+    )
+    return _as_dtype(value, next((each for each in given if isinstance(each, torch.dtype)), None))
+
+
+def _filled(like: Traced, sizes: Any, fill: Any, dtype: Any = None, **_: Any) -> Traced:
+    value = _as_dtype(fill, dtype or DTYPE_OF_KIND[like.kind])
+    term = value.element(())
+    sizes = sizes if isinstance(sizes, tuple | list) else [sizes]
+    return Traced(term.kind, sizes, lambda _: term, like.home)
+
+
+def _has_gradient(value: Traced) -> bool:
+    return value.element([Literal(0)] * len(value.sizes)).has_gradient
+
+
+def _detach(value: Traced) -> Traced:
+    if _has_gradient(value):
+        raise refusal(".detach()", "detach a captured tensor before indexing it")
+    return value
+
+
+def _reduction(combine: Callable[..., Any], kind: Callable[[int], int]) -> Callable[..., Traced]:
+    def operation(input: Traced, dim: Any = None, keepdim: bool = False) -> Traced:
+        return shaping.reduce(combine, convert(input, kind(input.kind)), dim, keepdim)
+
+    return operation
+
+
+def _extreme(pairwise: Callable[..., Any]) -> Callable[..., Any]:
+    def operation(input: Any, other: Any = None) -> Any:
+        if other is None:
+            return shaping.reduce(pairwise, input, None, False)
+        if not isinstance(other, Tensor):
+            raise refusal("min or max along a dimension", "use amin or amax")
+        return pairwise(input, other)
+
+    return operation
+
+
+_sum = _reduction(arithmetic.add, lambda kind: max(kind, INT))
+
+
+def _mean(input: Traced, dim: Any = None, keepdim: bool = False) -> Any:
+    return _sum(input, dim, keepdim) / _sum(_filled(input, input.sizes, 1), dim, keepdim)
+
+
+def _dot(input: Any, other: Any) -> Traced:
+    if len(lift(input).sizes) != 1 or len(lift(other).sizes) != 1:
+        raise refusal("a matrix product", "only two vectors may be multiplied")
+    return _sum(arithmetic.mul(input, other))
+
+
+def _embedding(input: Any, weight: Any, padding_idx: Any = None, **options: Any) -> Traced:
+    if padding_idx is not None or options.get("max_norm") or options.get("scale_grad_by_freq"):
+        raise refusal("an embedding with padding_idx, max_norm or scale_grad_by_freq")
+    return shaping.getitem(weight, input)
+
+
+_CASTS = {
+    "bool": torch.bool,
+    "int long": torch.int64,
+    "float double half bfloat16": torch.float32,
+    "byte": torch.uint8,
+    "char": torch.int8,
+    "short": torch.int16,
+}
+_OTHERS: dict[str, Callable[..., Any]] = {
+    **{names: lambda x, dtype=dtype: _as_dtype(x, dtype) for names, dtype in _CASTS.items()},
+    "to type type_as _to_copy as_tensor": _to,
+    "clone contiguous positive pos cpu cuda": lambda x, *_, **__: shaping.getitem(x, ...),
+    "detach": _detach,
+    "getitem": shaping.getitem,
+    "unsqueeze": shaping.unsqueeze,
+    "squeeze": shaping.squeeze,
+    "stack": shaping.stack,
+    "unbind iter": lambda x: tuple(x[i] for i in range(plain(x.sizes[0]))),
+    "embedding": _embedding,
+    "sum": _sum,
+    "mean": _mean,
+    "prod": _reduction(arithmetic.mul, lambda kind: max(kind, INT)),
+    "any": _reduction(arithmetic.logical_or, lambda _: BOOL),
+    "all": _reduction(arithmetic.logical_and, lambda _: BOOL),
+    "amin": _reduction(arithmetic.minimum, lambda kind: kind),
+    "amax": _reduction(arithmetic.maximum, lambda kind: kind),
+    "min": _extreme(arithmetic.minimum),
+    "max": _extreme(arithmetic.maximum),
+    "dot inner matmul": _dot,
+    "new_zeros": lambda x, size, **options: _filled(x, size, 0, **options),
+    "new_ones": lambda x, size, **options: _filled(x, size, 1, **options),
+    "new_full": lambda x, size, fill_value, **options: _filled(x, size, fill_value, **options),
+    "new_tensor": lambda x, data, **options: _filled(x, (), data, **options),
+    "zeros_like": lambda x, **options: _filled(x, x.sizes, 0, **options),
+    "ones_like": lambda x, **options: _filled(x, x.sizes, 1, **options),
+    "full_like": lambda x, fill_value, **options: _filled(x, x.sizes, fill_value, **options),
+}
+_QUERIES: dict[str, Callable[..., Any]] = {
+    "shape": lambda x: x.sizes,
+    "size": lambda x, dim=None: x.sizes if dim is None else x.sizes[dim],
+    "__len__": lambda x: plain(x.sizes[0]),
+    "ndim": lambda x: len(x.sizes),
+    "dim": lambda x: len(x.sizes),
+    "dtype": lambda x: DTYPE_OF_KIND[x.kind],
+    "device": lambda x: x.home or torch.device("cpu"),
+    "is_floating_point": lambda x: x.kind == FLOAT,
+    "requires_grad": lambda x: False,
+    "__format__": lambda x, _: repr(x),
+}
+_OPERATIONS = {
+    name: operation
+    for names, operation in (arithmetic.POINTWISE | _OTHERS).items()
+    for name in names.split()
+}
+
+
+def name_of(function: Any) -> str:
+    if getattr(function, "__name__", "") == "__get__":  # a property
+        function = function.__self__
+    return str(getattr(getattr(function, "overloadpacket", function), "__name__", function))
+
+
+def new_scalar(name: str, args: Any, keywords: dict[str, Any]) -> Traced | None:
+    """What a call such as torch.tensor(0.0) makes, which then needs no memory; else None."""
+    if name in ("tensor", "as_tensor", "scalar_tensor") and len(args) == 1:
+        fill = args[0]
+    elif name in ("zeros", "ones", "full") and args and args[0] in ((), []):
+        fill = args[1] if len(args) > 1 else keywords.get("fill_value", float(name == "ones"))
+    else:
+        return None
+    if not isinstance(fill, int | float):
+        return None
+    dtype = keywords.get("dtype") or (torch.float32 if name == "scalar_tensor" else None)
+    return scalar(_as_dtype(fill, dtype).element(()))
+
+
+def _resolve(name: str) -> tuple[Callable[..., Any] | None, bool, bool]:
+    """The operation, whether its operands are swapped, and whether it overwrites the first."""
+    is_operator = name.startswith("__")
+    stem = name.strip("_") if is_operator else name.removeprefix("special_")
+    if stem in _OPERATIONS:
+        return _OPERATIONS[stem], False, False
+    if is_operator:
+        return _OPERATIONS.get(stem[1:]), stem[0] == "r", stem[0] == "i"
+    return _OPERATIONS.get(stem.removesuffix("_")), False, True
+
+
+def _overwrite(target: Any, result: Traced, name: str) -> Traced:
+    if not isinstance(target, Traced):
+        raise refusal(f"{name} on a tensor that the mod did not compute", "write x = x + y")
+    result = convert(result, target.kind)
+    target.sizes, target.element = result.sizes, result.element
+    return target
+
+
+def apply(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
+    name = name_of(function)
+    if name in _QUERIES:
+        return _QUERIES[name](*args, **keywords)
+    if name in _NEEDS_A_VALUE:
+        raise refusal(*_NEEDS_A_VALUE[name])
+    is_operator = isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    if is_operator and not str(function).startswith("aten."):
+        if keywords:
+            raise refusal(f"{function} with keywords")
+        return custom.apply_operator(function, args)
+    operation, is_swapped, overwrites = _resolve(name)
+    if operation is None:
+        raise refusal(f"'{name}'", "the .mod language has nothing that does this")
+    keywords = dict(keywords)
+    overwrites |= bool(keywords.pop("inplace", False))
+    if function is Tensor.where and len(args) > 1:
+        args = (args[1], args[0], *args[2:])
+    try:
+        inspect.signature(operation).bind(*args, **keywords)
+    except TypeError:
+        raise refusal(f"'{name}' with these arguments") from None
+    # Formulas are written with operators, and an operator's own kernel has switched those off.
+    with torch._C._EnableTorchFunction():
+        result = operation(*(args[::-1] if is_swapped else args), **keywords)
+    if not torch.is_grad_enabled() and isinstance(result, Traced) and _has_gradient(result):
+        raise refusal(f"'{name}' inside no_grad or an autograd.Function", "it would get a gradient")
+    if name == "__iter__":
+        return iter(result)
+    return _overwrite(args[0], result, name) if overwrites else result
+
+
+class Unrecorded(TorchFunctionMode):
+    """Takes calls on traced values before another mode, such as torch.export's, rewrites them."""
+
+    def __torch_function__(
+        self, function: Any, classes: Any, args: Any = (), keywords: Any = None
+    ) -> Any:
+        if any(isinstance(each, Traced) for each in tree_leaves((args, keywords))):
+            return apply(function, args, keywords or {})
+        return function(*args, **(keywords or {}))
+
+
+Traced.handler = staticmethod(apply)

@@ -1,0 +1,133 @@
+"""Scalar expressions, and the .mod text that spells them."""
+
+import collections
+import itertools
+import keyword
+import math
+import re
+from typing import Any
+
+import torch
+
+from .._library import DTYPES, library
+
+BOOL, INT, FLOAT = range(3)  # in the order of promotion
+KIND_NAMES = ("bool", "int", "float")
+SIGNATURES = {
+    "mask_mod": ("b", "h", "q", "kv"),
+    "score_mod": ("score", "b", "h", "q", "kv"),
+    "sink_mod": ("b", "h", "q"),
+}
+
+_LONGEST_INLINE = 56
+# What a declaration must not hide: the functions and names that terms use, and a call's options.
+_RESERVED = """abs bool ceil clamp_max clamp_min cos erf exp exp2 float floor inf int log log1p
+log2 max min relu round rsqrt sigmoid sign sin sqrt tanh where true false math torch score b h q kv
+B H H_KV Q_LEN KV_LEN mask_mod score_mod sink_mod scale dropout return_lse queries keys page_table
+queries_at_end sink split_keys"""
+
+
+class Term:
+    """`template` has a {} for each operand."""
+
+    def __init__(self, kind: int, template: str, *operands: "Term") -> None:
+        self.kind, self.template, self.operands = kind, template, operands
+        self.has_gradient: bool = kind == FLOAT and any(each.has_gradient for each in operands)
+
+
+class Literal(Term):
+    def __init__(self, value: bool | int | float) -> None:
+        kind = BOOL if isinstance(value, bool) else INT if isinstance(value, int) else FLOAT
+        text = repr(float(value) if kind == FLOAT else value)
+        if kind == FLOAT and not abs(value) < 3.4028235677973366e38:  # rounds to no finite float
+            text = "(inf - inf)" if math.isnan(value) else "inf" if value > 0 else "-inf"
+        super().__init__(kind, text)
+        self.value = value
+
+
+class Declared(Term):
+    """A parameter or a tensor, whose value is given at each launch."""
+
+    def __init__(self, kind: int, value: Any, label: str) -> None:
+        super().__init__(kind, "")
+        self.value, self.label = value, label
+        self.has_gradient = kind == FLOAT and isinstance(value, torch.Tensor)
+
+    def type_text(self) -> str:
+        if not isinstance(self.value, torch.Tensor):
+            return KIND_NAMES[self.kind]
+        spelling = library.fm_dtype_name(DTYPES[self.value.dtype]).decode()
+        return f"{spelling}[{', '.join('_' * max(self.value.ndim, 1))}]"
+
+
+def _operands_first(root: Term) -> list[Term]:
+    """Without recursion, since an unrolled loop makes a deep term."""
+    order: dict[Term, None] = {}
+    stack = [root]
+    while stack:
+        waiting = [each for each in stack[-1].operands if each not in order]
+        if waiting:
+            stack += reversed(waiting)
+        else:
+            order[stack.pop()] = None
+    return list(order)
+
+
+def _is_enclosed(template: str) -> bool:
+    """Whether it is a name, a call or a read: these need no brackets, nor do their operands."""
+    return bool(re.fullmatch(r"[\w.]*|\w+\(.*\)|\{\}\[.*\]", template))
+
+
+class Writer:
+    """Collects entry points, and the declarations that they use."""
+
+    def __init__(self) -> None:
+        self.declared: dict[str, Declared] = {}
+        self._names: dict[int, str] = {}
+        self._taken = set(_RESERVED.split())
+        self._temporaries = itertools.count(1)
+        self._definitions: list[str] = []
+
+    def _new_name(self, label: str) -> str:
+        is_fit = re.fullmatch(r"[A-Za-z_]\w{0,60}", label, re.ASCII) and label != "_"
+        name = stem = label if is_fit and not keyword.iskeyword(label) else "captured"
+        count = 1
+        while name in self._taken:
+            count += 1
+            name = f"{stem}_{count}"
+        self._taken.add(name)
+        return name
+
+    def _declare(self, term: Declared) -> str:
+        if id(term.value) not in self._names:
+            name = self._names[id(term.value)] = self._new_name(term.label)
+            self.declared[name] = term
+        return self._names[id(term.value)]
+
+    def define(self, entry_point: str, result: Term) -> None:
+        terms = _operands_first(result)
+        uses = collections.Counter(operand for term in terms for operand in term.operands)
+        lines = [f"def {entry_point}({', '.join(SIGNATURES[entry_point])}):"]
+        bare: dict[Term, str] = {}
+        bracketed: dict[Term, str] = {}
+        for term in terms:
+            enclosed = _is_enclosed(term.template)
+            spelt = bare if enclosed else bracketed
+            text = term.template.format(*(spelt[operand] for operand in term.operands))
+            if isinstance(term, Declared):
+                text = self._declare(term)
+            elif term.operands and uses[term] and (uses[term] > 1 or len(text) > _LONGEST_INLINE):
+                name = self._new_name(f"t{next(self._temporaries)}")
+                lines.append(f"    {name} = {text}")
+                text, enclosed = name, True
+            bare[term], bracketed[term] = text, text if enclosed else f"({text})"
+        self._definitions.append("\n".join([*lines, f"    return {bare[result]}\n"]))
+
+    def text(self, defaults: dict[str, Any] | None = None) -> str:
+        lines = []
+        for name, term in self.declared.items():
+            default = (
+                f" = {Literal(defaults[name]).template}" if defaults and name in defaults else ""
+            )
+            lines.append(f"{name}: {term.type_text()}{default}\n")
+        return "\n".join(filter(None, ["".join(lines), *self._definitions]))

@@ -1,0 +1,145 @@
+"""Context parallelism: each process of a group holds one share of the sequence.
+
+A process gathers every key and value, attends its own queries to them at their global positions,
+and keeps only its own share for the backward pass, which gathers them again.
+"""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from . import _launch
+from ._attend import complete, learned_names
+from ._launch import Numbers, Tensors
+from ._library import ArgumentError
+from ._program import Program
+from .mod import Mod
+
+_SEQUENCE = 2
+
+
+class ContextParallel:
+    """Shards sequences over a process group, and attends across the shards.
+
+    When `balanced`, the sequence is cut into two chunks for each process, which takes one from each
+    end. That evens out the work under a causal mask.
+    """
+
+    def __init__(self, group: dist.ProcessGroup | None = None, *, balanced: bool = True) -> None:
+        self.group = group
+        self._rank, size = dist.get_rank(group), dist.get_world_size(group)
+        self._chunks = [[rank, 2 * size - 1 - rank] if balanced else [rank] for rank in range(size)]
+        self._chunk_count = size * len(self._chunks[0])
+
+    def _cut(self, tensor: Tensor, count: int, dim: int) -> tuple[Tensor, ...]:
+        if tensor.shape[dim] % count:
+            raise ArgumentError(
+                f"a length of {tensor.shape[dim]} does not split into {count} equal chunks: "
+                f"pad the whole sequence to a multiple of {self._chunk_count}"
+            )
+        return tensor.tensor_split(count, dim)
+
+    def _share(self, whole: Tensor, rank: int, dim: int) -> Tensor:
+        chunks = self._cut(whole, self._chunk_count, dim)
+        return torch.cat([chunks[index] for index in self._chunks[rank]], dim)
+
+    def shard(self, whole: Tensor, dim: int = _SEQUENCE) -> Tensor:
+        """This process's share of a tensor that every process holds whole."""
+        return self._share(whole, self._rank, dim)
+
+    def gather(self, share: Tensor, dim: int = _SEQUENCE) -> Tensor:
+        """The whole tensor, in order, from every process's share. It carries no gradient."""
+        share = share.detach().contiguous()
+        shares = [torch.empty_like(share) for _ in self._chunks]
+        dist.all_gather(shares, share, self.group)
+        chunks: dict[int, Tensor] = {}
+        for indices, each in zip(self._chunks, shares, strict=True):
+            chunks.update(zip(indices, self._cut(each, len(indices), dim), strict=True))
+        return torch.cat([chunks[index] for index in sorted(chunks)], dim)
+
+    def _scatter_sum(self, whole: Tensor) -> Tensor:
+        ranks = range(len(self._chunks))
+        shares = [self._share(whole, rank, _SEQUENCE).contiguous() for rank in ranks]
+        total = torch.empty_like(shares[0])
+        dist.reduce_scatter(total, shares, group=self.group)
+        return total
+
+    def _calls(self, shares: Tensors, numbers: Numbers) -> list[tuple[Tensors, Numbers]]:
+        """One call for each of this process's chunks of queries."""
+        own = self._chunks[self._rank]
+        by_row = {
+            name: self._cut(shares[name], len(own), _SEQUENCE)
+            for name in (".q", ".out", ".lse", ".gradients.dout")
+            if name in shares
+        }
+        whole = shares | {name: self.gather(shares[name]) for name in (".k", ".v")}
+        length = by_row[".q"][0].shape[_SEQUENCE]
+        numbers = numbers | {".queries.global_length": length * self._chunk_count}
+        return [
+            (
+                whole | {name: chunks[place] for name, chunks in by_row.items()},
+                numbers | {".queries.position": index * length},
+            )
+            for place, index in enumerate(own)
+        ]
+
+    def attend(
+        self,
+        mod: Mod,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        /,
+        *,
+        scale: float | None = None,
+        dropout: float = 0.0,
+        **bindings: Any,
+    ) -> Tensor:
+        """Takes shares of q, k and v, and returns the share of the output. Every process calls it.
+
+        The mod sees global positions and lengths, so its tensors are whole. A learned tensor gets
+        the gradient from this process's queries, to be summed like that of any other parameter.
+        """
+        tensors, numbers = complete(q, k, v, *mod._arguments(bindings), scale, dropout)
+        out: Tensor = _Sharded.apply(self, mod._program, tensors, numbers, *tensors.values())
+        return out
+
+
+class _Sharded(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any,
+        context: ContextParallel,
+        program: Program,
+        named: Tensors,
+        numbers: Numbers,
+        *tensors: Tensor,
+    ) -> Tensor:
+        outs, lses = [], []
+        for call in context._calls(named, numbers):
+            lses.append(_launch.new_lse(call[0][".q"]))
+            outs.append(_launch.forward(program, *call, lses[-1]))
+        out = torch.cat(outs, _SEQUENCE)
+        ctx.context, ctx.program, ctx.names, ctx.numbers = context, program, list(named), numbers
+        ctx.save_for_backward(*tensors, out, torch.cat(lses, _SEQUENCE))
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dout: Tensor) -> tuple[Any, ...]:
+        names = (*ctx.names, ".out", ".lse", ".gradients.dout")
+        shares = dict(zip(names, (*ctx.saved_tensors, dout), strict=True))
+        learned = learned_names(ctx.names, ctx.needs_input_grad[4:])
+        calls = ctx.context._calls(shares, ctx.numbers)
+        parts = [
+            _launch.backward(ctx.program, tensors, numbers, learned) for tensors, numbers in calls
+        ]
+        dq, *others = zip(*parts, strict=True)
+        dk, dv, *sums = (sum(part.float() for part in each) for each in others)
+        found = dict(zip(learned, sums, strict=True))
+        found[".q"] = torch.cat(dq, _SEQUENCE)
+        found[".k"], found[".v"] = ctx.context._scatter_sum(dk), ctx.context._scatter_sum(dv)
+        return None, None, None, None, *(found.get(name) for name in ctx.names)
