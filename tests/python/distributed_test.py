@@ -1,0 +1,88 @@
+"""Two gloo processes on the CPU: context parallelism, DDP and FSDP."""
+
+import copy
+import datetime
+import os
+
+import pytest
+import torch
+import torch.distributed as dist
+from support import assert_near, dense, inputs, randn
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import flashmod
+from flashmod.distributed import ContextParallel
+
+SOURCE = """
+slopes: f32[H]
+sinks: f32[H]
+def mask_mod(b, h, q, kv): return 0 <= q - kv < 11
+def score_mod(score, b, h, q, kv): return score + slopes[h] * (kv / KV_LEN) * (q / Q_LEN)
+def sink_mod(b, h, q): return sinks[h]
+"""
+
+
+def check_context_parallel(balanced):
+    context = ContextParallel(balanced=balanced)
+    qkv, dout = inputs("cpu", kv_heads=2, q_len=24), torch.randn(2, 4, 24, 64)
+    slopes, sinks = randn(4), randn(4)
+    expected = dense(
+        *qkv,
+        lambda score, b, h, q, kv: score + slopes[h] * (kv / 24) * (q / 24),
+        lambda b, h, q, kv: (kv <= q) & (q - kv < 11),
+        sinks=sinks,
+    )
+    wanted = torch.autograd.grad(expected, [*qkv, slopes, sinks], dout)
+
+    shares = [context.shard(each.detach()).requires_grad_() for each in qkv]
+    out = context.attend(flashmod.load(SOURCE), *shares, slopes=slopes, sinks=sinks)
+    out.backward(context.shard(dout))
+    assert_near(context.gather(out), expected)
+    for learned in slopes, sinks:
+        dist.all_reduce(learned.grad)
+    found = [*(context.gather(share.grad) for share in shares), slopes.grad, sinks.grad]
+    for actual, right in zip(found, wanted, strict=True):
+        assert_near(actual, right)
+    with pytest.raises(flashmod.ArgumentError, match="pad the whole sequence"):
+        context.shard(torch.zeros(7), 0)
+
+
+class Layer(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project = torch.nn.Linear(8, 3 * 2 * 8)
+        self.slopes = torch.nn.Parameter(torch.randn(2))
+
+    def forward(self, x):
+        q, k, v = self.project(x).unflatten(2, (3, 2, 8)).permute(2, 0, 3, 1, 4)
+        return flashmod.flex_attention(q, k, v, lambda s, b, h, q, kv: s + self.slopes[h] * kv)
+
+
+def check_data_parallel(wrap):
+    whole = Layer()
+    model = wrap(copy.deepcopy(whole))
+    for _ in range(2):
+        x = torch.randn(2, 3, 9, 8)
+        whole(x.flatten(0, 1)).square().mean().backward()
+        model(x[dist.get_rank()]).square().mean().backward()
+    for ours, right in zip(model.parameters(), whole.parameters(), strict=True):
+        gradient = ours.grad.full_tensor() if hasattr(ours.grad, "full_tensor") else ours.grad
+        assert_near(gradient, right.grad)
+
+
+def work(rank, store):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    timeout = datetime.timedelta(seconds=120)
+    dist.init_process_group("gloo", f"file://{store}", timeout, world_size=2, rank=rank)
+    torch.manual_seed(0)
+    check_context_parallel(balanced=False)
+    check_context_parallel(balanced=True)
+    check_data_parallel(DistributedDataParallel)
+    check_data_parallel(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (2,))))
+    dist.destroy_process_group()
+
+
+def test_two_processes(tmp_path):
+    torch.multiprocessing.spawn(work, (tmp_path / "store",), nprocs=2)

@@ -1,0 +1,92 @@
+"""The drop-ins take PyTorch's arguments, and give its results."""
+
+import inspect
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_near, assert_same, dense, inputs, randn
+from torch.nn.attention import flex_attention as pytorch
+from torch.nn.attention.bias import causal_lower_right
+
+import flashmod
+
+
+def compare(q, k, v, mask=None, **options):
+    leaves = [each for each in (q, k, v, mask) if each is not None and each.requires_grad]
+    wide = [each.double() if each in set(leaves) else each for each in (q, k, v, mask)]
+    out = flashmod.scaled_dot_product_attention(q, k, v, mask, **options)
+    assert_same(out, F.scaled_dot_product_attention(*wide, **options), leaves)
+
+
+@pytest.mark.parametrize("name", ["flex_attention", "create_block_mask", "and_masks", "or_masks"])
+def test_signatures(name):
+    ours, theirs = (
+        inspect.signature(getattr(each, name)).parameters for each in (flashmod, pytorch)
+    )
+    assert list(ours)[: len(theirs)] == list(theirs)
+
+
+@pytest.mark.parametrize("options", [{}, {"is_causal": True, "scale": 0.3}])
+def test_grouped_heads(device, options):
+    compare(*inputs(device, kv_heads=2, kv_len=23), enable_gqa=True, **options)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1, 23), (19, 23), (4, 19, 1)])
+def test_masks(device, shape):
+    qkv = inputs(device, kv_len=23)
+    keep = (torch.rand(shape) < 0.7).to(device)
+    compare(*qkv, keep)
+    compare(*qkv, keep.expand(2, 4, 19, 23))
+    if shape[-1] > 1:
+        bias = randn(*shape, device=device).detach().masked_fill(~keep, -torch.inf)
+        compare(*qkv, bias.requires_grad_())
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "mask"),
+    [
+        ((5, 8), (7, 8), (5, 7)),
+        ((3, 5, 8), (3, 7, 8), (3, 1, 7)),
+        ((2, 3, 5, 8), (1, 1, 7, 8), (1, 7)),
+        ((2, 1, 5, 8), (3, 7, 8), (5, 7)),
+        ((2, 2, 3, 5, 8), (2, 1, 3, 7, 8), (2, 1, 5, 7)),
+    ],
+)
+def test_other_ranks_and_broadcasts(q, k, mask):
+    compare(randn(*q), randn(*k), randn(*k), randn(*mask))
+
+
+def test_a_causal_bias():
+    qkv = inputs("cpu", q_len=5, kv_len=9)
+    out = flashmod.scaled_dot_product_attention(*qkv, causal_lower_right(5, 9))
+    assert_same(out, dense(*qkv, mask_mod=lambda b, h, q, kv: kv <= q + 4), qkv)
+
+
+def test_flex_options_and_pytorchs_own_combinators(device):
+    q, k, v = inputs(device, kv_heads=2)
+    k, v = k[:1], v[:1]
+    mask_mod = pytorch.and_masks(
+        flashmod.or_masks(lambda b, h, q, kv: kv <= q, lambda b, h, q, kv: kv == 7 + b),
+        pytorch.noop_mask,
+    )
+    mask = flashmod.create_block_mask(mask_mod, 2, None, 19, 19, device=device).to(device)
+    out, aux = flashmod.flex_attention(
+        q, k, v, None, mask, 0.1, True, return_aux=pytorch.AuxRequest(lse=True)
+    )
+    expected, lse = dense(q, k, v, mask_mod=mask_mod, scale=0.1, with_lse=True)
+    assert_near(aux.lse, lse)
+    assert_same(out, expected, [q, k, v])
+
+
+def test_refusals():
+    q, k, v = inputs("cpu", kv_heads=2)
+    for attention in flashmod.flex_attention, flashmod.scaled_dot_product_attention:
+        with pytest.raises(ValueError, match="enable_gqa=True"):
+            attention(q, k, v)
+    with pytest.raises(ValueError, match=r"\[19, 18\], which does not broadcast"):
+        flashmod.scaled_dot_product_attention(q, q, q, torch.ones(19, 18))
+    with pytest.raises(ValueError, match=r"created for lengths \(8, 8\)"):
+        flashmod.flex_attention(q, q, q, None, flashmod.create_block_mask(max, 1, 1, 8, 8))
+    with pytest.raises(ValueError, match="max_scores"):
+        flashmod.flex_attention(q, q, q, return_aux=flashmod.AuxRequest(max_scores=True))

@@ -1,0 +1,40 @@
+"""The examples, and the code in the manual, run on the CPU."""
+
+import re
+import runpy
+import sys
+
+import pytest
+import torch
+from support import EXAMPLES, ROOT
+
+
+def run(name, arguments, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
+    runpy.run_path(EXAMPLES / name, run_name="__main__")
+    return capsys.readouterr().out.splitlines()
+
+
+def test_the_speech_encoder_learns_as_it_does_with_sdpa(monkeypatch, capsys):
+    small = "--device cpu --layers 1 --width 64 --batch 2 --frames 20 40"
+    *_, ours, sdpa = (line.split() for line in run("speech_encoder.py", small, monkeypatch, capsys))
+    assert (ours[0], sdpa[0]) == ("flashmod", "sdpa")
+    for column in -2, -1:
+        assert float(ours[column]) == pytest.approx(float(sdpa[column]), abs=0.01)
+
+
+def test_call_overhead_reports_each_case(monkeypatch, capsys):
+    assert len(run("call_overhead.py", "cpu", monkeypatch, capsys)) == 6
+
+
+def test_the_manual(monkeypatch, tmp_path):
+    """Its blocks run in order, up to those that need a model from a hub or several processes."""
+    text = (ROOT / "docs/pytorch.md").read_text().partition("## Transformers")[0]
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+        assert torch.isfinite(names["out"]).all()
+    shown = re.findall(r"```text\n(.*?)```", text, re.DOTALL)[0]
+    assert (tmp_path / "recent.mod").read_text() == shown

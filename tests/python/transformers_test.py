@@ -1,0 +1,139 @@
+"""Small random models agree with eager attention on padded batches."""
+
+import copy
+
+import pytest
+import torch
+import transformers as hf
+from support import assert_near
+
+import flashmod.transformers
+
+SIZES = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "vocab_size": 99}
+DECODER = SIZES | {
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+    "initializer_range": 0.2,
+    "pad_token_id": 0,
+    "eos_token_id": None,
+}
+DECODERS = {
+    "llama": lambda: hf.LlamaConfig(**DECODER),
+    "gemma2": lambda: hf.Gemma2Config(
+        **DECODER, sliding_window=5, attn_logit_softcapping=2.0, query_pre_attn_scalar=16
+    ),
+    "gpt_oss": lambda: hf.GptOssConfig(
+        **DECODER, sliding_window=5, num_local_experts=2, num_experts_per_tok=2
+    ),
+}
+TOLERANCE = 2e-4  # f32 through two layers, with large weights
+
+
+def twins(kind, config, device, **options):
+    """The same weights under flashmod and under eager attention."""
+    models = []
+    for name in "flashmod", "eager":
+        torch.manual_seed(0)
+        model = kind.from_config(copy.deepcopy(config), attn_implementation=name, **options)
+        assert model.config._attn_implementation == name
+        models.append(model.to(device).eval())
+    return models
+
+
+def decoders(name, device):
+    options = {"experts_implementation": "eager"} if name == "gpt_oss" else {}
+    return twins(hf.AutoModelForCausalLM, DECODERS[name](), device, **options)
+
+
+def prompts(device, side="left"):
+    keep = torch.arange(14) < torch.tensor([[14], [9], [3]])
+    keep = keep.flip(1) if side == "left" else keep
+    ids = torch.randint(1, 99, keep.shape) * keep
+    return {"input_ids": ids.to(device), "attention_mask": keep.long().to(device)}
+
+
+def assert_agree(models, run):
+    results = []
+    for model in models:
+        out = run(model)
+        out.sin().mean().backward()
+        results.append(
+            (out, torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]))
+        )
+    for actual, expected in zip(*results, strict=True):
+        assert_near(actual, expected, TOLERANCE)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("name", DECODERS)
+def test_logits_and_gradients(name, side, device):
+    models, batch = decoders(name, device), prompts(device, side)
+    assert_agree(models, lambda model: model(**batch).logits[batch["attention_mask"] == 1])
+    if name == "gpt_oss":
+        ours, eager = (model.model.layers[0].self_attn.sinks.grad for model in models)
+        assert_near(ours, eager, TOLERANCE)
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+@pytest.mark.parametrize("name", DECODERS)
+def test_generate(name, cache, device):
+    batch = prompts(device)
+    ours, eager = (
+        model.generate(
+            **batch,
+            max_new_tokens=8,
+            do_sample=False,
+            cache_implementation=cache,
+            disable_compile=True,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+        for model in decoders(name, device)
+    )
+    assert torch.equal(ours.sequences, eager.sequences)
+    assert_near(torch.stack(ours.logits), torch.stack(eager.logits), TOLERANCE)
+
+
+def test_a_speech_encoder(device):
+    config = hf.Wav2Vec2Config(
+        **SIZES,
+        num_attention_heads=2,
+        conv_dim=(16, 16),
+        conv_stride=(5, 4),
+        conv_kernel=(10, 4),
+        feat_extract_norm="layer",
+        do_stable_layer_norm=True,
+        initializer_range=0.2,
+    )
+    audio = torch.randn(3, 900, device=device)
+    keep = (torch.arange(900) < torch.tensor([[900], [500], [130]])).long().to(device)
+    with torch.backends.cudnn.flags(enabled=False):  # its convolutions would use TF32
+        assert_agree(twins(hf.AutoModelForCTC, config, device), lambda m: m(audio, keep).logits)
+
+
+def test_packed_documents_and_a_mask_of_ones_own():
+    ids = torch.randint(1, 99, (1, 12))
+    positions = torch.cat([torch.arange(5), torch.arange(7)])[None]
+    bias = torch.randn(1, 1, 12, 12)
+    for given in {"position_ids": positions}, {"attention_mask": bias}:
+        assert_agree(
+            decoders("llama", "cpu"), lambda m, g=given: m(ids, use_cache=False, **g).logits
+        )
+
+
+def test_a_compiled_model():
+    (ours, eager), batch = decoders("gemma2", "cpu"), prompts("cpu", "right")
+    compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")
+    keep = batch["attention_mask"] == 1
+    assert_agree([compiled, eager], lambda model: model(**batch, use_cache=False).logits[keep])
+
+
+def test_no_dense_mask_is_made():
+    model, masks = decoders("gemma2", "cpu")[0], []
+    for layer in model.model.layers:
+        layer.self_attn.register_forward_pre_hook(
+            lambda _, args, keywords: masks.append(keywords["attention_mask"]), with_kwargs=True
+        )
+    model(**prompts("cpu"))
+    assert [type(mask) for mask in masks] == [flashmod.BlockMask] * 2
