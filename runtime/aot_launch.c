@@ -2,6 +2,7 @@
 
 #include "runtime/enqueue.h"
 #include "runtime/error.h"
+#include "runtime/launch_pick.h"
 #include "runtime/validate.h"
 
 /* A call on its way to a kernel. It is large, so it is never zeroed or copied. */
@@ -86,29 +87,18 @@ static fm_status settle_template(const catalogue_call *self, shortlist *list, fm
       self->context->device.arch, fm_demand_describe(&demand).text);
 }
 
-static bool catalogue_may_keep(void *user, fm_box box) {
+static bool catalogue_may_keep(void *user, const fm_scope *scope, fm_box box) {
   const catalogue_call *self = user;
-  const fm_shape *shape = &self->job.shape;
-  fm_scope scope = {.words = self->job.words,
-                    .batch = shape->batch,
-                    .heads = shape->heads,
-                    .kv_heads = shape->kv_heads,
-                    .q_len = shape->q_len,
-                    .kv_len = shape->kv_len};
-  return self->catalogue->may_keep(&scope, box.q_first, box.q_last, box.kv_first, box.kv_last);
+  return self->catalogue->may_keep(scope, box.q_first, box.q_last, box.kv_first, box.kv_last);
 }
 
 static fm_status ready_kernel(catalogue_call *self, fm_fault *fault) {
-  const fm_shape *shape = &self->job.shape;
   shortlist list;
   FM_TRY(fm_context_get(self->call.q.data, &self->context, fault));
   FM_TRY(settle_template(self, &list, fault));
   const fm_device *device = &self->context->device;
-  int index = 0;
-  if (!fm_shape_is_empty(shape) && shape->kv_len) {
-    index = fm_launch_choose(list.recipes, list.count, shape, device->multiprocessors,
+  int index = fm_launch_pick(list.recipes, list.count, &self->job, device->multiprocessors,
                              list.recipes[0].has_mask ? catalogue_may_keep : NULL, self);
-  }
   const fm_prebuilt *kernel = self->kernel = list.kernels[index];
   FM_TRY(fm_validate_fit(&kernel->recipe, &self->job, fault));
   fm_modules *modules = &self->catalogue->modules[kernel - self->catalogue->kernels];

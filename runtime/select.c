@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/bundle_lookup.h"
+#include "runtime/launch_pick.h"
 #include "runtime/plan.h"
 #include "runtime/validate.h"
 
@@ -148,25 +149,21 @@ static fm_status select_family(fm_mod *mod, const fm_request *request, fm_family
 
 typedef struct tile_test {
   const fm_variant *variant;
-  fm_environment environment;
+  const fm_bound *bound;
   fm_value *scratch;
-  int q_shift;
 } tile_test;
 
-/* Where the queries are likely to lie among the keys. Positions on the device are taken to put them
- * at the end, as in decoding. */
-static int query_shift(const fm_job *job) {
-  const fm_call *call = job->call;
-  bool at_end = (call->flags & FM_CALL_QUERIES_AT_END) || call->queries.positions;
-  int shift =
-      at_end ? job->shape.kv_len - job->shape.q_len : call->queries.position - call->keys.position;
-  return shift > 0 ? shift : 0;
-}
-
-static bool may_keep(void *user, fm_box box) {
+static bool may_keep(void *user, const fm_scope *scope, fm_box box) {
   const tile_test *test = user;
-  return fm_variant_may_keep(test->variant, &test->environment, box.q_first + test->q_shift,
-                             box.q_last + test->q_shift, box.kv_first, box.kv_last, test->scratch);
+  fm_value inputs[FM_INPUT_COUNT];
+  fm_shape_inputs(&(fm_shape){.batch = scope->batch,
+                              .heads = scope->heads,
+                              .kv_heads = scope->kv_heads,
+                              .q_len = scope->q_len,
+                              .kv_len = scope->kv_len},
+                  inputs);
+  return fm_variant_may_keep(test->variant, &(fm_environment){inputs, test->bound}, box.q_first,
+                             box.q_last, box.kv_first, box.kv_last, test->scratch);
 }
 
 static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const fm_checked *checked,
@@ -174,23 +171,17 @@ static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const 
                               fm_fault *fault) {
   fm_recipe recipes[FM_MAX_CONFIGS];
   for (int i = 0; i < offer->count; i++) recipes[i] = family->kernels[offer->indices[i]].recipe;
-  fm_value inputs[FM_INPUT_COUNT];
   fm_bound bound[FM_MAX_WORDS];
-  fm_shape_inputs(&checked->job.shape, inputs);
-  int q_shift = query_shift(&checked->job);
-  inputs[FM_INPUT_Q_LEN].i += q_shift;
   fm_mod_bound(mod, &checked->arguments, bound);
   for (int i = 0; i < mod->interface.count; i++) bound[i].tensor = NULL; /* on the device */
 
-  tile_test test = {family->variant,
-                    {inputs, bound},
-                    calloc(fm_variant_scratch_count(family->variant) + 1, sizeof(fm_value)),
-                    q_shift};
+  tile_test test = {family->variant, bound,
+                    calloc(fm_variant_scratch_count(family->variant) + 1, sizeof(fm_value))};
   if (!test.scratch) return FM_FAIL_MEMORY(fault);
   bool can_test =
       fm_variant_traits(family->variant)->has_mask && !checked->arguments.lacks_parameter;
-  *index = offer->indices[fm_launch_choose(recipes, offer->count, &checked->job.shape,
-                                           multiprocessors, can_test ? may_keep : NULL, &test)];
+  *index = offer->indices[fm_launch_pick(recipes, offer->count, &checked->job, multiprocessors,
+                                         can_test ? may_keep : NULL, &test)];
   free(test.scratch);
   return FM_OK;
 }
@@ -212,7 +203,7 @@ static uint64_t choice_hash(const fm_mod *mod, const fm_checked *checked, int mu
                        shape->packed_queries,
                        shape->packed_keys,
                        shape->split_keys,
-                       query_shift(&checked->job),
+                       fm_query_shift(&checked->job),
                        checked->arguments.lacks_parameter};
   uint64_t hash = 0;
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) hash = mix(hash, sizes[i]);
@@ -231,10 +222,7 @@ static fm_status best_config(const fm_mod *mod, fm_family *family, const fm_requ
   const fm_checked *checked = request->checked;
   fm_offer offer = fm_bundles_offer(family, request->device);
   *index = offer.indices[0];
-  if (offer.count == 1 || !checked || fm_shape_is_empty(&checked->job.shape) ||
-      !checked->job.shape.kv_len) {
-    return FM_OK;
-  }
+  if (offer.count == 1 || !checked) return FM_OK;
   int multiprocessors =
       request->device ? request->device->multiprocessors : FM_ASSUMED_MULTIPROCESSORS;
   uint64_t hash = choice_hash(mod, checked, multiprocessors), slot = hash % FM_REMEMBERED_CHOICES;

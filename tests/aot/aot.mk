@@ -1,9 +1,9 @@
 # A program that makes the same calls through the JIT, a bundle or a pair, and a driver that prints
 # what it is asked to do. test_replay.py compares them.
-REPLAYED_FEATURES = plain,ragged
+REPLAYED_FEATURES = plain,ragged,dropout,backward,ragged+dropout+backward+deterministic
 
 $(BUILD)/pairs/replayed.c: tests/aot/replayed.mod tests/aot/aot.mk $(BUILD)/flashmod
-	$(BUILD_PAIR) --arch sm_90 --head-dim 32 --features $(REPLAYED_FEATURES)
+	$(BUILD_PAIR) --arch sm_90 --head-dim 32 --features $(REPLAYED_FEATURES) --learn errno
 
 $(BUILD)/obj/tests/aot/replay.o: $(BUILD)/pairs/replayed.c $(BUILD)/pairs/window.c
 

@@ -108,6 +108,42 @@ static void replay_ragged(void) {
   replay("paged and split", call, 1 << 20);
 }
 
+/* The mask keeps more or less of these rows according to where they lie among the keys. */
+static void replay_chunks(void) {
+  for (int q_len = 1; q_len <= 4096; q_len *= 4) {
+    fm_call call = plain(1, 8, 2, q_len, 32768);
+    call.flags = FM_CALL_QUERIES_AT_END;
+    replay("chunk", call, 1 << 20);
+  }
+}
+
+static void replay_backward(const char *name, fm_call call, uint64_t flags) {
+  fm_tensor bias_gradient = tensor(FM_F32, 1, &call.q.sizes[1]);
+  fm_gradients gradients = {.struct_size = sizeof gradients,
+                            .learned = &(fm_binding){"errno", &bias_gradient, 0},
+                            .learned_count = 1,
+                            .flags = flags};
+  gradients.dout = tensor(FM_BF16, 4, call.out.sizes);
+  gradients.dq = tensor(FM_BF16, 4, call.q.sizes);
+  gradients.dk = tensor(FM_BF16, 4, call.k.sizes);
+  gradients.dv = tensor(FM_BF16, 4, call.v.sizes);
+  call.gradients = &gradients;
+  replay(name, call, 300);
+}
+
+static void replay_training(void) {
+  fm_call call = plain(2, 8, 2, 1000, 1000);
+  replay_backward("backward", call, 0);
+  call.dropout = (fm_dropout){.probability = 0.1, .seed = 5, .device_offset = address()};
+  replay("dropout", call, 300);
+  call.keys.lengths = address();
+  replay_backward("backward with everything", call, FM_GRADIENTS_DETERMINISTIC);
+  call = plain(2, 8, 2, 1000, 1000);
+  call.q.data = (char *)call.q.data + 2;
+  replay_backward("misaligned backward", call, 0);
+  replay_backward("backward of no queries", plain(1, 2, 2, 0, 5), 0);
+}
+
 static bool open_mod(const char *path, bool uses_bundle, fm_runtime **runtime) {
   static char bytes[64 << 20];
   FILE *file = fopen(path, "rb");
@@ -126,6 +162,8 @@ int main(int argc, char **argv) {
   if (argc > 1 && !open_mod(argv[1], strstr(argv[1], ".fmb"), &runtime)) return EXIT_FAILURE;
   replay_plain();
   replay_ragged();
+  replay_chunks();
+  replay_training();
   fm_mod_free(mod);
   fm_runtime_free(runtime);
   return *window_last_error() ? EXIT_FAILURE : EXIT_SUCCESS; /* each pair has its own */
