@@ -194,6 +194,10 @@ def new_gradients(tensors: Tensors, learned: list[str]) -> list[Tensor]:
 
 def forward(program: Program, tensors: Tensors, numbers: Numbers, lse: Tensor | None) -> Tensor:
     out = new_out(tensors[".q"], tensors[".v"])
+    if ".queries.starts" in tensors:  # the library does not write rows that are in no sequence
+        out.zero_()
+        if lse is not None:
+            lse.fill_(-torch.inf)
     tensors = {**tensors, ".out": out}
     if lse is not None:
         tensors[".lse"] = lse
@@ -208,6 +212,9 @@ def backward(
     gradients = new_gradients(tensors, learned)
     names = [".gradients.dq", ".gradients.dk", ".gradients.dv", *(f"d:{name}" for name in learned)]
     tensors = {**tensors, **dict(zip(names, gradients, strict=True))}
+    for side, gradient in zip(("queries", "keys", "keys"), gradients, strict=False):
+        if f".{side}.starts" in tensors:
+            gradient.zero_()
     dout = tensors[".gradients.dout"]
     if dout.stride(-1) != 1:  # as after sum(); a copy costs less than the kernel that takes it
         tensors[".gradients.dout"] = torch.empty_like(tensors[".out"]).copy_(dout)

@@ -94,6 +94,19 @@ def test_packed_sequences(device):
     assert_same(out, expected[0].transpose(0, 1), [q, k, v])
 
 
+def test_packed_rows_in_no_sequence_give_zeros():
+    rows, extent = randn(9, 4, 64), Extent(starts=ints([0, 5], "cpu"))
+    torch.use_deterministic_algorithms(True)  # which fills new memory with NaN
+    try:
+        out, gradient = with_gradients(
+            causal(rows, rows, rows, queries=extent, keys=extent), [rows]
+        )
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert not out[5:].any()
+    assert not gradient[5:].any()
+
+
 @torch.no_grad()
 def test_a_paged_decode_step(device):
     q, k, v = inputs(device, kv_heads=2, q_len=1, kv_len=48)
