@@ -160,8 +160,8 @@ def _run(program: Program, tensors: Tensors, numbers: Numbers) -> None:
     for tensor in tensors.values():
         address = tensor.data_ptr()
         addresses.append(address)
-        layouts += tensor.shape, tensor.stride(), tensor.dtype, tensor.device
-        layouts.append(address % _TMA_ALIGNMENT == 0)
+        is_aligned = not address % _TMA_ALIGNMENT
+        layouts += tensor.shape, tensor.stride(), tensor.dtype, tensor.device, is_aligned
     key = tuple(layouts)
     launch = program.launches.get(key)
     if launch is None:

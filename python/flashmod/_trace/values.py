@@ -108,8 +108,8 @@ def lift(value: Any) -> Traced:
 def cast(term: Term, kind: int) -> Term:
     if term.kind == kind:
         return term
-    if isinstance(term, Literal) and kind > term.kind:
-        return Literal(float(term.value) if kind == FLOAT else int(term.value))
+    if isinstance(term, Literal) and (kind > term.kind or term.kind == INT):
+        return Literal((bool, int, float)[kind](term.value))
     return Term(kind, f"{KIND_NAMES[kind]}({{}})", term)
 
 
