@@ -51,7 +51,13 @@ FM_DEVICE T atomic_add(T *address, T value) {
   return atomicAdd(address, value);
 }
 
-// From sm_90 on.
+// atomic_add_four() needs PTX 8.1. NVRTC 12.0 lacks that, and LLVM's output keeps to 8.0.
+#if defined(__clang__) || (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0)
+constexpr bool kAddsFour = false;
+#else
+constexpr bool kAddsFour = FM_ARCH >= 90;
+#endif
+
 FM_DEVICE void atomic_add_four(float *address, const float *values) {
 #if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0  // its PTX lacks the vector form
 #pragma unroll

@@ -94,7 +94,7 @@ class WarpSums {
       }
 #pragma unroll
       for (int column = 0; column < kColumns; column += kSquare) {
-        if (column >= columns()) break;
+        if (column >= columns()) continue;
         auto square = value_square(right, k, first_column_ + column);
 #pragma unroll
         for (int s = 0; s < kSlabs; ++s) {

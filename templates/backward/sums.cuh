@@ -77,7 +77,7 @@ class Sums {
 
 // The sums of a slab lie as a warp holds them, block by block. Where the GPU adds four floats at
 // once, a thread's four values are neighbours; elsewhere neighbours belong to neighbouring lanes.
-constexpr bool kVectorSums = FM_ARCH >= 90 && !config::kDeterministic;
+constexpr bool kVectorSums = config::kStagesSums || (kAddsFour && !config::kDeterministic);
 constexpr int kBlockSums = 32 * kBlockValues;
 
 struct alignas(16) BlockValues {
@@ -101,9 +101,9 @@ FM_DEVICE void add_fragment(const Sums &sums, long long first, const Fragment<kC
                             int columns) {
 #pragma unroll
   for (int block = 0; block < fragment.kBlocks; ++block) {
-    if (block * kBlockColumns >= columns) break;
+    if (block * kBlockColumns >= columns) continue;
     const float *values = fragment.values + block * kBlockValues;
-    if constexpr (kVectorSums) {
+    if constexpr (kVectorSums && kAddsFour) {
       atomic_add_four(sums.floats() + first + lane_sums(block, 0), values);
     } else {
 #pragma unroll

@@ -54,6 +54,8 @@ T atomic_add(T *address, T value) {
   return (*address += value) - value;
 }
 
+constexpr bool kAddsFour = FM_ARCH >= 90;
+
 inline void atomic_add_four(float *address, const float *values) {
   for (int i = 0; i < 4; ++i) address[i] += values[i];
 }
