@@ -66,10 +66,9 @@ fm_hash fm_clang_key(const fm_clang *clang, const fm_source *source) {
   return key;
 }
 
-/* The earliest that has all that the templates use, so that the most drivers take it. 80 is CUDA
- * 12.0's, and 81 adds Hopper's vector atomics. */
+/* The earliest that knows the architecture, so that the most drivers take it. 80 is CUDA 12.0's. */
 static int ptx_version(int arch) {
-  if (arch <= 90) return arch < 90 ? 80 : 81;
+  if (arch <= 90) return 80;
   if (arch <= 101) return 86;
   if (arch == 120) return 87;
   return arch == 103 || arch == 121 ? 88 : 90;

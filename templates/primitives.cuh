@@ -59,13 +59,8 @@ constexpr bool kAddsFour = FM_ARCH >= 90;
 #endif
 
 FM_DEVICE void atomic_add_four(float *address, const float *values) {
-#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0  // its PTX lacks the vector form
-#pragma unroll
-  for (int i = 0; i < 4; ++i) atomic_add(address + i, values[i]);
-#else
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(values[0]),
                "f"(values[1]), "f"(values[2]), "f"(values[3]));
-#endif
 }
 
 FM_DEVICE void atomic_max(unsigned *address, unsigned value) {

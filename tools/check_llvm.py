@@ -14,12 +14,13 @@ SERIALISED = re.compile(r"wgmma.*seriali[sz]ed", re.IGNORECASE)
 ON_THE_STACK = re.compile(r"^\s*\.local .*$", re.MULTILINE)
 
 
-def check(ptxas: str, path: Path) -> list[str]:
+def check(given: argparse.Namespace, path: Path) -> list[str]:
     ptx = path.read_text()
     arch = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)[0]
-    command = [ptxas, f"-arch={arch}", str(path), "-o", os.devnull]
+    command = [given.ptxas, f"-arch={arch}", str(path), "-o", os.devnull]
     done = subprocess.run(command, capture_output=True, text=True)
-    faults = [done.stderr] if done.returncode or SERIALISED.search(done.stderr) else []
+    slow = SERIALISED.search(done.stderr) and not given.allow_serialised
+    faults = [done.stderr] if done.returncode or slow else []
     return [f"{path.name}: {fault.strip()}" for fault in faults + ON_THE_STACK.findall(ptx)]
 
 
@@ -31,6 +32,7 @@ def main() -> None:
     parser.add_argument("--arch", default="sm_90")
     parser.add_argument("--head-dim", default="128")
     parser.add_argument("--features", default="plain")
+    parser.add_argument("--allow-serialised", action="store_true", help="as Hopper's backward is")
     given = parser.parse_args()
     targets = ["--arch", given.arch, "--head-dim", given.head_dim, "--features", given.features]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -40,7 +42,7 @@ def main() -> None:
             if done.returncode:
                 sys.exit(f"{mod}: {done.stderr}")
         paths = sorted(Path(folder).glob("*.ptx"))
-        outcomes = pool.map(lambda path: check(given.ptxas, path), paths)
+        outcomes = pool.map(lambda path: check(given, path), paths)
         faults = [fault for found in outcomes for fault in found]
     print(*faults, f"{len(paths)} kernels compiled with LLVM, {len(faults)} faults", sep="\n")
     sys.exit(bool(faults) or not paths)
