@@ -91,9 +91,9 @@ struct rig {
   fm_tensor host_workspace;
   fm_binding bindings[MOST_BINDINGS];
   fm_kernel *kernels[MOST_KERNELS];
-  int kernel_count;
   rig_sequences sequences;
   rig_gradients gradients;
+  int kernel_count;
   bool prepared;
 };
 
