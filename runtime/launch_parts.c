@@ -84,7 +84,7 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const 
   map_shape shape = {0};
   uint64_t address = (uintptr_t)tensor->data, row_stride = byte_stride(tensor, 2);
   add_dimension(&shape, tensor->sizes[3], 2, FM_TMA_COLUMNS);
-  if (recipe->features & FM_FEATURE_RAGGED) { /* see copy_box() */
+  if (recipe->features & FM_FEATURE_RAGGED) { /* see corner_of() */
     address -= (uint64_t)rows * row_stride;
     add_dimension(&shape, rows, row_stride, rows);
     add_dimension(&shape, tensor->sizes[2] + 1, row_stride, 1);

@@ -8,8 +8,7 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
                 const __grid_constant__ fm::Words mod,
                 const __grid_constant__ fm_backward_maps maps) {
   using namespace fm;
-  extern __shared__ __align__(1024) unsigned char shared_bytes[];
-  HopperBuffers &shared = *reinterpret_cast<HopperBuffers *>(shared_bytes);
+  HopperBuffers &shared = dynamic_shared<HopperBuffers>();
 
   if (thread_index() == 0) {
     shared.item_ring.init(1);

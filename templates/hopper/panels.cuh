@@ -16,7 +16,8 @@ struct alignas(1024) Panels {
   FM_DEVICE void copy(int first, const fm_tensor_map &map, Box box, int box_rows, Barrier &filled) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      copy_box(bytes[i] + first * kRowBytes, map, i * FM_TMA_COLUMNS, box, box_rows, filled);
+      copy_tensor(bytes[i] + first * kRowBytes, map, corner_of(box, box_rows, i * FM_TMA_COLUMNS),
+                  filled);
     }
   }
 
@@ -28,11 +29,26 @@ struct alignas(1024) Panels {
   // Brings a box as far as L2.
   static FM_DEVICE void prefetch(const fm_tensor_map &map, Box box, int box_rows) {
 #pragma unroll 1
-    for (int i = 0; i < kCount; ++i) prefetch_box(map, i * FM_TMA_COLUMNS, box, box_rows);
+    for (int i = 0; i < kCount; ++i)
+      prefetch_tensor(map, corner_of(box, box_rows, i * FM_TMA_COLUMNS));
   }
 
   static FM_DEVICE constexpr unsigned column_offset(int column) {
     return column / FM_TMA_COLUMNS * kPanelBytes + column % FM_TMA_COLUMNS * 2;
+  }
+};
+
+// Names a matrix in shared memory: panels of 128-byte rows, swizzled as TMA writes them.
+struct MatrixDescriptor {
+  unsigned low;
+
+  // `panel_bytes` lies between panels. Only a transposed operand spans several.
+  FM_DEVICE MatrixDescriptor(unsigned address, unsigned panel_bytes)
+      : low(address >> 4 | (panel_bytes >> 4) << 16) {}
+
+  FM_DEVICE unsigned long long at(unsigned byte_offset) const {
+    constexpr unsigned long long kSwizzle128 = 1ull << 62, kEightRowsApart = (1024ull >> 4) << 32;
+    return kSwizzle128 | kEightRowsApart | (low + (byte_offset >> 4));
   }
 };
 

@@ -4,20 +4,6 @@
 
 namespace fm {
 
-// Names a matrix in shared memory: panels of 128-byte rows, swizzled as TMA writes them.
-struct MatrixDescriptor {
-  unsigned low;
-
-  // `panel_bytes` lies between panels. Only a transposed operand spans several.
-  FM_DEVICE MatrixDescriptor(unsigned address, unsigned panel_bytes)
-      : low(address >> 4 | (panel_bytes >> 4) << 16) {}
-
-  FM_DEVICE unsigned long long at(unsigned byte_offset) const {
-    constexpr unsigned long long kSwizzle128 = 1ull << 62, kEightRowsApart = (1024ull >> 4) << 32;
-    return kSwizzle128 | kEightRowsApart | (low + (byte_offset >> 4));
-  }
-};
-
 FM_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 FM_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

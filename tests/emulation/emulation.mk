@@ -1,4 +1,4 @@
-# Programs that run the portable template on the host, with the GPU tests' harness:
+# Programs that run the templates on the host, with the GPU tests' harness:
 #   build/tests/emulation/test_NAME      part of `make test`
 #   build/emulated/test_NAME             tests/gpu/test_NAME.c, which can take many minutes
 #   build/emulated/flashmod              the command
@@ -13,7 +13,7 @@ EMULATION_FLAGS = -DKERNEL_FOLDER='"$(BUILD)/emulated"' \
   -DHOST_COMPILER='"$(CC) -g1 $(EMULATION_SANITIZERS)"'
 $(EMULATION): ALL_CFLAGS += $(EMULATION_FLAGS)
 
-$(BUILD)/tests/emulation/test_kernels $(BUILD)/tests/emulation/test_backward: \
+$(addprefix $(BUILD)/tests/emulation/test_,kernels backward hopper): \
   $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(GPU_HARNESS) $(EMULATED_CLIENT)
 	$(LINK_EMULATED)
 

@@ -24,7 +24,9 @@ static fm_status flatten_for_host(fm_source source, fm_text *text, fm_fault *fau
   if (!files) return FM_FAIL_MEMORY(fault);
   for (size_t i = 0; i < source.file_count; i++) {
     files[i] = source.files[i];
-    if (strstr(files[i].name, "primitives.cuh")) {
+    if (strstr(files[i].name, "hopper_primitives.cuh") || strstr(files[i].name, "wgmma.cuh")) {
+      files[i].text = "#include \"fragment.cuh\"\n#include <tests/emulation/host_hopper.cuh>\n";
+    } else if (strstr(files[i].name, "primitives.cuh")) {
       files[i].text = "#include \"variant.cuh\"\n#include <tests/emulation/host_primitives.cuh>\n";
     }
   }
@@ -38,7 +40,7 @@ static fm_status flatten_for_host(fm_source source, fm_text *text, fm_fault *fau
 static bool run_compiler(char *source_path, char *object_path) {
   static char script[] = HOST_COMPILER
       " -x c++ -std=c++17 -shared -fPIC -fno-exceptions -fno-rtti -fno-strict-aliasing"
-      " -ffp-contract=off -w -I. \"$0\" -o \"$1\" -lm";
+      " -ffp-contract=off -w -Wno-psabi -I. \"$0\" -o \"$1\" -lm";
   char *arguments[] = {"sh", "-c", script, source_path, object_path, NULL};
   pid_t child = 0;
   int status = 0;

@@ -9,11 +9,11 @@
 
 #include "runtime/context.h"
 #include "templates/recipe.h"
+#include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
 #include "tests/gpu/buffer.h"
 
-/* The device is the newest, so that every architecture's template can be forced on it. */
-enum { ARCH_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, DEVICE_MEMORY = 2 };
+enum { NEWEST_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, DEVICE_MEMORY = 2 };
 
 typedef struct host_function {
   struct host_function *older;
@@ -46,6 +46,7 @@ static fm_cu_result launch(const fm_cu_launch_config *config, void *handle, void
   }
   last_overlapped = config->attribute_count > 0;
   for (unsigned block = 0; block < config->grid[0]; block++) {
+    emulated_begin_hopper();
     emulated_begin_shared(config->shared_bytes);
     emulated_run_block(function->call, arguments, block, config->grid[0], (int)config->block[0]);
     emulated_end_shared();
@@ -104,9 +105,15 @@ static fm_cu_result release(uint64_t address) {
   return 0;
 }
 
+/* The newest, so that every portable architecture can be forced on it, unless Hopper is wanted. */
+static int arch_major(void) {
+  const char *backend = getenv("FLASHMOD_TEST_BACKEND");
+  return backend && strcmp(backend, "hopper") == 0 ? 9 : NEWEST_MAJOR;
+}
+
 static fm_cu_result get_attribute(int *value, int attribute, int device) {
   (void)device;
-  *value = attribute == FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? ARCH_MAJOR
+  *value = attribute == FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? arch_major()
            : attribute == FM_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT   ? MULTIPROCESSORS
            : attribute == FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE          ? L2_BYTES
                                                                         : 0;
@@ -141,6 +148,7 @@ ANSWER(describe_pointer, *(int *)values[0] = DEVICE_MEMORY, unsigned count, cons
 __attribute__((constructor)) static void install(void) {
   fm_driver_substitute(&(fm_driver){.version = 13000,
                                     .cuLaunchKernelEx = launch,
+                                    .cuTensorMapEncodeTiled = emulated_encode_map,
                                     .cuInit = init,
                                     .cuDeviceGetCount = count_devices,
                                     .cuDeviceGet = get_device,

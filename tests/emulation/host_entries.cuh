@@ -17,6 +17,12 @@ static void call_kernel(void (*kernel)(Args, fm::Words), void **arguments) {
   kernel(*static_cast<Args *>(arguments[0]), *static_cast<fm::Words *>(arguments[1]));
 }
 
+template <class Args, class Maps>
+static void call_kernel(void (*kernel)(Args, fm::Words, Maps), void **arguments) {
+  kernel(*static_cast<Args *>(arguments[0]), *static_cast<fm::Words *>(arguments[1]),
+         *static_cast<Maps *>(arguments[2]));
+}
+
 #define ENTRY(kernel) \
   extern "C" void call_##kernel(void **arguments) { call_kernel(kernel, arguments); }
 

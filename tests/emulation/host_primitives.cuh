@@ -48,6 +48,7 @@ inline unsigned ballot(bool vote) {
 inline bool any_lane(bool vote) { return ballot(vote); }
 inline int count_bits(unsigned bits) { return __builtin_popcount(bits); }
 inline int lowest_bit(unsigned bits) { return __builtin_ffs(bits) - 1; }
+inline int highest_bit(unsigned bits) { return 31 - fm_leading_zeros(bits); }
 
 template <class T>
 T atomic_add(T *address, T value) {

@@ -7,7 +7,7 @@
 
 #include "base/half.h"
 
-enum { VECTOR_BYTES = 16, MOST_COPIES = 256, NAN_BYTE = 0xFF };
+enum { VECTOR_BYTES = 16, MOST_COPIES = 256, SHARED_ALIGNMENT = 1024, NAN_BYTE = 0xFF };
 
 typedef struct copy_queue {
   int count;
@@ -25,8 +25,8 @@ static int lane_index(void) { return emulated_self()->thread % WARP_LANES; }
 
 void emulated_begin_shared(size_t bytes) {
   shared_bytes = bytes;
-  shared = malloc(bytes + 1);
-  if (!shared) emulated_fault("no memory for a block");
+  if (posix_memalign((void **)&shared, SHARED_ALIGNMENT, bytes + 1))
+    emulated_fault("no memory for a block");
   memset(shared, NAN_BYTE, bytes);
 }
 

@@ -1,6 +1,7 @@
 /* Fibres, and the scheduler that brings them to their barriers. */
 #include "tests/emulation/threads.h"
 
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,13 +9,22 @@
 
 enum { STACK_BYTES = 256 * 1024 };
 
-typedef enum fibre_state { AT_WARP_BARRIER, AT_BLOCK_BARRIER, FINISHED } fibre_state;
+typedef enum fibre_state {
+  READY,
+  WAITING,
+  AT_WARP_BARRIER,
+  AT_BLOCK_BARRIER,
+  FINISHED
+} fibre_state;
 
 typedef struct fibre {
   void *resume[5]; /* as __builtin_setjmp wants it */
   ucontext_t context;
   void *stack;
   fibre_state state;
+  const unsigned *word; /* with mask and value, what it is WAITING on */
+  unsigned mask, value;
+  unsigned exchanges;
 } fibre;
 
 static fibre fibres[MOST_THREADS], scheduler;
@@ -23,8 +33,7 @@ static void (*running_kernel)(void **);
 static void **running_arguments;
 
 /* A lane may start the next exchange before the others have read this one. */
-static _Alignas(16) unsigned char exchanges[2][WARP_LANES][EXCHANGE_BYTES];
-static unsigned round_number;
+static _Alignas(16) unsigned char exchanges[2][MOST_THREADS][EXCHANGE_BYTES];
 
 #define UNCHECKED __attribute__((noinline, no_sanitize("address", "undefined")))
 
@@ -60,18 +69,36 @@ static void create_fibre(fibre *made) {
   makecontext(&made->context, run_kernels, 0);
 }
 
-static fibre_state run_warp(int warp) {
+static bool all_are(fibre_state state, const fibre *first, int count) {
+  for (int i = 0; i < count; i++) {
+    if (first[i].state != state) return false;
+  }
+  return true;
+}
+
+static bool pass_barrier(fibre_state barrier, fibre *first, int count) {
+  if (!all_are(barrier, first, count)) return false;
+  for (int i = 0; i < count; i++) first[i].state = READY;
+  return true;
+}
+
+/* Returns whether any lane moved. */
+static bool run_warp(int warp) {
   fibre *lanes = &fibres[warp * WARP_LANES];
+  bool moved = false;
   do {
-    round_number++;
     for (int lane = 0; lane < WARP_LANES; lane++) {
+      fibre *own = &lanes[lane];
+      if (own->state == WAITING ? (*own->word & own->mask) == own->value : own->state != READY) {
+        continue;
+      }
       place.thread = warp * WARP_LANES + lane;
-      if (!lanes[lane].stack) create_fibre(&lanes[lane]);
-      switch_fibre(&scheduler, &lanes[lane]);
-      if (lanes[lane].state != lanes[0].state) emulated_fault("a warp diverged at a barrier");
+      if (!own->stack) create_fibre(own);
+      switch_fibre(&scheduler, own);
+      moved = true;
     }
-  } while (lanes[0].state == AT_WARP_BARRIER);
-  return lanes[0].state;
+  } while (pass_barrier(AT_WARP_BARRIER, lanes, WARP_LANES));
+  return moved;
 }
 
 void emulated_run_block(void (*kernel)(void **), void **arguments, unsigned block, unsigned blocks,
@@ -82,11 +109,16 @@ void emulated_run_block(void (*kernel)(void **), void **arguments, unsigned bloc
   running_kernel = kernel;
   running_arguments = arguments;
   place = (emulated_place){0, block, blocks};
-  int warps = threads / WARP_LANES, finished = 0;
-  while (!finished) {
-    for (int i = 0; i < warps; i++) finished += run_warp(block % 2 ? warps - 1 - i : i) == FINISHED;
+  for (int i = 0; i < threads; i++) {
+    fibres[i].state = READY;
+    fibres[i].exchanges = 0;
   }
-  if (finished != warps) emulated_fault("a warp ended while others waited at a barrier");
+  int warps = threads / WARP_LANES;
+  while (!all_are(FINISHED, fibres, threads)) {
+    bool moved = pass_barrier(AT_BLOCK_BARRIER, fibres, threads);
+    for (int i = 0; i < warps; i++) moved |= run_warp(block % 2 ? warps - 1 - i : i);
+    if (!moved) emulated_fault("every thread that has not ended waits for another");
+  }
 }
 
 void emulated_fault(const char *what) {
@@ -98,9 +130,18 @@ const emulated_place *emulated_self(void) { return &place; }
 
 void emulated_sync_block(void) { stop(AT_BLOCK_BARRIER); }
 
+void emulated_wait_while(const unsigned *word, unsigned mask, unsigned value) {
+  if ((*word & mask) != value) return;
+  fibre *self = &fibres[place.thread];
+  self->word = word;
+  self->mask = mask;
+  self->value = value;
+  stop(WAITING);
+}
+
 const unsigned char *emulated_exchange(const void *own, size_t bytes) {
-  unsigned char(*slots)[EXCHANGE_BYTES] = exchanges[round_number % 2];
-  memcpy(slots[place.thread % WARP_LANES], own, bytes);
+  unsigned char(*slots)[EXCHANGE_BYTES] = exchanges[fibres[place.thread].exchanges++ % 2];
+  memcpy(slots[place.thread], own, bytes);
   stop(AT_WARP_BARRIER);
-  return slots[0];
+  return slots[place.thread - place.thread % WARP_LANES];
 }

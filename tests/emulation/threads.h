@@ -18,7 +18,7 @@ typedef struct emulated_place {
   unsigned block, blocks;
 } emulated_place;
 
-/* Runs every thread of a block to its end. A warp goes on until it meets a block barrier before the
+/* Runs every thread of a block to its end. A warp goes on until it must wait for another before the
  * next warp moves at all, so a missing barrier shows as wrong results. */
 void emulated_run_block(void (*kernel)(void **), void **arguments, unsigned block, unsigned blocks,
                         int threads);
@@ -28,6 +28,9 @@ __attribute__((noreturn)) void emulated_fault(const char *what);
 
 EMULATED const emulated_place *emulated_self(void);
 EMULATED void emulated_sync_block(void);
+
+/* Lets other threads run until *word & mask differs from `value`. */
+EMULATED void emulated_wait_while(const unsigned *word, unsigned mask, unsigned value);
 
 /* Waits for the whole warp. Returns what each lane gave, EXCHANGE_BYTES apart, which lasts until
  * this thread's next exchange. */

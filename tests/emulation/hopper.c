@@ -1,0 +1,233 @@
+#include "tests/emulation/hopper.h"
+
+#include <string.h>
+
+#include "base/half.h"
+#include "tests/emulation/instructions.h"
+
+enum {
+  MOST_WARPS = MOST_THREADS / WARP_LANES,
+  NAMED_BARRIERS = 16,
+  NAMED_BARRIER_THREADS = 256,
+  MOST_PRODUCTS = 64, /* under way in one warp */
+  DEPTH = 16,
+  SLAB_ROWS = 16,
+  MOST_COLUMNS = 256,
+  ROW_BYTES = 128,
+  ROW_ELEMENTS = ROW_BYTES / 2,
+  MOST_RANK = 5,
+  SWIZZLE_128B = 3,
+};
+
+/* ---- Barriers -------------------------------------------------------------------------------- */
+
+static struct { unsigned phase, arrived; } named_barriers[NAMED_BARRIERS];
+
+void emulated_arrive(emulated_barrier *barrier, int arrivals, int bytes) {
+  if (barrier->pending < arrivals) emulated_fault("an mbarrier has too many arrivals");
+  barrier->pending -= (unsigned)arrivals;
+  barrier->bytes += bytes;
+  if (barrier->pending || barrier->bytes) return;
+  barrier->phase++;
+  barrier->pending = barrier->arrivals;
+}
+
+void emulated_named_barrier(int id, bool waits) {
+  unsigned phase = named_barriers[id].phase;
+  if (++named_barriers[id].arrived % NAMED_BARRIER_THREADS == 0) named_barriers[id].phase++;
+  if (waits) emulated_wait_while(&named_barriers[id].phase, ~0U, phase);
+}
+
+/* ---- Copies ---------------------------------------------------------------------------------- */
+
+typedef struct tensor_map {
+  const char *address;
+  uint64_t sizes[MOST_RANK], strides[MOST_RANK];
+  uint32_t box[MOST_RANK], rank;
+} tensor_map;
+
+static struct {
+  float *to;
+  const float *from;
+  unsigned count;
+} additions[MOST_THREADS];
+
+static uint16_t *swizzled(unsigned address) {
+  return emulated_shared(address ^ (address >> 7 & 7) << 4, sizeof(uint16_t));
+}
+
+int emulated_encode_map(void *map, int dtype, unsigned rank, void *address, const uint64_t *sizes,
+                        const uint64_t *byte_strides, const uint32_t *box,
+                        const uint32_t *element_strides, int interleave, int swizzle,
+                        int l2_promotion, int fill) {
+  (void)dtype;
+  (void)l2_promotion;
+  tensor_map made = {.address = address, .rank = rank};
+  bool valid = rank <= MOST_RANK && (uintptr_t)address % 16 == 0 && !interleave && !fill &&
+               swizzle == SWIZZLE_128B && box[0] == ROW_ELEMENTS;
+  for (unsigned i = 0; valid && i < rank; i++) {
+    made.sizes[i] = sizes[i];
+    made.strides[i] = i ? byte_strides[i - 1] : sizeof(uint16_t);
+    made.box[i] = box[i];
+    valid = sizes[i] - 1 <= UINT32_MAX && box[i] - 1 < 256 && element_strides[i] == 1 &&
+            (!i || (made.strides[i] % 16 == 0 && made.strides[i] >> 40 == 0));
+  }
+  memcpy(map, &made, sizeof made);
+  return !valid;
+}
+
+int emulated_copy_tensor(unsigned to, const void *map, const int *corner) {
+  const tensor_map *tensor = map;
+  if (!tensor->rank || to % ROW_BYTES) emulated_fault("a tensor copy has no map, or is misaligned");
+  unsigned count = 1;
+  for (unsigned i = 0; i < tensor->rank; i++) count *= tensor->box[i];
+  for (unsigned element = 0; element < count; element++) {
+    uint64_t offset = 0;
+    bool inside = true;
+    for (unsigned i = 0, rest = element; i < tensor->rank; rest /= tensor->box[i++]) {
+      uint64_t index = (uint64_t)((int64_t)corner[i] + rest % tensor->box[i]);
+      inside &= index < tensor->sizes[i];
+      offset += index * tensor->strides[i];
+    }
+    uint16_t bits = 0;
+    if (inside) memcpy(&bits, tensor->address + offset, sizeof bits);
+    *swizzled(to + 2 * element) = bits;
+  }
+  return (int)(2 * count);
+}
+
+void emulated_stmatrix(unsigned address, const unsigned *pairs) {
+  const unsigned char *rows = emulated_exchange(&address, sizeof address);
+  size_t lane = (size_t)emulated_self()->thread % WARP_LANES;
+  for (size_t i = 0; i < 4; i++) {
+    memcpy(&address, rows + (8 * i + lane / 4) * EXCHANGE_BYTES, sizeof address);
+    if (address % 16) emulated_fault("a row of stmatrix is misaligned");
+    memcpy(emulated_shared(address + lane % 4 * 4, sizeof *pairs), &pairs[i], sizeof *pairs);
+  }
+}
+
+void emulated_start_adding(float *to, const float *from, unsigned bytes) {
+  if (((uintptr_t)to | (uintptr_t)from | bytes) % 16) emulated_fault("a reduction is misaligned");
+  int thread = emulated_self()->thread;
+  if (additions[thread].count) emulated_fault("a reduction was never waited for");
+  additions[thread].to = to;
+  additions[thread].from = from;
+  additions[thread].count = bytes / sizeof *to;
+}
+
+void emulated_finish_adding(void) {
+  int thread = emulated_self()->thread;
+  for (unsigned i = 0; i < additions[thread].count; i++) {
+    additions[thread].to[i] += additions[thread].from[i];
+  }
+  additions[thread].count = 0;
+}
+
+/* ---- Products -------------------------------------------------------------------------------- */
+
+typedef struct operands {
+  float left[SLAB_ROWS][DEPTH], right[MOST_COLUMNS][DEPTH];
+} operands;
+
+typedef struct running_product {
+  emulated_product product;
+  unsigned group;
+  uint64_t checksum;
+} running_product;
+
+typedef struct warp_products {
+  running_product running[MOST_PRODUCTS];
+  unsigned first, end, groups;
+} warp_products;
+
+static warp_products warps[MOST_WARPS];
+
+static float widen(uint16_t bits, bool bfloat16) {
+  return bfloat16 ? fm_bf16_to_float(bits) : fm_f16_to_float(bits);
+}
+
+static uint16_t described_element(uint64_t descriptor, bool transposed, unsigned row, unsigned k) {
+  unsigned start = (descriptor & 0x3FFF) << 4, leading = (descriptor >> 16 & 0x3FFF) << 4;
+  unsigned stride = (descriptor >> 32 & 0x3FFF) << 4;
+  if (!transposed) return *swizzled(start + row / 8 * stride + row % 8 * ROW_BYTES + 2 * k);
+  return *swizzled(start + row / ROW_ELEMENTS * leading + row % ROW_ELEMENTS * 2 + k / 8 * stride +
+                   k % 8 * ROW_BYTES);
+}
+
+/* Reads this warp's operands in shared memory, and returns their checksum. */
+static uint64_t read_operands(const emulated_product *product, operands *read) {
+  unsigned first_row = (unsigned)emulated_self()->thread / WARP_LANES % 4 * SLAB_ROWS;
+  unsigned columns = (unsigned)product->columns;
+  uint64_t checksum = 0;
+  for (unsigned i = 0; i < columns + (product->left_pairs ? 0 : SLAB_ROWS); i++) {
+    float *row = i < columns ? read->right[i] : read->left[i - columns];
+    for (unsigned k = 0; k < DEPTH; k++) {
+      uint16_t bits = i < columns
+                          ? described_element(product->right, product->right_transposed, i, k)
+                          : described_element(product->left, product->left_transposed,
+                                              first_row + i - columns, k);
+      row[k] = widen(bits, product->bfloat16);
+      checksum = checksum * 1000003 + bits;
+    }
+  }
+  return checksum;
+}
+
+static void read_left_pairs(const unsigned char *lanes, bool bfloat16, operands *read) {
+  for (size_t lane = 0; lane < WARP_LANES; lane++) {
+    uint16_t bits[8];
+    memcpy(bits, lanes + lane * EXCHANGE_BYTES, sizeof bits);
+    for (size_t i = 0; i < 8; i++) {
+      read->left[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2] =
+          widen(bits[i], bfloat16);
+    }
+  }
+}
+
+/* After an exchange, a warp's lanes run in order with no other warp between. */
+void emulated_wgmma(float *sums, const emulated_product *product) {
+  static const unsigned none[4];
+  static operands read;
+  const unsigned char *lanes =
+      emulated_exchange(product->left_pairs ? product->left_pairs : none, sizeof none);
+  int lane = emulated_self()->thread % WARP_LANES;
+  if (lane == 0) {
+    warp_products *warp = &warps[emulated_self()->thread / WARP_LANES];
+    if (warp->end - warp->first == MOST_PRODUCTS) emulated_fault("too many products are under way");
+    warp->running[warp->end++ % MOST_PRODUCTS] =
+        (running_product){*product, warp->groups, read_operands(product, &read)};
+    if (product->left_pairs) read_left_pairs(lanes, product->bfloat16, &read);
+  }
+  for (int i = 0; i < product->columns / 2; i++) {
+    const float *row = read.left[lane / 4 + i / 2 % 2 * 8];
+    const float *column = read.right[i / 4 * 8 + lane % 4 * 2 + i % 2];
+    float sum = 0;
+    for (int k = 0; k < DEPTH; k++) sum += row[k] * column[k];
+    sums[i] = product->accumulate ? sums[i] + sum : sum;
+  }
+}
+
+void emulated_wgmma_commit(void) {
+  int thread = emulated_self()->thread;
+  if (thread % WARP_LANES == 0) warps[thread / WARP_LANES].groups++;
+}
+
+void emulated_wgmma_wait(int still_running) {
+  static operands read;
+  int thread = emulated_self()->thread;
+  warp_products *warp = &warps[thread / WARP_LANES];
+  for (; thread % WARP_LANES == 0 && warp->first != warp->end; warp->first++) {
+    const running_product *oldest = &warp->running[warp->first % MOST_PRODUCTS];
+    if (oldest->group + (unsigned)still_running >= warp->groups) break;
+    if (read_operands(&oldest->product, &read) != oldest->checksum) {
+      emulated_fault("an operand changed while its product was under way");
+    }
+  }
+}
+
+void emulated_begin_hopper(void) {
+  memset(named_barriers, 0, sizeof named_barriers);
+  for (int i = 0; i < MOST_WARPS; i++) {
+    if (warps[i].first != warps[i].end) emulated_fault("a block ended with products under way");
+  }
+}

@@ -1,0 +1,93 @@
+// Takes the place of hopper_primitives.cuh and wgmma.cuh. It follows fragment.cuh.
+#pragma once
+#include "tests/emulation/hopper.h"
+
+namespace fm {
+
+template <class T>
+T &dynamic_shared() {
+  return *static_cast<T *>(emulated_shared(0, sizeof(T)));
+}
+
+inline unsigned shared_address(const void *pointer) {
+  return static_cast<const char *>(pointer) - &dynamic_shared<char>();
+}
+
+inline bool is_elected() {
+  sync_warp();
+  return lane_index() == 0;
+}
+
+struct alignas(8) Barrier {
+  emulated_barrier state;
+
+  void init(unsigned arrivals) { state = {0, 0, arrivals, arrivals}; }
+  void arrive() { emulated_arrive(&state, 1, 0); }
+  void arrive_once(bool wanted = true) {
+    if (is_elected() && wanted) arrive();
+  }
+  void arrive_expecting(int bytes) { emulated_arrive(&state, 1, bytes); }
+  void wait(unsigned parity) { emulated_wait_while(&state.phase, 1, parity); }
+};
+
+struct Corner {
+  int at[5];
+};
+
+inline void copy_tensor(void *to, const fm_tensor_map &map, Corner corner, Barrier &filled) {
+  emulated_arrive(&filled.state, 0, -emulated_copy_tensor(shared_address(to), &map, corner.at));
+}
+
+inline void copy_bytes(void *to, const void *from, unsigned bytes, Barrier &filled) {
+  for (unsigned i = 0; i < bytes / sizeof(Vector); ++i) {
+    static_cast<Vector *>(to)[i] = static_cast<const Vector *>(from)[i];
+  }
+  emulated_arrive(&filled.state, 0, -int(bytes));
+}
+
+inline void add_bytes_once(float *to, const float *from, unsigned bytes) {
+  if (is_elected()) emulated_start_adding(to, from, bytes);
+}
+
+inline void wait_for_bulk_reads() { emulated_finish_adding(); }
+inline void wait_for_bulk_writes() { emulated_finish_adding(); }
+inline void publish_barriers() { sync_block(); }
+inline void prefetch_map(const fm_tensor_map &) {}
+inline void prefetch_tensor(const fm_tensor_map &, Corner) {}
+inline void fence_for_async_reads() {}
+inline void pair_wait(int id) { emulated_named_barrier(id, true); }
+inline void pair_signal(int id) { emulated_named_barrier(id, false); }
+inline void store_matrices(unsigned address, const unsigned *pairs) {
+  emulated_stmatrix(address, pairs);
+}
+
+template <int kRegisters>
+void give_up_registers() {}
+template <int kRegisters>
+void take_registers() {}
+template <class T>
+void pin(T &) {}
+
+inline void wgmma_begin() {}
+inline void wgmma_commit() { emulated_wgmma_commit(); }
+
+template <int kStillRunning>
+void wgmma_wait() {
+  emulated_wgmma_wait(kStillRunning);
+}
+
+template <bool kLeftTransposed = false, bool kTransposed = false, int kColumns>
+void wgmma(Fragment<kColumns> &d, unsigned long long a, unsigned long long b, int accumulate) {
+  emulated_product product = {kColumns, config::kBfloat16, accumulate != 0, nullptr, a,
+                              b,        kLeftTransposed,   kTransposed};
+  emulated_wgmma(d.values, &product);
+}
+
+template <bool kTransposed, int kColumns>
+void wgmma(Fragment<kColumns> &d, const unsigned *a, unsigned long long b, int accumulate) {
+  emulated_product product = {kColumns, config::kBfloat16, accumulate != 0, a, 0, b,
+                              false,    kTransposed};
+  emulated_wgmma(d.values, &product);
+}
+
+}  // namespace fm

@@ -1,0 +1,25 @@
+/* The Hopper kernels, run on the host and compared with the CPU back end. Each new mod or target
+ * costs a compile. */
+#include <stdlib.h>
+
+#include "tests/gpu/mods.h"
+#include "tests/gpu/suite.h"
+
+#define ONCE(name, ...) CASE(name, .once = true, __VA_ARGS__)
+#define BACKWARD(name, ...) ONCE(name, .backward = true, __VA_ARGS__)
+#define PACKED                                                          \
+  .source = POSITIONAL_MOD, .dropout = 0.25, .sequence_count = 3,       \
+  .queries.starts = {0, 70, 70, 90}, .keys.starts = {0, 130, 140, 170}, \
+  SHAPE(1, 2, 1, 90, 170, 24)
+
+int main(void) {
+  if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;
+  ONCE("forward", .example = "causal", SHAPE(1, 3, 3, 200, 200, 72));
+  ONCE("forward_packed_with_dropout", PACKED);
+  BACKWARD("backward_d64", .example = "causal", SHAPE(1, 3, 3, 140, 300, 40),
+           .dout_layout.broadcast = 0xF);
+  BACKWARD("backward_d128", .example = "softcap", SHAPE(1, 6, 2, 200, 100, 128, 72));
+  BACKWARD("backward_d256", .example = "causal", SHAPE(1, 2, 2, 130, 130, 192, 128));
+  BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
+  return suite_run("emulated Hopper");
+}
