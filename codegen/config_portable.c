@@ -23,6 +23,7 @@ enum {
   WALK_REGISTERS = 8,         /* a plan's run, and mask bits */
   OVERLAP_REGISTERS = 4,      /* for each slab whose modified scores are weighed under P.V */
   SEQUENCE_REGISTERS = 12,    /* a ragged kernel's extents and pages */
+  SPLIT_REGISTERS = 4,        /* which split this is, and its f32 results */
   COPY_REGISTERS = 24,        /* without cp.async, tiles pass through registers */
 };
 
@@ -144,6 +145,7 @@ static int registers(const fm_target *target, const fm_traits *traits, const fm_
   bool ragged = recipe->features & FM_FEATURE_RAGGED;
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
+  if (recipe->splits) total += SPLIT_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (slabs - config->early_slabs);
   return target->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
