@@ -99,7 +99,6 @@ void fm_config_emit(const fm_target *target, const fm_config *config, const fm_v
   emit_int(text, "kKvStages", config->kv_stages);
   emit_int(text, "kProducerRegisters", config->producer_registers);
   emit_int(text, "kEarlySlabs", config->early_slabs);
-  emit_int(text, "kPolynomialShare", config->polynomial_share);
   emit_int(text, "kEarlyKeys", config->early_keys);
   emit_bool(text, "kAnyLayout", target->backend == FM_BACKEND_PORTABLE);
   emit_bool(text, "kQInRegisters", config->q_in_registers);

@@ -27,7 +27,6 @@ typedef struct fm_config {
   int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
   int producer_registers;
   int bounded_scores;
-  int polynomial_share; /* eighths of the exponentials that avoid the special-function unit */
   /* Backward kernels. */
   int query_parts; /* warps that share a slab of keys */
   int pair_stages; /* buffers for dS */

@@ -42,22 +42,20 @@ typedef struct knobs {
   int q_in_registers;
   int resident_blocks;
   int early_slabs;
-  int polynomial_share;
 } knobs;
 
 /* Best first. Two slabs in a warp halve the reads of shared memory, and with several blocks in a
  * multiprocessor one's softmax falls under another's products. */
 static const knobs TALL_TILES[] = {
-    /* warps, slabs, keys, stages, Q in registers, blocks, early slabs, polynomial share */
-    {4, 2, 64, 2, 1, 2, 0, 0}, {4, 2, 64, 1, 0, 2, 0, 0}, {4, 2, 32, 2, 0, 2, 0, 0},
-    {4, 2, 32, 1, 0, 2, 0, 0}, {8, 1, 64, 2, 1, 1, 0, 0}, {8, 1, 32, 2, 1, 1, 0, 0},
-    {8, 1, 64, 1, 0, 1, 0, 0}, {8, 1, 32, 1, 0, 1, 0, 0},
+    /* warps, slabs, keys, stages, Q in registers, blocks, early slabs */
+    {4, 2, 64, 2, 1, 2, 0}, {4, 2, 64, 1, 0, 2, 0}, {4, 2, 32, 2, 0, 2, 0}, {4, 2, 32, 1, 0, 2, 0},
+    {8, 1, 64, 2, 1, 1, 0}, {8, 1, 32, 2, 1, 1, 0}, {8, 1, 64, 1, 0, 1, 0}, {8, 1, 32, 1, 0, 1, 0},
 };
 
 /* For few queries and narrow masks, and for whatever no tall tile takes. */
 static const knobs SHORT_TILES[] = {
-    {4, 1, 64, 2, 1, 3, 0, 0}, {4, 1, 64, 1, 0, 3, 0, 0}, {4, 1, 64, 1, 1, 2, 0, 0},
-    {4, 1, 32, 1, 0, 2, 0, 0}, {4, 1, 32, 1, 0, 1, 0, 0}, {4, 1, 16, 1, 0, 1, 0, 0},
+    {4, 1, 64, 2, 1, 3, 0}, {4, 1, 64, 1, 0, 3, 0}, {4, 1, 64, 1, 1, 2, 0},
+    {4, 1, 32, 1, 0, 2, 0}, {4, 1, 32, 1, 0, 1, 0}, {4, 1, 16, 1, 0, 1, 0},
 };
 
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -120,7 +118,6 @@ static fm_config configure(const fm_target *target, const fm_traits *traits, kno
   config.kv_stages = chosen.kv_stages;
   config.q_in_registers = chosen.q_in_registers;
   config.early_slabs = chosen.early_slabs;
-  config.polynomial_share = chosen.polynomial_share;
   config.recipe.tile_q = chosen.warps * chosen.slabs_per_warp * FM_SLAB_ROWS;
   config.recipe.tile_kv = chosen.tile_kv;
   config.recipe.threads = chosen.warps * 32;

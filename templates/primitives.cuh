@@ -112,15 +112,6 @@ FM_DEVICE float multiply_unfused(float a, float b) { return __fmul_rn(a, b); }
 FM_DEVICE float magnitude(float x) { return fabsf(x); }
 FM_DEVICE float max_ignoring_nan(float a, float b) { return fmaxf(a, b); }
 
-FM_DEVICE float max_keeping_nan(float a, float b) {
-#if FM_ARCH >= 80
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-#else
-  return a < b ? b : a;
-#endif
-}
-
 FM_DEVICE float fast_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;

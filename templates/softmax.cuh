@@ -4,17 +4,6 @@
 
 namespace fm {
 
-// 2^x on the FMA units, to a relative error of 1e-4, for x below 128.
-FM_DEVICE float polynomial_exp2(float x) {
-  constexpr float kRounder = 12582912.0f + 127.0f;  // leaves the biased exponent in the low bits
-  x = max_keeping_nan(x, -127.0f);
-  float rounded = x + kRounder;
-  float fraction = x - (rounded - kRounder);
-  float power = multiply_add(fraction, 0.05500891f, 0.24221118f);
-  power = multiply_add(multiply_add(power, fraction, 0.69328295f), fraction, 1.0f);
-  return multiply_unfused(power, float_of(bits_of(rounded) << 23));
-}
-
 // A finished row: its lse is reference + log(sum), where sum is still spread over a quad.
 struct RowTotals {
   float reference[2];
@@ -91,7 +80,7 @@ class Softmax {
       float exponent = config::kBoundedScores
                            ? scores.values[i] * to_log2_
                            : multiply_add(scores.values[i], to_log2_, -offset_[which_row(i)]);
-      float weight = uses_polynomial(i) ? polynomial_exp2(exponent) : fast_exp2(exponent);
+      float weight = fast_exp2(exponent);
       weights.values[i] = weight;
       float &chain = sums.chains[i % kBlockValues];
       chain = i < kBlockValues ? weight : chain + weight;
@@ -116,10 +105,6 @@ class Softmax {
 
  private:
   static constexpr float kHeadroom = 8.0f;  // weights reach 2^8, which f16 holds
-
-  static FM_DEVICE constexpr bool uses_polynomial(int i) {
-    return config::kBoundedScores && i * config::kPolynomialShare % 8 < config::kPolynomialShare;
-  }
 
   static FM_DEVICE float own_max(const Scores &scores, int row) {
     float even = scores.values[2 * row], odd = scores.values[2 * row + 1];

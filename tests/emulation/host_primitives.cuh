@@ -85,7 +85,6 @@ inline float multiply_add(float a, float b, float c) { return fmaf(a, b, c); }
 inline float multiply_unfused(float a, float b) { return a * b; }
 inline float magnitude(float x) { return fabsf(x); }
 inline float max_ignoring_nan(float a, float b) { return fmaxf(a, b); }
-inline float max_keeping_nan(float a, float b) { return a < b ? b : a; }
 
 inline float flushed(float x) { return fabsf(x) < 0x1p-126f ? 0.0f * x : x; }
 inline float fast_exp2(float x) { return flushed(exp2f(x)); }
