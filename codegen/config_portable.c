@@ -23,7 +23,6 @@ enum {
   WALK_REGISTERS = 8,         /* a plan's run, and mask bits */
   OVERLAP_REGISTERS = 4,      /* for each slab whose modified scores are weighed under P.V */
   SEQUENCE_REGISTERS = 12,    /* a ragged kernel's extents and pages */
-  SPLIT_REGISTERS = 4,        /* which split this is, and its f32 results */
   COPY_REGISTERS = 24,        /* without cp.async, tiles pass through registers */
 };
 
@@ -142,7 +141,6 @@ static int registers(const fm_target *target, const fm_traits *traits, const fm_
   bool ragged = recipe->features & FM_FEATURE_RAGGED;
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
-  if (recipe->splits) total += SPLIT_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (slabs - config->early_slabs);
   return target->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
@@ -195,7 +193,9 @@ fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault) {
 static fm_status add_short_tiles(const fm_target *target, const fm_traits *traits, bool splits,
                                  fm_config_set *set, fm_fault *fault) {
   enum { MOST_NARROWING = 2 };
-  for (int narrowing = 0; narrowing <= MOST_NARROWING; ++narrowing) {
+  /* With the widest parts, a kernel that makes several passes and also splits spills. */
+  bool starts_narrow = splits && target->value_dim > MAX_HEAD_DIM / 2;
+  for (int narrowing = starts_narrow; narrowing <= MOST_NARROWING; ++narrowing) {
     if (add_first_fit(target, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, set)) {
       return FM_OK;
     }
