@@ -12,6 +12,7 @@ enum {
   CONSUMER_WARPS = 8,
   PORTABLE_REGISTERS = 255,
   LOOP_REGISTERS = 28, /* addresses, counters, mask bits and temporaries */
+  MASK_HEADROOM = 16,  /* free while a mask is evaluated, before the pairs need them */
   CHEAP_SCORE = 12,    /* instructions */
 };
 
@@ -31,8 +32,12 @@ static int warp_queries(const fm_config *config) {
 
 /* What the mod and dropout add to a thread's registers, while its pairs are worked on. */
 static int mod_registers(const fm_config *config, const fm_traits *traits) {
-  return traits->held_registers + larger(traits->score_registers, traits->mask_registers) +
-         traits->score_terms * (warp_queries(config) / 8 + 2) + 2 * has_dropout(&config->recipe);
+  int masked_slopes = traits->has_mask && !traits->unit_slope && warp_queries(config) > 64
+                          ? warp_queries(config) / 8
+                          : 0;
+  return traits->held_registers +
+         larger(traits->score_registers, traits->mask_registers - MASK_HEADROOM) + masked_slopes +
+         traits->score_terms * (warp_queries(config) / 16 + 2) + 2 * has_dropout(&config->recipe);
 }
 
 static fm_config start(const fm_target *target, const fm_traits *traits, int keys, int queries,

@@ -10,6 +10,14 @@
 
 namespace fm {
 
+// In LLVM's PTX, a product that runs from one turn of a loop into the next is serialised, unless it
+// adds to its own last result. dQ then starts in the next step, and is wasted in an item's first.
+#ifdef __clang__
+constexpr bool kStartsSumsLate = true;
+#else
+constexpr bool kStartsSumsLate = false;
+#endif
+
 class Consumer {
  public:
   FM_DEVICE Consumer(const fm_backward_args &args, const Words &mod, HopperBuffers &shared,
@@ -40,30 +48,55 @@ class Consumer {
 
   FM_DEVICE void differentiate(const KeyItem &own) {
     Pairs pairs(args_, mod_, own.item, warp_, shared_.stages[warp_]);
-    Step step = begin_step(pairs);
-    for (bool accumulate = false;; accumulate = true) {
+    Step step = {};
+    for (bool first = true;; first = false) {
+      step = kSharesKeys ? follow_shared_step(pairs, first) : follow_own_step(pairs, step, first);
       start_products(products_, shared_.values[keys_.stage], shared_.douts[queries_.stage]);
-      find_gradients(pairs, accumulate);
+      find_gradients(pairs, !first);
+      step = shared_.steps[queries_.stage];  // read again, to spare its registers meanwhile
       shared_.value_ring.release(keys_).arrive_once(step.ends_item());
-      start_sums(accumulate);
+      start_sums(!first);
       pairs.close(step);
       if constexpr (kSharesKeys) {
         wgmma_wait<1>();
         add_query_sums(step);
       }
       if (step.ends_item()) break;
-      step = kSharesKeys ? next_sharing_keys(pairs) : next_owning_keys(pairs, step);
+      if constexpr (!kSharesKeys && !kStartsSumsLate) turn_to_query_sums(true);
     }
-    if constexpr (!kSharesKeys) start_query_sums(pair_stage_);
+    if constexpr (!kSharesKeys) start_query_sums();
     wgmma_wait<0>();
     release_queries(queries_);
-    queries_ = queries_.next();
     shared_.key_ring.release(keys_).arrive_once();
     if constexpr (!kSharesKeys) add_query_sums(step);
     store_key_sums(own);
   }
 
+  FM_DEVICE void turn_to_query_sums(bool releases) {
+    start_query_sums();
+    wgmma_wait<1>();
+    release_queries(queries_, releases);
+  }
+
+  // These two begin a step, and finish any before it.
+  FM_DEVICE Step follow_own_step(Pairs &pairs, Step last, bool first) {
+    if constexpr (kStartsSumsLate) turn_to_query_sums(!first);
+    Step step = begin_step(pairs);
+    wgmma_wait<1>();
+    if (!first) add_query_sums(last);
+    return step;
+  }
+
+  FM_DEVICE Step follow_shared_step(Pairs &pairs, bool first) {
+    Cursor<config::kQStages> last = queries_;
+    Step step = begin_step(pairs);
+    wgmma_wait<1>();
+    release_queries(last, !first);
+    return step;
+  }
+
   FM_DEVICE Step begin_step(Pairs &pairs) {
+    queries_ = queries_.next();
     shared_.query_ring.wait(queries_);
     start_products(dots_, shared_.keys[keys_.stage], shared_.queries[queries_.stage]);
     Step step = shared_.steps[queries_.stage];
@@ -104,7 +137,7 @@ class Consumer {
   FM_DEVICE void start_sums(bool accumulate) {
     if constexpr (kSharesKeys) {
       share_pairs();
-      start_query_sums(pair_stage_);
+      start_query_sums();
       start_value_sums(accumulate);
       start_key_sums(accumulate);
     } else {
@@ -114,32 +147,10 @@ class Consumer {
     }
   }
 
-  // dV and dK are under way.
-  FM_DEVICE Step next_owning_keys(Pairs &pairs, const Step &last) {
-    start_query_sums(pair_stage_);
-    wgmma_wait<1>();
-    release_queries(queries_);
-    queries_ = queries_.next();
-    Step step = begin_step(pairs);
-    wgmma_wait<1>();
-    add_query_sums(last);
-    return step;
-  }
-
-  // dV and dK are under way.
-  FM_DEVICE Step next_sharing_keys(Pairs &pairs) {
-    Cursor<config::kQStages> finished = queries_;
-    queries_ = queries_.next();
-    Step step = begin_step(pairs);
-    wgmma_wait<1>();
-    release_queries(finished);
-    return step;
-  }
-
-  FM_DEVICE void release_queries(Cursor<config::kQStages> at) {
+  FM_DEVICE void release_queries(Cursor<config::kQStages> at, bool now = true) {
     pin(key_sums_);
     pin(value_sums_);
-    shared_.query_ring.release(at).arrive_once();
+    shared_.query_ring.release(at).arrive_once(now);
   }
 
   // K . Q, or V . dO.
@@ -222,10 +233,9 @@ class Consumer {
   }
 
   // dS . K, summed over the rows of both.
-  FM_DEVICE void start_query_sums(unsigned stage) {
+  FM_DEVICE void start_query_sums() {
     MatrixDescriptor left(
-        shared_address(&shared_.pairs[stage]) + !kSharesQueries * group() * PairTile::kPanelBytes,
-        0);
+        shared_address(&gradient_tile()) + !kSharesQueries * group() * PairTile::kPanelBytes, 0);
     MatrixDescriptor right(shared_address(&shared_.keys[keys_.stage]) +
                                kSharesQueries * group() * KeyTile::column_offset(kOwnQueryColumns),
                            KeyTile::kPanelBytes);
@@ -279,7 +289,7 @@ class Consumer {
   const Words &mod_;
   HopperBuffers &shared_;
   unsigned warp_;
-  Cursor<config::kQStages> queries_;
+  Cursor<config::kQStages> queries_ = Cursor<config::kQStages>::before_start();
   Cursor<config::kKvStages> keys_;
   unsigned pair_stage_ = 0;
   Products dots_, products_;

@@ -47,7 +47,7 @@ class Pairs {
     if (step.flags & Step::kStartsHead) begin_head(step.head(item_));
     is_extreme_ = stats.is_extreme;
     is_masked_ = step.flags & Step::kMasked;
-    if (is_masked_) mask_.fetch(args_.walk, scope(), key_, slab_, step.tile);
+    if (variant::kHasMask && is_masked_) mask_.fetch(args_.walk, scope(), key_, slab_, step.tile);
     score_mod_.stage(scope(), key_, query_, stage_);
   }
 
@@ -148,7 +148,10 @@ class Pairs {
     static_assert(config::kQueryParts == 1 || MaskBits::kWords == 1);
     unsigned rows = (lane_row() < keys_left() ? 0x33333333u : 0) |
                     (lane_row() + 8 < keys_left() ? 0xccccccccu : 0);
-    MaskBits bits = mask_.bits();
+    TileMask mask = mask_;
+    // Without a mod's mask the bits are cheap to make, and need no registers until now.
+    if (!variant::kHasMask) mask.fetch(args_.walk, scope(), key_, slab_, {query_, FM_SLOT_FULL});
+    MaskBits bits = mask.bits();
 #pragma unroll
     for (int w = 0; w < MaskBits::kWords; ++w) {
       bits.words[w] = is_masked_ ? bits.words[w] >> column_ / 2 & rows : ~0u;
