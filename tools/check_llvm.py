@@ -19,8 +19,7 @@ def check(given: argparse.Namespace, path: Path) -> list[str]:
     arch = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)[0]
     command = [given.ptxas, f"-arch={arch}", str(path), "-o", os.devnull]
     done = subprocess.run(command, capture_output=True, text=True)
-    slow = SERIALISED.search(done.stderr) and not given.allow_serialised
-    faults = [done.stderr] if done.returncode or slow else []
+    faults = [done.stderr] if done.returncode or SERIALISED.search(done.stderr) else []
     return [f"{path.name}: {fault.strip()}" for fault in faults + ON_THE_STACK.findall(ptx)]
 
 
@@ -32,7 +31,6 @@ def main() -> None:
     parser.add_argument("--arch", default="sm_90")
     parser.add_argument("--head-dim", default="128")
     parser.add_argument("--features", default="plain")
-    parser.add_argument("--allow-serialised", action="store_true", help="as Hopper's backward is")
     given = parser.parse_args()
     targets = ["--arch", given.arch, "--head-dim", given.head_dim, "--features", given.features]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:

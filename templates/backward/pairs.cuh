@@ -44,7 +44,7 @@ class Pairs {
   FM_DEVICE void open(const Step &step, const QueryStats &stats) {
     stats_ = &stats;
     query_ = step.tile.kv;
-    key_ = opaque(key_);
+    key_ = opaque(key_);  // or what derives from it stays in registers
     if (step.flags & Step::kStartsHead) begin_head(step.head(item_));
     is_extreme_ = stats.is_extreme;
     is_masked_ = step.flags & Step::kMasked;
