@@ -9,7 +9,7 @@ enum {
   SHARED_LIMIT = 227 * 1024,
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, items and barriers */
   LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
-  DROPOUT_REGISTERS = 8,
+  DROPOUT_REGISTERS = 12,
   STAGING_REGISTERS = 5,
   RAGGED_REGISTERS = 2,
   NO_OPERAND_REGISTERS = 32, /* the first 24 and the last 8, where ptxas puts no wgmma operand */

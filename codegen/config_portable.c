@@ -12,6 +12,7 @@ enum {
   MAX_REGISTERS = 255,
   SPARE_REGISTERS = 20,         /* under a lower limit, the compiler needs more leeway */
   RESERVED_SHARED_BYTES = 1024, /* for each block, from sm_80 on */
+  DROPOUT_REGISTERS = 8,
   FIRST_AMPERE = 80,
 };
 
@@ -133,6 +134,7 @@ static int registers(const fm_target *target, const fm_traits *traits, const fm_
   int square = target->dtype == FM_F32 ? 32 : target->arch < 75 ? 8 : 4;
   int scores = recipe->tile_kv / 2;
   int slab = config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
+  if (recipe->features & FM_FEATURE_DROPOUT) slab += DROPOUT_REGISTERS;
   if (config->q_in_registers) slab += config->head_part / SQUARE * square;
   int total = slabs * slab + square + LOOP_REGISTERS + (slabs - 1) * SECOND_SLAB_REGISTERS;
   /* A mask is evaluated while there are no scores. */

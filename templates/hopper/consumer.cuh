@@ -80,7 +80,10 @@ class Consumer {
           store_slab(args_, mod_, slab_of(finished - 1), softmax_.totals(), out_);
         }
         if (end) return false;
-        if (first) softmax_.begin(score_mod_.factor(scope));
+        if (first) {
+          softmax_.begin(score_mod_.factor(scope));
+          dropout_.begin(args_.dropout, slab_.b, slab_.h, slab_.q);
+        }
         if constexpr (!config::kBoundedScores) follow_maximum(scores, first);
       }
       Scores weights;
@@ -125,7 +128,6 @@ class Consumer {
   FM_DEVICE void begin_item() {
     slab_ = slab_of(items_++);
     score_mod_.begin(make_scope(args_.problem, mod_, slab_, slab_.h), slab_.q);
-    dropout_.begin(args_.dropout, slab_.b, slab_.h, slab_.q);
   }
 
   FM_DEVICE Step wait_for_keys(Cursor<config::kKvStages> at) {
