@@ -21,10 +21,10 @@ typedef struct fibre {
   void *resume[5]; /* as __builtin_setjmp wants it */
   ucontext_t context;
   void *stack;
-  fibre_state state;
   const unsigned *word; /* with mask and value, what it is WAITING on */
   unsigned mask, value;
   unsigned exchanges;
+  fibre_state state;
 } fibre;
 
 static fibre fibres[MOST_THREADS], scheduler;
