@@ -195,9 +195,7 @@ fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault) {
 static fm_status add_short_tiles(const fm_target *target, const fm_traits *traits, bool splits,
                                  fm_config_set *set, fm_fault *fault) {
   enum { MOST_NARROWING = 2 };
-  /* With the widest parts, a kernel that makes several passes and also splits spills. */
-  bool starts_narrow = splits && target->value_dim > MAX_HEAD_DIM / 2;
-  for (int narrowing = starts_narrow; narrowing <= MOST_NARROWING; ++narrowing) {
+  for (int narrowing = 0; narrowing <= MOST_NARROWING; ++narrowing) {
     if (add_first_fit(target, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, set)) {
       return FM_OK;
     }

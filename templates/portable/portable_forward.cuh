@@ -14,12 +14,15 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   using namespace fm;
   let_next_kernel_start();
   wait_for_previous_kernel();
-  Assignment found = find_item(args, block_index());
-  KeyLoader loader(args, found.item, found.kv_head);
+
   // Values too wide for the registers take several passes, each of which finds the scores again.
 #pragma unroll 1
   for (int column = 0; column < config::kValueDim; column += config::kValuePart) {
     if (column) sync_block();
+    // Found again for each pass, so that it holds no registers through the one before.
+    Assignment found = find_item(
+        args, config::kValuePart < config::kValueDim ? opaque(block_index()) : block_index());
+    KeyLoader loader(args, found.item, found.kv_head);
     AttentionPass<KeyLoader>(args, mod, found.item, loader, column)
         .run(TileWalk(args.problem, found));
   }
