@@ -12,13 +12,14 @@
 #include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
 #include "tests/gpu/buffer.h"
+#include "tests/gpu/suite.h"
 
 enum { NEWEST_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, DEVICE_MEMORY = 2 };
 
 typedef struct host_function {
   struct host_function *older;
   void (*call)(void **arguments);
-  bool is_plan;
+  bool is_plan, is_forward;
 } host_function;
 
 static host_function *_Atomic functions;
@@ -41,7 +42,7 @@ static fm_cu_result launch(const fm_cu_launch_config *config, void *handle, void
     if (limits) lower(&args->slots_per_256_rows, 256 * limits->slots_per_row);
     if (limits) lower(&args->plan.runs_per_row, limits->runs_per_row);
     last_plan = *args;
-  } else if (limits) {
+  } else if (limits && function->is_forward) {
     lower(&((fm_forward_args *)arguments[0])->plan.runs_per_row, limits->runs_per_row);
   }
   last_overlapped = config->attribute_count > 0;
@@ -66,7 +67,9 @@ static fm_cu_result get_function(void **handle, void *module, const char *name) 
   void *symbol = dlsym(module, entry);
   host_function *function = symbol ? malloc(sizeof *function) : NULL;
   if (!function) return FAILURE;
-  *function = (host_function){.older = functions, .is_plan = strcmp(name, FM_PLAN_KERNEL) == 0};
+  *function = (host_function){.older = functions,
+                              .is_plan = strcmp(name, FM_PLAN_KERNEL) == 0,
+                              .is_forward = strcmp(name, FM_FORWARD_KERNEL) == 0};
   memcpy((void *)&function->call, (const void *)&symbol, sizeof symbol);
   functions = function;
   *handle = function;
@@ -144,6 +147,8 @@ ANSWER(get_context_id, *id = 1, void *context, unsigned long long *id)
 ANSWER(describe_pointer, *(int *)values[0] = DEVICE_MEMORY, unsigned count, const int *attributes,
        void **values, uint64_t address)
 /* NOLINTEND(misc-unused-parameters) */
+
+unsigned suite_hang_seconds(void) { return 900; }
 
 __attribute__((constructor)) static void install(void) {
   fm_driver_substitute(&(fm_driver){.version = 13000,

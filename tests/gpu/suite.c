@@ -12,7 +12,9 @@
 
 #include "tests/gpu/expect.h"
 
-enum { MOST_CASES = 256, MOST_THREADS = 32, HANG_SECONDS = 30 };
+enum { MOST_CASES = 256, MOST_THREADS = 32 };
+
+__attribute__((weak)) unsigned suite_hang_seconds(void) { return 30; }
 
 static rig rigs[MOST_CASES];
 static int case_count;
@@ -78,7 +80,7 @@ static void run_case(void **state) {
   rig *ready = *state;
   if (lacks_gpu) skip();
   if (!ready->prepared) fail_msg("%s could not be prepared; the reason is above", ready->spec.name);
-  if (ready->desc.backend != FM_BACKEND_CPU) alarm(HANG_SECONDS);
+  if (ready->desc.backend != FM_BACKEND_CPU) alarm(suite_hang_seconds());
   rig_write_inputs(ready);
   for (int i = 0; i < ready->kernel_count; i++) {
     rig_clear_outputs(ready);

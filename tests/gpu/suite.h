@@ -15,4 +15,7 @@ void suite_add(gpu_case spec, const char *name_format, ...) __attribute__((forma
 /* Gives the exit status. */
 int suite_run(const char *name);
 
+/* How long a case may run before it is killed as hung. The emulator replaces it. */
+unsigned suite_hang_seconds(void);
+
 #endif
