@@ -19,7 +19,7 @@ enum { NEWEST_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, 
 typedef struct host_function {
   struct host_function *older;
   void (*call)(void **arguments);
-  bool is_plan, is_forward;
+  bool is_plan, reads_plan;
 } host_function;
 
 static host_function *_Atomic functions;
@@ -42,7 +42,7 @@ static fm_cu_result launch(const fm_cu_launch_config *config, void *handle, void
     if (limits) lower(&args->slots_per_256_rows, 256 * limits->slots_per_row);
     if (limits) lower(&args->plan.runs_per_row, limits->runs_per_row);
     last_plan = *args;
-  } else if (limits && function->is_forward) {
+  } else if (limits && function->reads_plan) {
     lower(&((fm_forward_args *)arguments[0])->plan.runs_per_row, limits->runs_per_row);
   }
   last_overlapped = config->attribute_count > 0;
@@ -67,9 +67,10 @@ static fm_cu_result get_function(void **handle, void *module, const char *name) 
   void *symbol = dlsym(module, entry);
   host_function *function = symbol ? malloc(sizeof *function) : NULL;
   if (!function) return FAILURE;
-  *function = (host_function){.older = functions,
-                              .is_plan = strcmp(name, FM_PLAN_KERNEL) == 0,
-                              .is_forward = strcmp(name, FM_FORWARD_KERNEL) == 0};
+  *function = (host_function){
+      .older = functions,
+      .is_plan = strcmp(name, FM_PLAN_KERNEL) == 0,
+      .reads_plan = !strcmp(name, FM_FORWARD_KERNEL) || !strcmp(name, FM_BACKWARD_KERNEL)};
   memcpy((void *)&function->call, (const void *)&symbol, sizeof symbol);
   functions = function;
   *handle = function;
