@@ -16,7 +16,6 @@ static const struct {
   size_t offset;
 } driver_symbols[] = {
     DRIVER_SYMBOL(cuLaunchKernelEx),
-    DRIVER_SYMBOL(cuMemsetD32Async),
     DRIVER_SYMBOL(cuTensorMapEncodeTiled),
     DRIVER_SYMBOL(cuInit),
     DRIVER_SYMBOL(cuDriverGetVersion),

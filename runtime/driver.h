@@ -56,7 +56,6 @@ typedef struct fm_driver {
   int version; /* 13000 for CUDA 13.0 */
   fm_cu_result (*cuLaunchKernelEx)(const fm_cu_launch_config *config, void *function,
                                    void **arguments, void **extra);
-  fm_cu_result (*cuMemsetD32Async)(uint64_t address, unsigned value, size_t count, void *stream);
   fm_cu_result (*cuTensorMapEncodeTiled)(void *map, int dtype, unsigned rank, void *address,
                                          const uint64_t *sizes, const uint64_t *byte_strides,
                                          const uint32_t *box, const uint32_t *element_strides,

@@ -52,11 +52,6 @@ int cuMemAllocFromPoolAsync(uint64_t *address, size_t bytes) {
   return cuMemAlloc_v2(address, bytes);
 }
 
-int cuMemsetD32Async(uint64_t address, unsigned value, size_t count, void *stream) {
-  printf("  memset %llx %u %zu on %p\n", (unsigned long long)address, value, count, stream);
-  return 0;
-}
-
 int cuTensorMapEncodeTiled(uint64_t *map, int dtype, unsigned rank, void *address,
                            const uint64_t *sizes, const uint64_t *strides, const uint32_t *box) {
   const uint64_t encoded[16] = {

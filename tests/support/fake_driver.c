@@ -99,7 +99,6 @@ static void note_launch(const fm_cu_launch_config *config, const char *name, voi
   X(cuFuncSetAttribute, (void *function, int which, int value), fake.shared_limit = value) \
   X(cuLaunchKernelEx, (const fm_cu_launch_config *config, void *function, void **arguments, \
                        void **extra), note_launch(config, function, arguments)) \
-  X(cuMemsetD32Async, (uint64_t address, unsigned value, size_t count, void *stream), (void)0) \
   X(cuTensorMapEncodeTiled, (void *map, int dtype, unsigned rank, void *address, \
                              const uint64_t *sizes, const uint64_t *strides, const uint32_t *box, \
                              const uint32_t *steps, int interleave, int swizzle, int promotion, \
