@@ -4,7 +4,7 @@
 #include "runtime/aot.h"
 #include "runtime/kernel.h"
 
-enum { MOST_THREADS = 256, STACK_BYTES = 16 << 20 };
+enum { MOST_THREADS = 256 };
 
 typedef struct workshop {
   const fm_build_desc *desc;
@@ -55,17 +55,13 @@ fm_status fm_aot_compile(const fm_build_desc *desc, fm_aot_task *tasks, size_t c
   workshop shop = {desc, tasks, count, PTHREAD_MUTEX_INITIALIZER, 0, 0, count, fault};
   size_t jobs = desc->jobs ? (size_t)desc->jobs : processor_count(), started = 0;
   pthread_t threads[MOST_THREADS];
-  pthread_attr_t attributes;
-  if (pthread_attr_init(&attributes) != 0) return FM_FAIL_MEMORY(fault);
-  (void)pthread_attr_setstacksize(&attributes, STACK_BYTES); /* the compiler recurses deeply */
   /* This thread works too, so one that cannot be started only costs time. */
   while (started + 1 < jobs && started + 1 < count && started < MOST_THREADS &&
-         pthread_create(&threads[started], &attributes, work, &shop) == 0) {
+         pthread_create(&threads[started], NULL, work, &shop) == 0) {
     started++;
   }
   work(&shop);
   while (started) pthread_join(threads[--started], NULL);
-  pthread_attr_destroy(&attributes);
   pthread_mutex_destroy(&shop.lock);
   return shop.first_failed == count ? FM_OK : fault->status;
 }

@@ -35,13 +35,13 @@ typedef struct fm_prebuilt {
   fm_image cubin, ptx;
 } fm_prebuilt;
 
-/* What to load on an architecture, or NULL. A cubin runs within its generation, and PTX on any
- * later GPU, unless it uses Hopper's own instructions. */
+/* What to load on an architecture, or NULL. PTX runs on any later GPU, unless it uses Hopper's own
+ * instructions. */
 static inline const fm_image *fm_prebuilt_image(const fm_prebuilt *kernel, int arch) {
   if (arch < kernel->arch || (kernel->backend == FM_BACKEND_HOPPER && arch != kernel->arch)) {
     return NULL;
   }
-  if (kernel->cubin.size && arch / 10 == kernel->arch / 10) return &kernel->cubin;
+  if (kernel->cubin.size && fm_cubin_runs_on(kernel->arch, arch)) return &kernel->cubin;
   return kernel->ptx.size ? &kernel->ptx : NULL;
 }
 

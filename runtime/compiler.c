@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,11 +19,12 @@ enum {
   FIRST_WITH_OWN_CACHE = 12090,
   NVRTC_OUT_OF_MEMORY = 1
 };
-enum { OLDEST_ARCH_OF_NVRTC_13 = 75 };
+enum { OLDEST_ARCH_OF_NVRTC_13 = 75, NVRTC_STACK_BYTES = 128 << 20 };
 
-/* Without --no-source-include, a missing header would be read from the working folder. */
+/* Without --no-source-include, a missing header would be read from the working folder. By
+ * default NVRTC changes the whole process's stack limit, which racing compiles fail to restore. */
 static const char *const fixed_options[] = {"--std=c++17", "--no-source-include",
-                                            "--ptxas-options=-v"};
+                                            "--ptxas-options=-v", "--modify-stack-limit=false"};
 enum { FIXED_OPTION_COUNT = sizeof fixed_options / sizeof *fixed_options };
 
 typedef int size_getter(void *program, size_t *size);
@@ -168,17 +170,54 @@ static fm_status build(const nvrtc *api, void *program, const fm_source *source,
                ptx ? api->nvrtcGetPTX : api->nvrtcGetCUBIN, ptx, &compiled->code, fault);
 }
 
-fm_status fm_compiler_run(const fm_nvrtc_file *file, const fm_source *source, fm_format format,
-                          fm_compiled *compiled, fm_fault *fault) {
+typedef struct compile_request {
+  const fm_source *source;
+  fm_format format;
+  fm_compiled *compiled;
+} compile_request;
+
+static fm_status run_nvrtc(const fm_nvrtc_file *file, const compile_request *request,
+                           fm_fault *fault) {
   nvrtc api;
   void *program = NULL;
   FM_TRY(load(file, &api, fault));
-  FM_TRY(check_arch(&api, file, source->arch, fault));
-  FM_TRY(create_program(&api, source, &program, fault));
-  fm_status status = build(&api, program, source, format, compiled, fault);
+  FM_TRY(check_arch(&api, file, request->source->arch, fault));
+  FM_TRY(create_program(&api, request->source, &program, fault));
+  fm_status status =
+      build(&api, program, request->source, request->format, request->compiled, fault);
   (void)api.nvrtcDestroyProgram(&program);
-  if (status != FM_OK) fm_compiled_free(compiled);
+  if (status != FM_OK) fm_compiled_free(request->compiled);
   return status;
+}
+
+typedef struct nvrtc_errand {
+  const fm_nvrtc_file *file;
+  compile_request request;
+  fm_fault *fault;
+  fm_status status;
+} nvrtc_errand;
+
+static void *run_errand(void *user) {
+  nvrtc_errand *errand = user;
+  errand->status = run_nvrtc(errand->file, &errand->request, errand->fault);
+  return NULL;
+}
+
+/* NVRTC recurses deeply and the caller's stack may be small, so it gets a thread if one starts. */
+fm_status fm_compiler_run(const fm_nvrtc_file *file, const fm_source *source, fm_format format,
+                          fm_compiled *compiled, fm_fault *fault) {
+  nvrtc_errand errand = {file, {source, format, compiled}, fault, FM_OK};
+  pthread_t thread;
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes) != 0) return FM_FAIL_MEMORY(fault);
+  (void)pthread_attr_setstacksize(&attributes, NVRTC_STACK_BYTES);
+  if (pthread_create(&thread, &attributes, run_errand, &errand) == 0) {
+    (void)pthread_join(thread, NULL);
+  } else {
+    (void)run_errand(&errand);
+  }
+  (void)pthread_attr_destroy(&attributes);
+  return errand.status;
 }
 
 void fm_compiled_free(fm_compiled *compiled) {
@@ -207,12 +246,6 @@ fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *use
   fm_arena_free(&found.arena);
   return status;
 }
-
-typedef struct compile_request {
-  const fm_source *source;
-  fm_format format;
-  fm_compiled *compiled;
-} compile_request;
 
 static fm_status compile_with(void *user, const fm_nvrtc_file *file, fm_fault *fault) {
   const compile_request *request = user;

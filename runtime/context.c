@@ -8,7 +8,7 @@
 /* What a pool keeps across synchronisations. Mapping memory anew costs far more than a launch. */
 #define POOL_KEPT_BYTES (UINT64_C(1) << 30)
 
-enum { REMEMBERED_ADDRESS_BITS = 7 };
+enum { REMEMBERED_ADDRESS_BITS = 7, ADDRESS_BITS = 57, UNKNOWN_CAPTURE_MODE = -1 };
 
 static _Atomic(fm_context *) known_contexts;
 static pthread_mutex_t context_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -29,17 +29,16 @@ static fm_status describe_device(const fm_driver *driver, int ordinal, fm_device
                FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, ordinal);
 }
 
-static bool pointer_attribute(const fm_driver *driver, int attribute, const void *address,
-                              int *value) {
-  void *values[] = {value};
-  return !driver->cuPointerGetAttributes(1, &attribute, values, (uintptr_t)address);
+/* An address that the driver does not know gives zero. A failure leaves the value as it was. */
+static void ask_of_pointer(const fm_driver *driver, int attribute, const void *address,
+                           void *value) {
+  (void)driver->cuPointerGetAttributes(1, &attribute, &value, (uintptr_t)address);
 }
 
 static fm_status enter_primary(const fm_driver *driver, const void *memory, void **handle,
                                fm_fault *fault) {
   int ordinal = 0, device = 0;
-  if (memory)
-    (void)pointer_attribute(driver, FM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, memory, &ordinal);
+  if (memory) ask_of_pointer(driver, FM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, memory, &ordinal);
   FM_TRY(FM_CU(driver, fault, cuDeviceGet, &device, ordinal > 0 ? ordinal : 0));
   /* Never released: the thread goes on using it. */
   FM_TRY(FM_CU(driver, fault, cuDevicePrimaryCtxRetain, handle, device));
@@ -103,46 +102,76 @@ fm_status fm_context_peek(int *ordinal, fm_device *device, fm_fault *fault) {
   return describe_device(driver, *ordinal, device, fault);
 }
 
-bool fm_context_reaches(const fm_context *context, const void *address, void *stream) {
-  /* The query takes a lock in the driver, and callers pass the same buffers again and again. */
-  static _Thread_local const void *reached[1 << REMEMBERED_ADDRESS_BITS];
-  uint64_t mixed = (uintptr_t)address * UINT64_C(0x9e3779b97f4a7c15);
-  const void **slot = &reached[mixed >> (64 - REMEMBERED_ADDRESS_BITS)];
-  if (!address || *slot == address) return true;
+/* Another device's memory is in reach if it is managed, or mapped for its peers. */
+static bool is_mapped_here(const fm_context *context, const void *address) {
+  uint64_t mapped = (uintptr_t)address;
+  ask_of_pointer(context->driver, FM_CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address, &mapped);
+  return mapped != 0;
+}
 
-  int type = 0, capturing = 0;
-  if (!pointer_attribute(context->driver, FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE, address, &type)) {
-    return true;
-  }
-  if (type) {
-    *slot = address;
-    return true;
-  }
-  /* What a graph allocates may not be mapped until the graph runs. */
+/* What a graph allocates may not be mapped until the graph runs. */
+static bool may_be_capturing(const fm_context *context, void *stream) {
+  int capturing = 0;
   return context->driver->cuStreamIsCapturing(stream, &capturing) || capturing;
+}
+
+fm_status fm_context_check_reach(const fm_context *context, const void *address, void *stream,
+                                 const char *name, fm_fault *fault) {
+  /* The query takes a lock in the driver, and callers pass the same buffers again and again. */
+  static _Thread_local uint64_t reached[1 << REMEMBERED_ADDRESS_BITS];
+  uint64_t tag = (uintptr_t)address ^ (uint64_t)context->ordinal << ADDRESS_BITS;
+  uint64_t *slot = &reached[tag * UINT64_C(0x9e3779b97f4a7c15) >> (64 - REMEMBERED_ADDRESS_BITS)];
+  if (!address || *slot == tag) return FM_OK;
+
+  static const int attributes[] = {FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                   FM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  int type = 0, ordinal = context->ordinal;
+  fm_cu_result result = context->driver->cuPointerGetAttributes(
+      2, attributes, (void *[]){&type, &ordinal}, (uintptr_t)address);
+  if (!result && type && (ordinal == context->ordinal || is_mapped_here(context, address))) {
+    *slot = tag;
+    return FM_OK;
+  }
+  if (may_be_capturing(context, stream)) return FM_OK;
+  FM_TRY(fm_driver_check(context->driver, result, "cuPointerGetAttributes", fault));
+  if (type) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "%s is on device %d, which the current context, on device %d, cannot reach",
+                   name, ordinal, context->ordinal);
+  }
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "%s is not in device memory; only FM_BACKEND_CPU takes host pointers", name);
 }
 
 int fm_context_relax_capture(const fm_context *context) {
   int mode = FM_CU_STREAM_CAPTURE_MODE_RELAXED;
-  (void)context->driver->cuThreadExchangeStreamCaptureMode(&mode);
-  return mode;
+  return context->driver->cuThreadExchangeStreamCaptureMode(&mode) ? UNKNOWN_CAPTURE_MODE : mode;
 }
 
 void fm_context_restore_capture(const fm_context *context, int mode) {
-  (void)context->driver->cuThreadExchangeStreamCaptureMode(&mode);
+  if (mode != UNKNOWN_CAPTURE_MODE) (void)context->driver->cuThreadExchangeStreamCaptureMode(&mode);
+}
+
+/* A pool outlives the context that made it, so all of a device's contexts share one. */
+static void *find_pool(int ordinal) {
+  for (fm_context *other = atomic_load(&known_contexts); other; other = other->next) {
+    if (other->ordinal == ordinal && atomic_load(&other->pool)) return atomic_load(&other->pool);
+  }
+  return NULL;
 }
 
 /* A pool of our own, since the default one's settings belong to the host program. */
 static fm_status make_pool(fm_context *context, fm_fault *fault) {
-  if (atomic_load(&context->pool)) return FM_OK;
   const fm_driver *driver = context->driver;
   fm_cu_pool_properties properties = {.allocation_type = FM_CU_MEM_ALLOCATION_TYPE_PINNED,
                                       .location_type = FM_CU_MEM_LOCATION_TYPE_DEVICE,
                                       .location_id = context->ordinal};
-  void *pool = NULL;
-  uint64_t kept = POOL_KEPT_BYTES;
-  FM_TRY(FM_CU(driver, fault, cuMemPoolCreate, &pool, &properties));
-  (void)driver->cuMemPoolSetAttribute(pool, FM_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
+  void *pool = find_pool(context->ordinal);
+  if (!pool) {
+    uint64_t kept = POOL_KEPT_BYTES;
+    FM_TRY(FM_CU(driver, fault, cuMemPoolCreate, &pool, &properties));
+    (void)driver->cuMemPoolSetAttribute(pool, FM_CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept);
+  }
   atomic_store(&context->pool, pool);
   return FM_OK;
 }

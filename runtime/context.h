@@ -15,7 +15,7 @@ typedef struct fm_context {
   int ordinal;
   fm_device device;
   bool has_pools;
-  _Atomic(void *) pool; /* for borrowed workspaces; made on first use */
+  _Atomic(void *) pool; /* the device's, for borrowed workspaces; set on first use */
 } fm_context;
 
 /* This thread's context. Where it has none, the primary context of the device that holds `memory`,
@@ -27,8 +27,9 @@ bool fm_context_is_current(const fm_context *context);
 /* The device that fm_context_get would use, without making a context. */
 fm_status fm_context_peek(int *ordinal, fm_device *device, fm_fault *fault);
 
-/* False if the driver does not know the address, which a kernel then could not read. */
-bool fm_context_reaches(const fm_context *context, const void *address, void *stream);
+/* Fails, and names the argument, where a kernel could not read the address. NULL passes. */
+fm_status fm_context_check_reach(const fm_context *context, const void *address, void *stream,
+                                 const char *name, fm_fault *fault);
 
 /* Device memory for work on a stream, to be returned once that work is enqueued. */
 fm_status fm_context_borrow(fm_context *context, size_t bytes, void *stream, void **memory,

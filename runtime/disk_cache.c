@@ -56,6 +56,16 @@ static fm_status fail_io(fm_fault *fault, const char *action, const char *path) 
                  strerror_r(errno, buffer, sizeof buffer));
 }
 
+static fm_status check_private(const fm_disk_cache *cache, int folder, fm_fault *fault) {
+  struct stat status;
+  if (fstat(folder, &status)) return fail_io(fault, "examine", cache->folder);
+  bool has_trusted_owner = status.st_uid == geteuid() || status.st_uid == 0;
+  if (has_trusted_owner && !(status.st_mode & (S_IWGRP | S_IWOTH))) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_IO,
+                 "the cache folder %s is not used, because other users can write to it",
+                 cache->folder);
+}
+
 /* Gives -1 where there is no folder yet. Whoever can write to it chooses what code we run, so it
  * is checked once open, and files are then reached through the descriptor. */
 static fm_status open_folder(const fm_disk_cache *cache, int *folder, fm_fault *fault) {
@@ -63,16 +73,13 @@ static fm_status open_folder(const fm_disk_cache *cache, int *folder, fm_fault *
   if (!cache->folder) return FM_OK;
   int opened = open(cache->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (opened < 0) return errno == ENOENT ? FM_OK : fail_io(fault, "open", cache->folder);
-  struct stat status;
-  if (fstat(opened, &status) || (status.st_mode & (S_IWGRP | S_IWOTH)) ||
-      (status.st_uid != geteuid() && status.st_uid != 0)) {
+  fm_status status = check_private(cache, opened, fault);
+  if (status == FM_OK) {
+    *folder = opened;
+  } else {
     (void)close(opened);
-    return FM_FAIL(fault, FM_ERROR_IO,
-                   "the cache folder %s is not used, because other users can write to it",
-                   cache->folder);
   }
-  *folder = opened;
-  return FM_OK;
+  return status;
 }
 
 static int try_folder(const fm_disk_cache *cache) {
@@ -158,27 +165,35 @@ static int newest_first(const void *left, const void *right) {
   return (a.tv_nsec < b.tv_nsec) - (a.tv_nsec > b.tv_nsec);
 }
 
-/* Lists a file only if it is one of ours. False when out of memory. */
-static bool note_file(listing *list, const char *name) {
+/* Lists a file only if it is one of ours. Gives 0, or an errno. */
+static int note_file(listing *list, const char *name) {
   size_t size = strlen(name);
-  if (strspn(name, "0123456789abcdef") != KEY_DIGITS || size >= NAME_SIZE) return true;
+  if (strspn(name, "0123456789abcdef") != KEY_DIGITS || size >= NAME_SIZE) return 0;
   bool is_partial = strncmp(name + KEY_DIGITS, PARTIAL_SUFFIX, strlen(PARTIAL_SUFFIX)) == 0;
+  if (!is_partial && strcmp(name + KEY_DIGITS, ENTRY_SUFFIX) != 0) return 0;
   struct stat status;
-  if ((!is_partial && strcmp(name + KEY_DIGITS, ENTRY_SUFFIX) != 0) ||
-      fstatat(list->folder, name, &status, AT_SYMLINK_NOFOLLOW) || !S_ISREG(status.st_mode)) {
-    return true;
-  }
+  if (fstatat(list->folder, name, &status, AT_SYMLINK_NOFOLLOW)) return errno == ENOENT ? 0 : errno;
+  if (!S_ISREG(status.st_mode)) return 0;
   if (list->count == list->capacity) {
     size_t capacity = 2 * list->capacity + 16;
     cache_file *grown = realloc(list->files, capacity * sizeof *grown);
-    if (!grown) return false;
+    if (!grown) return ENOMEM;
     list->files = grown;
     list->capacity = capacity;
   }
   cache_file *file = &list->files[list->count++];
   *file = (cache_file){"", is_partial, (uint64_t)status.st_size, status.st_mtim};
   memcpy(file->name, name, size + 1);
-  return true;
+  return 0;
+}
+
+static int note_files(listing *list, DIR *stream) {
+  for (;;) {
+    errno = 0;
+    const struct dirent *entry = readdir(stream);
+    int error = entry ? note_file(list, entry->d_name) : errno;
+    if (error || !entry) return error;
+  }
 }
 
 /* Close the listing whatever the result. */
@@ -193,13 +208,12 @@ static fm_status open_listing(const fm_disk_cache *cache, listing *list, fm_faul
     if (copy >= 0) (void)close(copy);
     return status;
   }
-  bool fits = true;
-  for (struct dirent *entry = readdir(stream); entry && fits; entry = readdir(stream)) {
-    fits = note_file(list, entry->d_name);
-  }
+  int error = note_files(list, stream);
   (void)closedir(stream);
   if (list->count) qsort(list->files, list->count, sizeof *list->files, newest_first);
-  return fits ? FM_OK : FM_FAIL_MEMORY(fault);
+  if (error == ENOMEM) return FM_FAIL_MEMORY(fault);
+  errno = error;
+  return error ? fail_io(fault, "list", cache->folder) : FM_OK;
 }
 
 static void close_listing(listing *list) {

@@ -3,6 +3,7 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -63,9 +64,9 @@ static const struct {
 };
 
 static fm_driver driver_table;
-static char driver_problem[512];  /* why it cannot be opened; empty if it can */
-static fm_cu_result driver_start; /* the result of cuInit */
-static pthread_once_t driver_opened = PTHREAD_ONCE_INIT, driver_started = PTHREAD_ONCE_INIT;
+static char driver_problem[512]; /* why it cannot be opened; empty if it can */
+static pthread_once_t driver_opened = PTHREAD_ONCE_INIT;
+static atomic_bool driver_started;
 
 static void open_driver(void) {
   if (driver_table.version) return;
@@ -92,24 +93,30 @@ static void open_driver(void) {
   }
 }
 
-static void start_driver(void) {
-  (void)pthread_once(&driver_opened, open_driver);
-  if (!driver_problem[0]) driver_start = driver_table.cuInit(0);
-}
-
 static const char *driver_reason(const fm_driver *driver, fm_cu_result result) {
+  if (result == FM_CU_ERROR_NOT_INITIALIZED) {
+    return "CUDA cannot start, as in a child of fork whose parent has used it";
+  }
   const char *text = NULL;
   if (driver->cuGetErrorString) (void)driver->cuGetErrorString(result, &text);
   return text ? text : "unknown error";
 }
 
-fm_status fm_driver_get(const fm_driver **driver, fm_fault *fault) {
-  (void)pthread_once(&driver_started, start_driver);
+/* cuInit may be called any number of times, so a failure is not remembered. */
+static fm_status start_driver(fm_fault *fault) {
+  (void)pthread_once(&driver_opened, open_driver);
   if (driver_problem[0]) return FM_FAIL(fault, FM_ERROR_NO_DEVICE, "%s", driver_problem);
-  if (driver_start) {
+  fm_cu_result result = driver_table.cuInit(0);
+  if (result) {
     return FM_FAIL(fault, FM_ERROR_NO_DEVICE, "no usable GPU was found (cuInit: %s, error %d)",
-                   driver_reason(&driver_table, driver_start), driver_start);
+                   driver_reason(&driver_table, result), result);
   }
+  atomic_store(&driver_started, true);
+  return FM_OK;
+}
+
+fm_status fm_driver_get(const fm_driver **driver, fm_fault *fault) {
+  if (!atomic_load(&driver_started)) FM_TRY(start_driver(fault));
   *driver = &driver_table;
   return FM_OK;
 }

@@ -35,6 +35,7 @@ typedef struct fm_cu_pool_properties {
 /* The values of cuda.h's constants, which are spelt CU_* there. */
 enum {
   FM_CU_ERROR_OUT_OF_MEMORY = 2,
+  FM_CU_ERROR_NOT_INITIALIZED = 3,
   FM_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
   FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE = 38,
   FM_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
@@ -43,6 +44,7 @@ enum {
   FM_CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115,
   FM_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
   FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+  FM_CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3,
   FM_CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
   FM_CU_MEM_ALLOCATION_TYPE_PINNED = 1,
   FM_CU_MEM_LOCATION_TYPE_DEVICE = 1,
@@ -145,6 +147,14 @@ int fm_driver_version(void);
 /* A driver loads what any release of its own major version, or of an earlier one, compiled. */
 static inline bool fm_driver_loads(int driver_version, int compiler_version) {
   return compiler_version / 1000 <= driver_version / 1000;
+}
+
+static inline bool fm_arch_is_tegra(int arch) { return arch == 72 || arch == 87 || arch == 101; }
+
+/* A cubin runs on later GPUs of its generation, except that Tegra's share code with no other. */
+static inline bool fm_cubin_runs_on(int built, int arch) {
+  return arch == built || (arch > built && arch / 10 == built / 10 && !fm_arch_is_tegra(arch) &&
+                           !fm_arch_is_tegra(built));
 }
 
 /* Puts a table in the place of libcuda, for tests. Call it before any other function. */

@@ -6,9 +6,7 @@
 
 fm_status fm_check_reach(const fm_context *context, const fm_call *call, const void *address,
                          const char *name, fm_fault *fault) {
-  if (fm_context_reaches(context, address, call->stream)) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                 "%s is not in device memory; only FM_BACKEND_CPU takes host pointers", name);
+  return fm_context_check_reach(context, address, call->stream, name, fault);
 }
 
 static const void *address_of(const fm_tensor *tensor) {

@@ -51,10 +51,8 @@ fm_status fm_kernel_build(fm_mod *mod, const fm_request *request, fm_kernel **ke
   return attach_binary(family, *kernel, fault);
 }
 
-/* A cubin runs on its own architecture and on later ones of the same generation. */
 static bool runs_on(const fm_kernel *kernel, const fm_device *device) {
-  int arch = kernel->code_arch;
-  return device->arch >= arch && device->arch / 10 == arch / 10;
+  return fm_cubin_runs_on(kernel->code_arch, device->arch);
 }
 
 fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_loaded **loaded,

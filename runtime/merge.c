@@ -20,11 +20,8 @@ static fm_status check_tensor(const fm_merge_desc *desc, const fm_context *conte
   }
   FM_TRY(fm_validate_result(tensor, name, rank, rank == 4 ? tensor->dtype : FM_F32, desc->out.sizes,
                             tensor == &desc->out || tensor == &desc->lse, fault));
-  if (!context || fm_tensor_is_empty(tensor) ||
-      fm_context_reaches(context, tensor->data, desc->stream))
-    return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                 "%s is not in device memory; only FM_BACKEND_CPU takes host pointers", name);
+  if (!context || fm_tensor_is_empty(tensor)) return FM_OK;
+  return fm_context_check_reach(context, tensor->data, desc->stream, name, fault);
 }
 
 /* Each element is read before it is written, but only by the thread that writes it. */
