@@ -2,16 +2,16 @@
  * Standalone: ahead-of-time output includes this file. */
 #include <inttypes.h>
 
+#include "runtime/launch_maps.h"
 #include "runtime/launch_merge.h"
-#include "runtime/launch_parts.h"
 
 static fm_status check_vectors(const char *name, const fm_tensor *tensor, fm_fault *fault) {
   if (fm_is_mappable(tensor)) return FM_OK;
   return FM_FAIL(
       fault, FM_ERROR_UNSUPPORTED,
       "the Hopper template needs %s aligned to 16 bytes, with a last stride of 1 and the "
-      "others non-negative multiples of 8; it is at %p with strides [%" PRId64 ", %" PRId64
-      ", %" PRId64 ", %" PRId64 "]",
+      "others non-negative multiples of 8, and with all its rows within 2^31 steps of one size; "
+      "it is at %p with strides [%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
       name, tensor->data, tensor->strides[0], tensor->strides[1], tensor->strides[2],
       tensor->strides[3]);
 }
@@ -41,17 +41,6 @@ static fm_pages pages_of(const fm_call *call) {
                     (int)call->k.sizes[0]};
 }
 
-/* The most keys that never straddle a page. */
-static int box_rows(const fm_recipe *recipe, const fm_pages *pages) {
-  int rows = recipe->tile_kv;
-  for (int other = pages->table ? pages->size : 0; other;) {
-    int rest = rows % other;
-    rows = other;
-    other = rest;
-  }
-  return rows;
-}
-
 static fm_status encode_forward_maps(const fm_driver *driver, const fm_recipe *recipe,
                                      const fm_call *call, const fm_forward_args *args,
                                      fm_tensor_maps *maps, fm_fault *fault) {
@@ -61,25 +50,13 @@ static fm_status encode_forward_maps(const fm_driver *driver, const fm_recipe *r
   return fm_encode_map(driver, recipe, &call->v, args->box_rows, 1, &maps->v, fault);
 }
 
-/* The f32 results of every split: like `whole`, contiguous, with the split as a first dimension. */
-static fm_tensor partial_results(void *memory, int64_t splits, const fm_tensor *whole, int rank) {
-  fm_tensor parts = {.data = memory, .dtype = FM_F32, .rank = rank + 1, .sizes = {splits}};
-  int64_t stride = 1;
-  for (int i = rank; i >= 0; --i) {
-    if (i) parts.sizes[i] = whole->sizes[i - 1];
-    parts.strides[i] = stride;
-    stride *= parts.sizes[i];
-  }
-  return parts;
-}
-
-static fm_view first_split(const fm_tensor *parts) {
-  fm_tensor first = {.data = parts->data, .dtype = FM_F32, .rank = parts->rank - 1};
-  for (int i = 0; i < first.rank; ++i) {
-    first.sizes[i] = parts->sizes[i + 1];
-    first.strides[i] = parts->strides[i + 1];
-  }
-  return fm_view_of(&first);
+/* One split's contiguous part, with a row of `width` for each of out's. */
+static fm_view partial_view(void *memory, const fm_tensor *out, int64_t width) {
+  return (fm_view){.data = memory,
+                   .batch_stride = out->sizes[0] == 1 ? 0 : out->sizes[1] * out->sizes[2] * width,
+                   .head_stride = out->sizes[2] * width,
+                   .row_stride = width,
+                   .column_stride = 1};
 }
 
 fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
@@ -97,7 +74,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
   args.problem = geometry.problem;
   args.schedule = fm_schedule_of(&loaded->device, recipe, &job->shape, &geometry.tiling);
   args.pages = pages_of(call);
-  args.box_rows = box_rows(recipe, &args.pages);
+  args.box_rows = (int)fm_common_divisor(recipe->tile_kv, args.pages.size); /* within a page */
 
   /* The portable kernel has a block for each item, and takes no maps. */
   fm_grid grid = {args.schedule.items, recipe->threads, recipe->shared_bytes};
@@ -117,12 +94,12 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
   if (!recipe->splits) {
     return fm_enqueue_kernel(loaded, recipe, loaded->forward, grid, call->stream, arguments, fault);
   }
-  int64_t splits = args.schedule.splits.value;
-  fm_tensor outs = partial_results(memory + workspace.partial_out, splits, &call->out, 4);
-  fm_tensor lses = partial_results(memory + workspace.partial_lse, splits, &call->out, 3);
-  args.out = first_split(&outs);
-  args.lse = first_split(&lses);
-  args.split_rows = lses.strides[0];
+  const fm_tensor *out = &call->out;
+  fm_partials partials = {(void *)(memory + workspace.sums), (void *)(memory + workspace.weights),
+                          args.schedule.splits.value};
+  args.out = partial_view(partials.sums, out, out->sizes[3]);
+  args.lse = partial_view(partials.weights, out, 1);
+  args.split_rows = out->sizes[0] * out->sizes[1] * out->sizes[2];
   FM_TRY(fm_enqueue_kernel(loaded, recipe, loaded->forward, grid, call->stream, arguments, fault));
-  return fm_launch_merge_splits(loaded, recipe->arch, &outs, &lses, job, fault);
+  return fm_launch_merge_splits(loaded, recipe->arch, &partials, job, fault);
 }

@@ -1,6 +1,6 @@
 #include "runtime/launch_backward.h"
 
-#include "runtime/launch_parts.h"
+#include "runtime/launch_maps.h"
 #include "templates/backward_arguments.h"
 
 enum {

@@ -59,7 +59,7 @@ fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_
   }
   int64_t wave = fm_clamp((int64_t)multiprocessors * recipe->resident_blocks, 1, MOST_SPLIT_ITEMS);
   int64_t count = wave / tiling->units / tiling->rows;
-  if (recipe->features & FM_FEATURE_RAGGED) {
+  if ((recipe->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
     int64_t items = fm_clamp(RAGGED_WAVES * wave, 1, MOST_SPLIT_ITEMS);
     count = fm_clamp(shape->kv_len / LEAST_RAGGED_SPLIT_KEYS, count,
                      items / tiling->units / tiling->rows);
@@ -113,15 +113,15 @@ fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_sha
   fm_workspace_layout layout = {0};
   if (!tiling->units || !tiling->rows) return layout;
   layout.plan = fm_after(0, recipe->has_mask || fm_recipe_has_plan(recipe), sizeof(uint64_t));
-  layout.bytes = layout.partial_out = fm_after(layout.plan, 1, plan_bytes);
+  layout.bytes = layout.sums = fm_after(layout.plan, 1, plan_bytes);
   if (!recipe->splits) return layout;
   int64_t splits = fm_splits_of(recipe, shape, tiling, MOST_SPLIT_ITEMS).count;
   int64_t queries =
       shape->packed_queries ? shape->packed_queries : (int64_t)shape->batch * shape->q_len;
-  size_t row_bytes = (size_t)splits * (size_t)shape->heads * sizeof(float);
-  layout.partial_lse =
-      fm_after(layout.partial_out, queries, fm_after(0, recipe->value_dim, row_bytes));
-  layout.bytes = fm_after(layout.partial_lse, queries, row_bytes);
+  size_t parts = (size_t)splits * (size_t)shape->heads;
+  layout.weights =
+      fm_after(layout.sums, queries, fm_after(0, recipe->value_dim, parts * sizeof(float)));
+  layout.bytes = fm_after(layout.weights, queries, parts * sizeof(fm_row_weight));
   return layout;
 }
 

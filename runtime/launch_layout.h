@@ -15,6 +15,15 @@ static inline int64_t fm_clamp(int64_t value, int64_t least, int64_t most) {
   return value > most ? most : value;
 }
 
+static inline int64_t fm_common_divisor(int64_t a, int64_t b) {
+  while (b) {
+    int64_t rest = a % b;
+    a = b;
+    b = rest;
+  }
+  return a;
+}
+
 /* The aligned offset that follows an array. Saturates, so that an absurd shape asks for more than
  * any device has. */
 size_t fm_after(size_t offset, int64_t count, size_t element_bytes);
@@ -48,7 +57,7 @@ fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_
 
 /* A workspace starts with the counter of claimed items. Offsets are in bytes. */
 typedef struct fm_workspace_layout {
-  size_t plan, partial_out, partial_lse, bytes;
+  size_t plan, sums, weights, bytes;
 } fm_workspace_layout;
 
 /* `plan_bytes` is 0 when the caller brings the plan. */

@@ -4,14 +4,21 @@
 #define FM_RUNTIME_LAUNCH_MERGE_H
 
 #include "runtime/launch.h"
+#include "templates/arguments.h"
 
 /* In both, `arch` is the FM_ARCH of the loaded module, and out has that module's dtype. An lse of
- * rank 0 is not written. A part whose lse is -inf counts for nothing, whatever its out holds. */
+ * rank 0 is not written. */
 
-/* outs is [splits, B, H, L, D] and lses is [splits, B, H, L], both in FM_F32. They become the job's
- * out and lse. Appending empty splits changes no bit of the result. */
-fm_status fm_launch_merge_splits(const fm_loaded *loaded, int arch, const fm_tensor *outs,
-                                 const fm_tensor *lses, const fm_job *job, fm_fault *fault);
+/* What a kernel that splits has left: each split's rows, in the order of the job's out. */
+typedef struct fm_partials {
+  float *sums;
+  fm_row_weight *weights;
+  int64_t splits;
+} fm_partials;
+
+/* Writes the job's out and lse. Appending empty splits changes no bit of the result. */
+fm_status fm_launch_merge_splits(const fm_loaded *loaded, int arch, const fm_partials *partials,
+                                 const fm_job *job, fm_fault *fault);
 
 /* Takes a validated descriptor, and the module of merge_parts.cuh. */
 fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merge_desc *desc,

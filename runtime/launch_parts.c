@@ -2,13 +2,8 @@
 
 #include "templates/dropout_bits.h"
 
-/* Values of the Driver API's enums. */
-enum {
-  ATTRIBUTE_PROGRAMMATIC_SERIALIZATION = 6,
-  MAP_UINT16 = 1,
-  MAP_SWIZZLE_128B = 3,
-  MAP_L2_PROMOTION_128B = 2,
-};
+/* As the Driver API numbers it. */
+enum { ATTRIBUTE_PROGRAMMATIC_SERIALIZATION = 6 };
 
 enum {
   FIRST_ARCH_WITH_OVERLAP = 90,
@@ -49,54 +44,6 @@ fm_forward_args fm_forward_args_of(const fm_call *call) {
                   (const unsigned long long *)dropout->device_offset,
                   fm_dropout_threshold(dropout->probability),
                   (float)fm_dropout_scale(dropout->probability)}};
-}
-
-bool fm_is_mappable(const fm_tensor *tensor) {
-  const int64_t largest_stride = (int64_t)1 << 39;
-  if (!tensor->sizes[0] || !tensor->sizes[1] || !tensor->sizes[2]) return true;
-  bool fits = fm_has_vectors(tensor);
-  for (int i = 0; i < 3; ++i) {
-    int64_t stride = tensor->strides[i];
-    fits &= tensor->sizes[i] == 1 || (stride >= 0 && stride < largest_stride);
-  }
-  return fits;
-}
-
-typedef struct map_shape {
-  unsigned rank;
-  uint64_t sizes[5], strides[5];
-  uint32_t box[5];
-} map_shape;
-
-static void add_dimension(map_shape *map, int64_t size, uint64_t stride, int box) {
-  map->sizes[map->rank] = (uint64_t)size;
-  map->strides[map->rank] = stride;
-  map->box[map->rank++] = (uint32_t)box;
-}
-
-/* The stride of a lone element may be anything, but TMA checks it all the same. */
-static uint64_t byte_stride(const fm_tensor *tensor, int dimension) {
-  return tensor->sizes[dimension] == 1 ? FM_VECTOR_BYTES : 2 * (uint64_t)tensor->strides[dimension];
-}
-
-fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
-                        int rows, int heads, fm_tensor_map *map, fm_fault *fault) {
-  map_shape shape = {0};
-  uint64_t address = (uintptr_t)tensor->data, row_stride = byte_stride(tensor, 2);
-  add_dimension(&shape, tensor->sizes[3], 2, FM_TMA_COLUMNS);
-  if (recipe->features & FM_FEATURE_RAGGED) { /* see corner_of() */
-    address -= (uint64_t)rows * row_stride;
-    add_dimension(&shape, rows, row_stride, rows);
-    add_dimension(&shape, tensor->sizes[2] + 1, row_stride, 1);
-  } else {
-    add_dimension(&shape, tensor->sizes[2], row_stride, rows);
-  }
-  add_dimension(&shape, tensor->sizes[1], byte_stride(tensor, 1), heads);
-  add_dimension(&shape, tensor->sizes[0], byte_stride(tensor, 0), 1);
-  static const uint32_t steps[] = {1, 1, 1, 1, 1};
-  return FM_CU(driver, fault, cuTensorMapEncodeTiled, map, MAP_UINT16, shape.rank,
-               fm_device_pointer(address), shape.sizes, shape.strides + 1, shape.box, steps, 0,
-               MAP_SWIZZLE_128B, MAP_L2_PROMOTION_128B, 0);
 }
 
 fm_status fm_enqueue_kernel(const fm_loaded *loaded, const fm_recipe *recipe, void *function,

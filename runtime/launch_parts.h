@@ -16,13 +16,6 @@ fm_view fm_view_of(const fm_tensor *tensor);
 /* The call's tensors, sink and dropout, and nothing else. */
 fm_forward_args fm_forward_args_of(const fm_call *call);
 
-/* Whether TMA can read it. */
-bool fm_is_mappable(const fm_tensor *tensor);
-
-/* Describes a [B, H, L, D] tensor to TMA, in boxes of so many rows of so many heads. */
-fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
-                        int rows, int heads, fm_tensor_map *map, fm_fault *fault);
-
 typedef struct fm_grid {
   int64_t blocks;
   int threads, shared_bytes;

@@ -107,6 +107,12 @@ typedef struct fm_dropout_args {
   float scale;
 } fm_dropout_args;
 
+/* What a row's sums weigh: its result is sums / total, and its lse is top + log(total). One float
+ * would lose the total beside a huge top. Where top is -inf, the sums may hold anything. */
+typedef struct __attribute__((aligned(8))) fm_row_weight {
+  float top, total;
+} fm_row_weight;
+
 typedef struct fm_forward_args {
   fm_problem problem;
   fm_schedule schedule;
@@ -114,16 +120,27 @@ typedef struct fm_forward_args {
   void *claims; /* a Counter, of the items taken beyond each block's first */
   fm_view q, k, v, out, lse;
   fm_pages pages;
-  long long split_rows; /* in a kernel that splits, out and lse are f32 parts this far apart */
+  /* In a kernel that splits, out holds f32 sums and lse their weights, in parts this far apart. */
+  long long split_rows;
   int use_sink;
   int box_rows; /* the keys that one TMA copy moves */
   fm_dropout_args dropout;
 } fm_forward_args;
 
-/* A CUtensorMap. */
+/* A plain kernel's map has the dimensions column, row, head and batch.
+ *
+ * A ragged kernel's has column, window, place, head and wrap, so as to cut a box short at any row.
+ * The window steps by a row and is FM_MAP_WINDOW long: a box starts as far before its end as it
+ * has valid rows, and TMA writes zeros for the rest. The place, which stands for both row and
+ * batch, is that of the first invalid row. The wrap's stride is such that FM_MAP_WINDOW of them
+ * cancel the window's length, modulo 2^64. A base address before the tensor would not do instead:
+ * TMA touches the base for rows that are out of bounds. */
 typedef struct __attribute__((aligned(64))) fm_tensor_map {
-  unsigned long long opaque[16];
+  unsigned long long opaque[16]; /* a CUtensorMap */
+  unsigned row_step, batch_step; /* in places */
 } fm_tensor_map;
+
+#define FM_MAP_WINDOW (1 << 30)
 
 typedef struct fm_tensor_maps {
   fm_tensor_map q, k, v;

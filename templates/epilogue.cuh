@@ -12,7 +12,7 @@ FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const S
          (q + slab.queries(problem).row_offset) * view.row_stride;
 }
 
-// What a kernel stores: a finished result, or one split's part of it in f32.
+// What a kernel stores: a finished result, or one split's sums in f32.
 #if FM_SPLITS
 using Output = float;
 #else
@@ -24,23 +24,29 @@ FM_DEVICE Output *output_row(const fm_forward_args &args, const Slab &slab, int 
          slab.split * args.split_rows * config::kValueDim;
 }
 
-FM_DEVICE void store_lse(const fm_forward_args &args, const Slab &slab, int q, float lse) {
-  if (quad_lane() || !args.lse.data) return;
-  row_address<float>(args.problem, args.lse, slab, q)[slab.split * args.split_rows] = lse;
+FM_DEVICE void store_weight(const fm_forward_args &args, const Slab &slab, int q,
+                            fm_row_weight weight) {
+  if (quad_lane()) return;
+  if (FM_SPLITS) {
+    row_address<fm_row_weight>(args.problem, args.lse, slab, q)[slab.split * args.split_rows] =
+        weight;
+  } else if (args.lse.data) {
+    *row_address<float>(args.problem, args.lse, slab, q) =
+        multiply_add(fast_log2(weight.total), kLn2, weight.top);
+  }
 }
 
-// Brings the sink into lse, and returns the share of the row's weight that the keys keep.
+// Brings the sink into the weight, and returns what the keys' sums must be multiplied by.
 FM_DEVICE float add_sink(const fm_forward_args &args, const Words &mod, const Slab &slab, int q,
-                         float &lse) {
+                         fm_row_weight &weight) {
   if (!variant::kHasSink || !args.use_sink || slab.split) return 1.0f;
   if (FM_RAGGED && q >= slab.queries(args.problem).end) return 1.0f;
   float sink = variant::sink(make_scope(args.problem, mod, slab, slab.h), q);
   if (sink == -infinity()) return 1.0f;
-  float top = max_ignoring_nan(lse, sink);
-  float keys = fast_exp2((lse - top) * kLog2E);
-  float total = keys + fast_exp2((sink - top) * kLog2E);
-  lse = multiply_add(fast_log2(total), kLn2, top);
-  return keys * fast_reciprocal(total);
+  float top = max_ignoring_nan(weight.top, sink);
+  float keys = fast_exp2((weight.top - top) * kLog2E);
+  weight = {top, multiply_add(weight.total, keys, fast_exp2((sink - top) * kLog2E))};
+  return keys;
 }
 
 // Each thread of a quad comes with one pair from each of four blocks, and leaves with one block.
@@ -115,10 +121,12 @@ FM_DEVICE void store_slab(const fm_forward_args &args, const Words &mod, const S
     int q = slab.q + lane_row() + 8 * r;
     bool inside = q < queries.stop, is_padding = FM_RAGGED && q >= queries.end;
     float sum = quad_sum(totals.sum[r]);
-    float lse = is_padding ? -infinity() : multiply_add(fast_log2(sum), kLn2, totals.reference[r]);
-    float share = add_sink(args, mod, slab, q, lse) * kept_scale(args.dropout);
-    RowScale scale = {(sum == 0.0f ? 0.0f : fast_reciprocal(sum)) * share, is_padding};
-    if (inside) store_lse(args, slab, q, lse);
+    fm_row_weight weight = {totals.reference[r], is_padding ? 0.0f : sum};
+    if (weight.total == 0.0f) weight.top = -infinity();
+    float factor = add_sink(args, mod, slab, q, weight) * kept_scale(args.dropout);
+    if (!FM_SPLITS) factor *= weight.total == 0.0f ? 0.0f : fast_reciprocal(weight.total);
+    RowScale scale = {factor, is_padding};
+    if (inside) store_weight(args, slab, q, weight);
 
     Output *row = output_row(args, slab, q) + first_column * args.out.column_stride;
     if (vectors) {
@@ -136,10 +144,10 @@ FM_DEVICE void store_empty_slab(const fm_forward_args &args, const Words &mod, c
   int stop = smaller(slab.q + FM_SLAB_ROWS, slab.queries(args.problem).stop);
 #pragma unroll 1
   for (int q = slab.q + lane_row(); q < stop; q += 8) {
-    float lse = -infinity();
-    float zero = 0.0f * add_sink(args, mod, slab, q, lse);  // NaN under a NaN or infinite sink
-    store_lse(args, slab, q, lse);
-    if (FM_SPLITS && lse == -infinity()) continue;  // the merge does not read such a row
+    fm_row_weight weight = {-infinity(), 0.0f};
+    float zero = 0.0f * add_sink(args, mod, slab, q, weight) * weight.total;  // or a sink's NaN
+    store_weight(args, slab, q, weight);
+    if (FM_SPLITS && weight.top == -infinity()) continue;
     unsigned word = FM_SPLITS ? bits_of(zero) : pack_pair(zero, zero);
     Vector *row = reinterpret_cast<Vector *>(output_row(args, slab, q));
 #pragma unroll 1

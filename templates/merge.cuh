@@ -7,8 +7,7 @@ namespace fm::merge {
 
 constexpr int kColumns = FM_MERGE_COLUMNS;
 
-// A few columns of one row, over some of its keys: the result is sums / total, and its lse is
-// top + log(total).
+// A few columns of one row, over some of its keys, weighed as in fm_row_weight.
 struct Partial {
   float top, total, sums[kColumns];
 };
@@ -19,7 +18,7 @@ FM_DEVICE float weight_of(float top, float highest) {
   return top == -infinity() ? 0.0f : fast_exp2((top - highest) * 1.4426950408889634f);
 }
 
-// Adding an empty part changes no bit. The sums of one whose lse is -inf may be garbage.
+// Adding an empty part changes no bit. Its sums may be garbage.
 template <int kCount>
 FM_DEVICE void absorb(Partial &whole, const Partial (&parts)[kCount]) {
   float top = whole.top;
@@ -85,45 +84,45 @@ constexpr int kTeams = FM_MERGE_THREADS / FM_MERGE_TEAM;
 constexpr int kBatch = 5;
 constexpr int kWarps = FM_MERGE_THREADS / 32;
 
-// An eager batch reads outs without waiting to learn from their lses whether they count.
+// An eager batch reads sums without waiting to learn from their weights whether they count.
 template <bool kAligned, bool kEager>
-FM_DEVICE void absorb_batch(Partial &whole, const fm_merge_splits_args &args, const float *outs,
-                            const float *lses, int first, int columns_left) {
+FM_DEVICE void absorb_batch(Partial &whole, const fm_merge_splits_args &args, const float *sums,
+                            const fm_row_weight *weights, int first, int columns_left) {
   Partial parts[kBatch];
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
     const int split = first + i * kTeams;
-    const float *lse = lses + split * args.lse_step;
-    parts[i] = {split < args.target.count ? *lse : -infinity(), 1.0f, {}};
+    fm_row_weight weight = {-infinity(), 0.0f};
+    if (split < args.target.count) weight = weights[split * args.rows];
+    parts[i] = {weight.top, weight.total, {}};
   }
 #pragma unroll
   for (int i = 0; i < kBatch; ++i) {
     const int split = first + i * kTeams;
     const bool counts = kEager ? split < args.target.count : parts[i].top != -infinity();
-    const float *from = outs + split * args.out_step;
+    const float *from = sums + split * args.rows * args.target.columns;
     Vector vector = {};
     if (kAligned && counts && columns_left > 0) vector = *reinterpret_cast<const Vector *>(from);
 #pragma unroll
     for (int c = 0; c < kColumns; ++c) {
       parts[i].sums[c] = float_of(vector.words[c]);
-      if (!kAligned && counts && c < columns_left)
-        parts[i].sums[c] = from[c * args.outs.column_stride];
+      if (!kAligned && counts && c < columns_left) parts[i].sums[c] = from[c];
     }
   }
   absorb(whole, parts);
 }
 
 template <bool kAligned>
-FM_DEVICE Partial gather(const fm_merge_splits_args &args, Row row, int team, int column) {
-  const float *outs = row.in<float>(args.outs) + column * args.outs.column_stride;
-  const float *lses = row.in<float>(args.lses);
+FM_DEVICE Partial gather(const fm_merge_splits_args &args, long long row, int team, int column) {
+  const float *sums = args.sums + row * args.target.columns + column;
+  const fm_row_weight *weights = args.weights + row;
   const int columns_left = args.target.columns - column;
   wait_for_previous_kernel();
   let_next_kernel_start();
   Partial whole = empty();
-  absorb_batch<kAligned, true>(whole, args, outs, lses, team, columns_left);
+  absorb_batch<kAligned, true>(whole, args, sums, weights, team, columns_left);
   for (int first = team + kBatch * kTeams; first < args.target.count; first += kBatch * kTeams) {
-    absorb_batch<kAligned, false>(whole, args, outs, lses, first, columns_left);
+    absorb_batch<kAligned, false>(whole, args, sums, weights, first, columns_left);
   }
   return whole;
 }
@@ -145,10 +144,11 @@ FM_DEVICE void absorb_warp(Partial &whole) {
 FM_DEVICE void merge_strip(const fm_merge_splits_args &args) {
   __shared__ Partial of_warps[kWarps][FM_MERGE_TEAM];
   const int team = thread_index() / FM_MERGE_TEAM, member = thread_index() % FM_MERGE_TEAM;
-  const Row row(args.target, block_index() / args.strips);
+  const unsigned index = block_index() / args.strips;
+  const Row row(args.target, index);
   const int column = (block_index() % args.strips * FM_MERGE_TEAM + member) * kColumns;
-  Partial whole = args.is_aligned ? gather<true>(args, row, team, column)
-                                  : gather<false>(args, row, team, column);
+  Partial whole = args.target.columns % kColumns ? gather<false>(args, index, team, column)
+                                                 : gather<true>(args, index, team, column);
   absorb_warp(whole);
   if (lane_index() < FM_MERGE_TEAM) of_warps[thread_index() / 32][member] = whole;
   sync_block();

@@ -20,14 +20,12 @@ typedef struct fm_merge_target {
 
 typedef struct fm_merge_splits_args {
   fm_merge_target target;
-  fm_view outs, lses; /* of the first split, in f32 */
-  long long out_step, lse_step;
-  int strips;     /* in a row; a block takes one */
-  int is_aligned; /* whether a thread's columns can be read as one vector */
-  const int
-      *starts; /* if packed: rows outside these sequences have no results, and are left alone */
+  const float *sums;            /* [split][row][column] */
+  const fm_row_weight *weights; /* [split][row] */
+  long long rows;
+  const int *starts; /* if packed: rows outside these sequences have no results, and are left */
   int sequences;
-  int reserved;
+  int strips; /* in a row; a block takes one */
 } fm_merge_splits_args;
 
 typedef struct fm_merge_part {

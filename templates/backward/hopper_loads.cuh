@@ -14,8 +14,8 @@ FM_DEVICE void load_queries(const fm_backward_args &args, const fm_backward_maps
   Box box = box_at(args.walk.problem.keys, queries_of(args, item), step.tile.kv, kTileQueries,
                    step.head(item), item.b);
   filled.arrive_expecting(sizeof(QueryTile) + sizeof(DoutTile) + sizeof(QueryStats));
-  shared.queries[at.stage].copy(0, maps.inputs.q, box, kTileQueries, filled);
-  shared.douts[at.stage].copy(0, maps.dout, box, kTileQueries, filled);
+  shared.queries[at.stage].copy(0, maps.inputs.q, box, filled);
+  shared.douts[at.stage].copy(0, maps.dout, box, filled);
   copy_bytes(&shared.stats[at.stage], &stats_of(args, step.number), sizeof(QueryStats), filled);
 }
 
@@ -54,11 +54,11 @@ FM_DEVICE void load_keys(const fm_backward_args &args, const fm_tensor_maps &map
                      own.kv_head, own.item.b);
     // With one stage they must wait for the last item's end, and can come only as far as L2.
     if constexpr (config::kKvStages == 1) {
-      KeyTile::prefetch(maps.k, box, kTileKeys);
-      ValueTile::prefetch(maps.v, box, kTileKeys);
+      KeyTile::prefetch(maps.k, box);
+      ValueTile::prefetch(maps.v, box);
     }
-    shared.values[keys.stage].load(maps.v, box, kTileKeys, shared.value_ring.acquire(keys));
-    shared.keys[keys.stage].load(maps.k, box, kTileKeys, shared.key_ring.acquire(keys));
+    shared.values[keys.stage].load(maps.v, box, shared.value_ring.acquire(keys));
+    shared.keys[keys.stage].load(maps.k, box, shared.key_ring.acquire(keys));
     shared.item_ring.release({}).arrive();
   }
 }

@@ -55,12 +55,11 @@ FM_DEVICE Box box_at(const fm_side &side, const Extent &extent, int position, in
           FM_RAGGED && side.starts ? 0 : b};
 }
 
-// A plain kernel's rows end where the tensor does, and TMA fills in the zeros by itself. A ragged
-// kernel's maps have two dimensions that both step by a row: one is as long as the box and starts
-// that far before the tensor. Sliding out of that one cuts the box short at any row.
-FM_DEVICE Corner corner_of(Box box, int box_rows, int column) {
-  if (FM_RAGGED) return {{column, box_rows - box.valid, box.row + box.valid, box.head, box.b}};
-  return {{column, box.row, box.head, box.b}};
+// See fm_tensor_map. A plain kernel's rows end where the tensor does, and TMA adds the zeros.
+FM_DEVICE Corner corner_of(const fm_tensor_map &map, Box box, int column) {
+  if (!FM_RAGGED) return {{column, box.row, box.head, box.b}};
+  int place = int(unsigned(box.row + box.valid) * map.row_step + box.b * map.batch_step);
+  return {{column, FM_MAP_WINDOW - box.valid, place, box.head, FM_MAP_WINDOW}};
 }
 
 }  // namespace fm

@@ -13,24 +13,23 @@ struct alignas(1024) Panels {
   unsigned char bytes[kCount][kPanelBytes];
 
   // Fills the rows from `first` on with one box.
-  FM_DEVICE void copy(int first, const fm_tensor_map &map, Box box, int box_rows, Barrier &filled) {
+  FM_DEVICE void copy(int first, const fm_tensor_map &map, Box box, Barrier &filled) {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      copy_tensor(bytes[i] + first * kRowBytes, map, corner_of(box, box_rows, i * FM_TMA_COLUMNS),
+      copy_tensor(bytes[i] + first * kRowBytes, map, corner_of(map, box, i * FM_TMA_COLUMNS),
                   filled);
     }
   }
 
-  FM_DEVICE void load(const fm_tensor_map &map, Box box, int box_rows, Barrier &filled) {
+  FM_DEVICE void load(const fm_tensor_map &map, Box box, Barrier &filled) {
     filled.arrive_expecting(sizeof bytes);
-    copy(0, map, box, box_rows, filled);
+    copy(0, map, box, filled);
   }
 
   // Brings a box as far as L2.
-  static FM_DEVICE void prefetch(const fm_tensor_map &map, Box box, int box_rows) {
+  static FM_DEVICE void prefetch(const fm_tensor_map &map, Box box) {
 #pragma unroll 1
-    for (int i = 0; i < kCount; ++i)
-      prefetch_tensor(map, corner_of(box, box_rows, i * FM_TMA_COLUMNS));
+    for (int i = 0; i < kCount; ++i) prefetch_tensor(map, corner_of(map, box, i * FM_TMA_COLUMNS));
   }
 
   static FM_DEVICE constexpr unsigned column_offset(int column) {

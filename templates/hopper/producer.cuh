@@ -71,7 +71,7 @@ class Scheduler {
     Barrier &filled = shared_.query_ring.acquire(queries_at_);
     Box box = box_at(problem.queries, item.queries(problem), item.q, problem.tile_queries, item.h,
                      item.b);
-    shared_.queries[queries_at_.stage].load(maps_.q, box, problem.tile_queries, filled);
+    shared_.queries[queries_at_.stage].load(maps_.q, box, filled);
     queries_at_ = queries_at_.next();
   }
 
@@ -86,21 +86,33 @@ class Scheduler {
 // A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages.
 constexpr int kLoaderLanes = FM_RAGGED ? 32 : 1;
 
-template <class Tile>
+// A tile's rows from `first` to the end of their box. A page outside the pool reads as zero.
+FM_DEVICE Box box_in_page(const fm_forward_args &args, Box whole, int first) {
+  int valid = clamped(whole.valid - first, 0, args.box_rows);
+  PagePlace place = valid ? find_page(args.pages, whole.b, whole.row + first) : PagePlace{};
+  return {place.row, unsigned(place.page) < unsigned(args.pages.count) ? valid : 0, whole.head,
+          place.page};
+}
+
+// Reads the page table before acquire() waits for the tile, which hides the read.
+template <class Tile, class Acquire>
 FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, Box whole,
-                         Tile &tile, Barrier &filled) {
-  if (!FM_RAGGED || !args.pages.table) {
-    if (kLoaderLanes == 1 || lane_index() == 0) tile.load(map, whole, config::kTileKv, filled);
+                         Tile &tile, Acquire acquire) {
+  bool paged = FM_RAGGED && args.pages.table;
+  int first = lane_index() * args.box_rows;
+  Box box = paged ? box_in_page(args, whole, first) : whole;
+  Barrier &filled = acquire();
+  if (!paged) {
+    if (kLoaderLanes == 1 || lane_index() == 0) tile.load(map, whole, filled);
     return;
   }
   if (lane_index() == 0) filled.arrive_expecting(sizeof tile.bytes);
   sync_warp();
 #pragma unroll 1
-  for (int first = lane_index() * args.box_rows; first < config::kTileKv;
-       first += kLoaderLanes * args.box_rows) {
-    int valid = clamped(whole.valid - first, 0, args.box_rows);
-    PagePlace place = valid ? find_page(args.pages, whole.b, whole.row + first) : PagePlace{};
-    tile.copy(first, map, {place.row, valid, whole.head, place.page}, args.box_rows, filled);
+  while (first < config::kTileKv) {
+    tile.copy(first, map, box, filled);
+    first += kLoaderLanes * args.box_rows;
+    box = box_in_page(args, whole, first);
   }
 }
 
@@ -118,13 +130,16 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
     if (leads) shared.request_ring.release(requests).arrive();
     bool end = request.step.flags & Step::kEnd;
 
-    Barrier &filled = shared.key_ring.acquire(keys);
-    if (leads) shared.steps[keys.stage] = request.step;
-    if (!end) load_keys(args, maps.k, request.keys, shared.keys[keys.stage], filled);
-    if (end && leads) filled.arrive();
+    auto acquire_keys = [&]() -> Barrier & {
+      Barrier &filled = shared.key_ring.acquire(keys);
+      if (leads) shared.steps[keys.stage] = request.step;
+      return filled;
+    };
+    if (!end) load_keys(args, maps.k, request.keys, shared.keys[keys.stage], acquire_keys);
+    if (end && leads) acquire_keys().arrive();
     if (!first) {
       load_keys(args, maps.v, previous, shared.values[values.stage],
-                shared.value_ring.acquire(values));
+                [&]() -> Barrier & { return shared.value_ring.acquire(values); });
     }
     if (end) return;
     previous = request.keys;

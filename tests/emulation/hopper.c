@@ -90,8 +90,9 @@ int emulated_copy_tensor(unsigned to, const void *map, const int *corner) {
       offset += index * tensor->strides[i];
     }
     uint16_t bits = 0;
-    if (inside) memcpy(&bits, tensor->address + offset, sizeof bits);
-    *swizzled(to + 2 * element) = bits;
+    /* Like TMA, it touches the base for an element that is out of bounds. */
+    memcpy(&bits, tensor->address + (inside ? offset : 0), sizeof bits);
+    *swizzled(to + 2 * element) = inside ? bits : 0;
   }
   return (int)(2 * count);
 }

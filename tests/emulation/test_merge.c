@@ -8,8 +8,8 @@
 enum { ARCH = 90, ROWS = 4, MOST_SPLITS = 400, MOST_COLUMNS = 40 };
 
 /* Row 0 is ordinary, row 1 has empty splits, row 2 has no others, and row 3 has a NaN. */
-static _Alignas(16) float outs[MOST_SPLITS][ROWS][MOST_COLUMNS];
-static float lses[MOST_SPLITS][ROWS];
+static float outs[MOST_SPLITS][ROWS][MOST_COLUMNS];
+static fm_row_weight weights[MOST_SPLITS][ROWS];
 
 typedef struct result {
   float out[ROWS][MOST_COLUMNS], lse[ROWS];
@@ -19,12 +19,14 @@ static void fill(int splits) {
   for (int split = 0; split < MOST_SPLITS; split++) {
     for (int row = 0; row < ROWS; row++) {
       bool empty = split >= splits || row == 2 || (row == 1 && split % 3 == 1);
-      lses[split][row] = empty ? -INFINITY : 4 * sinf((float)(split * 7 + row)) - 100;
+      weights[split][row] =
+          empty ? (fm_row_weight){-INFINITY, 0}
+                : (fm_row_weight){4 * sinf((float)(split * 7 + row)) - 100, (float)(1 + split % 5)};
       for (int d = 0; d < MOST_COLUMNS; d++)
         outs[split][row][d] = empty ? NAN : cosf((float)(split + d * row + d));
     }
   }
-  lses[splits - 1][3] = NAN;
+  weights[splits - 1][3].total = NAN;
 }
 
 static result merge(int splits, int columns) {
@@ -41,13 +43,13 @@ static result merge(int splits, int columns) {
   assert_false(loaded.driver->cuModuleGetFunction(&loaded.merge, module, FM_MERGE_KERNEL));
   result got = {0};
   const int64_t row = MOST_COLUMNS;
-  fm_tensor all_outs = {
-      outs, FM_F32, 5, {splits, 1, 2, 2, columns}, {ROWS * row, 0, 2 * row, row, 1}};
-  fm_tensor all_lses = {lses, FM_F32, 4, {splits, 1, 2, 2}, {ROWS, 0, 2, 1}};
+  static _Alignas(16) float sums[MOST_SPLITS * ROWS * MOST_COLUMNS];
+  for (int i = 0; i < splits * ROWS * columns; i++)
+    sums[i] = outs[i / columns / ROWS][i / columns % ROWS][i % columns];
   fm_tensor out = {got.out, FM_F32, 4, {1, 2, 2, columns}, {0, 2 * row, row, 1}};
   fm_tensor lse = {got.lse, FM_F32, 3, {1, 2, 2}, {0, 2, 1}};
   assert_int_equal(
-      fm_launch_merge_splits(&loaded, ARCH, &all_outs, &all_lses,
+      fm_launch_merge_splits(&loaded, ARCH, &(fm_partials){sums, weights[0], splits},
                              &(fm_job){.call = &(fm_call){.out = out, .lse = lse}}, &fault),
       FM_OK);
   return got;
@@ -56,8 +58,8 @@ static result merge(int splits, int columns) {
 static void check_row(const result *got, int row, int columns) {
   double total = 0, sums[MOST_COLUMNS] = {0};
   for (int split = 0; split < MOST_SPLITS; split++) {
-    double weight = exp((double)lses[split][row]);
-    total += weight;
+    double weight = exp((double)weights[split][row].top);
+    total += weight * weights[split][row].total;
     for (int d = 0; weight > 0 && d < columns; d++) sums[d] += weight * outs[split][row][d];
   }
   assert_true(fabs(got->lse[row] - log(total)) < 1e-5);

@@ -1,21 +1,12 @@
 /* Captures and replays through the Driver API, as a client of the library would. */
 #include "tests/gpu/graph.h"
 
-#include <dlfcn.h>
-
 #include "cli/array.h"
 #include "cli/seeded.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/client_driver.h"
 #include "tests/gpu/rig_sequences.h"
 
 enum { CAPTURE_MODE_GLOBAL = 0, REPLAYS = 3 };
-
-#define DRIVER(library, name, parameters, ...)                                 \
-  do {                                                                         \
-    int(*function) parameters = NULL; /* NOLINT(bugprone-macro-parentheses) */ \
-    *(void **)&function = dlsym(library, #name);                               \
-    if (!function || function(__VA_ARGS__)) fail_msg(#name " failed");         \
-  } while (0)
 
 static void *capture(void *driver, fm_kernel *kernel, fm_call call) {
   void *graph = NULL, *executable = NULL;
@@ -33,7 +24,7 @@ static void *capture(void *driver, fm_kernel *kernel, fm_call call) {
 
 void graph_check_replays(rig *ready, fm_kernel *kernel,
                          void (*change)(rig *ready, uint64_t *state)) {
-  void *driver = ready->q.on_device ? dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD) : NULL;
+  void *driver = ready->q.on_device ? open_driver() : NULL;
   const fm_call captured = ready->call;
   void *executable = driver ? capture(driver, kernel, captured) : NULL;
   uint64_t state = (uint64_t)fm_kernel_get_info(kernel)->config;

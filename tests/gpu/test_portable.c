@@ -1,7 +1,14 @@
 /* What only the portable template takes: odd and wide heads, f32, and any alignment or stride. */
+#include "cli/array.h"
 #include "tests/gpu/suite.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* A row of one number has no bound on its relative error where its terms cancel. */
+static void make_values_positive(problem *host) {
+  uint16_t *values = host->call.v.data;
+  for (size_t i = 0; i < array_count(&host->call.v); i++) values[i] &= INT16_MAX;
+}
 
 static void add_head_dims(void) {
   static const int dims[][2] = {{1, 1},    {7, 7},     {31, 31},   {33, 100},
@@ -11,6 +18,7 @@ static void add_head_dims(void) {
     gpu_case spec = {.example = "causal",
                      .dtype = i % 3 == 2 ? FM_BF16 : FM_F16,
                      SHAPE(2, 2, 1, 150, 203, dims[i][0], dims[i][1])};
+    if (dims[i][1] == 1) spec.edit = make_values_positive;
     suite_add(spec, "head_dim_%d_%d", dims[i][0], dims[i][1]);
   }
 }
