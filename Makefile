@@ -2,6 +2,7 @@
 # make demo       compile a mod, run it and verify it        } these two first install
 # make test       every test; those for a GPU may be skipped } whatever is missing
 # make test-gpu   the GPU tests alone; fails without a GPU
+# make sanitize-gpu   small GPU tests under compute-sanitizer
 # make gpu-kit    gather them in build/gpu-kit, for `make test-gpu KIT=build/gpu-kit` elsewhere
 # make bench      time flashmod beside PyTorch's peers; BENCH_FLAGS go to bench/run.py
 # make install    into PREFIX (default: /usr/local), under DESTDIR if that is set

@@ -18,6 +18,8 @@ typedef struct arrangement {
   unsigned broadcast; /* a bit for each dimension whose stride is 0 */
   unsigned reversed;  /* and for each whose stride is negative */
   int offset;         /* unused elements before the first */
+  /* The outermost dimension's last index lies past 2^31 elements. Nothing checks the gaps. */
+  bool far_apart;
 } arrangement;
 
 typedef struct buffer {
@@ -27,6 +29,8 @@ typedef struct buffer {
   void *memory;
   size_t bytes;
   size_t origin; /* of the view, in bytes */
+  int64_t image_strides[FM_MAX_RANK];
+  size_t slices, slice_bytes, gap_bytes; /* the image leaves out the gaps between far slices */
   bool on_device;
 } buffer;
 
@@ -36,6 +40,12 @@ bool buffer_create(const fm_tensor *host, arrangement layout, bool on_device, bu
 void buffer_free(buffer *made);
 
 /* These fail the running test. */
+
+/* Memory of the back end under test. Skips the test if a block of gigabytes cannot be had. */
+void *memory_allocate(bool on_device, size_t bytes);
+void memory_free(bool on_device, void *memory);
+void memory_write(bool on_device, void *to, const void *from, size_t bytes);
+void memory_read(bool on_device, void *to, const void *from, size_t bytes);
 
 /* Copies the host's values in, with poison around them. */
 void buffer_write(buffer *input);

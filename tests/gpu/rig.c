@@ -66,6 +66,14 @@ static bool create_buffers(rig *made) {
          buffer_create(&host->lse, spec->out_layout, device, &made->lse);
 }
 
+static bool compile_one_kernel(rig *made, fm_kernel_desc desc) {
+  fm_status status = FM_ERROR_ARGUMENT;
+  for (desc.config = made->spec.config; status == FM_ERROR_ARGUMENT && desc.config; desc.config--)
+    status = fm_kernel_get(made->host.mod, &desc, NULL, &made->kernels[0]);
+  made->kernel_count = 1;
+  return succeeded(status);
+}
+
 static bool compile_kernels(rig *made) {
   fm_kernel_desc desc = made->desc;
   desc.head_dim = (int32_t)made->host.shape.head_dim;
@@ -76,6 +84,7 @@ static bool compile_kernels(rig *made) {
   for (size_t i = 0; i < desc.learned_count; i++) learned[i] = made->host.gradients.learned[i].name;
   desc.features = rig_sequences_features(made) | (made->spec.backward ? FM_FEATURE_BACKWARD : 0) |
                   (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0);
+  if (on_device(made) && made->spec.config) return compile_one_kernel(made, desc);
   bool pinned = on_device(made) && !made->spec.once;
   for (int count = 1; made->kernel_count < count; made->kernel_count++) {
     fm_kernel **kernel = &made->kernels[made->kernel_count];
@@ -135,7 +144,7 @@ bool rig_prepare(rig *made) {
   }
   return rig_parse(&made->spec, NULL, &made->host.mod) && seed_inputs(made) &&
          create_buffers(made) && (!made->spec.backward || rig_gradients_create_buffers(made)) &&
-         compile_kernels(made) && compute_reference(made);
+         compile_kernels(made) && (made->spec.without_reference || compute_reference(made));
 }
 
 void rig_free(rig *made) {
@@ -237,8 +246,7 @@ void rig_check(rig *ready, fm_kernel *kernel) {
   rig_expect_outputs(ready, label);
 }
 
-/* NULL past the last. */
-static const fm_tensor *host_output(const rig *ready, size_t index) {
+const fm_tensor *rig_host_output(const rig *ready, size_t index) {
   if (ready->spec.backward) return gradients_output(&ready->host.gradients.of, index).tensor;
   return index > 1 ? NULL : index ? &ready->host.call.lse : &ready->host.call.out;
 }
@@ -248,13 +256,13 @@ void rig_check_repeatable(rig *ready, fm_kernel *kernel) {
   int back_to_back = ready->out.on_device ? 20 : 0;
   for (int round = 0; round < 4; round++) {
     rig_check(ready, kernel);
-    for (size_t i = 0; host_output(ready, i); i++) {
-      const fm_tensor *output = host_output(ready, i);
+    for (size_t i = 0; rig_host_output(ready, i); i++) {
+      const fm_tensor *output = rig_host_output(ready, i);
       size_t bytes = array_bytes(output);
       if (!first[i]) first[i] = memcpy(test_malloc(bytes + 1), output->data, bytes);
       if (memcmp(first[i], output->data, bytes) != 0) fail_msg("output %zu changed its bits", i);
     }
     for (int i = 0; i < back_to_back; i++) EXPECT_OK(fm_launch(kernel, &ready->call));
   }
-  for (size_t i = 0; host_output(ready, i); i++) test_free(first[i]);
+  for (size_t i = 0; rig_host_output(ready, i); i++) test_free(first[i]);
 }

@@ -40,6 +40,8 @@ typedef struct gpu_case {
   bool gives_nans;
   bool heads_agree; /* B and H_KV are 1, and the first head's reference serves for all */
   bool once;        /* for the library's own choice alone, instead of for every configuration */
+  int config;       /* for that one alone, or for the last if there are fewer */
+  bool without_reference; /* too large for the CPU; its check takes samples */
 
   extent_spec queries, keys; /* rows that they leave out are NaN */
   int sequence_count, split_keys;
@@ -121,9 +123,17 @@ void rig_clear_outputs(rig *ready);
 /* Compares contiguous host outputs. */
 void expect_accurate(const fm_call *got, const fm_call *reference, bool match_nans,
                      const char *label);
+void expect_accurate_gradients(const fm_gradients *got, const fm_gradients *reference,
+                               const char *label);
+
+/* Gives a backward case the out and lse of the forward kernel, as training does. */
+void rig_run_forward(rig *ready);
 
 /* Waits, and then checks the guard bands and every row. */
 void rig_expect_outputs(rig *ready, const char *label);
+
+/* out and lse, or the gradients, as last read back; NULL past the last. */
+const fm_tensor *rig_host_output(const rig *ready, size_t index);
 
 /* Checks many launches, and expects the same bits from each. */
 void rig_check_repeatable(rig *ready, fm_kernel *kernel);

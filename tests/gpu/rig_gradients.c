@@ -64,6 +64,14 @@ void rig_gradients_write(rig *ready) {
   ready->call.gradients = &own->of;
 }
 
+void rig_run_forward(rig *ready) {
+  fm_call forward = ready->call;
+  forward.gradients = NULL;
+  forward.workspace = NULL;
+  forward.workspace_size = 0;
+  EXPECT_OK(fm_attention(ready->host.mod, &ready->desc, &forward));
+}
+
 void rig_gradients_clear(rig *ready) {
   const fm_gradients *host = &ready->host.gradients.of;
   rig_gradients *own = &ready->gradients;
@@ -83,8 +91,12 @@ void rig_gradients_expect(rig *ready, const char *label) {
   for (size_t i = 0; gradients_output(host, i).name; i++) {
     buffer_read(&ready->gradients.outputs[i], OUTPUT_POISON, "a gradient");
   }
-  gradient_accuracy found =
-      gradient_accuracy_measure(host, &ready->gradients.reference.of, ready->desc.dtype);
+  expect_accurate_gradients(host, &ready->gradients.reference.of, label);
+}
+
+void expect_accurate_gradients(const fm_gradients *got, const fm_gradients *reference,
+                               const char *label) {
+  gradient_accuracy found = gradient_accuracy_measure(got, reference, got->dout.dtype);
   if (found.error <= found.tolerance) return;
   fail_msg("%s: the worst error is %.3g, in row %zu of d%s; the tolerance is %.3g", label,
            found.error, found.row, found.name, found.tolerance);

@@ -31,6 +31,12 @@ static void give_up(const char *reason) {
   exit(EXIT_FAILURE);
 }
 
+int suite_number(const char *variable) {
+  long number = strtol(setting(variable, "1"), NULL, 10);
+  if (number < 1 || number > INT32_MAX) give_up("a seed or a divisor must be a positive number");
+  return (int)number;
+}
+
 void suite_add(gpu_case spec, const char *name_format, ...) {
   va_list arguments;
   va_start(arguments, name_format);

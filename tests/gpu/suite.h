@@ -2,6 +2,8 @@
  *   FLASHMOD_TEST_BACKEND  gpu (the default), hopper, portable, or cpu to try the tests themselves
  *   FLASHMOD_TEST_ARCH     an architecture to force, such as sm_80
  *   FLASHMOD_TEST_ONLY     a shell pattern for the names of the cases to run
+ *   FLASHMOD_TEST_SEED     another set of random cases
+ *   FLASHMOD_TEST_SHRINK   divides the longest lengths and counts, for a slow back end
  *   FLASHMOD_REQUIRE_GPU   fail without a GPU, instead of skipping */
 #ifndef FM_TESTS_GPU_SUITE_H
 #define FM_TESTS_GPU_SUITE_H
@@ -11,6 +13,9 @@
 void suite_add(gpu_case spec, const char *name_format, ...) __attribute__((format(printf, 2, 3)));
 
 #define CASE(name, ...) suite_add((gpu_case){__VA_ARGS__}, "%s", name)
+
+/* The positive number in an environment variable; 1 by default. */
+int suite_number(const char *variable);
 
 /* Gives the exit status. */
 int suite_run(const char *name);

@@ -161,13 +161,8 @@ static void add_sequences(void) {
   BACKWARD("graph", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64), .check = check_replays);
 }
 
-/* Takes out and lse from the forward kernel, as training does. */
 static void check_after_forward(rig *ready, fm_kernel *kernel) {
-  fm_call forward = ready->call;
-  forward.gradients = NULL;
-  forward.workspace = NULL;
-  forward.workspace_size = 0;
-  EXPECT_OK(fm_attention(ready->host.mod, &ready->desc, &forward));
+  rig_run_forward(ready);
   rig_check(ready, kernel);
 }
 

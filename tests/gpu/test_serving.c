@@ -49,40 +49,28 @@ static void add_padded(void) {
        .keys = {.positions = {0, 140, 999901}, .global_lengths = {901, 400, 1 << 21}});
 }
 
-static void copy_to(const rig *ready, void *to, const void *from, size_t bytes) {
-  if (ready->q.on_device) {
-    EXPECT_OK(fm_device_write(to, from, bytes));
-  } else {
-    memcpy(to, from, bytes);
-  }
-}
-
 /* Moves the pages to the end of a pool of more than 2^31 elements, which k and v share. */
 static void check_huge_pool(rig *ready, fm_kernel *kernel) {
   const fm_call *host = &ready->host.call;
   int64_t skipped = (INT64_C(1) << 31) / host->k.strides[0] + 1;
   size_t used = array_bytes(&host->k),
          gap = (size_t)(skipped * host->k.strides[0]) * fm_dtype_size(host->k.dtype);
-  void *pool = ready->q.on_device ? NULL : malloc(gap + 2 * used);
-  if (ready->q.on_device) EXPECT_OK(fm_device_alloc(gap + 2 * used, &pool));
-  if (!pool) {
-    skip();
-    return;
-  }
-  copy_to(ready, (char *)pool + gap, host->k.data, used);
-  copy_to(ready, (char *)pool + gap + used, host->v.data, used);
+  bool device = ready->q.on_device;
+  void *pool = memory_allocate(device, gap + 2 * used);
+  memory_write(device, (char *)pool + gap, host->k.data, used);
+  memory_write(device, (char *)pool + gap + used, host->v.data, used);
   int32_t *table = host->page_table.data;
   size_t entries = array_count(&host->page_table);
   int32_t *moved = test_malloc(entries * sizeof *moved);
   for (size_t i = 0; i < entries; i++)
     moved[i] = table[i] >= 0 && table[i] < host->k.sizes[0] ? table[i] + (int32_t)skipped : -1;
-  copy_to(ready, ready->call.page_table.data, moved, entries * sizeof *moved);
+  memory_write(device, ready->call.page_table.data, moved, entries * sizeof *moved);
   test_free(moved);
   ready->call.k.data = pool;
   ready->call.v.data = (char *)pool + used;
   ready->call.k.sizes[0] = ready->call.v.sizes[0] = skipped + host->k.sizes[0];
   rig_check(ready, kernel);
-  (ready->q.on_device ? fm_device_free : free)(pool);
+  memory_free(device, pool);
 }
 
 static void add_pages(void) {

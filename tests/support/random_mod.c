@@ -1,4 +1,4 @@
-/* Expands a small grammar at random. In a form, @ and a letter stand for another expression. */
+/* Expands a small grammar at random. */
 #include "tests/support/random_mod.h"
 
 #include <math.h>
@@ -15,11 +15,7 @@ int random_mod_below(uint64_t *seed, int limit) {
   return (int)((random_mod_bits(seed) >> 33) % (uint64_t)limit);
 }
 
-/* Forms are separated by semicolons. */
-static const struct rule {
-  char letter;
-  const char *leaves, *branches;
-} rules[] = {
+static const random_rule rules[] = {
     {'c', "1;2;3;7;8;16;37;64;-1;-5;-16", NULL},
     {'e', "2147483647;-2147483648;4294967296;4611686018427387904;9223372036854775807;0;63", NULL},
     {'d', "@c;@c;n;m;H;(n + 1);(H // H_KV)", NULL},
@@ -56,15 +52,16 @@ static const char *choose_form(uint64_t *seed, const char *forms) {
   return forms;
 }
 
-static void expand(uint64_t *seed, char letter, int depth, fm_text *text) {
-  const struct rule *rule = rules;
+void random_mod_expand(uint64_t *seed, const random_rule *grammar, char letter, int depth,
+                       fm_text *text) {
+  const random_rule *rule = grammar;
   while (rule->letter != letter) rule++;
   bool branch = rule->branches && depth > 0 && (depth > 2 || random_mod_below(seed, 4) > 0);
   fm_text_add(text, "(");
   const char *at = choose_form(seed, branch ? rule->branches : rule->leaves);
   for (; *at && *at != ';'; at++) {
     if (*at == '@') {
-      expand(seed, *++at, depth - 1, text);
+      random_mod_expand(seed, grammar, *++at, depth - 1, text);
     } else {
       fm_text_append(text, at, 1);
     }
@@ -78,11 +75,11 @@ void random_mod_write(uint64_t *seed, fm_text *text) {
               "bytes: u8[_]\nshorts: i16[_]\nflags: bool[_, _]\nreals: f32[_]\nhalves: f16[_]\n"
               "brains: bf16[_]\nbias: f32[_, _, _]\n");
   fm_text_add(text, "def mask_mod(b, h, q, kv): return ");
-  expand(seed, 'b', 3 + random_mod_below(seed, 2), text);
+  random_mod_expand(seed, rules, 'b', 3 + random_mod_below(seed, 2), text);
   fm_text_add(text, "\ndef score_mod(score, b, h, q, kv): return ");
-  expand(seed, 'r', 3 + random_mod_below(seed, 2), text);
+  random_mod_expand(seed, rules, 'r', 3 + random_mod_below(seed, 2), text);
   fm_text_add(text, "\ndef sink_mod(b, h, q):\n  kv = 5\n  return ");
-  expand(seed, 't', 1, text);
+  random_mod_expand(seed, rules, 't', 1, text);
   fm_text_add(text, "\n");
 }
 

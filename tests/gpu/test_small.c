@@ -1,0 +1,30 @@
+/* Every kernel once, on shapes that end in the middle of a tile and are small enough for
+ * compute-sanitizer. tools/sanitize_gpu.py runs the cases in groups, by their first two words. */
+#include "tests/gpu/mods.h"
+#include "tests/gpu/suite.h"
+
+static void add_cases(const char *template_name, fm_backend backend) {
+#define ADD(name, ...) \
+  suite_add((gpu_case){.backend = backend, __VA_ARGS__}, "%s_" name, template_name)
+#define CAUSAL .example = "causal"
+#define POSITIONAL .source = POSITIONAL_MOD
+#define PACKED \
+  .sequence_count = 3, .queries.starts = {0, 70, 70, 141}, .keys.starts = {0, 130, 140, 203}
+#define PAGED .flags = FM_CALL_QUERIES_AT_END, .keys.lengths = {601, 17}, SHAPE(2, 4, 1, 1, 601, 64)
+  ADD("forward_linear_mask", CAUSAL, .config = 1, SHAPE(1, 2, 1, 197, 269, 64));
+  ADD("forward_planned_mask", .example = "document", .config = 2, SHAPE(1, 2, 1, 139, 269, 64));
+  ADD("forward_packed", POSITIONAL, PACKED, .config = 2, SHAPE(1, 2, 1, 141, 203, 64));
+  ADD("decode_pages_of_16", POSITIONAL, PAGED, .config = 4, .page_size = 16);
+  ADD("decode_stray_pages_of_3", POSITIONAL, PAGED, .config = 2, .page_size = 3,
+      .has_stray_pages = true);
+  ADD("backward_linear_mask", CAUSAL, .backward = true, .once = true, .dtype = FM_BF16,
+      SHAPE(1, 2, 2, 139, 141, 128));
+  ADD("backward_packed", POSITIONAL, PACKED, .backward = true, .once = true, .learns = true,
+      .deterministic = true, SHAPE(1, 2, 1, 141, 203, 64));
+}
+
+int main(void) {
+  add_cases("default", FM_BACKEND_GPU);
+  add_cases("portable", FM_BACKEND_PORTABLE);
+  return suite_run("small");
+}
