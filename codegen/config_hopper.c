@@ -130,7 +130,7 @@ fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *trait
   add_config(target, traits, 3, 96, false, set);
   add_config(target, traits, 2, 48, false, set);
   add_config(target, traits, 1, KV_STEP, false, set);
-  if (!add_config(target, traits, 2, 48, true, set))
-    add_config(target, traits, 1, KV_STEP, true, set);
+  add_config(target, traits, 2, 48, true, set);
+  add_config(target, traits, 1, KV_STEP, true, set);
   return FM_OK;
 }

@@ -17,6 +17,9 @@ enum {
  * longest. */
 static const double RAGGED_FILL = 0.6;
 
+/* The share of a tile's arithmetic that still shows when memory sets the pace. */
+static const double UNHIDDEN_WORK = 0.05;
+
 typedef struct row_probe {
   fm_may_keep *may_keep;
   void *user;
@@ -95,7 +98,8 @@ static double estimate_cycles(const fm_recipe *recipe, const fm_shape *shape, in
                    (recipe->head_dim + recipe->value_dim);
     double busy = waves < 1 ? waves : 1;
     double shared = bytes * busy / (double)tiling.units_per_kv_head / SHARED_BYTES_PER_CYCLE;
-    tile = larger(tile, larger(shared, bytes / MOST_BYTES_PER_CYCLE));
+    double loading = larger(shared, bytes / MOST_BYTES_PER_CYCLE);
+    tile = larger(tile, loading + tile * UNHIDDEN_WORK);
   }
 
   /* Equal rows run in whole waves. Unequal ones even out, down to the length of the shortest. */

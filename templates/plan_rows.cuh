@@ -40,18 +40,31 @@ class RunWriter {
     sync_warp();
   }
 
+  // Takes up to 1,024 tiles. Few of them start a run, so those are all found first.
   FM_DEVICE void add_tiles(int first_tile, int count, const int *slots) {
+    unsigned own_starts = 0;  // among the lane's 32 tiles
+#pragma unroll 4
     for (int base = 0; base < count; base += 32) {
-      int index = base + lane_index();
-      int slot = index < count ? slots[index] : FM_SLOT_EMPTY;
-      int before = from_lane(slot, (lane_index() + 31) % 32);
-      unsigned starts = ballot(lane_index() == 0 || !continues(before, 1, slot));
-      while (starts) {
-        int start = lowest_bit(starts);
-        starts &= starts - 1;
-        int end = starts ? lowest_bit(starts) : 32;
-        add_run({first_tile + base + start, end - start, from_lane(slot, start)});
+      int tile = smaller(base + lane_index(), count - 1);
+      bool joins = continues(slots[larger(tile - 1, 0)], 1, slots[tile]);
+      unsigned starts = ballot(tile == base + lane_index() && (tile == 0 || !joins));
+      if (lane_index() == base / 32) own_starts = starts;
+    }
+    unsigned busy_lanes = ballot(own_starts), starts = 0;
+    int base = 0;
+    auto next_start = [&] {
+      if (!starts && busy_lanes) {
+        base = 32 * lowest_bit(busy_lanes);
+        starts = from_lane(own_starts, base / 32);
+        busy_lanes &= busy_lanes - 1;
       }
+      int start = starts ? base + lowest_bit(starts) : count;
+      starts &= starts - 1;
+      return start;
+    };
+    for (int start = next_start(), end; start < count; start = end) {
+      end = next_start();
+      add_run({first_tile + start, end - start, slots[start]});
     }
     store_open_run();
     if (lane_index() == 0) *stored_size_ = size_;

@@ -5,7 +5,7 @@
 /* Changes whenever a recipe's meaning, or the layout of a kernel's arguments, does. */
 #define FM_RECIPE_VERSION 1
 
-#define FM_MAX_CONFIGS 4 /* of one template, for one target */
+#define FM_MAX_CONFIGS 5 /* of one template, for one target */
 
 #define FM_FORWARD_KERNEL "fm_forward"
 #define FM_PLAN_KERNEL "fm_plan_mask"     /* present when fm_recipe_has_plan() */
