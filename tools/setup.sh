@@ -1,6 +1,6 @@
 #!/bin/sh
 # Finds what is missing for building, testing, linting or compiling kernels.
-#   tools/setup.sh check|install [build] [test] [lint] [package] [llvm] [nvrtc] [oldest-nvrtc]
+#   tools/setup.sh check|install [build] [test] [lint] [fuzz] [package] [llvm] [nvrtc] [oldest-nvrtc]
 # `check` names it and fails. `install` says what it will install, then does: system packages
 # with apt-get, and Python's wheels into the build folder. `nvrtc` needs the command built.
 set -eu
@@ -27,6 +27,10 @@ for purpose; do
       program "$CXX" g++; program "$PYTHON" python3; header cmocka.h libcmocka-dev; module numpy ;;
     lint)
       program clang-format clang-format; program clang-tidy clang-tidy; module ruff; module mypy ;;
+    fuzz)
+      program clang clang
+      echo 'int LLVMFuzzerTestOneInput(void) { return 0; }' |
+        clang -fsanitize=fuzzer,address -x c - -o /dev/null 2>/dev/null || need libclang-rt-dev ;;
     package)
       program cmake cmake; program pkg-config pkg-config; program groff groff-base; program git git ;;
     llvm)
