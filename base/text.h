@@ -23,4 +23,6 @@ const char *fm_text_string(const fm_text *text);
 
 void fm_text_free(fm_text *text);
 
+static inline const char *fm_plural(int count) { return count == 1 ? "" : "s"; }
+
 #endif

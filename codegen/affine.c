@@ -284,25 +284,44 @@ static void normalise_node(normaliser *self, fm_id source) {
   if (node->type == FM_TYPE_INT) self->sums[source] = sum_of(work, id);
 }
 
-fm_id fm_normalise(fm_work *work, fm_id root, bool compare_distances) {
-  const fm_graph *source = &work->program->graph;
-  if (root == FM_NO_NODE) return FM_NO_NODE;
-  normaliser self = {work, compare_distances, fm_work_array(work, source->count, sizeof(sum)),
-                     fm_work_array(work, source->count, sizeof(fm_id))};
-  bool *live = fm_work_array(work, source->count, sizeof *live);
-  fm_id result = FM_NO_NODE;
-  if (self.sums && self.built && live) {
-    /* Sums order their terms by id, which must not depend on the order of first mention. */
-    for (int input = FM_INPUT_B; input < FM_INPUT_COUNT; input++) fm_index(work, input);
-    live[root] = true;
-    fm_graph_mark_operands(source, live);
-    for (fm_id id = 0; id <= root; id++) {
-      if (live[id]) normalise_node(&self, id);
+/* Normalises what the root needs and no earlier root did. `pending` starts and ends all false. */
+static fm_id normalise_root(normaliser *self, fm_id root, bool *pending, bool *done) {
+  const fm_node *nodes = self->work->program->graph.nodes;
+  pending[root] = !done[root];
+  for (fm_id id = root; id >= 0; id--) {
+    for (int i = 0; pending[id] && i < nodes[id].operand_count; i++) {
+      pending[nodes[id].operands[i]] = !done[nodes[id].operands[i]];
     }
-    result = self.built[root];
   }
-  free(live);
+  for (fm_id id = 0; id <= root; id++) {
+    if (!pending[id]) continue;
+    normalise_node(self, id);
+    pending[id] = false;
+    done[id] = true;
+  }
+  return self->built[root];
+}
+
+void fm_normalise_all(fm_work *work, fm_id *roots, int count, bool compare_distances) {
+  int nodes = work->program->graph.count;
+  normaliser self = {work, compare_distances, fm_work_array(work, nodes, sizeof(sum)),
+                     fm_work_array(work, nodes, sizeof(fm_id))};
+  bool *pending = fm_work_array(work, nodes, sizeof *pending);
+  bool *done = fm_work_array(work, nodes, sizeof *done);
+  bool ready = self.sums && self.built && pending && done;
+  /* Sums order their terms by id, which must not depend on the order of first mention. */
+  for (int input = FM_INPUT_B; input < FM_INPUT_COUNT; input++) fm_index(work, input);
+  for (int i = 0; i < count; i++) {
+    bool wanted = ready && roots[i] != FM_NO_NODE;
+    roots[i] = wanted ? normalise_root(&self, roots[i], pending, done) : FM_NO_NODE;
+  }
+  free(done);
+  free(pending);
   free(self.built);
   free(self.sums);
-  return result;
+}
+
+fm_id fm_normalise(fm_work *work, fm_id root, bool compare_distances) {
+  fm_normalise_all(work, &root, 1, compare_distances);
+  return root;
 }

@@ -227,6 +227,6 @@ void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_te
                  "  (void)scope;\n"
                  "  (void)box;\n",
                  name);
-  fm_spell_statements(&self, &variant->blind_test, 1);
-  fm_spell(&self, "  return $0;\n}\n", &variant->blind_test);
+  fm_spell_statements(&self, &variant->blind_test.may_keep, 1);
+  fm_spell(&self, "  return $0;\n}\n", &variant->blind_test.may_keep);
 }

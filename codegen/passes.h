@@ -9,6 +9,9 @@
  * and otherwise has kv on one side and q on the other. */
 fm_id fm_normalise(fm_work *work, fm_id root, bool compare_distances);
 
+/* The same in place, for float or bool roots that share much of their work. */
+void fm_normalise_all(fm_work *work, fm_id *roots, int count, bool compare_distances);
+
 /* scale.c: rewrites each root, over the score, as factor * value over the dot product, where
  * the factor is fixed for a head. */
 typedef struct fm_scaled {
@@ -72,6 +75,9 @@ typedef struct fm_tile_test {
 fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask);
 
 /* For b = 0 and h = 0, over the box alone, with no tensor read. */
-fm_id fm_derive_blind_test(fm_work *work, fm_id mask);
+fm_tile_test fm_derive_blind_test(fm_work *work, fm_id mask);
+
+/* linear.c: after the summaries are chosen. */
+bool fm_mask_is_linear(fm_work *work, fm_id mask);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "codegen/optimised.h"
+#include "dsl/limits.h"
 
 static bool is_finite(fm_work *work, fm_id id) {
   fm_range range = fm_work_facts(work, id).range;
@@ -18,10 +19,11 @@ static bool is_finite_constant(fm_work *work, fm_id id) {
 static bool has_bounded_slopes(fm_variant *variant) {
   const fm_backward *backward = &variant->backward;
   fm_work trial = {.program = &backward->program, .finite_scores = true};
-  bool bounded = is_finite(&trial, fm_normalise(&trial, backward->slope, true));
-  for (int i = 0; bounded && i < backward->score_terms; i++) {
-    bounded = is_finite(&trial, fm_normalise(&trial, backward->terms[i].slope, true));
-  }
+  fm_id slopes[1 + FM_MAX_LEARNED_READS] = {backward->slope};
+  for (int i = 0; i < backward->score_terms; i++) slopes[1 + i] = backward->terms[i].slope;
+  fm_normalise_all(&trial, slopes, 1 + backward->score_terms, true);
+  bool bounded = true;
+  for (int i = 0; i <= backward->score_terms; i++) bounded &= is_finite(&trial, slopes[i]);
   if (trial.graph.status != FM_OK) variant->work.graph.status = trial.graph.status;
   fm_work_free(&trial);
   return bounded;
@@ -47,11 +49,12 @@ static void fold_together(fm_variant *variant, fm_id *roots, fm_scaled *folded) 
   fm_work *work = &variant->work;
   const fm_backward *backward = &variant->backward;
   int terms = backward->score_terms + backward->sink_terms;
-  roots[1] = fm_normalise(work, backward->slope, true);
+  roots[1] = backward->slope;
   for (int i = 0; i < terms; i++) {
-    roots[2 + 2 * i] = fm_normalise(work, backward->terms[i].load, true);
-    roots[3 + 2 * i] = fm_normalise(work, backward->terms[i].slope, true);
+    roots[2 + 2 * i] = backward->terms[i].load;
+    roots[3 + 2 * i] = backward->terms[i].slope;
   }
+  fm_normalise_all(work, roots + 1, 1 + 2 * terms, true);
   fm_fold_scale(work, roots, 2 + 2 * terms, variant->math, folded);
   variant->factor = folded[0].factor;
   variant->score.roots[0] = folded[0].value;
@@ -60,6 +63,26 @@ static void fold_together(fm_variant *variant, fm_id *roots, fm_scaled *folded) 
     variant->terms[i] = (fm_term){folded[2 + 2 * i].value, fm_scaled_whole(work, folded[3 + 2 * i]),
                                   backward->terms[i].tensor};
     if (i < backward->score_terms) variant->score.roots[2 + i] = variant->terms[i].slope;
+  }
+}
+
+static int count_needed(fm_work *work, fm_id root) {
+  bool *live = fm_work_live(work, &root, 1);
+  int count = 0;
+  for (fm_id id = 0; live && id <= root; id++) count += live[id];
+  free(live);
+  return count;
+}
+
+/* Each term's place, and each slope of a sink, is written out with all that it needs. Shared values
+ * so count once for each, or the text could grow with the square of the mod. */
+static void limit_repeats(fm_variant *variant) {
+  fm_work *work = &variant->work;
+  int score_terms = variant->backward.score_terms, total = 0;
+  for (int i = 0; i < score_terms + variant->backward.sink_terms; i++) {
+    total += count_needed(work, variant->terms[i].load);
+    if (i >= score_terms) total += count_needed(work, variant->terms[i].slope);
+    if (total > FM_MAX_NODES && work->graph.status == FM_OK) work->graph.status = FM_ERROR_LIMIT;
   }
 }
 
@@ -76,6 +99,7 @@ void fm_variant_fold_slopes(fm_variant *variant, fm_id score) {
   if (variant->terms && roots && folded) {
     roots[0] = score;
     fold_together(variant, roots, folded);
+    limit_repeats(variant);
   }
   free(folded);
   free(roots);

@@ -145,13 +145,11 @@ static void spell_parameter(const fm_speller *self, const fm_node *node) {
 
 /* Steps along the axes that change least often first, so that the compiler shares those steps. */
 static void spell_load(const fm_speller *self, const fm_node *node) {
-  static const char *const dtypes[] = {
-      [FM_BF16] = "bf16", [FM_F16] = "f16", [FM_F32] = "f32", [FM_BOOL] = "bool", [FM_I8] = "i8",
-      [FM_U8] = "u8",     [FM_I16] = "i16", [FM_I32] = "i32", [FM_I64] = "i64"};
   const fm_work *work = &self->variant->work;
   int first = self->variant->first_words[node->index];
   int rank = node->operand_count;
-  fm_text_format(self->text, "fm_read_%s(", dtypes[work->program->declarations[node->index].dtype]);
+  fm_text_format(self->text, "fm_read_%s(",
+                 fm_dtype_name((fm_dtype)work->program->declarations[node->index].dtype));
   fm_text_format(self->text, "%swords[%d], ", self->scope, first);
   for (int i = 1; i < rank; i++) fm_text_add(self->text, "fm_join(");
   int written = 0;

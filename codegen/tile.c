@@ -144,4 +144,4 @@ fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask) {
   return derive(work, mask, false);
 }
 
-fm_id fm_derive_blind_test(fm_work *work, fm_id mask) { return derive(work, mask, true).may_keep; }
+fm_tile_test fm_derive_blind_test(fm_work *work, fm_id mask) { return derive(work, mask, true); }

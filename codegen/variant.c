@@ -1,11 +1,10 @@
-/* Runs the passes in order, and answers questions about the result. */
+/* Runs the passes in order. */
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "codegen/optimised.h"
 #include "dsl/limits.h"
-#include "templates/scope.h"
 
 _Static_assert(FM_MAX_BINDING_WORDS <= FM_MAX_WORDS, "any program that parses must fit a kernel");
 
@@ -54,65 +53,6 @@ static void optimise_score(fm_variant *variant) {
   traits->score_bound = fmaxf(fabsf(range.low.f), fabsf(range.high.f));
 }
 
-static void list_mask_reads(fm_variant *variant) {
-  fm_work *work = &variant->work;
-  bool *live = fm_work_live(work, &variant->keeps, 1);
-  variant->mask_reads = fm_work_array(work, work->program->declaration_count, sizeof(bool));
-  for (fm_id id = 0; live && variant->mask_reads && id <= variant->keeps; id++) {
-    const fm_node *node = &work->graph.nodes[id];
-    if (live[id] && (node->op == FM_OP_LOAD || node->op == FM_OP_PARAMETER)) {
-      variant->mask_reads[node->index] = true;
-    }
-  }
-  free(live);
-}
-
-static void list_blind_nodes(fm_variant *variant) {
-  fm_work *work = &variant->work;
-  bool *live = fm_work_live(work, &variant->blind_test, 1);
-  variant->blind_nodes = fm_work_array(work, variant->blind_test + 1, sizeof(fm_id));
-  for (fm_id id = 0; live && variant->blind_nodes && id <= variant->blind_test; id++) {
-    if (live[id]) variant->blind_nodes[variant->blind_node_count++] = id;
-  }
-  free(live);
-}
-
-/* Spends one of `budget` on each operation that changes from pair to pair, so it recurses no deeper
- * than that. */
-static bool is_linear(fm_work *work, fm_id id, int *budget) {
-  if (fm_work_facts(work, id).level == FM_LEVEL_HEAD) return true;
-  fm_node node = fm_work_node(work, id);
-  switch (node.op) {
-    case FM_OP_INPUT:
-      return true;
-    case FM_OP_MUL:
-      if (fm_work_facts(work, node.operands[0]).level != FM_LEVEL_HEAD &&
-          fm_work_facts(work, node.operands[1]).level != FM_LEVEL_HEAD) {
-        return false;
-      }
-      break;
-    case FM_OP_NOT:
-    case FM_OP_AND:
-    case FM_OP_OR:
-      if (node.type != FM_TYPE_BOOL) return false;
-      break;
-    case FM_OP_NEG:
-    case FM_OP_ABS:
-    case FM_OP_ADD:
-    case FM_OP_SUB:
-    case FM_OP_LT:
-    case FM_OP_LE:
-    case FM_OP_EQ:
-      break;
-    default:
-      return false;
-  }
-  for (int i = 0; i < node.operand_count; i++) {
-    if ((!i && --*budget < 0) || !is_linear(work, node.operands[i], budget)) return false;
-  }
-  return true;
-}
-
 static void optimise_mask(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->mask;
@@ -126,18 +66,14 @@ static void optimise_mask(fm_variant *variant) {
   fm_hoist_head(work, split, FM_NO_NODE);
   variant->blind_test = fm_derive_blind_test(work, variant->keeps);
   variant->tile_test = fm_derive_tile_test(work, variant->keeps);
-  list_blind_nodes(variant);
-  list_mask_reads(variant);
+  fm_variant_list_blind_nodes(variant);
 
   unsigned uses = fm_work_facts(work, variant->keeps).uses;
   fm_traits *traits = &variant->traits;
   traits->has_mask = variant->keeps != always;
   traits->mask_uses_batch = (uses & FM_USES_BATCH) != 0;
   traits->mask_uses_head = (uses & FM_USES_HEAD) != 0;
-  int budget = 10;
-  traits->mask_is_linear = traits->has_mask && !uses && !work->summary_counts[FM_SIDE_ROW] &&
-                           !work->summary_counts[FM_SIDE_COLUMN] &&
-                           is_linear(work, variant->keeps, &budget);
+  traits->mask_is_linear = traits->has_mask && fm_mask_is_linear(work, variant->keeps);
   traits->mask_registers = fm_split_cost(work, split, FM_MATH_PRECISE).registers +
                            split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
 }
@@ -147,7 +83,7 @@ static void find_exact_nodes(fm_variant *variant) {
   const fm_id others[] = {variant->factor,
                           variant->sink,
                           variant->keeps,
-                          variant->blind_test,
+                          variant->blind_test.may_keep,
                           variant->tile_test.keeps_all,
                           variant->tile_test.may_keep};
   int terms = variant->traits.score_terms + variant->traits.sink_terms;
@@ -167,6 +103,12 @@ static void find_exact_nodes(fm_variant *variant) {
 
 static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   fm_work *work = &variant->work;
+  int learned_reads = variant->backward.score_terms + variant->backward.sink_terms;
+  if (learned_reads > FM_MAX_LEARNED_READS) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT,
+                   "the mod reads learned tensors in %d places, and the limit is %d", learned_reads,
+                   FM_MAX_LEARNED_READS);
+  }
   lay_out_words(variant);
   /* The mask goes first, so that its code does not depend on the other entry points. */
   optimise_mask(variant);
@@ -221,36 +163,14 @@ void fm_variant_free(fm_variant *variant) {
   fm_backward_free(&variant->backward);
   free(variant->terms);
   free(variant->score.roots);
-  free(variant->blind_nodes);
+  free(variant->may_keep_nodes.ids);
+  free(variant->keeps_all_nodes.ids);
   free(variant->exact);
   free(variant->first_words);
-  free(variant->mask_reads);
   fm_text_free(&variant->notes);
   free(variant);
 }
 
 const fm_traits *fm_variant_traits(const fm_variant *variant) { return &variant->traits; }
 
-bool fm_variant_mask_reads(const fm_variant *variant, int declaration) {
-  return variant->mask_reads[declaration];
-}
-
 const char *fm_variant_notes(const fm_variant *variant) { return fm_text_string(&variant->notes); }
-
-bool fm_variant_may_keep(const fm_variant *variant, const fm_environment *environment, int q_first,
-                         int q_last, int kv_first, int kv_last, fm_value *scratch) {
-  fm_value inputs[FM_INPUT_SUMMARY];
-  memcpy(inputs, environment->inputs, FM_INPUT_COUNT * sizeof *inputs);
-  inputs[FM_INPUT_Q_FIRST].i = q_first;
-  inputs[FM_INPUT_Q_LAST].i = q_last;
-  inputs[FM_INPUT_KV_FIRST].i = kv_first;
-  inputs[FM_INPUT_KV_LAST].i = kv_last;
-  fm_environment with_box = {inputs, environment->bound};
-  fm_eval_nodes(&variant->work.graph, variant->blind_nodes, variant->blind_node_count, &with_box,
-                scratch);
-  return scratch[variant->blind_test].i != 0;
-}
-
-size_t fm_variant_scratch_count(const fm_variant *variant) {
-  return (size_t)variant->blind_test + 1;
-}

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "dsl/eval.h"
 #include "dsl/program.h"
+#include "templates/scope.h"
 
 typedef struct fm_variant fm_variant;
 
@@ -44,9 +45,6 @@ void fm_variant_free(fm_variant *variant);
 
 const fm_traits *fm_variant_traits(const fm_variant *variant);
 
-/* Whether the mask reads this declaration. */
-bool fm_variant_mask_reads(const fm_variant *variant, int declaration);
-
 /* What the optimiser did, a line each. */
 const char *fm_variant_notes(const fm_variant *variant);
 
@@ -54,14 +52,17 @@ const char *fm_variant_notes(const fm_variant *variant);
 void fm_variant_emit(const fm_variant *variant, fm_text *text);
 
 /* The tile test for a host that cannot see tensors, which guides the choice of tile sizes: false
- * only if the mask drops every pair in the inclusive ranges for b = 0 and h = 0, whatever the
+ * only if the mask drops every pair in the box for b = 0 and h = 0, whatever the
  * tensors hold. The environment gives sizes and parameters. `scratch` holds
  * fm_variant_scratch_count() values. */
-bool fm_variant_may_keep(const fm_variant *variant, const fm_environment *environment, int q_first,
-                         int q_last, int kv_first, int kv_last, fm_value *scratch);
+bool fm_variant_may_keep(const fm_variant *variant, const fm_environment *environment, fm_box box,
+                         fm_value *scratch);
+/* Likewise, true only if it keeps every pair. */
+bool fm_variant_keeps_all(const fm_variant *variant, const fm_environment *environment, fm_box box,
+                          fm_value *scratch);
 size_t fm_variant_scratch_count(const fm_variant *variant);
 
-/* The same test as C11 over templates/scope.h and mod_ops.h, for ahead-of-time output:
+/* fm_variant_may_keep as C11 over templates/scope.h and mod_ops.h, for ahead-of-time output:
  * static bool NAME(const fm_scope *scope, int q_first, int q_last, int kv_first, int kv_last) */
 void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_text *text);
 

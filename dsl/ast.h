@@ -66,9 +66,12 @@ struct fm_ast {
   int at; /* where it starts; for an attribute, where its name does */
   fm_operator op;
   fm_type type;
-  fm_value value;
-  fm_symbol *name;
-  fm_ast *left, *right, *condition;
+  union { /* a large file has over a million nodes, and no kind needs two of these */
+    fm_value value;
+    fm_symbol *name;
+    fm_ast *condition;
+  };
+  fm_ast *left, *right;
   fm_ast_list items;
   fm_ast *next; /* in a list */
 };

@@ -11,24 +11,19 @@ static const struct {
                        {"float", FM_F32, FM_TYPE_FLOAT},
                        {"bool", FM_BOOL, FM_TYPE_BOOL}};
 
-static const struct {
-  const char *name;
-  fm_dtype dtype;
-} tensor_types[] = {{"bool", FM_BOOL}, {"i8", FM_I8},     {"u8", FM_U8},
-                    {"i16", FM_I16},   {"i32", FM_I32},   {"i64", FM_I64},
-                    {"f16", FM_F16},   {"bf16", FM_BF16}, {"f32", FM_F32}};
-
-/* Marks may stay from earlier defaults, since none of those read a tensor. */
 static bool reads_tensor(fm_lowering *lowering, fm_id root) {
-  const fm_graph *graph = lowering->graph;
-  if (graph->nodes[root].op == FM_OP_CONSTANT) return false;
-  if (!lowering->marks) lowering->marks = FM_SOURCE_NEW(lowering->source, bool, FM_MAX_NODES);
-  lowering->marks[root] = true;
-  fm_graph_mark_operands(graph, lowering->marks);
-  for (fm_id id = 0; id <= root; id++) {
-    if (lowering->marks[id] && graph->nodes[id].op == FM_OP_LOAD) return true;
+  const fm_node *nodes = lowering->graph->nodes;
+  if (nodes[root].op == FM_OP_CONSTANT) return false;
+  if (!lowering->reads_tensor) {
+    lowering->reads_tensor = FM_SOURCE_NEW(lowering->source, bool, FM_MAX_NODES);
   }
-  return false;
+  bool *reads = lowering->reads_tensor;
+  for (; lowering->traced <= root; lowering->traced++) {
+    fm_id id = lowering->traced;
+    reads[id] = nodes[id].op == FM_OP_LOAD;
+    for (int k = 0; k < nodes[id].operand_count; k++) reads[id] |= reads[nodes[id].operands[k]];
+  }
+  return reads[root];
 }
 
 static fm_id lower_default(fm_lowering *lowering, const fm_ast *ast, fm_type type) {
@@ -66,8 +61,8 @@ static fm_item declare_parameter(fm_lowering *lowering, const fm_ast *statement,
 }
 
 static fm_dtype tensor_dtype(fm_lowering *lowering, const fm_ast *name) {
-  for (size_t i = 0; i < sizeof tensor_types / sizeof *tensor_types; i++) {
-    if (fm_is_named(name, tensor_types[i].name)) return tensor_types[i].dtype;
+  for (fm_dtype dtype = FM_BF16; fm_dtype_name(dtype); dtype++) {
+    if (fm_is_named(name, fm_dtype_name(dtype))) return dtype;
   }
   FM_REJECT(lowering->source, name->at,
             "a tensor's dtype is one of bool, i8, u8, i16, i32, i64, f16, bf16 and f32");

@@ -62,9 +62,10 @@ static size_t copy_next(const char *bytes, size_t size, char **out) {
 }
 
 void fm_source_decode(fm_source *source, const char *bytes, size_t size) {
-  if (size > FM_MAX_SOURCE_BYTES) {
-    FM_EXCEED(source, FM_NOWHERE, "the source has %zu bytes, and the limit is %d", size,
-              FM_MAX_SOURCE_BYTES);
+  source->bytes_read += size;
+  if (source->bytes_read > FM_MAX_SOURCE_BYTES) {
+    FM_EXCEED(source, FM_NOWHERE, "the source has %zu bytes%s, and the limit is %d",
+              source->bytes_read, source->define ? " with its defines" : "", FM_MAX_SOURCE_BYTES);
   }
   if (starts_with(bytes, size, "\xff\xfe") || starts_with(bytes, size, "\xfe\xff")) {
     bytes = from_utf16(source, bytes, &size);

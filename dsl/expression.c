@@ -128,12 +128,16 @@ static const struct {
     [FM_AST_GENERATOR] = {.refusal = "a 'for' can only stand inside 'sum', 'any' or 'all'"},
 };
 
-fm_item fm_lower(fm_lowering *lowering, const fm_ast *ast) {
-  fm_source *source = lowering->source;
+void fm_take_step(fm_lowering *lowering, int at) {
   if (++lowering->steps > FM_MAX_STEPS) {
-    FM_EXCEED(source, ast->at, "inlining and unrolling take more than %d steps, the limit",
+    FM_EXCEED(lowering->source, at, "inlining and unrolling take more than %d steps, the limit",
               FM_MAX_STEPS);
   }
+}
+
+fm_item fm_lower(fm_lowering *lowering, const fm_ast *ast) {
+  fm_source *source = lowering->source;
+  fm_take_step(lowering, ast->at);
   if (++lowering->nesting > FM_MAX_NESTING) {
     FM_EXCEED(source, ast->at, "this expression nests deeper than the limit of %d", FM_MAX_NESTING);
   }

@@ -3,6 +3,7 @@
 #ifndef FM_DSL_LOWER_H
 #define FM_DSL_LOWER_H
 
+#include "base/text.h"
 #include "dsl/ast.h"
 #include "dsl/limits.h"
 #include "dsl/program.h"
@@ -54,7 +55,8 @@ typedef struct fm_lowering {
   fm_local *locals, *spare_locals;
   int frame; /* the depth of calls */
   int nesting, steps, binding_words;
-  bool *marks;    /* by node: what the defaults so far use */
+  bool *reads_tensor; /* by node, for the first `traced` of them */
+  int traced;
   bool checking;  /* the result will be thrown away */
   bool unreached; /* a constant condition rules this branch out */
 } fm_lowering;
@@ -80,6 +82,7 @@ bool fm_is_named(const fm_ast *ast, const char *name);
 bool fm_is_prefix(const fm_ast *ast); /* torch or math */
 
 /* expression.c */
+void fm_take_step(fm_lowering *lowering, int at); /* counts work against its limit */
 fm_item fm_lower(fm_lowering *lowering, const fm_ast *ast);
 const fm_item *fm_lower_list(fm_lowering *lowering, fm_ast_list list);
 
@@ -107,8 +110,6 @@ bool fm_check_type(fm_lowering *lowering, fm_item item, fm_type type, const char
 const char *fm_describe(fm_item item); /* "an int", "a tuple" */
 
 static inline fm_item fm_unknown(int at) { return (fm_item){.kind = FM_ITEM_UNKNOWN, .at = at}; }
-
-static inline const char *fm_plural(int count) { return count == 1 ? "" : "s"; }
 
 /* operator.c */
 fm_item fm_apply_unary(fm_lowering *lowering, fm_operator op, fm_item a);

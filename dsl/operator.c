@@ -76,6 +76,7 @@ static fm_item int_power(fm_lowering *lowering, fm_item base, int64_t exponent) 
   fm_item result = fm_int_constant(lowering, 1, base.at);
   result.constant = base.constant;
   for (; exponent > 0; exponent /= 2) {
+    fm_take_step(lowering, base.at);
     if (exponent % 2) result = fm_promoted_binary(lowering, FM_OP_MUL, FM_TYPE_INT, result, base);
     base = fm_promoted_binary(lowering, FM_OP_MUL, FM_TYPE_INT, base, base);
   }

@@ -3,9 +3,13 @@
 
 #include <string.h>
 
+#include "base/stack.h"
 #include "dsl/lower.h"
 
 enum { FIRST_ROOT = -3 };
+
+/* Lowering takes under 1 KiB for each level of nesting, and several in a sanitized build. */
+enum { STACK_BYTES = FM_MAX_NESTING * 8 * 1024 };
 
 /* Below zero, the three entry points; from zero, each declaration's default. */
 static fm_id *root(fm_program *program, int index) {
@@ -72,8 +76,15 @@ static void hash_program(fm_source *source, fm_program *program) {
   }
 }
 
+typedef struct compilation {
+  const fm_mod_desc *desc;
+  fm_lowering lowering;
+} compilation;
+
 /* Apart from its caller, whose variables must keep their values across the jump. */
-static __attribute__((noinline)) fm_status compile(fm_lowering *lowering, const fm_mod_desc *desc) {
+static __attribute__((noinline)) fm_status compile(void *user) {
+  const fm_mod_desc *desc = ((compilation *)user)->desc;
+  fm_lowering *lowering = &((compilation *)user)->lowering;
   fm_source *source = lowering->source;
   if (setjmp(source->escape)) return source->fault->status;
   fm_source_decode(source, desc->source,
@@ -91,8 +102,8 @@ fm_status fm_program_parse(const fm_mod_desc *desc, fm_program *program, fm_faul
                       .call_site = FM_NOWHERE,
                       .fault = fault};
   fm_graph graph = {0};
-  fm_lowering lowering = {.source = &source, .graph = &graph, .program = program};
-  fm_status status = compile(&lowering, desc);
+  compilation task = {desc, {.source = &source, .graph = &graph, .program = program}};
+  fm_status status = fm_run_with_stack(STACK_BYTES, compile, &task);
   fm_graph_free(&graph);
   fm_arena_free(&source.arena);
   if (status != FM_OK) fm_program_free(program);

@@ -92,7 +92,8 @@ void fm_source_fail(fm_source *source, fm_status status, int at, const char *for
   va_end(arguments);
 
   if (source->define) {
-    fm_fault_set(fault, FM_ERROR_ARGUMENT, "-D %.200s: %s", source->define, sentence);
+    if (status != FM_ERROR_LIMIT) status = FM_ERROR_ARGUMENT;
+    fm_fault_set(fault, status, "-D %.200s: %s", source->define, sentence);
   } else if (at == FM_NOWHERE) {
     fm_fault_set(fault, status, "%s: %s", source->file_name, sentence);
   } else {

@@ -17,9 +17,10 @@ typedef struct fm_source {
   const char *file_name;
   const char *text; /* UTF-8, with every line ended by a line feed */
   int size;
-  const char *define; /* the "NAME=value" to blame instead of the file, or NULL */
-  int call_site;      /* of the helper being inlined */
-  struct fm_symbol **symbols;
+  size_t bytes_read;         /* of the file and of each define so far */
+  const char *define;        /* the "NAME=value" to blame instead of the file, or NULL */
+  int call_site;             /* of the helper being inlined */
+  struct fm_symbol *symbols; /* the root of their tree */
   fm_arena arena;
   fm_fault *fault;
   jmp_buf escape;

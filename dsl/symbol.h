@@ -7,9 +7,9 @@
 
 typedef struct fm_symbol {
   const char *text;
-  struct fm_local *local;   /* the innermost, which may belong to a caller */
-  struct fm_global *global; /* the file's own top-level definition */
-  struct fm_symbol *next;   /* in its bucket */
+  struct fm_local *local;        /* the innermost, which may belong to a caller */
+  struct fm_global *global;      /* the file's own top-level definition */
+  struct fm_symbol *children[4]; /* in a tree where each level takes two bits of the hash */
 } fm_symbol;
 
 /* The symbol for the name at this place in the text. */

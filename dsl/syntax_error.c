@@ -51,7 +51,11 @@ void fm_reject_character(fm_parser *parser) {
   int size = parser->scanned.size;
   const char *hint = fm_source_comment_hint(source, at);
   unsigned lead = (unsigned char)source->text[at];
-  if (size == 1 && (lead < ' ' || lead > '~')) {
+  if (lead < ' ' || lead == 0x7f) {
+    FM_REJECT(source, at, "unexpected control character 0x%02X%s; remove it%s", lead,
+              lead == 0x1b ? ", such as starts a terminal's colour code" : "", hint);
+  }
+  if (size == 1 && lead > '~') {
     FM_REJECT(source, at, "unexpected byte 0x%02X; save the file as UTF-8 text%s", lead, hint);
   }
   if (size == 1) FM_REJECT(source, at, "unexpected character '%c'%s", (char)lead, hint);

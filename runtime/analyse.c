@@ -29,35 +29,52 @@ static uint64_t count_kept(fm_pairs *pairs, fm_box box) {
   return kept;
 }
 
-static void count_tile(tile_census *census, fm_box box, bool can_test) {
+static uint64_t count_pairs(fm_box box) {
+  return (uint64_t)(box.q_last - box.q_first + 1) * (uint64_t)(box.kv_last - box.kv_first + 1);
+}
+
+/* For whole tiles that are all alike. */
+static void record(tile_census *census, fm_box box, int64_t tiles, uint64_t kept) {
   fm_analysis *totals = census->totals;
-  bool may_keep =
-      !can_test || fm_variant_may_keep(census->variant, &census->pairs.environment, box.q_first,
-                                       box.q_last, box.kv_first, box.kv_last, census->scratch);
-  uint64_t kept = may_keep ? count_kept(&census->pairs, box) : 0;
-  uint64_t all =
-      (uint64_t)(box.q_last - box.q_first + 1) * (uint64_t)(box.kv_last - box.kv_first + 1);
+  uint64_t *kind = !kept                      ? &totals->skipped_tiles
+                   : kept == count_pairs(box) ? &totals->full_tiles
+                                              : &totals->partial_tiles;
+  *kind += (uint64_t)tiles * census->weight;
   totals->kept_pairs += kept * census->weight;
-  if (!kept) {
-    totals->skipped_tiles += census->weight;
-  } else if (kept == all) {
-    totals->full_tiles += census->weight;
+}
+
+/* Halves a box of whole tiles until the tile test decides it, or it is one tile. */
+static void count_box(tile_census *census, fm_box box, bool can_test) {
+  int tile_q = census->totals->tile_q, tile_kv = census->totals->tile_kv;
+  int rows = (box.q_last - box.q_first) / tile_q + 1;
+  int columns = (box.kv_last - box.kv_first) / tile_kv + 1;
+  int64_t tiles = (int64_t)rows * columns;
+  const fm_environment *environment = &census->pairs.environment;
+  if (can_test && !fm_variant_may_keep(census->variant, environment, box, census->scratch)) {
+    record(census, box, tiles, 0);
+  } else if (can_test && fm_variant_keeps_all(census->variant, environment, box, census->scratch)) {
+    record(census, box, tiles, count_pairs(box));
+  } else if (tiles == 1) {
+    record(census, box, tiles, count_kept(&census->pairs, box));
   } else {
-    totals->partial_tiles += census->weight;
+    fm_box rest = box;
+    if (rows > columns) {
+      rest.q_first += rows / 2 * tile_q;
+      box.q_last = rest.q_first - 1;
+    } else {
+      rest.kv_first += columns / 2 * tile_kv;
+      box.kv_last = rest.kv_first - 1;
+    }
+    count_box(census, box, can_test);
+    count_box(census, rest, can_test);
   }
 }
 
 static void count_head(tile_census *census, int b, int h) {
-  int tile_q = census->totals->tile_q, tile_kv = census->totals->tile_kv;
-  const fm_shape *shape = &census->shape;
   fm_pairs_set_head(&census->pairs, b, h, 0);
-  for (int q = 0; q < shape->q_len; q += tile_q) {
-    for (int kv = 0; kv < shape->kv_len; kv += tile_kv) {
-      fm_box box = {q, last_of_tile(q, tile_q, shape->q_len), kv,
-                    last_of_tile(kv, tile_kv, shape->kv_len)};
-      count_tile(census, box, b == 0 && h == 0);
-    }
-  }
+  const fm_traits *traits = fm_variant_traits(census->variant);
+  fm_box whole = {0, census->shape.q_len - 1, 0, census->shape.kv_len - 1};
+  count_box(census, whole, (!b || !traits->mask_uses_batch) && (!h || !traits->mask_uses_head));
 }
 
 static fm_status count_heads(tile_census *census, fm_fault *fault) {

@@ -162,8 +162,8 @@ static bool may_keep(void *user, const fm_scope *scope, fm_box box) {
                               .q_len = scope->q_len,
                               .kv_len = scope->kv_len},
                   inputs);
-  return fm_variant_may_keep(test->variant, &(fm_environment){inputs, test->bound}, box.q_first,
-                             box.q_last, box.kv_first, box.kv_last, test->scratch);
+  return fm_variant_may_keep(test->variant, &(fm_environment){inputs, test->bound}, box,
+                             test->scratch);
 }
 
 static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const fm_checked *checked,

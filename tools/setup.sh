@@ -24,7 +24,8 @@ for purpose; do
       [ -d dsl/generated ] || { program flex flex; program bison bison; } # a tarball has their output
       header stdio.h libc6-dev; header xxhash.h libxxhash-dev; header png.h libpng-dev ;;
     test)
-      program "$CXX" g++; program "$PYTHON" python3; header cmocka.h libcmocka-dev; module numpy ;;
+      program "$CXX" g++; program "$PYTHON" python3; header cmocka.h libcmocka-dev; module numpy
+      [ -f /usr/share/i18n/locales/tr_TR ] || need locales ;;
     lint)
       program clang-format clang-format; program clang-tidy clang-tidy; module ruff; module mypy ;;
     fuzz)

@@ -168,13 +168,6 @@ static void traits_describe_the_mask(void **state) {
   optimise(MASK("kv < ids[b] + h - h"));
   assert_true(traits.has_mask && traits.mask_uses_batch && !traits.mask_uses_head);
   assert_int_equal(traits.word_count, 1 + 1 + 3 + 5 + 9 + 3);
-
-  static host_mod mod;
-  host_mod_open(&mod, MASK("kv < ids[n]") "def sink_mod(b, h, q): return cap\n", FM_MATH_FAST);
-  for (int i = 0; i < 6; i++) {
-    assert_int_equal(fm_variant_mask_reads(mod.variant, i), i == 1 || i == 5);
-  }
-  host_mod_close(&mod);
 }
 
 static void a_long_chain_is_optimised(void **state) {

@@ -68,6 +68,9 @@ static void bytes_that_are_not_text_are_named(void **state) {
   (void)state;
   expect_fault("N\0 \0", 4, 1, 2, "the source holds a NUL byte; save it as UTF-8 text");
   expect_fault("N = \xe9", 0, 1, 5, "unexpected byte 0xE9; save the file as UTF-8 text");
+  expect_fault("N = \x1b[1m", 0, 1, 5,
+               "unexpected control character 0x1B, such as starts a terminal's colour code; "
+               "remove it");
   expect_fault("\xff\xfeN", 0, 0, 0, "t.mod: the UTF-16 text is cut short; save it as UTF-8");
 }
 

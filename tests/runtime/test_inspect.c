@@ -80,6 +80,18 @@ static void counts_are_exact(void **state) {
   }
 }
 
+/* Too many pairs to visit, so whole regions have to be counted at once. */
+static void the_longest_call_is_counted(void **state) {
+  (void)state;
+  const int64_t length = 1 << 30, prefix = INT64_C(9) * 1024;
+  fm_mod *mod = api_parse(NULL, "def mask_mod(b, h, q, kv): return kv < 9 * 1024 and q < 9 * 1024");
+  fm_call call = api_call((api_shape){1, 2, 2, length, length, 64}, FM_BF16, NULL);
+  fm_analysis got = {.struct_size = sizeof got};
+  assert_ok(fm_mod_analyse(mod, &hopper, &call, &got));
+  assert_int_equal(got.kept_pairs, 2 * prefix * prefix);
+  fm_mod_free(mod);
+}
+
 static void samples_follow_their_steps(void **state) {
   (void)state;
   enum { ROWS = 43, COLUMNS = 349 };
@@ -106,6 +118,7 @@ static void samples_follow_their_steps(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(counts_are_exact),
+                                     cmocka_unit_test(the_longest_call_is_counted),
                                      cmocka_unit_test(samples_follow_their_steps)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -138,8 +138,13 @@ void host_mod_evaluate(host_mod *mod, float score, int q, int kv) {
 bool host_mod_may_keep(host_mod *mod, fm_box box) {
   fm_value inputs[FM_INPUT_COUNT] = {{0}};
   fm_environment environment = environment_of(mod, inputs);
-  return fm_variant_may_keep(mod->variant, &environment, box.q_first, box.q_last, box.kv_first,
-                             box.kv_last, mod->scratch);
+  return fm_variant_may_keep(mod->variant, &environment, box, mod->scratch);
+}
+
+bool host_mod_keeps_all(host_mod *mod, fm_box box) {
+  fm_value inputs[FM_INPUT_COUNT] = {{0}};
+  fm_environment environment = environment_of(mod, inputs);
+  return fm_variant_keeps_all(mod->variant, &environment, box, mod->scratch);
 }
 
 fm_verdict host_mod_true_verdict(host_mod *mod, fm_box box) {

@@ -36,6 +36,7 @@ void host_mod_bind(host_mod *mod);
 
 void host_mod_evaluate(host_mod *mod, float score, int q, int kv);
 bool host_mod_may_keep(host_mod *mod, fm_box box);
+bool host_mod_keeps_all(host_mod *mod, fm_box box);
 
 /* The verdict by brute force: undecided only if the box holds both kept and dropped pairs. */
 fm_verdict host_mod_true_verdict(host_mod *mod, fm_box box);
