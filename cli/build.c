@@ -24,7 +24,7 @@ static fm_kernel_desc combination(const options *given, size_t index) {
   fm_kernel_desc desc = given->kernel;
   desc.features = (uint32_t)next_item(&given->features, 0, &index);
   desc.value_dim = next_item(&given->value_dims, 0, &(size_t){index});
-  desc.head_dim = next_item(&given->head_dims, 128, &index);
+  desc.head_dim = next_item(&given->head_dims, DEFAULT_HEAD_DIM, &index);
   desc.dtype = next_item(&given->dtypes, FM_BF16, &index);
   desc.arch = next_item(&given->archs, 0, &index);
   if (desc.features & FM_FEATURE_BACKWARD) {
@@ -118,8 +118,7 @@ static bool build(const options *given) {
   fm_mod_desc desc;
   char *source = mod_read(given, &desc);
   fm_mod *mod = NULL;
-  bool ok = source && succeeded(fm_mod_parse(&desc, &mod));
-  if (ok && fm_mod_warning(mod)) fprintf(stderr, "%s\n", fm_mod_warning(mod));
+  bool ok = source && mod_parse(&desc, &mod);
   fm_mod_free(mod);
   ok = ok && build_from(given, &desc);
   free(source);
@@ -131,7 +130,12 @@ static const char *misuse(const options *given) {
   if (!given->output) return "give the folder to write to, with -o DIR";
   bool has_backward = false;
   for (size_t i = 0; i < given->features.count; i++) {
-    has_backward |= (given->features.items[i] & FM_FEATURE_BACKWARD) != 0;
+    int32_t features = given->features.items[i];
+    if (features & FM_FEATURE_BACKWARD) {
+      has_backward = true;
+    } else if (features & FM_FEATURE_DETERMINISTIC) {
+      return "deterministic goes with backward, as in --features backward+deterministic";
+    }
   }
   return given->learned.count && !has_backward ? "--learn needs backward among --features" : NULL;
 }

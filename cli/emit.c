@@ -54,7 +54,7 @@ static bool emit(const options *given) {
   fm_mod *mod = NULL;
   if (!mod_load(given, &mod)) return false;
   fm_kernel_desc desc = kernel_for_any_machine(given);
-  if (!desc.head_dim) desc.head_dim = 128;
+  if (!desc.head_dim) desc.head_dim = DEFAULT_HEAD_DIM;
   desc.features = (given->dropout > 0 ? FM_FEATURE_DROPOUT : 0) |
                   (GIVEN(given, BACKWARD) ? FM_FEATURE_BACKWARD : 0) |
                   (GIVEN(given, DETERMINISTIC) ? FM_FEATURE_DETERMINISTIC : 0) |

@@ -93,6 +93,14 @@ bool gradients_load_inputs(const options *given, const fm_call *call, gradient_s
          tensor_load(given->inputs, &expected, "[B, H, Q_LEN]", &made->of.dlse);
 }
 
+bool gradients_compute_on_cpu(fm_mod *mod, const fm_call *forward, const fm_gradients *gradients) {
+  fm_call backward = *forward;
+  backward.gradients = gradients;
+  backward.warn = NULL; /* the forward pass has warned of the same reads */
+  fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
+  return succeeded(fm_attention(mod, &desc, &backward));
+}
+
 bool gradients_on_cpu(fm_mod *mod, const fm_call *call, const gradient_set *like,
                       gradient_set *made) {
   bool ok = create_common(call, FM_F32, made);
@@ -101,11 +109,7 @@ bool gradients_on_cpu(fm_mod *mod, const fm_call *call, const gradient_set *like
   fm_gradients gradients = made->of;
   gradients.dout = like->of.dout;
   gradients.dlse = like->of.dlse;
-  fm_call backward = *call;
-  backward.gradients = &gradients;
-  backward.warn = NULL; /* the forward pass has warned of the same reads */
-  fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
-  return ok && succeeded(fm_attention(mod, &desc, &backward));
+  return ok && gradients_compute_on_cpu(mod, call, &gradients);
 }
 
 void gradients_free(gradient_set *made) {

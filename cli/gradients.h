@@ -20,6 +20,8 @@ bool gradients_create(const fm_call *call, const string_list *names, fm_dtype dt
 /* Reads dout.npy, and dlse.npy if there is one; or under --shape seeds dout. */
 bool gradients_load_inputs(const options *given, const fm_call *call, gradient_set *made);
 
+bool gradients_compute_on_cpu(fm_mod *mod, const fm_call *forward, const fm_gradients *gradients);
+
 /* Makes a float32 set with the same outputs as `like`, and fills it from like's dout and dlse. */
 bool gradients_on_cpu(fm_mod *mod, const fm_call *call, const gradient_set *like,
                       gradient_set *made);

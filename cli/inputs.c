@@ -24,12 +24,16 @@ char *mod_read(const options *given, fm_mod_desc *desc) {
   return source;
 }
 
+bool mod_parse(const fm_mod_desc *desc, fm_mod **mod) {
+  if (!succeeded(fm_mod_parse(desc, mod))) return false;
+  if (fm_mod_warning(*mod)) fprintf(stderr, "%s\n", fm_mod_warning(*mod));
+  return true;
+}
+
 bool mod_load(const options *given, fm_mod **mod) {
   fm_mod_desc desc;
   char *source = mod_read(given, &desc);
-  if (!source) return false;
-  bool ok = succeeded(fm_mod_parse(&desc, mod));
-  if (ok && fm_mod_warning(*mod)) fprintf(stderr, "%s\n", fm_mod_warning(*mod));
+  bool ok = source && mod_parse(&desc, mod);
   free(source);
   return ok;
 }

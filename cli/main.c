@@ -45,7 +45,9 @@ static int dispatch(int argc, char **argv) {
     return EXIT_USAGE;
   }
   const char *name = argv[1];
-  if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0) {
+  bool wants_help =
+      strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0;
+  if (wants_help && argc == 2) {
     print_overview(stdout);
     return EXIT_SUCCESS;
   }
@@ -53,8 +55,12 @@ static int dispatch(int argc, char **argv) {
     printf("flashmod %s\n", fm_version());
     return EXIT_SUCCESS;
   }
+  if (wants_help) name = argv[2];
   for (const command *const *each = commands; *each; each++) {
-    if (strcmp(name, (*each)->name) == 0) return run(*each, argc - 1, argv + 1);
+    if (strcmp(name, (*each)->name) != 0) continue;
+    if (!wants_help) return run(*each, argc - 1, argv + 1);
+    options_print_help(*each);
+    return EXIT_SUCCESS;
   }
   report("error", "there is no command '%s'; see `flashmod --help`", name);
   return EXIT_USAGE;

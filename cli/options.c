@@ -1,15 +1,13 @@
-/* The table of options, and the parsing of their values. */
+/* The table of options, and the reading of a command line against it. */
 #include "cli/options.h"
 
-#include <ctype.h>
-#include <errno.h>
 #include <getopt.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/report.h"
+#include "cli/values.h"
 
 static const struct spelling {
   const char *name;
@@ -22,7 +20,7 @@ static const struct spelling {
     [OPTION_SHAPE] = {"shape", "B,H,H_KV,Q_LEN,KV_LEN,D", "use seeded inputs of this shape", 0},
     [OPTION_INPUTS] = {"inputs", "DIR", "read tensors from DIR/NAME.npy", 0},
     [OPTION_OUTPUTS] = {"outputs", "DIR", "write DIR/out.npy and DIR/lse.npy", 0},
-    [OPTION_DTYPE] = {"dtype", "bf16|f16|f32", "of q, k and v (default: bf16)", 0},
+    [OPTION_DTYPE] = {"dtype", DTYPE_WORDS, "of q, k and v (default: bf16)", 0},
     [OPTION_HEAD_DIM] = {"head-dim", "N", "of q and k (default: 128)", 0},
     [OPTION_VALUE_DIM] = {"value-dim", "N", "head dim of v (default: that of q)", 0},
     [OPTION_SCALE] = {"scale", "X", "multiplies q.k (default: 1/sqrt(D))", 0},
@@ -46,7 +44,7 @@ static const struct spelling {
     [OPTION_BUNDLE] = {"bundle", "PATH", "load a bundle, or a folder of them; may repeat", 0},
     [OPTION_NO_JIT] = {"no-jit", NULL, "fail where no bundle holds the kernel", 0},
     [OPTION_ARCHS] = {"arch", "sm_NN,...", "target architectures", 0},
-    [OPTION_DTYPES] = {"dtype", "bf16|f16|f32,...", "of q, k and v (default: bf16)", 0},
+    [OPTION_DTYPES] = {"dtype", DTYPE_WORDS ",...", "of q, k and v (default: bf16)", 0},
     [OPTION_HEAD_DIMS] = {"head-dim", "D[/D_V],...", "such as 64,192/128 (default: 128)", 0},
     [OPTION_FEATURES] = {"features", "SET,...",
                          "plain (default), or any of ragged+dropout+backward+deterministic", 0},
@@ -63,72 +61,6 @@ static const struct spelling {
     [OPTION_HELP] = {"help", NULL, "print this", 'h'},
 };
 
-/* Reads digits up to the given terminator, and moves the text past it. */
-static bool scan_count(const char **text, char terminator, int64_t *count) {
-  if (!isdigit((unsigned char)**text)) return false;
-  char *end = NULL;
-  errno = 0;
-  *count = strtoll(*text, &end, 10);
-  *text = end + 1;
-  return errno == 0 && *end == terminator;
-}
-
-static bool parse_count(const char *text, int64_t *count) { return scan_count(&text, 0, count); }
-
-static bool parse_positive(const char *text, int32_t *number) {
-  int64_t count = 0;
-  if (!parse_count(text, &count) || count < 1 || count > INT32_MAX) return false;
-  *number = (int32_t)count;
-  return true;
-}
-
-static bool parse_finite(const char *text, float *number) {
-  char *end = NULL;
-  *number = strtof(text, &end);
-  return end != text && !*end && isfinite(*number);
-}
-
-static bool parse_probability(const char *text, double *number) {
-  char *end = NULL;
-  *number = strtod(text, &end);
-  return end != text && !*end && *number >= 0 && *number <= 1;
-}
-
-static bool parse_shape(const char *text, shape *sizes) {
-  return scan_count(&text, ',', &sizes->batch) && scan_count(&text, ',', &sizes->heads) &&
-         scan_count(&text, ',', &sizes->kv_heads) && scan_count(&text, ',', &sizes->q_len) &&
-         scan_count(&text, ',', &sizes->kv_len) && scan_count(&text, 0, &sizes->head_dim);
-}
-
-static bool parse_arch(const char *text, int32_t *arch) {
-  if (strncmp(text, "sm_", 3) != 0) return false;
-  text += 3;
-  int64_t number = 0;
-  bool suffixed = strchr(text, 'a') != NULL;
-  if (!scan_count(&text, suffixed ? 'a' : 0, &number) || (suffixed && *text)) return false;
-  *arch = (int32_t)number;
-  return number >= 10 && number <= 999;
-}
-
-/* An array and its length. */
-#define VALUES(...) \
-  (const int32_t[]){__VA_ARGS__}, sizeof((int32_t[]){__VA_ARGS__}) / sizeof(int32_t)
-
-/* The words are those of the option's help, "a|b|c", and the values are in the same order. */
-static bool parse_word(option_id id, const char *text, const int32_t *values, size_t count,
-                       int32_t *value) {
-  const char *word = spellings[id].value;
-  for (size_t i = 0; i < count; i++) {
-    size_t length = strcspn(word, "|");
-    if (length == strlen(text) && strncmp(word, text, length) == 0) {
-      *value = values[i];
-      return true;
-    }
-    word += length + 1;
-  }
-  return false;
-}
-
 static bool parse_assignment(const char *text, string_list *list) {
   list->items[list->count++] = text;
   return text[0] != '=' && strchr(text, '=');
@@ -137,30 +69,6 @@ static bool parse_assignment(const char *text, string_list *list) {
 static bool parse_path(const char *text, const char **path) {
   *path = text;
   return *text != 0;
-}
-
-static bool parse_dtype(const char *text, int32_t *dtype) {
-  return parse_word(OPTION_DTYPE, text, VALUES(FM_BF16, FM_F16, FM_F32), dtype);
-}
-
-static bool parse_features(char *text, int32_t *features) {
-  static const struct {
-    const char *word;
-    int32_t features;
-  } known[] = {{"plain", 0},
-               {"ragged", FM_FEATURE_RAGGED},
-               {"dropout", FM_FEATURE_DROPOUT},
-               {"backward", FM_FEATURE_BACKWARD},
-               {"deterministic", FM_FEATURE_DETERMINISTIC},
-               {NULL, 0}};
-  *features = 0;
-  for (const char *word; (word = strsep(&text, "+"));) {
-    int i = 0;
-    while (known[i].word && strcmp(known[i].word, word) != 0) i++;
-    if (!known[i].word) return false;
-    *features |= known[i].features;
-  }
-  return true;
 }
 
 static bool parse_item(option_id id, char *text, options *parsed, int32_t *item) {
@@ -186,7 +94,7 @@ static bool parse_list(option_id id, const char *text, options *parsed, number_l
 
 static bool parse_value(option_id id, const char *text, options *parsed) {
   fm_kernel_desc *kernel = &parsed->kernel;
-#define WORD(field, ...) parse_word(id, text, VALUES(__VA_ARGS__), field)
+#define WORD(field, ...) parse_word(text, spellings[id].value, VALUES(__VA_ARGS__), field)
   // clang-format off
   switch (id) {
     case OPTION_DEFINE: return parse_assignment(text, &parsed->defines);
@@ -234,7 +142,25 @@ static bool accepts(const command *chosen, int id) {
 /* What getopt_long returns for an option: its letter, else a number past every letter. */
 static int code_of(int id) { return spellings[id].letter ? spellings[id].letter : 256 + id; }
 
+/* getopt_long takes any unique prefix, which a later option could give another meaning. */
+static bool check_long_option(const command *chosen, const char *word) {
+  if (strncmp(word, "--", 2) != 0) return true;
+  int length = (int)strcspn(word, "=");
+  const char *completion = NULL;
+  for (int id = 0; id < OPTION_COUNT; id++) {
+    const char *name = spellings[id].name;
+    if (!accepts(chosen, id) || strncmp(name, word + 2, (size_t)length - 2) != 0) continue;
+    if (!name[length - 2]) {
+      return spellings[id].value || !word[length] || FAIL("--%s takes no value", name);
+    }
+    if (!completion) completion = name;
+  }
+  if (!completion) return FAIL("%s has no option %.*s", chosen->name, length, word);
+  return FAIL("%s has no option %.*s; did you mean --%s?", chosen->name, length, word, completion);
+}
+
 static bool take_option(const command *chosen, int code, const char *word, options *parsed) {
+  if (!check_long_option(chosen, word)) return false;
   if (code == ':') return FAIL("%s needs a value", word);
   for (int id = 0; id < OPTION_COUNT; id++) {
     if (code != code_of(id) || !accepts(chosen, id)) continue;
@@ -243,11 +169,7 @@ static bool take_option(const command *chosen, int code, const char *word, optio
     return FAIL("'%s' is not a valid value in --%s %s", optarg, spellings[id].name,
                 spellings[id].value);
   }
-  int letter = code == '?' ? optopt : code;
-  if (letter > 0 && letter < 256 && !(code == '?' && strncmp(word, "--", 2) == 0)) {
-    return FAIL("%s has no option -%c", chosen->name, letter);
-  }
-  return FAIL("%s has no option %s", chosen->name, word);
+  return FAIL("%s has no option -%c", chosen->name, code == '?' ? optopt : code);
 }
 
 static bool take_operand(const command *chosen, const char *word, options *parsed) {
@@ -274,9 +196,12 @@ bool options_parse(const command *chosen, int argc, char **argv, options *parsed
         (struct option){spellings[id].name, spellings[id].value != NULL, NULL, code_of(id)};
   }
   enum { OPERAND = 1 }; /* the leading '-' asks for operands in place */
-  for (int code; (code = getopt_long(argc, argv, "-:D:j:o:vh", table, NULL)) != -1;) {
+  for (;;) {
+    const char *word = argv[optind];
+    int code = getopt_long(argc, argv, "-:D:j:o:vh", table, NULL);
+    if (code == -1) break;
     if (code == OPERAND ? !take_operand(chosen, optarg, parsed)
-                        : !take_option(chosen, code, argv[optind - 1], parsed)) {
+                        : !take_option(chosen, code, word, parsed)) {
       return false;
     }
     if (GIVEN(parsed, HELP)) return true;

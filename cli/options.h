@@ -7,7 +7,7 @@
 
 #include "flashmod.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_USAGE = 2, DEFAULT_HEAD_DIM = 128 };
 
 typedef enum option_id {
   OPTION_DEFINE,

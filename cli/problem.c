@@ -3,10 +3,9 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <strings.h>
 
 #include "cli/array.h"
+#include "cli/bindings.h"
 #include "cli/inputs.h"
 #include "cli/report.h"
 #include "cli/seeded.h"
@@ -48,7 +47,13 @@ static bool describe_qkv(const options *given, problem *made) {
   fm_tensor *tensors[] = {&made->call.q, &made->call.k, &made->call.v};
   for (int i = 0; i < 3; i++) {
     double elements = 1;
-    for (int dim = 0; dim < 4; dim++) elements *= (double)(sizes[i][dim] ? sizes[i][dim] : 1);
+    for (int dim = 0; dim < 4; dim++) {
+      /* The library would refuse it too, but only once gigabytes of inputs had been made. */
+      if (sizes[i][dim] > FM_MAX_LENGTH) {
+        return FAIL("a size of %" PRId64 " is too large; the limit is 2^30", sizes[i][dim]);
+      }
+      elements *= (double)(sizes[i][dim] ? sizes[i][dim] : 1);
+    }
     if (elements > 0x1p60) return FAIL("the shape is too large for any memory");
     *tensors[i] = fm_tensor_contiguous(NULL, given->kernel.dtype, 4, sizes[i]);
   }
@@ -59,86 +64,6 @@ static bool check_heads(const shape *sizes) {
   return (sizes->kv_heads ? sizes->heads % sizes->kv_heads == 0 : sizes->heads == 0) ||
          FAIL("q has %" PRId64 " heads, which is not a multiple of the %" PRId64 " of k and v",
               sizes->heads, sizes->kv_heads);
-}
-
-static bool bind_tensor(const options *given, const fm_declaration *declared, uint64_t *state,
-                        problem *made) {
-  size_t index = made->call.binding_count++;
-  fm_tensor *tensor = &made->tensors[index];
-  made->bindings[index] = (fm_binding){.name = declared->name, .tensor = tensor};
-  if (!given->inputs) return seeded_tensor(state, declared, &made->shape, tensor);
-  if (strlen(declared->name) == 1 && strchr("qkv", declared->name[0])) {
-    return FAIL("the tensor '%s' on line %d of %s clashes with the input %s.npy; rename it",
-                declared->name, declared->line, given->operand, declared->name);
-  }
-  fm_declaration expected = *declared;
-  declared_sizes(declared, &made->shape, expected.dims);
-  return tensor_load(given->inputs, &expected, NULL, tensor);
-}
-
-/* The declaration that "name=value" names. */
-static const fm_declaration *setting_target(const fm_mod *mod, const char *setting) {
-  size_t length = strcspn(setting, "=");
-  const fm_declaration *declared = NULL;
-  for (size_t i = 0; (declared = fm_mod_declaration(mod, i)); i++) {
-    if (strlen(declared->name) == length && strncmp(declared->name, setting, length) == 0) break;
-  }
-  return declared;
-}
-
-static bool parse_setting(const fm_declaration *declared, const char *text, double *value) {
-  bool is_true = strcasecmp(text, "true") == 0;
-  if (declared->dtype == FM_BOOL && (is_true || strcasecmp(text, "false") == 0)) {
-    *value = is_true;
-    return true;
-  }
-  char *end = NULL;
-  *value = strtod(text, &end);
-  int32_t storage = 0;
-  fm_tensor scalar = {.data = &storage, .dtype = declared->dtype};
-  if (end != text && !*end && array_store(&scalar, 0, *value)) return true;
-  return FAIL("--set %s=%s: %s is %s", declared->name, text, declared->name,
-              declared->dtype == FM_BOOL  ? "a bool: true or false"
-              : declared->dtype == FM_I32 ? "an int of 32 bits"
-                                          : "a float of 32 bits");
-}
-
-/* The last setting of a name wins. */
-static bool bind_parameter(const options *given, const fm_declaration *declared, problem *made) {
-  for (size_t i = given->settings.count; i-- > 0;) {
-    const char *setting = given->settings.items[i];
-    if (setting_target(made->mod, setting) != declared) continue;
-    fm_binding *binding = &made->bindings[made->call.binding_count++];
-    binding->name = declared->name;
-    return parse_setting(declared, strchr(setting, '=') + 1, &binding->value);
-  }
-  return declared->has_default ||
-         FAIL("the parameter %s has no default; give it one with --set %s=VALUE", declared->name,
-              declared->name);
-}
-
-static bool bind_declarations(const options *given, problem *made) {
-  for (size_t i = 0; i < given->settings.count; i++) {
-    const char *setting = given->settings.items[i];
-    const fm_declaration *declared = setting_target(made->mod, setting);
-    if (declared && declared->rank == 0) continue;
-    return FAIL("--set %s: %s has no such parameter (%s)", setting, given->operand,
-                declared ? "tensors come from --inputs" : "constants take -D");
-  }
-  size_t count = 0;
-  while (fm_mod_declaration(made->mod, count)) count++;
-  made->call.bindings = made->bindings = calloc(count + 1, sizeof *made->bindings);
-  made->tensors = calloc(count + 1, sizeof *made->tensors);
-  if (!made->bindings || !made->tensors) return FAIL("out of memory");
-  uint64_t state = ~(uint64_t)given->seed; /* a stream apart from that of q, k and v */
-  for (size_t i = 0; i < count; i++) {
-    const fm_declaration *declared = fm_mod_declaration(made->mod, i);
-    if (declared->rank ? !bind_tensor(given, declared, &state, made)
-                       : !bind_parameter(given, declared, made)) {
-      return false;
-    }
-  }
-  return true;
 }
 
 static void print_warning(void *user, const char *message) {
@@ -153,7 +78,7 @@ bool problem_describe(const options *given, problem *made) {
                          .warn = print_warning,
                          .dropout = {.probability = given->dropout, .seed = (uint64_t)given->seed}};
   return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
-         check_heads(&made->shape) && bind_declarations(given, made);
+         check_heads(&made->shape) && bindings_create(given, made);
 }
 
 bool problem_load(const options *given, problem *made) {

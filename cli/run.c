@@ -37,11 +37,10 @@ static bool run_on_gpu(const options *given, problem *host) {
 
 static bool run_on_cpu(const options *given, problem *host) {
   if (!compute_on_cpu(host->mod, &host->call)) return false;
-  fm_call backward = host->call;
-  backward.gradients = &host->gradients.of;
-  backward.warn = NULL;
-  fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
-  if (GIVEN(given, BACKWARD) && !succeeded(fm_attention(host->mod, &desc, &backward))) return false;
+  if (GIVEN(given, BACKWARD) &&
+      !gradients_compute_on_cpu(host->mod, &host->call, &host->gradients.of)) {
+    return false;
+  }
   printf("template: cpu\n");
   return true;
 }
@@ -111,12 +110,8 @@ static bool save(const char *folder, const problem *ran) {
     ok = encode(folder, "d", gradients_output(gradients, i - 2), &files[i]);
   ok = ok && folder_create(folder) && files_write(files, count);
   for (size_t i = 0; i < count; i++) {
-    if (ok)
-      printf("%s%s%s",
-             !i              ? "wrote "
-             : i + 1 < count ? ", "
-                             : " and ",
-             files[i].path, i + 1 < count ? "" : "\n");
+    if (ok && i + 1 < count) printf("%s%s", i ? ", " : "wrote ", files[i].path);
+    if (ok && i + 1 == count) printf(" and %s\n", files[i].path);
     free((void *)files[i].path);
     free((void *)files[i].bytes);
   }

@@ -4,8 +4,7 @@
 #include "codegen/facts.h"
 #include "dsl/eval.h"
 
-#define MAX_LENGTH (INT64_C(1) << 30)
-#define MAX_POSITION (MAX_LENGTH + 1023) /* tiles overhang the lengths */
+#define MAX_POSITION (FM_MAX_LENGTH + 1023) /* tiles overhang the lengths */
 #define MAX_STEP 65536
 
 __extension__ typedef __int128 int128;
@@ -68,7 +67,7 @@ static fm_range input_range(const fm_work *work, int input) {
       return ints(0, INT32_MAX);
     case FM_INPUT_Q_LEN:
     case FM_INPUT_KV_LEN:
-      return ints(0, MAX_LENGTH);
+      return ints(0, FM_MAX_LENGTH);
     case FM_INPUT_DISTANCE:
       return ints(-MAX_POSITION, MAX_POSITION);
     case FM_INPUT_KV_BASE:

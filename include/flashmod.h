@@ -73,6 +73,7 @@ typedef enum fm_dtype {
 } fm_dtype;
 
 #define FM_MAX_RANK 5
+#define FM_MAX_LENGTH (1 << 30) /* of each dimension of q, k and v */
 
 /* A view of memory that the caller owns. This struct never changes. */
 typedef struct fm_tensor {

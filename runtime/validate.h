@@ -5,8 +5,6 @@
 
 #include "runtime/launch.h"
 
-#define FM_MAX_LENGTH (1 << 30)
-
 /* Fails unless a pointer argument is set. */
 #define FM_REQUIRE(fault, pointer)                                                    \
   do {                                                                                \

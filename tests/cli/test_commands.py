@@ -10,15 +10,17 @@ import numpy as np
 from command import BUILD, CommandTest, example
 
 CAUSAL = example("causal")
+BUILDING = ("build", CAUSAL, "--arch", "sm_80", "-o", "built")
 SHAPE = ("--shape", "1,2,1,64,64,16")
 
 
 class Usage(CommandTest):
     def test_every_command_has_help(self):
         overview = self.flashmod("--help").stdout
-        for name in ("check", "emit", "run", "show", "bench", "info", "cache"):
+        for name in ("check", "emit", "run", "show", "bench", "build", "info", "cache"):
             self.assertIn(f"\n  {name} ", overview)
             self.assertIn(f"Usage: flashmod {name}", self.flashmod(name, "--help").stdout)
+            self.assertIn(f"Usage: flashmod {name}", self.flashmod("help", name).stdout)
         self.assertRegex(self.flashmod("--version").stdout, r"^flashmod \d+\.\d+\.\d+\n$")
 
     def test_bad_usage_exits_with_2(self):
@@ -30,6 +32,9 @@ class Usage(CommandTest):
             "check has no option --verify": ["check", CAUSAL, "--verify"],
             "check has no option -o": ["check", CAUSAL, "-o", "x"],
             "check has no option -x": ["check", CAUSAL, "-xy"],
+            "no option --head; did you mean --head-dim?": ["emit", CAUSAL, "--head", "64"],
+            "no option --output; did you mean --outputs?": ["run", CAUSAL, *SHAPE, "--output=o"],
+            "--verify takes no value": ["run", CAUSAL, *SHAPE, "--verify=0"],
             "--dtype needs a value": ["emit", CAUSAL, "--dtype"],
             "--dtype bf16|f16|f32": ["emit", CAUSAL, "--dtype", "f1"],
             "--arch sm_NN": ["emit", CAUSAL, "--arch", "sm_90ab"],
@@ -42,6 +47,7 @@ class Usage(CommandTest):
             "give --shape or --inputs": ["run", CAUSAL],
             "give --outputs or --verify": ["run", CAUSAL, "--inputs", "."],
             "--device cpu": ["run", CAUSAL, *SHAPE, "--device", "cpu", "--config", "1"],
+            "backward+deterministic": [*BUILDING, "--features", "backward,deterministic"],
             "list or clear": ["cache", "purge"],
         }.items():
             with self.subTest(message):
@@ -139,6 +145,16 @@ class Show(CommandTest):
         self.assertIn("from 5 to 68, at a score of 5", text)
         self.assertIn("10 -> 83", text)
         self.assert_fails("--head below 2", "show", mod, *SHAPE, "--head", "2")
+
+    def test_numbers_ignore_the_locale(self):
+        self.execute("localedef", "--no-archive", "-i", "de_DE", "-f", "ISO-8859-1", "./de_DE")
+        self.environment |= {"LOCPATH": str(self.folder), "LC_ALL": "de_DE"}
+        self.assertEqual(self.execute("locale", "decimal_point").stdout, ",\n")
+        mod = self.mod("N = 0.0\nx: float\ndef score_mod(s, b, h, q, kv): return s + N + x + 0.125")
+        numbers = ("-DN=0.5", "--set", "x=0.25", "--score", "1.5")
+        text = self.flashmod("show", mod, *SHAPE, *numbers).stdout
+        self.assertIn("0.875 wherever it is finite, at a score of 1.5\n", text)
+        self.assert_fails("x is a float", "show", mod, *SHAPE, "--set", "x=0,25")
 
     def test_sampling_does_not_hide_a_period(self):
         mod = self.mod("def mask_mod(b, h, q, kv): return kv % 2 == 0")

@@ -194,7 +194,9 @@ class Run(CommandTest):
             self.assertEqual(self.flashmod("run", DENSE, *SHAPE, *option, status=1).stdout, "")
 
     def test_an_impossible_shape(self):
-        self.assert_fails("too large", "run", DENSE, "--shape", ",".join(["999999999999"] * 6))
+        self.assert_fails("too large", "run", DENSE, "--shape", ",".join([str(2**30)] * 6))
+        self.assert_fails("(it has window;", "run", example("window"), *SHAPE, "--set", "windw=3")
+        self.assert_fails("the limit is 2^30", "run", DENSE, "--shape", f"1,1,1,{2**30 + 1},1,8")
 
 
 if __name__ == "__main__":
