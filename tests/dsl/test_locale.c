@@ -70,7 +70,7 @@ static void built_files_are_the_same(void **state) {
   fm_text turkish = build_in("tr_TR"), plain = build_in("C");
   assert_true(plain.size > 0);
   assert_int_equal(turkish.size, plain.size);
-  assert_true(memcmp(turkish.bytes, plain.bytes, plain.size) == 0);
+  assert_true(memcmp(fm_text_string(&turkish), fm_text_string(&plain), plain.size) == 0);
   fm_text_free(&turkish);
   fm_text_free(&plain);
 }
