@@ -31,7 +31,7 @@ TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
 GPU_TESTS = $(filter $(BUILD)/tests/gpu/%,$(TESTS))
 CLI_TESTS = $(filter $(BUILD)/tests/cli/%,$(TESTS))
 GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(wildcard tests/gpu/*.c)))
-FAILING_HEAP = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc
+FAILING_HEAP = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free
 
 SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' tools/setup.sh
 RUN_TESTS = $(PYTHON) tools/run_tests.py

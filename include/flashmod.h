@@ -11,6 +11,8 @@
  *   of every other field, and later releases only append fields.
  * - A struct that the library fills takes struct_size in the same way. One that the library owns
  *   and returns by pointer has none, and may grow.
+ * - Later releases may add functions, flags and enumerators, statuses among them. They change and
+ *   remove none, so a program built against this header goes on working with them.
  * - Handles may be shared between threads.
  */
 #ifndef FLASHMOD_H
@@ -321,8 +323,8 @@ typedef struct fm_kernel_desc {
   int32_t head_dim;  /* default: the call's */
   int32_t value_dim; /* default: the call's, else head_dim */
   uint32_t features; /* FM_FEATURE_*, added to those that the call needs */
-  const char *const
-      *learned; /* tensors that a backward kernel differentiates; default: the call's */
+  /* The tensors that a backward kernel differentiates; default: the call's. */
+  const char *const *learned;
   size_t learned_count;
 } fm_kernel_desc;
 
@@ -377,14 +379,14 @@ typedef struct fm_merge_desc {
   fm_tensor out, lse;    /* lse is optional; each may be one of the parts */
   void *stream;
   fm_runtime *runtime;
-  int32_t backend; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
-  int32_t reserved;
+  int32_t backend;  /* FM_BACKEND_GPU or FM_BACKEND_CPU */
+  int32_t reserved; /* zero */
 } fm_merge_desc;
 
 #define FM_MAX_MERGED 16
 
-/* Gives the result over all the keys. The first call on a device may compile; later ones only
- * validate and enqueue. */
+/* Gives the result over all the keys. The first call on a device may compile, unless a bundle holds
+ * the kernel; later ones only validate and enqueue. */
 FM_API fm_status fm_merge(const fm_merge_desc *desc);
 
 typedef enum fm_format { FM_FORMAT_CUDA = 1, FM_FORMAT_PTX = 2, FM_FORMAT_CUBIN = 3 } fm_format;
@@ -455,8 +457,9 @@ typedef struct fm_build_desc {
   size_t struct_size;
   const fm_mod_desc *mod; /* its runtime names the compiler */
   const char *name;       /* of the files and the function; made fit for C. Default: "attention" */
-  /* An array. Each names an architecture, a dtype and a head dim. Unless it pins them, it stands
-   * for every template and configuration that a call might be given. */
+  /* An array, whose items are the first one's struct_size apart. Each names an architecture, a
+   * dtype and a head dim. Unless it pins them, it stands for every template and configuration that
+   * a call might be given. A forward kernel brings fm_merge's, for its dtype and for FM_F32. */
   const fm_kernel_desc *kernels;
   size_t kernel_count;
   uint32_t flags; /* FM_BUILD_* */
@@ -512,8 +515,7 @@ typedef struct fm_compiler_info {
  * environment or NVIDIA's pip wheel. Fails with FM_ERROR_NO_COMPILER. */
 FM_API fm_status fm_compiler_get_info(fm_compiler_info *info);
 
-/* Device memory, for programs that use no other CUDA library. Copies wait for the default stream.
- */
+/* Device memory, for programs with no other CUDA library. Copies wait for the default stream. */
 FM_API fm_status fm_device_alloc(size_t bytes, void **memory);
 FM_API void fm_device_free(void *memory);
 FM_API fm_status fm_device_write(void *device, const void *host, size_t bytes);

@@ -7,15 +7,17 @@
 
 /* One kernel to compile. */
 typedef struct fm_aot_task {
-  const fm_family *family;
+  const fm_family *family; /* both are NULL for a kernel of fm_merge */
   const fm_kernel *kernel;
+  fm_prebuilt prebuilt; /* as yet without its code */
+  char label[FM_LABEL_SIZE];
   fm_format format;
   fm_compiled compiled;
 } fm_aot_task;
 
 /* aot_compile.c: runs the tasks side by side, as the descriptor says, until one fails. */
-fm_status fm_aot_compile(const fm_build_desc *desc, fm_aot_task *tasks, size_t count,
-                         fm_fault *fault);
+fm_status fm_aot_compile(const fm_build_desc *desc, fm_compiler compiler, fm_aot_task *tasks,
+                         size_t count, fm_fault *fault);
 
 /* What a .c/.h pair is made from. */
 typedef struct fm_pair_desc {

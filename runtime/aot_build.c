@@ -5,10 +5,15 @@
 #include "runtime/bundle.h"
 #include "runtime/bundle_lookup.h"
 #include "runtime/error.h"
+#include "runtime/merge.h"
 #include "runtime/select.h"
 #include "runtime/validate.h"
 
-enum { BUNDLE, HEADER, SOURCE, JOINED_FILES, TEMPLATE_COUNT = 2, MOST_KERNEL_DESCS = 1 << 16 };
+enum { BUNDLE, HEADER, SOURCE, JOINED_FILES };
+enum {
+  MOST_KERNEL_DESCS = 1 << 16,
+  MOST_TASKS_OF_DESC = 2 * FM_MAX_CONFIGS + 2 /* two templates, and two merges */
+};
 
 struct fm_build {
   fm_arena arena;
@@ -19,14 +24,50 @@ struct fm_build {
   size_t file_count;
 };
 
-static void add_task(fm_build *build, const fm_family *family, const fm_kernel *kernel,
-                     fm_format format) {
+static fm_aot_task *add_task(fm_build *build, const fm_prebuilt *prebuilt, fm_format format) {
+  bool serves_later_gpus = format == FM_FORMAT_CUBIN && prebuilt->backend != FM_BACKEND_HOPPER;
+  fm_aot_task *task = &build->tasks[build->task_count++];
+  *task = (fm_aot_task){
+      .prebuilt = *prebuilt, .format = format, .compiled.wants_ptx = serves_later_gpus};
+  return task;
+}
+
+static void add_kernel(fm_build *build, const fm_family *family, const fm_kernel *kernel,
+                       fm_format format) {
   for (size_t i = 0; i < build->task_count; i++) {
     if (build->tasks[i].kernel == kernel) return;
   }
-  bool serves_later_gpus = format == FM_FORMAT_CUBIN && family->target.backend != FM_BACKEND_HOPPER;
-  build->tasks[build->task_count++] =
-      (fm_aot_task){family, kernel, format, {.wants_ptx = serves_later_gpus}};
+  const fm_target *target = &family->target;
+  fm_prebuilt prebuilt = {.demand = fm_demand_of(target),
+                          .backend = (int)target->backend,
+                          .arch = target->arch,
+                          .math = (int)target->math,
+                          .config = kernel->info.config,
+                          .recipe = kernel->recipe};
+  fm_aot_task *task = add_task(build, &prebuilt, format);
+  task->family = family;
+  task->kernel = kernel;
+  memcpy(task->label, kernel->label, sizeof task->label);
+}
+
+static void add_merge(fm_build *build, int arch, int dtype, fm_format format) {
+  for (size_t i = 0; i < build->task_count; i++) {
+    const fm_prebuilt *other = &build->tasks[i].prebuilt;
+    if (other->backend == FM_PREBUILT_MERGE && other->arch == arch && other->demand.dtype == dtype)
+      return;
+  }
+  fm_prebuilt prebuilt = {.demand.dtype = dtype, .backend = FM_PREBUILT_MERGE, .arch = arch};
+  fm_merge_label(arch, (fm_dtype)dtype, add_task(build, &prebuilt, format)->label);
+}
+
+/* Results are merged into their own dtype, or gathered in f32. */
+static void add_merges(fm_build *build, fm_format format) {
+  for (size_t i = 0, count = build->task_count; i < count; i++) {
+    const fm_prebuilt *kernel = &build->tasks[i].prebuilt;
+    if (kernel->demand.features & FM_FEATURE_BACKWARD) continue;
+    add_merge(build, kernel->arch, kernel->demand.dtype, format);
+    add_merge(build, kernel->arch, FM_F32, format);
+  }
 }
 
 /* Adds one template's kernels, and says which template that was. */
@@ -37,7 +78,7 @@ static fm_status add_family(fm_build *build, fm_mod *mod, const fm_request *requ
   FM_TRY(fm_select(mod, request, &family, &pinned, fault));
   for (int i = 0; i < family->set.count; i++) {
     const fm_kernel *kernel = &family->kernels[i];
-    if (!request->desc.config || kernel == pinned) add_task(build, family, kernel, format);
+    if (!request->desc.config || kernel == pinned) add_kernel(build, family, kernel, format);
   }
   *backend = family->target.backend;
   return FM_OK;
@@ -64,13 +105,13 @@ static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *d
                             fm_fault *fault) {
   bool ptx_only = (desc->flags & FM_BUILD_PTX_ONLY) ||
                   fm_runtime_supply(mod->runtime)->compiler == FM_COMPILER_LLVM;
-  build->tasks = FM_ARENA_NEW(&build->arena, fm_aot_task,
-                              desc->kernel_count * TEMPLATE_COUNT * FM_MAX_CONFIGS);
+  fm_format format = ptx_only ? FM_FORMAT_PTX : FM_FORMAT_CUBIN;
+  build->tasks = FM_ARENA_NEW(&build->arena, fm_aot_task, desc->kernel_count * MOST_TASKS_OF_DESC);
   if (!build->tasks) return FM_FAIL_MEMORY(fault);
   for (size_t i = 0; i < desc->kernel_count; i++) {
     /* The caller's descriptors may be those of another release. */
     const void *kernel = (const char *)desc->kernels + i * desc->kernels->struct_size;
-    FM_TRY(add_kernels(build, mod, kernel, ptx_only ? FM_FORMAT_PTX : FM_FORMAT_CUBIN, fault));
+    FM_TRY(add_kernels(build, mod, kernel, format, fault));
   }
   /* A pair's caller has no way to choose between modes. f32 is always precise. */
   unsigned modes = 0;
@@ -78,25 +119,23 @@ static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *d
     const fm_target *target = &build->tasks[i].family->target;
     if (target->dtype != FM_F32) modes |= 1U << target->math;
   }
-  if (!(modes & (modes - 1))) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the kernels of a build must have the same math mode");
+  if (modes & (modes - 1)) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the kernels of a build must have the same math mode");
+  }
+  add_merges(build, format);
+  return FM_OK;
 }
 
 static fm_image image_of(const fm_text *code) { return (fm_image){code->bytes, code->size}; }
 
 static fm_prebuilt prebuilt_of(const fm_aot_task *task) {
-  const fm_target *target = &task->family->target;
   const fm_compiled *compiled = &task->compiled;
   bool has_cubin = task->format == FM_FORMAT_CUBIN;
-  return (fm_prebuilt){.demand = fm_demand_of(target),
-                       .backend = (int)target->backend,
-                       .arch = target->arch,
-                       .math = (int)target->math,
-                       .config = task->kernel->info.config,
-                       .recipe = task->kernel->recipe,
-                       .compiler_version = compiled->compiler_version,
-                       .cubin = has_cubin ? image_of(&compiled->code) : (fm_image){0},
-                       .ptx = image_of(has_cubin ? &compiled->ptx : &compiled->code)};
+  fm_prebuilt prebuilt = task->prebuilt;
+  prebuilt.compiler_version = compiled->compiler_version;
+  if (has_cubin) prebuilt.cubin = image_of(&compiled->code);
+  prebuilt.ptx = image_of(has_cubin ? &compiled->ptx : &compiled->code);
+  return prebuilt;
 }
 
 static bool add_file(fm_build *build, const char *stem, const char *suffix, fm_image image) {
@@ -112,7 +151,7 @@ static bool add_file(fm_build *build, const char *stem, const char *suffix, fm_i
 /* Such as "causal-03-hopper-sm_90-bf16-d128-128x128.cubin". */
 static bool add_images(fm_build *build, const char *name, size_t index, const fm_prebuilt *kernel) {
   fm_text stem = {0};
-  fm_text_format(&stem, "%s-%02zu-%s", name, index + 1, build->tasks[index].kernel->label);
+  fm_text_format(&stem, "%s-%02zu-%s", name, index + 1, build->tasks[index].label);
   for (size_t i = 0; i < stem.size; i++) {
     if (strchr(" /,", stem.bytes[i])) stem.bytes[i] = '-';
   }
@@ -168,7 +207,8 @@ static fm_status run_build(const fm_build_desc *desc, fm_mod *mod, fm_build **bu
   *build = calloc(1, sizeof **build);
   if (!*build) return FM_FAIL_MEMORY(fault);
   FM_TRY(list_tasks(*build, mod, desc, fault));
-  FM_TRY(fm_aot_compile(desc, (*build)->tasks, (*build)->task_count, fault));
+  FM_TRY(fm_aot_compile(desc, fm_runtime_supply(mod->runtime)->compiler, (*build)->tasks,
+                        (*build)->task_count, fault));
   return gather_files(*build, mod, desc, fault);
 }
 

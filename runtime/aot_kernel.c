@@ -4,6 +4,18 @@
 
 #include "runtime/validate.h"
 
+const fm_prebuilt *fm_prebuilt_find_merge(const fm_prebuilt *kernels, size_t count, int dtype,
+                                          int arch) {
+  const fm_prebuilt *nearest = NULL;
+  for (const fm_prebuilt *kernel = kernels; kernel < kernels + count; kernel++) {
+    if (kernel->backend == FM_PREBUILT_MERGE && kernel->demand.dtype == dtype &&
+        fm_prebuilt_image(kernel, arch) && (!nearest || kernel->arch > nearest->arch)) {
+      nearest = kernel;
+    }
+  }
+  return nearest;
+}
+
 fm_demand_text fm_demand_describe(const fm_demand *demand) {
   static const fm_learned no_learned;
   char value_dim[16] = "", features[64];

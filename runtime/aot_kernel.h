@@ -24,6 +24,9 @@ typedef struct fm_image {
   size_t size;
 } fm_image;
 
+/* In place of a back end: the kernel of fm_merge, which has only an architecture and a dtype. */
+enum { FM_PREBUILT_MERGE = 0 };
+
 typedef struct fm_prebuilt {
   /* With the mod, these are its signature. */
   fm_demand demand;
@@ -53,6 +56,10 @@ static inline bool fm_recipe_fits(const fm_recipe *recipe, const fm_device *devi
 static inline bool fm_prebuilt_runs_on(const fm_prebuilt *kernel, const fm_device *device) {
   return fm_prebuilt_image(kernel, device->arch) && fm_recipe_fits(&kernel->recipe, device);
 }
+
+/* The merge into this dtype that runs on the architecture and was built nearest to it, or NULL. */
+const fm_prebuilt *fm_prebuilt_find_merge(const fm_prebuilt *kernels, size_t count, int dtype,
+                                          int arch);
 
 /* Such as "bf16 at head dim 128, with features ragged+dropout", in the spelling of the command. */
 typedef struct fm_demand_text {

@@ -2,13 +2,16 @@
 
 #include "runtime/enqueue.h"
 #include "runtime/error.h"
+#include "runtime/launch_merge.h"
 #include "runtime/launch_pick.h"
 #include "runtime/validate.h"
+#include "runtime/validate_merge.h"
 
 /* A call on its way to a kernel. It is large, so it is never zeroed or copied. */
 typedef struct catalogue_call {
   const fm_catalogue *catalogue;
   fm_call call;
+  fm_call_copy storage;
   fm_job job;
   fm_arguments arguments;
   fm_context *context;
@@ -29,7 +32,7 @@ static fm_status accept_call(const fm_call *call, const fm_binding *bindings, fm
   self->call.struct_size = sizeof self->call;
   self->call.bindings = bindings;
   self->call.binding_count = (size_t)interface->count;
-  FM_TRY(fm_validate_shape(&self->call, NULL, &self->job, fault));
+  FM_TRY(fm_validate_shape(&self->call, &self->storage, &self->job, fault));
   return fm_bind_call(interface, needs, &self->job, &self->arguments, fault);
 }
 
@@ -92,6 +95,15 @@ static bool catalogue_may_keep(void *user, const fm_scope *scope, fm_box box) {
   return self->catalogue->may_keep(scope, box.q_first, box.q_last, box.kv_first, box.kv_last);
 }
 
+static fm_status load_prebuilt(const fm_catalogue *catalogue, const fm_prebuilt *kernel,
+                               const fm_context *context, const fm_loaded **loaded,
+                               fm_fault *fault) {
+  return fm_modules_get(
+      &catalogue->modules[kernel - catalogue->kernels], context,
+      fm_prebuilt_image(kernel, context->device.arch)->bytes, kernel->compiler_version,
+      kernel->backend == FM_PREBUILT_MERGE ? NULL : &kernel->recipe, loaded, fault);
+}
+
 static fm_status ready_kernel(catalogue_call *self, fm_fault *fault) {
   shortlist list;
   FM_TRY(fm_context_get(self->call.q.data, &self->context, fault));
@@ -101,11 +113,7 @@ static fm_status ready_kernel(catalogue_call *self, fm_fault *fault) {
                              list.recipes[0].has_mask ? catalogue_may_keep : NULL, self);
   const fm_prebuilt *kernel = self->kernel = list.kernels[index];
   FM_TRY(fm_validate_fit(&kernel->recipe, &self->job, fault));
-  fm_modules *modules = &self->catalogue->modules[kernel - self->catalogue->kernels];
-  fm_status status =
-      fm_modules_get(modules, self->context, fm_prebuilt_image(kernel, device->arch)->bytes,
-                     &kernel->recipe, &self->loaded, fault);
-  return fm_modules_explain(status, self->context, kernel->compiler_version, fault);
+  return load_prebuilt(self->catalogue, kernel, self->context, &self->loaded, fault);
 }
 
 static fm_status launch_prebuilt(const fm_call *call, const fm_binding *bindings,
@@ -113,6 +121,7 @@ static fm_status launch_prebuilt(const fm_call *call, const fm_binding *bindings
   const fm_job *job = &self->job;
   FM_TRY(accept_call(call, bindings, (fm_needs){0}, self, fault));
   FM_TRY(fm_validate_tensors(job, false, fault));
+  FM_TRY(fm_check_bound_apart(&self->catalogue->interface, job, &self->arguments, fault));
   FM_TRY(ready_kernel(self, fault));
   if (fm_job_has_no_output(job)) return FM_OK;
   FM_TRY(fm_check_call_reach(self->context, job->call, fault));
@@ -145,4 +154,33 @@ fm_status fm_catalogue_workspace_size(const fm_catalogue *catalogue, const fm_ca
   catalogue_call self;
   self.catalogue = catalogue;
   return fm_finish(measure_prebuilt(call, bindings, bytes, &self, &fault), &fault);
+}
+
+static fm_status merge_prebuilt(const fm_catalogue *catalogue, const fm_merge_desc *given,
+                                fm_fault *fault) {
+  fm_merge_desc desc;
+  fm_context *context = NULL;
+  FM_TRY(fm_merge_desc_read(given, &desc, fault));
+  if (desc.backend == FM_BACKEND_CPU) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "an ahead-of-time function has no CPU back end");
+  }
+  FM_TRY(fm_context_get(desc.out.data, &context, fault));
+  FM_TRY(fm_validate_merge(&desc, context, fault));
+  if (fm_tensor_is_empty(&desc.out)) return FM_OK;
+  const fm_prebuilt *kernel = fm_prebuilt_find_merge(
+      catalogue->kernels, (size_t)catalogue->kernel_count, desc.out.dtype, context->device.arch);
+  if (!kernel) {
+    return FM_FAIL(
+        fault, FM_ERROR_UNSUPPORTED,
+        "no merge was built that runs on sm_%d and writes %s; the header lists those that were",
+        context->device.arch, fm_dtype_label(desc.out.dtype));
+  }
+  const fm_loaded *loaded = NULL;
+  FM_TRY(load_prebuilt(catalogue, kernel, context, &loaded, fault));
+  return fm_launch_merge_parts(loaded, kernel->arch, &desc, fault);
+}
+
+fm_status fm_catalogue_merge(const fm_catalogue *catalogue, const fm_merge_desc *desc) {
+  fm_fault fault;
+  return fm_finish(merge_prebuilt(catalogue, desc, &fault), &fault);
 }

@@ -21,5 +21,6 @@ fm_status fm_catalogue_launch(const fm_catalogue *catalogue, const fm_call *call
                               const fm_binding *bindings);
 fm_status fm_catalogue_workspace_size(const fm_catalogue *catalogue, const fm_call *call,
                                       const fm_binding *bindings, size_t *bytes);
+fm_status fm_catalogue_merge(const fm_catalogue *catalogue, const fm_merge_desc *desc);
 
 #endif

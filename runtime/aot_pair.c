@@ -47,13 +47,23 @@ static void describe_argument(const writer *self, int index, fm_text *text) {
 static void describe_kernels(const fm_pair_desc *pair, fm_text *text) {
   for (size_t i = 0; i < pair->kernel_count; i++) {
     const fm_prebuilt *kernel = &pair->kernels[i];
-    if (i && kernel[-1].arch == kernel->arch &&
-        fm_demands_equal(&kernel[-1].demand, &kernel->demand)) {
-      continue;
-    }
+    bool repeats = i && kernel[-1].arch == kernel->arch &&
+                   fm_demands_equal(&kernel[-1].demand, &kernel->demand);
+    if (repeats || kernel->backend == FM_PREBUILT_MERGE) continue;
     fm_text_format(text, " *   sm_%d: %s\n", kernel->arch,
                    fm_demand_describe(&kernel->demand).text);
   }
+}
+
+static void declare_merge(const fm_pair_desc *pair, fm_text *text) {
+  fm_text_add(text, "/* As fm_merge, on a GPU. It holds kernels for an out of:\n");
+  for (size_t i = 0; i < pair->kernel_count; i++) {
+    const fm_prebuilt *kernel = &pair->kernels[i];
+    if (kernel->backend != FM_PREBUILT_MERGE) continue;
+    fm_text_format(text, " *   sm_%d: %s\n", kernel->arch,
+                   fm_dtype_name((fm_dtype)kernel->demand.dtype));
+  }
+  fm_text_format(text, " */\nfm_status %s_merge(const fm_merge_desc *desc);\n\n", pair->name);
 }
 
 static void write_header(const writer *self, fm_text *text) {
@@ -80,8 +90,10 @@ static void write_header(const writer *self, fm_text *text) {
               ";\n\n/* The workspace that the same launch needs on the current device. It also "
               "loads the kernel.\n * The mod's tensors may be NULL. */\n");
   write_signature(self, true, text);
+  fm_text_add(text, ";\n\n");
+  declare_merge(self->pair, text);
   fm_text_format(text,
-                 ";\n\n/* Why this thread's latest failing call failed. Never NULL. */\n"
+                 "/* Why this thread's latest failing call failed. Never NULL. */\n"
                  "const char *%s_last_error(void);\n\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
                  name);
 }
@@ -188,6 +200,10 @@ static void write_source(const writer *self, fm_text *text) {
   write_tables(self, text);
   write_function(self, false, text);
   write_function(self, true, text);
+  fm_text_format(text,
+                 "fm_status %s_merge(const fm_merge_desc *desc) {\n"
+                 "  return fm_catalogue_merge(&fm_pair_catalogue, desc);\n}\n\n",
+                 pair->name);
   fm_text_format(text, "const char *%s_last_error(void) { return fm_last_error()->message; }\n",
                  pair->name);
 }

@@ -155,9 +155,10 @@ static fm_status check_gradient(const fm_declaration *declared, const fm_tensor 
                    declared->name);
   }
   if (!bound || fm_tensor_is_empty(gradient)) return FM_OK;
-  if (gradient->data && gradient->data != bound->data)
+  if (gradient->data && (uintptr_t)gradient->data % sizeof(float) == 0) {
     return fm_validate_memory(gradient, declared->name, fault);
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the gradient of '%s' needs memory of its own",
+  }
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the gradient of '%s' needs memory, aligned to 4 bytes",
                  declared->name);
 }
 
@@ -208,4 +209,40 @@ fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *jo
     word += fm_declaration_words(declared);
   }
   return job->call->gradients ? bind_learned(interface, job, arguments, fault) : FM_OK;
+}
+
+static bool gradient_collides(const fm_job *job, const fm_arguments *arguments, int index) {
+  const fm_call *call = job->call;
+  const fm_tensor *gradient = job->learned[index];
+  const fm_tensor *const inputs[] = {&call->q,
+                                     &call->k,
+                                     &call->v,
+                                     &call->out,
+                                     &call->lse,
+                                     &call->gradients->dout,
+                                     &call->gradients->dlse};
+  bool collides = fm_output_at(call, gradient) != NULL;
+  for (size_t i = 0; i < sizeof inputs / sizeof(void *); i++) {
+    collides |= fm_tensors_collide(gradient, inputs[i]);
+  }
+  for (int i = 0; i < job->declaration_count; i++) {
+    collides |= arguments->tensors[i] && fm_tensors_collide(gradient, arguments->tensors[i]);
+    collides |= i != index && job->learned[i] && fm_tensors_collide(gradient, job->learned[i]);
+  }
+  return collides;
+}
+
+fm_status fm_check_bound_apart(const fm_interface *interface, const fm_job *job,
+                               const fm_arguments *arguments, fm_fault *fault) {
+  for (int i = 0; i < interface->count; i++) {
+    if (!arguments->tensors[i]) continue;
+    const char *name = interface->declarations[i].name;
+    const char *output = fm_output_at(job->call, arguments->tensors[i]);
+    if (output) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s overlaps tensor '%s'", output, name);
+    if (job->learned && job->learned[i] && gradient_collides(job, arguments, i)) {
+      return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the gradient of '%s' needs memory of its own",
+                     name);
+    }
+  }
+  return FM_OK;
 }

@@ -39,9 +39,13 @@ static inline int fm_declaration_words(const fm_declaration *declaration) {
 fm_status fm_find_learned(const fm_interface *interface, const char *name, int *index,
                           fm_fault *fault);
 
-/* Checks the call's bindings and learned tensors against the declarations, and completes the job.
- */
+/* Checks the bindings and learned tensors against the declarations, and completes the job. */
 fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *job,
                        fm_arguments *arguments, fm_fault *fault);
+
+/* Of a job whose tensors are valid: fails where an output starts on a bound tensor, or a learned
+ * tensor's gradient on any other tensor. */
+fm_status fm_check_bound_apart(const fm_interface *interface, const fm_job *job,
+                               const fm_arguments *arguments, fm_fault *fault);
 
 #endif

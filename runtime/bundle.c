@@ -114,13 +114,15 @@ static bool is_within(int value, int least, int most) { return value >= least &&
 static bool is_sound(const fm_prebuilt *kernel) {
   const fm_recipe *recipe = &kernel->recipe;
   const fm_demand *demand = &kernel->demand;
+  if (!kernel->cubin.size && !kernel->ptx.size) return false;
+  if (kernel->backend == FM_PREBUILT_MERGE) return true;
   return is_within(kernel->config, 1, FM_MAX_CONFIGS) && recipe->backend == kernel->backend &&
          recipe->dtype == demand->dtype && recipe->head_dim == demand->head_dim &&
          recipe->value_dim == demand->value_dim && recipe->features == demand->features &&
          is_within(recipe->tile_q, FM_SLAB_ROWS, LARGEST_TILE) &&
          recipe->tile_q % FM_SLAB_ROWS == 0 && is_within(recipe->tile_kv, 1, LARGEST_TILE) &&
          is_within(recipe->threads, 1, LARGEST_TILE) && recipe->shared_bytes >= 0 &&
-         is_within(recipe->word_count, 0, FM_MAX_WORDS) && (kernel->cubin.size || kernel->ptx.size);
+         is_within(recipe->word_count, 0, FM_MAX_WORDS);
 }
 
 static void take_kernel(reader *from, fm_prebuilt *kernel, bool *is_current) {

@@ -106,6 +106,26 @@ static const fm_prebuilt *next_match(search *at) {
   return NULL;
 }
 
+static fm_binary *binary_of(const fm_bundle *bundle, const fm_prebuilt *kernel, int arch) {
+  bool is_ptx = fm_prebuilt_image(kernel, arch) == &kernel->ptx;
+  return &bundle->binaries[2 * (kernel - bundle->contents.kernels) + is_ptx];
+}
+
+fm_binary *fm_bundles_find_merge(const fm_bundle *bundles, fm_dtype dtype, int device_arch,
+                                 int *arch) {
+  fm_binary *nearest = NULL;
+  for (const fm_bundle *bundle = bundles; bundle; bundle = bundle->older) {
+    const fm_bundle_contents *contents = &bundle->contents;
+    const fm_prebuilt *kernel =
+        fm_prebuilt_find_merge(contents->kernels, contents->kernel_count, (int)dtype, device_arch);
+    if (!contents->is_current || !kernel || (nearest && kernel->arch <= *arch)) continue;
+    nearest = binary_of(bundle, kernel, device_arch);
+    *arch = kernel->arch;
+    if (*arch == device_arch) break;
+  }
+  return nearest;
+}
+
 void fm_bundles_supply(const fm_mod *mod, fm_family *family) {
   search at = {family->bundles, 0, mod, &family->target};
   for (const fm_prebuilt *kernel; !family->refusal && (kernel = next_match(&at));) {
@@ -116,7 +136,7 @@ void fm_bundles_supply(const fm_mod *mod, fm_family *family) {
     if (index > family->set.count || family->bundled[index]) continue;
     if (index == family->set.count) family->set.count++;
     family->set.configs[index].recipe = kernel->recipe;
-    family->bundled[index] = &at.bundle->binaries[2 * (at.next - 1) + (image == &kernel->ptx)];
+    family->bundled[index] = binary_of(at.bundle, kernel, family->code_arch);
   }
 }
 

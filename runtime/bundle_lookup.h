@@ -19,6 +19,10 @@ void fm_bundles_supply(const fm_mod *mod, fm_family *family);
 int fm_bundles_nearest_arch(const fm_bundle *bundles, const fm_mod *mod, const fm_target *target,
                             const fm_device *device);
 
+/* The kernel of fm_merge that was built nearest to the device, and its architecture; or NULL. */
+fm_binary *fm_bundles_find_merge(const fm_bundle *bundles, fm_dtype dtype, int device_arch,
+                                 int *arch);
+
 /* The configurations to choose among: those that need no compile, or else all. */
 typedef struct fm_offer {
   int count;

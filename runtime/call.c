@@ -46,7 +46,8 @@ static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_che
 static fm_status check_whole_call(const fm_mod *mod, const fm_call *call, bool on_cpu,
                                   fm_checked *checked, fm_fault *fault) {
   FM_TRY(fm_check_call(mod, call, (fm_needs){0}, checked, fault));
-  return fm_validate_tensors(&checked->job, on_cpu, fault);
+  FM_TRY(fm_validate_tensors(&checked->job, on_cpu, fault));
+  return fm_check_bound_apart(&mod->interface, &checked->job, &checked->arguments, fault);
 }
 
 static fm_status launch(fm_kernel *kernel, const fm_call *call, fm_fault *fault) {

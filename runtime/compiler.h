@@ -1,4 +1,4 @@
-/* Turns a kernel's source into a cubin or PTX, with NVRTC. */
+/* Turns a kernel's source into a cubin or PTX. */
 #ifndef FM_RUNTIME_COMPILER_H
 #define FM_RUNTIME_COMPILER_H
 
@@ -14,13 +14,6 @@ typedef struct fm_compiled {
 } fm_compiled;
 
 void fm_compiled_free(fm_compiled *compiled);
-
-/* Covers all that decides what this compiler makes of the source. */
-fm_hash fm_compiler_key(const fm_nvrtc_file *file, const fm_source *source);
-
-/* Fails with FM_ERROR_NO_COMPILER where another copy of NVRTC might do. */
-fm_status fm_compiler_run(const fm_nvrtc_file *file, const fm_source *source, fm_format format,
-                          fm_compiled *compiled, fm_fault *fault);
 
 /* Tries each copy of NVRTC, best first, for as long as `attempt` fails with FM_ERROR_NO_COMPILER.
  * If all do, the best one's reason is kept. */

@@ -1,7 +1,7 @@
 /* The device and its memory, for programs that use no other CUDA library. */
 #include "runtime/context.h"
+#include "runtime/descriptor.h"
 #include "runtime/error.h"
-#include "runtime/validate.h"
 
 static fm_status get_info(fm_device_info *info, fm_fault *fault) {
   FM_REQUIRE(fault, info);

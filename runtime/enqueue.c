@@ -1,7 +1,6 @@
 #include "runtime/enqueue.h"
 
 #include "runtime/launch_backward.h"
-
 #include "runtime/validate.h"
 
 fm_status fm_check_reach(const fm_context *context, const fm_call *call, const void *address,
@@ -17,11 +16,15 @@ static fm_status check_bound_reach(const fm_context *context, const fm_interface
                                    const fm_job *job, const fm_arguments *arguments,
                                    fm_fault *fault) {
   for (int i = 0; i < interface->count; i++) {
-    FM_TRY(fm_check_reach(context, job->call, address_of(arguments->tensors[i]),
-                          interface->declarations[i].name, fault));
-    if (!job->learned) continue;
-    FM_TRY(fm_check_reach(context, job->call, address_of(job->learned[i]),
-                          "a learned tensor's gradient", fault));
+    const char *name = interface->declarations[i].name;
+    FM_TRY(fm_check_reach(context, job->call, address_of(arguments->tensors[i]), name, fault));
+    const void *gradient = job->learned ? address_of(job->learned[i]) : NULL;
+    fm_status status = gradient ? fm_check_reach(context, job->call, gradient, name, fault) : FM_OK;
+    if (status == FM_ERROR_ARGUMENT) {
+      fm_fault cause = *fault;
+      return FM_FAIL(fault, status, "the gradient of %s", cause.message);
+    }
+    FM_TRY(status);
   }
   return FM_OK;
 }

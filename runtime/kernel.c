@@ -63,9 +63,8 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
                    kernel->code_arch, context->device.arch);
   }
   fm_binary *binary = atomic_load(&kernel->binary);
-  fm_status status = fm_modules_get(&binary->modules, context, binary->compiled.code.bytes,
-                                    &kernel->recipe, loaded, fault);
-  return fm_modules_explain(status, context, binary->compiled.compiler_version, fault);
+  return fm_modules_get(&binary->modules, context, binary->compiled.code.bytes,
+                        binary->compiled.compiler_version, &kernel->recipe, loaded, fault);
 }
 
 static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,

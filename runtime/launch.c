@@ -68,6 +68,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
   if (!geometry.tiling.units || !geometry.tiling.rows) return FM_OK;
   fm_workspace_layout workspace = fm_workspace_layout_of(recipe, &job->shape, &geometry.tiling,
                                                          plan ? 0 : geometry.layout.bytes);
+  if (recipe->splits) FM_TRY(fm_check_merge_splits(&call->out, fault));
   FM_TRY(fm_check_workspace(call, workspace.bytes, fault));
 
   fm_forward_args args = fm_forward_args_of(call);

@@ -21,12 +21,20 @@ static fm_status count_pieces(const fm_tensor *out, int64_t in_a_row, int64_t *p
   return FM_OK;
 }
 
+static int64_t strips_of(const fm_tensor *out) {
+  return fm_divide_up(out->sizes[3], (int64_t)FM_MERGE_TEAM * FM_MERGE_COLUMNS);
+}
+
+fm_status fm_check_merge_splits(const fm_tensor *out, fm_fault *fault) {
+  return count_pieces(out, strips_of(out), &(int64_t){0}, fault);
+}
+
 fm_status fm_launch_merge_splits(const fm_loaded *loaded, int arch, const fm_partials *partials,
                                  const fm_job *job, fm_fault *fault) {
   const fm_call *call = job->call;
   const fm_tensor *out = &call->out;
   int64_t splits = partials->splits, blocks = 0;
-  int64_t strips = fm_divide_up(out->sizes[3], (int64_t)FM_MERGE_TEAM * FM_MERGE_COLUMNS);
+  int64_t strips = strips_of(out);
   FM_TRY(count_pieces(out, strips, &blocks, fault));
   if (!blocks) return FM_OK;
   fm_merge_splits_args args = {.target = merge_target(out, &call->lse, splits),

@@ -20,6 +20,9 @@ typedef struct fm_partials {
 fm_status fm_launch_merge_splits(const fm_loaded *loaded, int arch, const fm_partials *partials,
                                  const fm_job *job, fm_fault *fault);
 
+/* Fails where that would, so that a call can be refused before its first launch. */
+fm_status fm_check_merge_splits(const fm_tensor *out, fm_fault *fault);
+
 /* Takes a validated descriptor, and the module of merge_parts.cuh. */
 fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merge_desc *desc,
                                 fm_fault *fault);

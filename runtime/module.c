@@ -72,19 +72,9 @@ static fm_status add_module(fm_modules *modules, const fm_context *context, cons
   return FM_OK;
 }
 
-fm_status fm_modules_get(fm_modules *modules, const fm_context *context, const void *cubin,
-                         const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault) {
-  *loaded = find_loaded(modules, context);
-  if (*loaded) return FM_OK;
-  pthread_mutex_lock(&module_lock);
-  *loaded = find_loaded(modules, context);
-  fm_status status = *loaded ? FM_OK : add_module(modules, context, cubin, recipe, loaded, fault);
-  pthread_mutex_unlock(&module_lock);
-  return status;
-}
-
-fm_status fm_modules_explain(fm_status status, const fm_context *context, int compiler,
-                             fm_fault *fault) {
+/* Blames a failure to load on the compiler's version, where that is too late for the driver. */
+static fm_status explain(fm_status status, const fm_context *context, int compiler,
+                         fm_fault *fault) {
   int driver = context->driver->version;
   if (status != FM_ERROR_DRIVER || fm_driver_loads(driver, compiler)) return status;
   return FM_FAIL(
@@ -92,6 +82,18 @@ fm_status fm_modules_explain(fm_status status, const fm_context *context, int co
       "the driver supports CUDA %d.%d, and cannot load what NVRTC %d.%d compiled: update "
       "the driver, or install NVRTC %d and, if need be, name it in FLASHMOD_NVRTC",
       driver / 1000, driver % 1000 / 10, compiler / 1000, compiler % 1000 / 10, driver / 1000);
+}
+
+fm_status fm_modules_get(fm_modules *modules, const fm_context *context, const void *cubin,
+                         int compiler_version, const fm_recipe *recipe, const fm_loaded **loaded,
+                         fm_fault *fault) {
+  *loaded = find_loaded(modules, context);
+  if (*loaded) return FM_OK;
+  pthread_mutex_lock(&module_lock);
+  *loaded = find_loaded(modules, context);
+  fm_status status = *loaded ? FM_OK : add_module(modules, context, cubin, recipe, loaded, fault);
+  pthread_mutex_unlock(&module_lock);
+  return explain(status, context, compiler_version, fault);
 }
 
 void fm_modules_free(fm_modules *modules) {

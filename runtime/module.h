@@ -14,14 +14,10 @@ typedef struct fm_modules {
 /* Gives the kernel in the current context, and loads it there the first time. The module of
  * fm_merge has no recipe. */
 fm_status fm_modules_get(fm_modules *modules, const fm_context *context, const void *cubin,
-                         const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault);
+                         int compiler_version, const fm_recipe *recipe, const fm_loaded **loaded,
+                         fm_fault *fault);
 
-/* Blames a failure to load on the compiler's version, where that is too late for the driver. */
-fm_status fm_modules_explain(fm_status status, const fm_context *context, int compiler,
-                             fm_fault *fault);
-
-/* Unloads the current context's copy. Any other goes with its context, which may be gone already.
- */
+/* Unloads the current context's copy. Any other goes with its context. */
 void fm_modules_free(fm_modules *modules);
 
 #endif

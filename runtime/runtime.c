@@ -6,9 +6,10 @@
 
 #include "base/clock.h"
 #include "runtime/bundle_lookup.h"
+#include "runtime/descriptor.h"
 #include "runtime/error.h"
 #include "runtime/llvm.h"
-#include "runtime/validate.h"
+#include "runtime/nvrtc.h"
 
 #define DEFAULT_CACHE_LIMIT (UINT64_C(1) << 30)
 
@@ -128,10 +129,9 @@ static void keep_compiled(const miss *missed, fm_hash key) {
 
 static fm_status fill_with_nvrtc(void *user, const fm_nvrtc_file *compiler, fm_fault *fault) {
   const miss *missed = user;
-  fm_hash key = fm_compiler_key(compiler, missed->source);
+  fm_hash key = fm_nvrtc_key(compiler, missed->source);
   if (read_from_disk(missed, key)) return FM_OK;
-  FM_TRY(
-      fm_compiler_run(compiler, missed->source, FM_FORMAT_CUBIN, &missed->binary->compiled, fault));
+  FM_TRY(fm_nvrtc_run(compiler, missed->source, FM_FORMAT_CUBIN, &missed->binary->compiled, fault));
   keep_compiled(missed, key);
   return FM_OK;
 }

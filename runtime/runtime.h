@@ -39,8 +39,4 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const 
  * for an architecture beyond its table. */
 _Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype);
 
-/* That module, for an out of this dtype. */
-fm_status fm_merge_binary(fm_runtime *runtime, int arch, fm_dtype dtype, fm_binary **binary,
-                          fm_fault *fault);
-
 #endif

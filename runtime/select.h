@@ -2,12 +2,13 @@
 #ifndef FM_RUNTIME_SELECT_H
 #define FM_RUNTIME_SELECT_H
 
+#include "runtime/descriptor.h"
 #include "runtime/mod.h"
 
 /* A call after validation. It is large, so it is never zeroed or copied. */
 typedef struct fm_checked {
   fm_job job;
-  fm_call storage;
+  fm_call_copy storage;
   fm_arguments arguments;
 } fm_checked;
 

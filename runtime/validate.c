@@ -3,51 +3,10 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
 #include "runtime/validate_features.h"
 
-enum {
-  LARGEST_DESCRIPTOR = 1 << 16,
-  KNOWN_CALL_FLAGS = FM_CALL_NO_SINK | FM_CALL_LITERAL_SCALE | FM_CALL_QUERIES_AT_END,
-};
-
-static fm_status read_struct_size(const void *theirs, const char *type, size_t *size,
-                                  fm_fault *fault) {
-  memcpy(size, theirs, sizeof *size);
-  if (*size >= sizeof *size && *size <= LARGEST_DESCRIPTOR && *size % sizeof *size == 0) {
-    return FM_OK;
-  }
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s.struct_size is %zu; set it to sizeof(%s)", type,
-                 *size, type);
-}
-
-fm_status fm_descriptor_read(void *ours, size_t size, const void *theirs, const char *type,
-                             fm_fault *fault) {
-  memset(ours, 0, size);
-  if (!theirs) return FM_OK;
-  size_t their_size = 0;
-  FM_TRY(read_struct_size(theirs, type, &their_size, fault));
-  for (size_t i = size; i < their_size; i++) {
-    if (((const unsigned char *)theirs)[i]) {
-      return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                     "%s sets a field at byte %zu, which flashmod " FM_VERSION " does not have",
-                     type, i);
-    }
-  }
-  memcpy(ours, theirs, their_size < size ? their_size : size);
-  return FM_OK;
-}
-
-fm_status fm_descriptor_write(void *theirs, const void *ours, size_t size, const char *type,
-                              fm_fault *fault) {
-  size_t their_size = 0;
-  FM_TRY(read_struct_size(theirs, type, &their_size, fault));
-  memset(theirs, 0, their_size);
-  memcpy(theirs, ours, their_size < size ? their_size : size);
-  memcpy(theirs, &their_size, sizeof their_size);
-  return FM_OK;
-}
+enum { KNOWN_CALL_FLAGS = FM_CALL_NO_SINK | FM_CALL_LITERAL_SCALE | FM_CALL_QUERIES_AT_END };
 
 const char *fm_dtype_label(int dtype) {
   const char *name = fm_dtype_name((fm_dtype)dtype);
@@ -150,12 +109,10 @@ static fm_status check_inputs(const fm_call *call, fm_fault *fault) {
   return FM_OK;
 }
 
-fm_status fm_validate_shape(const fm_call *call, fm_call *storage, fm_job *job, fm_fault *fault) {
+fm_status fm_validate_shape(const fm_call *call, fm_call_copy *storage, fm_job *job,
+                            fm_fault *fault) {
   FM_REQUIRE(fault, call);
-  if (call->struct_size != sizeof *call) {
-    FM_TRY(fm_descriptor_read(storage, sizeof *storage, call, "fm_call", fault));
-    call = storage;
-  }
+  FM_TRY(fm_call_read(&call, storage, fault));
   if (call->flags & ~(uint32_t)KNOWN_CALL_FLAGS) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "flags is 0x%x, which is not made of FM_CALL_* flags",
                    call->flags);
@@ -211,14 +168,22 @@ typedef struct named_tensor {
   const fm_tensor *tensor;
 } named_tensor;
 
-/* Views of one buffer may interleave, so only a shared start is certain to be a mistake. */
+const char *fm_output_at(const fm_call *call, const fm_tensor *tensor) {
+  const fm_gradients *gradients = call->gradients;
+  if (!gradients) {
+    if (fm_tensors_collide(&call->out, tensor)) return "out";
+    return fm_tensors_collide(&call->lse, tensor) ? "lse" : NULL;
+  }
+  if (fm_tensors_collide(&gradients->dq, tensor)) return "dq";
+  if (fm_tensors_collide(&gradients->dk, tensor)) return "dk";
+  return fm_tensors_collide(&gradients->dv, tensor) ? "dv" : NULL;
+}
+
 static fm_status check_apart(const named_tensor *tensors, int first_written, int count,
                              fm_fault *fault) {
   for (int i = first_written; i < count; i++) {
     for (int j = 0; j < i; j++) {
-      const fm_tensor *a = tensors[i].tensor, *b = tensors[j].tensor;
-      if (a->data == b->data && a->rank && b->rank && !fm_tensor_is_empty(a) &&
-          !fm_tensor_is_empty(b)) {
+      if (fm_tensors_collide(tensors[i].tensor, tensors[j].tensor)) {
         return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s overlaps %s", tensors[i].name,
                        tensors[j].name);
       }

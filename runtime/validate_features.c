@@ -136,19 +136,6 @@ static fm_status check_dropout(const fm_dropout *dropout, fm_fault *fault) {
   return check_aligned("dropout", "device_offset", dropout->device_offset, sizeof(uint64_t), fault);
 }
 
-/* No release has had a shorter fm_gradients, so the caller's own can be read in place. */
-static fm_status check_gradients_header(const fm_gradients *given, fm_fault *fault) {
-  fm_gradients ours;
-  FM_TRY(fm_descriptor_read(&ours, sizeof ours, given, "fm_gradients", fault));
-  if (ours.struct_size < sizeof ours) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                   "fm_gradients.struct_size is %zu; set it to sizeof(fm_gradients)",
-                   ours.struct_size);
-  }
-  if (!(ours.flags & ~(uint64_t)FM_GRADIENTS_DETERMINISTIC)) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "gradients.flags is not made of FM_GRADIENTS_* flags");
-}
-
 static bool is_set(const fm_extent *extent) {
   static const fm_extent whole;
   return memcmp(extent, &whole, sizeof whole) != 0;
@@ -170,7 +157,9 @@ fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
     job->shape.split_keys = call->split_keys;
     return FM_OK;
   }
-  FM_TRY(check_gradients_header(call->gradients, fault));
+  if (call->gradients->flags & ~(uint64_t)FM_GRADIENTS_DETERMINISTIC) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "gradients.flags is not made of FM_GRADIENTS_* flags");
+  }
   job->features |= FM_FEATURE_BACKWARD;
   if (call->gradients->flags & FM_GRADIENTS_DETERMINISTIC)
     job->features |= FM_FEATURE_DETERMINISTIC;

@@ -22,5 +22,3 @@ $(BUILD)/tests/aot/libcuda.so.1: tests/aot/recording_driver.c runtime/driver.c r
 
 test-programs: $(BUILD)/tests/aot/replay $(BUILD)/tests/aot/libcuda.so.1
 pairs: $(BUILD)/pairs/replayed.c
-
-$(BUILD)/tests/aot/test_memory: TEST_LDFLAGS = $(FAILING_HEAP)

@@ -42,6 +42,11 @@ static fm_status measure(const fm_call *bound, const fm_call *call, int window, 
   return status == FM_OK ? fm_workspace_size(kernel, bound, bytes) : status;
 }
 
+static void report(fm_status status) {
+  if (status == FM_OK) return;
+  printf("  refused %d: %s\n", status, mod ? fm_last_error()->message : replayed_last_error());
+}
+
 static void replay(const char *name, fm_call call, int window) {
   fm_tensor bias = tensor(FM_F32, 1, &call.q.sizes[1]);
   const fm_binding bindings[] = {
@@ -57,8 +62,7 @@ static void replay(const char *name, fm_call call, int window) {
     status =
         mod ? fm_attention(mod, NULL, &bound) : replayed_launch(&call, window, 0.25F, true, &bias);
   }
-  if (status == FM_OK) return;
-  printf("  refused %d: %s\n", status, mod ? fm_last_error()->message : replayed_last_error());
+  report(status);
 }
 
 static void replay_plain(void) {
@@ -144,6 +148,16 @@ static void replay_training(void) {
   replay_backward("backward of no queries", plain(1, 2, 2, 0, 5), 0);
 }
 
+static void replay_merge(const char *name, fm_runtime *runtime, fm_dtype dtype, int64_t rows) {
+  fm_call first = plain(2, 4, 4, 100, 1), second = plain(2, 4, 4, rows, 1);
+  const fm_tensor outs[] = {first.out, second.out}, lses[] = {first.lse, second.lse};
+  fm_merge_desc desc = {
+      sizeof desc,       outs, lses, 2, tensor(dtype, 4, first.out.sizes), .stream = first.stream,
+      .runtime = runtime};
+  printf("%s\n", name);
+  report(mod ? fm_merge(&desc) : replayed_merge(&desc));
+}
+
 static bool open_mod(const char *path, bool uses_bundle, fm_runtime **runtime) {
   static char bytes[64 << 20];
   FILE *file = fopen(path, "rb");
@@ -164,6 +178,9 @@ int main(int argc, char **argv) {
   replay_ragged();
   replay_chunks();
   replay_training();
+  replay_merge("merge", runtime, FM_BF16, 100);
+  replay_merge("merge into f32", runtime, FM_F32, 100);
+  replay_merge("bad merge", runtime, FM_BF16, 99);
   fm_mod_free(mod);
   fm_runtime_free(runtime);
   return *window_last_error() ? EXIT_FAILURE : EXIT_SUCCESS; /* each pair has its own */

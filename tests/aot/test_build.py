@@ -23,14 +23,15 @@ class BuildTest(CommandTest):
         targets = ["--arch", "sm_75,sm_80", "--dtype", "bf16,f16", "--head-dim", "32/16"]
         done = self.flashmod("build", example("dense"), *targets, "--config=1", "-j3", "-o", "a/b")
         self.assertIn("bf16 is built only for sm_80 and later", done.stderr)
-        self.assertIn("[3/3] portable", done.stderr)
+        self.assertIn("[8/8]", done.stderr)
         shutil.copy(example("dense"), self.folder)
         self.flashmod("build", "dense.mod", *targets, "--config=1", "-j1", "-o", "c")
         files = self.contents("c")
         self.assertTrue(files == self.contents("a/b"))
         suffixes = sorted(Path(name).suffix for name in files)
-        self.assertEqual(suffixes, [".c", *[".cubin"] * 3, ".fmb", ".h", *[".ptx"] * 3])
+        self.assertEqual(suffixes, [".c", *[".cubin"] * 8, ".fmb", ".h", *[".ptx"] * 8])
         self.assertIn(b"sm_75: f16 at head dim 32/16", files["dense.h"])
+        self.assertIn(b"sm_75: f16\n *   sm_75: f32\n *   sm_80: bf16\n", files["dense.h"])
 
     def test_awkward_names_compile_as_c_and_cxx(self):
         names = ["int32_t", "template", "bytes", "a_b", "a__b", "_a_b", "a_b_5", "__", "linux"]
@@ -100,7 +101,7 @@ class LlvmTest(CommandTest):
     def test_builds_without_nvrtc(self):
         self.environment["FLASHMOD_NVRTC"] = "/nonexistent"
         self.flashmod("build", example("causal"), *SMALL, "--compiler", "llvm", "-o", "out")
-        (ptx,) = (self.folder / "out").glob("*.ptx")
+        (ptx,) = (self.folder / "out").glob("*portable*.ptx")
         self.assertRegex(ptx.read_text(), r"(?s)LLVM NVPTX.*\.target sm_80.*\.entry fm_forward")
 
 

@@ -123,7 +123,7 @@ static void a_later_gpu_takes_the_nearest_kernel_that_fits(void **state) {
       labelled(FM_BACKEND_PORTABLE, 100, 1, 200 << 10), labelled(FM_BACKEND_HOPPER, 90, 1, 1)};
   const struct {
     int device, arch, config;
-  } cases[] = {{80, 80, 1}, {86, 80, 2}, {90, 90, 1}, {120, 80, 2}};
+  } cases[] = {{80, 80, 1}, {86, 80, 2}, {87, 80, 1}, {90, 90, 1}, {120, 80, 2}};
   loaded made = load_kernels(kernels, COUNT_OF(kernels), FM_RUNTIME_NO_JIT);
   const fm_kernel_info *info = NULL;
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
@@ -132,6 +132,47 @@ static void a_later_gpu_takes_the_nearest_kernel_that_fits(void **state) {
     assert_int_equal(info->arch, cases[i].arch);
     assert_int_equal(info->config, cases[i].config);
   }
+  unload(&made);
+}
+
+static fm_status merge_on(fm_runtime *runtime, int arch, fm_dtype dtype) {
+  fm_call call = api_call((api_shape){1, 1, 1, 16, 16, DIM}, dtype, fake_memory);
+  fake_new_context(0, arch);
+  return fm_merge(&(fm_merge_desc){sizeof(fm_merge_desc), &call.out, &call.lse, 1, call.out,
+                                   .runtime = runtime});
+}
+
+static void a_merge_is_taken_from_any_bundle(void **state) {
+  (void)state;
+  const fm_prebuilt merges[] = {
+      {{.dtype = FM_F16}, FM_PREBUILT_MERGE, 90, .cubin = {"cubin 90", 8}, .ptx = {"ptx 90", 6}},
+      {{.dtype = FM_F16}, FM_PREBUILT_MERGE, 80, .cubin = {"cubin 80", 8}, .ptx = {"ptx 80", 6}}};
+  const struct {
+    const char *image;
+    int device;
+  } cases[] = {
+      {"cubin 80", 80}, {"cubin 80", 89}, {"ptx 80", 87}, {"cubin 90", 90}, {"ptx 90", 120}};
+  loaded made = load_kernels(merges, 1, FM_RUNTIME_NO_JIT);
+  fm_text later = encoded(&merges[1], 1);
+  assert_ok(fm_bundle_load(made.runtime, later.bytes, later.size, NULL));
+  fm_text_free(&later);
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    assert_ok(merge_on(made.runtime, cases[i].device, FM_F16));
+    assert_string_equal(fake.image, cases[i].image);
+  }
+  assert_refused(merge_on(made.runtime, 75, FM_F16), FM_ERROR_NO_COMPILER, "merge sm_75 f16");
+  assert_refused(merge_on(made.runtime, 90, FM_F32), FM_ERROR_NO_COMPILER, "merge sm_90 f32");
+  unload(&made);
+
+  made = load_kernels(&merges[1], 1, FM_RUNTIME_NO_JIT);
+  assert_ok(merge_on(made.runtime, 90, FM_F16));
+  assert_false(fake.overlaps); /* which takes a wait that code for sm_80 lacks */
+  unload(&made);
+  made = load_kernels(&merges[1], 1, 0);
+  assert_ok(merge_on(made.runtime, 80, FM_F16));
+  assert_int_equal(api_stats(made.runtime).compiles, 0);
+  assert_ok(merge_on(made.runtime, 90, FM_F16));
+  assert_int_equal(api_stats(made.runtime).compiles, 1);
   unload(&made);
 }
 
@@ -240,6 +281,7 @@ int main(void) {
       cmocka_unit_test(a_kernel_is_found_by_meaning_and_keeps_its_recipe),
       cmocka_unit_test(a_later_bundle_serves_an_earlier_mod),
       cmocka_unit_test(a_later_gpu_takes_the_nearest_kernel_that_fits),
+      cmocka_unit_test(a_merge_is_taken_from_any_bundle),
       cmocka_unit_test(an_old_recipe_is_compiled_again_or_explained),
       cmocka_unit_test(damage_is_refused),
       cmocka_unit_test(sealed_nonsense_is_contained),

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "runtime/launch_merge.h"
-#include "runtime/runtime.h"
+#include "runtime/merge.h"
 #include "tests/gpu/expect.h"
 
 enum { ARCH = 90, ROWS = 4, MOST_SPLITS = 400, MOST_COLUMNS = 40 };

@@ -1,5 +1,4 @@
 /* The memory and disk caches, with kernels small enough to compile in a moment. */
-#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -174,26 +173,11 @@ static void a_cache_that_cannot_be_written_fails_no_call(void **state) {
   assert_int_equal(list(*state).count, 0);
 }
 
-static void a_folder_that_others_can_write_is_refused(void **state) {
-  assert_int_equal(origin_in_new_runtime(*state), FM_ORIGIN_COMPILED);
-  assert_int_equal(chmod(*state, 0777), 0);
-  assert_int_equal(origin_in_new_runtime(*state), FM_ORIGIN_COMPILED);
-  fm_runtime *runtime = api_runtime(*state);
-  assert_null(api_stats(runtime).cache_dir);
-  assert_refused(fm_cache_clear(runtime), FM_ERROR_IO, "other users can write");
-  fm_runtime_free(runtime);
-}
-
 static bool holds(const fm_disk_cache *cache, uint64_t key) {
   fm_compiled compiled = {0};
   bool hit = fm_disk_cache_read(cache, (fm_hash){key, 0}, &compiled);
   fm_compiled_free(&compiled);
   return hit;
-}
-
-static void set_time(const char *path, time_t seconds) {
-  const struct timespec times[] = {{seconds, 0}, {seconds, 0}};
-  assert_int_equal(utimensat(AT_FDCWD, path, times, 0), 0);
 }
 
 static void the_cap_drops_what_was_used_longest_ago_and_no_other_file(void **state) {
@@ -202,10 +186,10 @@ static void the_cap_drops_what_was_used_longest_ago_and_no_other_file(void **sta
   const char *abandoned = api_path(*state, "00000000000000000000000000000001.partial-0");
   api_write_file(mine, "", 0);
   api_write_file(abandoned, "half", 4);
-  set_time(abandoned, 1);
+  api_set_time(abandoned, 1);
   for (uint64_t key = 1; key <= 2; key++) {
     fm_disk_cache_write(&cache, (fm_hash){key, 0}, "", &sample);
-    set_time(list(*state).newest, (time_t)key);
+    api_set_time(list(*state).newest, (time_t)key);
   }
   assert_true(holds(&cache, 1));
   fm_disk_cache_write(&cache, (fm_hash){3, 0}, "", &sample);
@@ -217,23 +201,6 @@ static void the_cap_drops_what_was_used_longest_ago_and_no_other_file(void **sta
   fm_runtime_free(runtime);
   assert_int_equal(list(*state).count, 0);
   assert_int_equal(access(mine, F_OK), 0);
-}
-
-static void each_input_changes_the_key(void **state) {
-  (void)state;
-  const fm_embedded_file edited = {"tiny.cuh", tiny_text, sizeof tiny_text - 2};
-  fm_nvrtc_file compilers[2] = {{.identity = {1, 1}}, {.identity = {1, 2}}};
-  fm_source sources[6];
-  for (size_t i = 0; i < COUNT_OF(sources); i++) sources[i] = tiny_source(variants[i == 1]);
-  sources[2].main_file = "other.cuh";
-  sources[3].files = &edited;
-  sources[4].arch = 80;
-  sources[5].arch_specific = true;
-  fm_hash key = fm_compiler_key(&compilers[0], &sources[0]);
-  assert_false(fm_hash_equal(key, fm_compiler_key(&compilers[1], &sources[0])));
-  for (size_t i = 0; i < COUNT_OF(sources); i++) {
-    assert_int_equal(fm_hash_equal(key, fm_compiler_key(&compilers[0], &sources[i])), i == 0);
-  }
 }
 
 static void the_folder_follows_the_environment(void **state) {
@@ -263,9 +230,7 @@ int main(void) {
       IN_FOLDER(a_damaged_entry_is_replaced),
       cmocka_unit_test(every_flip_and_truncation_is_noticed),
       IN_FOLDER(a_cache_that_cannot_be_written_fails_no_call),
-      IN_FOLDER(a_folder_that_others_can_write_is_refused),
       IN_FOLDER(the_cap_drops_what_was_used_longest_ago_and_no_other_file),
-      cmocka_unit_test(each_input_changes_the_key),
       cmocka_unit_test(the_folder_follows_the_environment),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

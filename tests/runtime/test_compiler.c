@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/compiler.h"
+#include "runtime/nvrtc.h"
 #include "tests/support/api.h"
 #include "tests/support/fake_driver.h"
 
@@ -111,7 +111,7 @@ static fm_status compile_alone(void *code, const fm_nvrtc_file *compiler, fm_fau
   const fm_embedded_file file = {"whole.cu", code, strlen(code)};
   fm_source source = {file.name, "", &file, 1, 90, true};
   fm_compiled compiled = {0};
-  fm_status status = fm_compiler_run(compiler, &source, FM_FORMAT_CUBIN, &compiled, fault);
+  fm_status status = fm_nvrtc_run(compiler, &source, FM_FORMAT_CUBIN, &compiled, fault);
   fm_compiled_free(&compiled);
   return status;
 }

@@ -2,7 +2,7 @@
  */
 #include <math.h>
 
-#include "runtime/runtime.h"
+#include "runtime/merge.h"
 #include "runtime/validate.h"
 #include "tests/support/host_call.h"
 
@@ -77,7 +77,8 @@ static void bad_gradients_are_named(void **state) {
   good.bindings = (fm_binding[]){{.name = "t", .tensor = &t}, {.name = "n", .tensor = &n}};
   good.binding_count = 2;
   good.gradients = &good_gradients;
-  BAD(gradients.struct_size = 16, "fm_gradients.struct_size");
+  BAD(gradients.struct_size = 0, "fm_gradients.struct_size");
+  REFUSED((gradients.struct_size = offsetof(fm_gradients, flags), gradients.flags = 2), FM_OK, "");
   BAD(gradients.flags = 2, "gradients.flags");
   BAD(call.lse.rank = 0, "needs the lse");
   BAD(gradients.dout.rank = 0, "dout has rank 0");

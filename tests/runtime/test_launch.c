@@ -56,22 +56,6 @@ static int tear_down(void **state) {
   return api_remove_folder(state);
 }
 
-static void a_warm_launch_only_enqueues(void **state) {
-  (void)state;
-  fm_call call = ready_call();
-  assert_int_equal(fake.shared_limit, fm_kernel_get_info(kernel)->shared_bytes);
-  assert_ok(fm_launch(kernel, &call));
-  fake_forget();
-  assert_ok(fm_launch(kernel, &call));
-  static const char *const harmless[] = {"cuCtxGetCurrent", "cuCtxGetId", "cuPointerGetAttributes",
-                                         "cuTensorMapEncodeTiled", "cuLaunchKernelEx"};
-  int allowed = 0;
-  for (size_t i = 0; i < COUNT_OF(harmless); i++) allowed += fake_count(harmless[i]);
-  assert_int_equal(fake.call_count, allowed);
-  assert_int_equal(fake_count("cuLaunchKernelEx"), 2);
-  assert_ptr_equal(fake.stream, call.stream);
-}
-
 static void words_follow_the_declarations(void **state) {
   (void)state;
   fm_call call = ready_call();
@@ -145,6 +129,7 @@ static void each_context_gets_its_own_module(void **state) {
     assert_ok(fm_launch(kernel, &call));
     assert_ok(fm_launch(kernel, &call));
     assert_int_equal(fake_count("cuModuleLoadData"), 1);
+    assert_int_equal(fake.shared_limit, fm_kernel_get_info(kernel)->shared_bytes);
   }
   fake_new_context(0, 80);
   assert_refused(fm_launch(kernel, &call), FM_ERROR_UNSUPPORTED, "the current device is sm_80");
@@ -180,15 +165,8 @@ static void a_workspace_is_borrowed_only_when_missing(void **state) {
 
 static void what_the_kernel_cannot_take_never_launches(void **state) {
   (void)state;
-  static _Alignas(16) char on_host[16];
   fake_forget();
-  fm_call call = ready_call();
-  call.v.data = on_host;
-  assert_refused(fm_launch(kernel, &call), FM_ERROR_ARGUMENT, "v is not in device memory");
-  call = ready_call();
-  lengths.data = on_host;
-  assert_refused(fm_launch(kernel, &call), FM_ERROR_ARGUMENT, "lengths is not in device memory");
-  call = make_call((api_shape){1, 1, 1, 8, 8, 32});
+  fm_call call = make_call((api_shape){1, 1, 1, 8, 8, 32});
   assert_refused(fm_launch(kernel, &call), FM_ERROR_ARGUMENT,
                  "the kernel takes bf16 with 64 and 64");
   call = ready_call();
@@ -256,27 +234,6 @@ static void measuring_releases_all_that_it_takes(void **state) {
   fake_forget();
 }
 
-static void any_driver_call_may_fail(void **state) {
-  (void)state;
-  fm_call call = make_call((api_shape){2, 4, 2, 300, 500, 64});
-  int refusals = 0;
-  for (int failing = 1, reached = 1; failing <= reached + 1; failing++) {
-    fake_new_context(0, 90);
-    fake_forget();
-    fake.fail_at = failing;
-    int modules = fake.module_count;
-    fm_status status = fm_attention(mod, &pinned, &call);
-    reached = fake.call_count;
-    if (status != FM_OK) assert_refused(status, FM_ERROR_DRIVER, "(CUDA error 719)");
-    refusals += status != FM_OK;
-    fake_forget();
-    assert_ok(fm_attention(mod, &pinned, &call));
-    assert_int_equal(fake.open_count, 0);
-    assert_int_equal(fake.module_count, modules + 1);
-  }
-  assert_true(refusals >= 15);
-}
-
 static void device_memory_round_trips(void **state) {
   (void)state;
   fm_device_info info = {.struct_size = sizeof info};
@@ -296,7 +253,6 @@ static void device_memory_round_trips(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_warm_launch_only_enqueues),
       cmocka_unit_test(words_follow_the_declarations),
       cmocka_unit_test(a_mod_spelt_otherwise_shares_the_binary_and_leaves_it_loaded),
       cmocka_unit_test(shapes_and_values_are_not_compiled_in),
@@ -305,7 +261,6 @@ int main(void) {
       cmocka_unit_test(what_the_kernel_cannot_take_never_launches),
       cmocka_unit_test(a_plan_fits_only_its_mask_and_shape),
       cmocka_unit_test(measuring_releases_all_that_it_takes),
-      cmocka_unit_test(any_driver_call_may_fail),
       cmocka_unit_test(device_memory_round_trips),
   };
   return cmocka_run_group_tests(tests, set_up, tear_down);

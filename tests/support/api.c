@@ -1,5 +1,6 @@
 #include "tests/support/api.h"
 
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
 #include <stdio.h>
@@ -84,4 +85,9 @@ void api_write_file(const char *path, const void *bytes, size_t size) {
   }
   assert_int_equal(fwrite(bytes, 1, size, file), size);
   assert_int_equal(fclose(file), 0);
+}
+
+void api_set_time(const char *path, int64_t seconds) {
+  const struct timespec times[] = {{seconds, 0}, {seconds, 0}};
+  assert_int_equal(utimensat(AT_FDCWD, path, times, 0), 0);
 }

@@ -46,4 +46,7 @@ const char *api_path(const char *folder, const char *name);
 /* Also makes the folders above it. */
 void api_write_file(const char *path, const void *bytes, size_t size);
 
+/* In seconds since 1970. */
+void api_set_time(const char *path, int64_t seconds);
+
 #endif

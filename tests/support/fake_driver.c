@@ -6,9 +6,9 @@
 
 #include "runtime/driver.h"
 
-enum { LAUNCH_FAILED = 719, DEVICE_MEMORY_TYPE = 2, FAKE_MILLISECONDS = 2 };
+enum { INVALID_VALUE = 1, LAUNCH_FAILED = 719, DEVICE_MEMORY_TYPE = 2, FAKE_MILLISECONDS = 2 };
 
-fake_state fake;
+_Thread_local fake_state fake;
 alignas(256) char fake_memory[FAKE_MEMORY_BYTES];
 
 void fake_forget(void) {
@@ -34,7 +34,13 @@ void fake_new_context(int ordinal, int arch) {
 static bool fails(const char *name) {
   size_t used = strlen(fake.calls);
   (void)snprintf(fake.calls + used, sizeof fake.calls - used, "%s ", name);
-  return ++fake.call_count == fake.fail_at;
+  return ++fake.call_count == fake.fail_at || (fake.fails && fake.fails());
+}
+
+static int shared_kilobytes(void) {
+  if (fake.arch < 80) return fake.arch == 75 ? 64 : 96;
+  if (fake.arch == 80 || fake.arch == 87) return 163;
+  return fake.arch == 90 ? 227 : 99;
 }
 
 static int attribute_value(int attribute) {
@@ -48,15 +54,25 @@ static int attribute_value(int attribute) {
     case FM_CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE:
       return 50 << 20;
     case FM_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
-      return (fake.arch == 90 ? 227 : fake.arch == 80 ? 163 : 99) << 10;
+      return shared_kilobytes() << 10;
     default:
       return !fake.lacks_pools;
   }
 }
 
-static int pointer_value(int attribute, uint64_t address) {
-  if (address - (uintptr_t)fake_memory >= FAKE_MEMORY_BYTES) return 0;
-  return attribute == FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? DEVICE_MEMORY_TYPE : fake.ordinal;
+static void describe_pointer(unsigned count, const int *attributes, void **values,
+                             uint64_t address) {
+  bool is_known = address - (uintptr_t)fake_memory < FAKE_MEMORY_BYTES;
+  bool is_foreign = address == (uintptr_t)fake.on_other_device;
+  for (unsigned i = 0; i < count; i++) {
+    if (attributes[i] == FM_CU_POINTER_ATTRIBUTE_DEVICE_POINTER) {
+      *(uint64_t *)values[i] = is_known && (!is_foreign || fake.has_peer_access) ? address : 0;
+    } else if (attributes[i] == FM_CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
+      *(int *)values[i] = is_known ? DEVICE_MEMORY_TYPE : 0;
+    } else {
+      *(int *)values[i] = is_known ? fake.ordinal + is_foreign : 0;
+    }
+  }
 }
 
 static void open_handle(void **handle) {
@@ -73,9 +89,36 @@ static char *memory_at(uint64_t address) {
   return fake_memory + (address - (uintptr_t)fake_memory);
 }
 
-static void note_launch(const fm_cu_launch_config *config, const char *name, void **arguments) {
+static fm_cu_result launch(const fm_cu_launch_config *config, void *function, void **arguments,
+                           void **extra) {
+  if (fails("cuLaunchKernelEx")) return LAUNCH_FAILED;
   fake.stream = config->stream;
-  if (strcmp(name, "fm_merge_splits") != 0) memcpy(fake.words, arguments[1], sizeof fake.words);
+  fake.overlaps = config->attribute_count > 0;
+  if (!strstr(function, "fm_merge")) memcpy(fake.words, arguments[1], sizeof fake.words);
+  int most_shared = attribute_value(FM_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
+  bool is_valid = !extra && config->grid[0] >= 1 && config->grid[0] <= INT32_MAX &&
+                  config->block[0] >= 1 && config->block[0] <= 1024 &&
+                  config->shared_bytes <= (unsigned)most_shared &&
+                  (!fake.overlaps || fake.arch >= 90);
+  return is_valid ? 0 : INVALID_VALUE;
+}
+
+/* For 16-bit elements and the 128-byte swizzle, which are all that the library uses. */
+static fm_cu_result encode_map(void *map, int dtype, unsigned rank, void *address,
+                               const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
+                               const uint32_t *steps, int interleave, int swizzle, int promotion,
+                               int fill) {
+  (void)promotion;
+  if (fails("cuTensorMapEncodeTiled")) return LAUNCH_FAILED;
+  bool is_valid = dtype == 1 && swizzle == 3 && !interleave && !fill && rank >= 1 && rank <= 5 &&
+                  (uintptr_t)map % 64 == 0 && (uintptr_t)address % 16 == 0 &&
+                  2 * box[0] % 16 == 0 && 2 * box[0] <= 128;
+  for (unsigned i = 0; is_valid && i < rank; i++) {
+    is_valid = sizes[i] >= 1 && sizes[i] <= UINT64_C(1) << 32 && box[i] >= 1 && box[i] <= 256 &&
+               steps[i] >= 1 && steps[i] <= 8 &&
+               (!i || (strides[i - 1] % 16 == 0 && strides[i - 1] < UINT64_C(1) << 40));
+  }
+  return is_valid ? 0 : INVALID_VALUE;
 }
 
 /* Each row is a function, its parameters, and what it does unless it is made to fail. */
@@ -93,16 +136,11 @@ static void note_launch(const fm_cu_launch_config *config, const char *name, voi
   X(cuCtxGetId, (void *context, unsigned long long *id), *id = fake.context_id) \
   X(cuCtxGetDevice, (int *device), *device = fake.ordinal) \
   X(cuCtxSynchronize, (void), (void)0) \
-  X(cuModuleLoadData, (void **module, const void *image), (*module = &fake, fake.module_count++)) \
+  X(cuModuleLoadData, (void **module, const void *image), \
+    (*module = &fake, fake.image = image, fake.module_count++)) \
   X(cuModuleGetFunction, (void **function, void *module, const char *name), \
     *function = (void *)name) \
   X(cuFuncSetAttribute, (void *function, int which, int value), fake.shared_limit = value) \
-  X(cuLaunchKernelEx, (const fm_cu_launch_config *config, void *function, void **arguments, \
-                       void **extra), note_launch(config, function, arguments)) \
-  X(cuTensorMapEncodeTiled, (void *map, int dtype, unsigned rank, void *address, \
-                             const uint64_t *sizes, const uint64_t *strides, const uint32_t *box, \
-                             const uint32_t *steps, int interleave, int swizzle, int promotion, \
-                             int fill), (void)0) \
   X(cuMemAlloc_v2, (uint64_t *address, size_t bytes), open_memory(address)) \
   X(cuMemcpyHtoD_v2, (uint64_t to, const void *from, size_t n), memcpy(memory_at(to), from, n)) \
   X(cuMemcpyDtoH_v2, (void *to, uint64_t from, size_t n), memcpy(to, memory_at(from), n)) \
@@ -111,7 +149,7 @@ static void note_launch(const fm_cu_launch_config *config, const char *name, voi
   X(cuMemAllocFromPoolAsync, (uint64_t *address, size_t bytes, void *pool, void *stream), \
     open_memory(address)) \
   X(cuPointerGetAttributes, (unsigned count, const int *which, void **values, uint64_t address), \
-    *(int *)values[0] = pointer_value(which[0], address)) \
+    describe_pointer(count, which, values, address)) \
   X(cuStreamCreate, (void **stream, unsigned flags), open_handle(stream)) \
   X(cuStreamSynchronize, (void *stream), (void)0) \
   X(cuStreamIsCapturing, (void *stream, int *status), *status = fake.capturing) \
@@ -158,6 +196,8 @@ FAKE_RELEASES(DEFINE_RELEASE)
 
 void fake_driver_install(int version) {
   fake_new_context(0, 90);
-  fm_driver_substitute(
-      &(fm_driver){.version = version, FAKE_CALLS(TABLE_ROW) FAKE_RELEASES(TABLE_ROW)});
+  fm_driver_substitute(&(fm_driver){.version = version,
+                                    .cuLaunchKernelEx = launch,
+                                    .cuTensorMapEncodeTiled = encode_map,
+                                    FAKE_CALLS(TABLE_ROW) FAKE_RELEASES(TABLE_ROW)});
 }

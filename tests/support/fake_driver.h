@@ -1,4 +1,5 @@
-/* A stand-in for libcuda that runs nothing, records each call, and fails on request. */
+/* A stand-in for libcuda that runs nothing, records each call, and fails on request. It refuses
+ * what cuda.h says that a launch or a tensor map may not have. */
 #ifndef FM_TESTS_FAKE_DRIVER_H
 #define FM_TESTS_FAKE_DRIVER_H
 
@@ -10,19 +11,23 @@ enum { FAKE_MEMORY_BYTES = 1 << 20 };
 typedef struct fake_state {
   char calls[1 << 14]; /* their names, each followed by a space, for as long as they fit */
   int call_count;
-  int fail_at;    /* the call that fails, counted from 1; 0 for none */
-  int open_count; /* allocations, streams, events and graphs not yet released */
+  int fail_at;         /* the call that fails, counted from 1; 0 for none */
+  bool (*fails)(void); /* optional: asked before each call */
+  int open_count;      /* allocations, streams, events and graphs not yet released */
   int module_count;
-  bool has_context, capturing, lacks_pools;
+  bool has_context, capturing, lacks_pools, has_peer_access;
+  const void *on_other_device;   /* an address in fake_memory */
   unsigned long long context_id; /* every context has the same address */
   int ordinal, arch;
-  int shared_limit; /* the latest given to cuFuncSetAttribute */
-  void *stream;     /* of the latest launch */
+  int shared_limit;  /* the latest given to cuFuncSetAttribute */
+  const void *image; /* the latest loaded */
+  bool overlaps;     /* whether the latest launch may overlap the one before */
+  void *stream;      /* of the latest launch */
   long long words[8];
 } fake_state;
 
-/* Not for use from several threads. */
-extern fake_state fake;
+/* Each thread has its own, as it has its own current context. */
+extern _Thread_local fake_state fake;
 
 /* Its addresses are those that the fake knows as device memory. */
 extern char fake_memory[FAKE_MEMORY_BYTES];

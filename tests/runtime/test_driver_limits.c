@@ -1,0 +1,65 @@
+/* Whatever its sizes, a call stays within the driver's limits on grids, shared memory and tensor
+ * maps, which the fake driver enforces, or else is refused before anything is launched. */
+#include <stdlib.h>
+
+#include "tests/support/fake_driver.h"
+#include "tests/support/fake_nvrtc.h"
+#include "tests/support/full_call.h"
+
+enum { CALLS = 3000, LARGEST_BITS = 30, TENSOR_BITS = 44 };
+
+static unsigned short seed[3] = {8, 2, 5};
+
+/* Next to a power of two, which uses up some of a tensor's bits. */
+static int64_t draw_size(int *bits_left) {
+  int most = *bits_left < LARGEST_BITS ? *bits_left : LARGEST_BITS;
+  int bits = (int)(nrand48(seed) % (most + 1));
+  if (nrand48(seed) % 2) bits /= 4;
+  *bits_left -= bits;
+  return bits ? ((int64_t)1 << bits) - nrand48(seed) % 2 : 1;
+}
+
+static api_shape draw_shape(void) {
+  static const int dims[] = {8, 33, 64, 128, 200, 256, 512};
+  int bits = LARGEST_BITS;
+  api_shape shape = {.dim = dims[nrand48(seed) % COUNT_OF(dims)], .kv_heads = draw_size(&bits)};
+  shape.heads = shape.kv_heads * draw_size(&bits);
+  bits += TENSOR_BITS - LARGEST_BITS;
+  shape.batch = draw_size(&bits);
+  shape.kv_len = draw_size(&(int){bits});
+  shape.q_len = draw_size(&bits);
+  return shape;
+}
+
+static void any_size_is_launched_or_refused(void **state) {
+  (void)state;
+  static const int archs[] = {70, 75, 80, 86, 90, 90, 90, 120};
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, FULL_SOURCE);
+  int launched = 0;
+  for (size_t i = 0; i < COUNT_OF(archs) * CALLS; i++) {
+    if (i % CALLS == 0) fake_new_context(0, archs[i / CALLS]);
+    full_call full;
+    api_shape shape = draw_shape();
+    full_call_make(&full, (full_kind)(i % FULL_KINDS), shape);
+    if (nrand48(seed) % 4 == 0) full.call.split_keys = (int32_t)draw_size(&(int){LARGEST_BITS});
+    fake_forget();
+    fm_status status = fm_attention(mod, NULL, &full.call);
+    launched += status == FM_OK;
+    bool is_refused = status == FM_ERROR_LIMIT || status == FM_ERROR_UNSUPPORTED;
+    if (status == FM_OK || (is_refused && !fake_count("cuLaunchKernelEx"))) continue;
+    fail_msg("kind %d of %ld,%ld,%ld,%ld,%ld,%ld on sm_%d: %s", (int)(i % FULL_KINDS), shape.batch,
+             shape.heads, shape.kv_heads, shape.q_len, shape.kv_len, shape.dim, fake.arch,
+             fm_last_error()->message);
+  }
+  assert_true(launched > (int)COUNT_OF(archs) * CALLS / 2);
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
+int main(void) {
+  fake_driver_install(99000);
+  (void)fake_nvrtc_install();
+  const struct CMUnitTest tests[] = {cmocka_unit_test(any_size_is_launched_or_refused)};
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
