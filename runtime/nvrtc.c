@@ -3,10 +3,11 @@
 
 #include <dlfcn.h>
 #include <link.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/stack.h"
 
 enum {
   OLDEST_NVRTC = 12000,
@@ -190,10 +191,11 @@ typedef struct errand {
   fm_compiled *compiled;
   fm_fault *fault;
   fm_format format;
-  fm_status status;
 } errand;
 
-static fm_status compile(const errand *self, fm_fault *fault) {
+static fm_status compile(void *user) {
+  const errand *self = user;
+  fm_fault *fault = self->fault;
   nvrtc api;
   void *program = NULL;
   FM_TRY(load(self->file, &api, fault));
@@ -205,27 +207,11 @@ static fm_status compile(const errand *self, fm_fault *fault) {
   return status;
 }
 
-static void *run_errand(void *user) {
-  errand *self = user;
-  self->status = compile(self, self->fault);
-  return NULL;
-}
-
 /* NVRTC recurses deeply and the caller's stack may be small, so it gets a thread if one starts. */
 fm_status fm_nvrtc_run(const fm_nvrtc_file *file, const fm_source *source, fm_format format,
                        fm_compiled *compiled, fm_fault *fault) {
-  errand asked = {file, source, compiled, fault, format, FM_OK};
-  pthread_t thread;
-  pthread_attr_t attributes;
-  if (pthread_attr_init(&attributes) != 0) return FM_FAIL_MEMORY(fault);
-  (void)pthread_attr_setstacksize(&attributes, NVRTC_STACK_BYTES);
-  if (pthread_create(&thread, &attributes, run_errand, &asked) == 0) {
-    (void)pthread_join(thread, NULL);
-  } else {
-    (void)run_errand(&asked);
-  }
-  (void)pthread_attr_destroy(&attributes);
-  return asked.status;
+  errand asked = {file, source, compiled, fault, format};
+  return fm_run_with_stack(NVRTC_STACK_BYTES, compile, &asked);
 }
 
 fm_status fm_nvrtc_describe(const fm_nvrtc_file *file, fm_compiler_info *info, fm_fault *fault) {

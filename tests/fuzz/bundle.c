@@ -5,7 +5,7 @@
 #include "tests/support/fake_driver.h"
 
 /* Any of these may be refused. None may crash. */
-static void launch(fm_mod *mod) {
+static void launch(fm_runtime *runtime, fm_mod *mod) {
   fm_call call = api_call((api_shape){1, 2, 1, 16, 16, 64}, FM_BF16, fake_memory);
   (void)fm_attention(mod, NULL, &call);
 
@@ -20,6 +20,9 @@ static void launch(fm_mod *mod) {
 
   fm_call spare =
       api_call((api_shape){1, 2, 1, 16, 16, 64}, FM_BF16, fake_memory + FAKE_MEMORY_BYTES / 2);
+  (void)fm_merge(&(fm_merge_desc){sizeof(fm_merge_desc), &call.out, &call.lse, 1, .out = spare.out,
+                                  .runtime = runtime, .backend = FM_BACKEND_GPU});
+
   call.gradients = &(fm_gradients){sizeof(fm_gradients), .dout = spare.out, .dq = spare.q,
                                    .dk = spare.k, .dv = spare.v};
   (void)fm_attention(mod, NULL, &call);
@@ -35,7 +38,7 @@ static void load(const char *bytes, size_t size) {
   for (int arch = 80; mod && arch <= 90; arch += 10) {
     fake.arch = arch;
     fake.context_id = (unsigned)arch; /* the library remembers each context that it meets */
-    launch(mod);
+    launch(runtime, mod);
   }
   fm_mod_free(mod);
   fm_runtime_free(runtime);

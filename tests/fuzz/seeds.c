@@ -68,7 +68,7 @@ static void save_bundle(const char *source, const fm_target *target) {
   fm_fault fault;
   REQUIRE(fm_mod_parse(&desc, &mod) == FM_OK);
   REQUIRE(fm_mod_family(mod, target, target->arch, NULL, &family, &fault) == FM_OK);
-  fm_prebuilt kernels[FM_MAX_CONFIGS];
+  fm_prebuilt kernels[FM_MAX_CONFIGS + 1];
   for (int i = 0; i < family->set.count; i++) {
     kernels[i] = (fm_prebuilt){.demand = fm_demand_of(target),
                                .backend = (int)target->backend,
@@ -77,8 +77,10 @@ static void save_bundle(const char *source, const fm_target *target) {
                                .recipe = family->set.configs[i].recipe,
                                .cubin = {"cubin", 5}};
   }
+  kernels[family->set.count] = kernels[0];
+  kernels[family->set.count].backend = FM_PREBUILT_MERGE;
   fm_bundle_contents contents = {desc, .kernels = kernels,
-                                 .kernel_count = (size_t)family->set.count};
+                                 .kernel_count = (size_t)family->set.count + 1};
   fm_text bytes = {0};
   fm_bundle_encode(&contents, &bytes);
   save_unsealed("bundle", &bytes);
