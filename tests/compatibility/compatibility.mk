@@ -1,0 +1,24 @@
+# make compatibility-records    writes tests/compatibility/VERSION/ from today's tree
+RECORDS = tests/compatibility/$(VERSION)
+RECORDED = $(patsubst tests/compatibility/%/flashmod.h,%,$(wildcard tests/compatibility/*/flashmod.h))
+
+compatibility-records: $(BUILD)/flashmod $(BUILD)/libflashmod.so
+	@if git rev-parse -q --verify refs/tags/v$(VERSION) >/dev/null; then \
+	  echo '$(VERSION) is released, so its records are final. Raise FM_VERSION first.' >&2; exit 1; fi
+	$(SETUP) install nvrtc
+	$(BUILD)/flashmod build tests/compatibility/sample.mod -DLAG=0 -o $(BUILD)/sample --arch sm_90 \
+	  --template hopper --config 1 --dtype f16 --head-dim 16 --learn bias \
+	  --features plain,ragged+dropout,backward
+	install -D -m 644 -t $(RECORDS) $(BUILD)/sample/sample.fmb include/flashmod.h
+	CC='$(CC)' $(PYTHON) -B tests/compatibility/records.py $(BUILD)/libflashmod.so $(RECORDS)
+
+# The client, as it would have been built against each release's header, and against today's.
+COMPATIBILITY_CLIENTS = $(addprefix $(BUILD)/tests/compatibility/client-,$(RECORDED) today)
+$(COMPATIBILITY_CLIENTS): $(BUILD)/tests/compatibility/client-%: tests/compatibility/client.c \
+  $(BUILD)/libflashmod.so $(wildcard tests/compatibility/*/flashmod.h)
+	@mkdir -p $(@D)
+	$(LINK) -std=c11 $(WARNINGS) -Itests/compatibility/$* -Iinclude $< $(BUILD)/libflashmod.so -lm \
+	  -Wl,-rpath,'$$ORIGIN/../..' -o $@
+
+test-programs: $(COMPATIBILITY_CLIENTS)
+.PHONY: compatibility-records
