@@ -21,6 +21,10 @@ static fm_runtime *runtime;
 static fm_mod *mod;
 static pthread_barrier_t start;
 
+/* ThreadSanitizer cannot see how NVRTC, which is not instrumented, orders its own set-up. */
+__attribute__((visibility("default"))) const char *__tsan_default_suppressions(void);
+const char *__tsan_default_suppressions(void) { return "race:libnvrtc.so\n"; }
+
 /* Two threads share each context, and two contexts each device. */
 static void *work(void *user) {
   worker *self = user;
