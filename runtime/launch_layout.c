@@ -39,7 +39,7 @@ fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape) {
   bool packs = !recipe->mask_uses_head && !(recipe->features & FM_FEATURE_BACKWARD);
   int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
   fm_tiling best = tiling_with(1, recipe, shape);
-  for (int heads = 2; heads <= slabs && heads < 2 * group; ++heads) {
+  for (int heads = 2; heads <= slabs && heads / 2 < group; ++heads) {
     if (slabs % heads) continue;
     fm_tiling tiling = tiling_with(heads, recipe, shape);
     if ((double)tiling.rows * (double)tiling.units <= (double)best.rows * (double)best.units) {

@@ -19,12 +19,12 @@ static int64_t draw_size(int *bits_left) {
   return bits ? ((int64_t)1 << bits) - nrand48(seed) % 2 : 1;
 }
 
-static api_shape draw_shape(void) {
+static api_shape draw_shape(int tensor_bits) {
   static const int dims[] = {8, 33, 64, 128, 200, 256, 512};
   int bits = LARGEST_BITS;
   api_shape shape = {.dim = dims[nrand48(seed) % COUNT_OF(dims)], .kv_heads = draw_size(&bits)};
   shape.heads = shape.kv_heads * draw_size(&bits);
-  bits += TENSOR_BITS - LARGEST_BITS;
+  bits += tensor_bits - LARGEST_BITS;
   shape.batch = draw_size(&bits);
   shape.kv_len = draw_size(&(int){bits});
   shape.q_len = draw_size(&bits);
@@ -40,7 +40,7 @@ static void any_size_is_launched_or_refused(void **state) {
   for (size_t i = 0; i < COUNT_OF(archs) * CALLS; i++) {
     if (i % CALLS == 0) fake_new_context(0, archs[i / CALLS]);
     full_call full;
-    api_shape shape = draw_shape();
+    api_shape shape = draw_shape(TENSOR_BITS);
     full_call_make(&full, (full_kind)(i % FULL_KINDS), shape);
     if (nrand48(seed) % 4 == 0) full.call.split_keys = (int32_t)draw_size(&(int){LARGEST_BITS});
     fake_forget();
@@ -57,9 +57,35 @@ static void any_size_is_launched_or_refused(void **state) {
   fm_runtime_free(runtime);
 }
 
+/* These read no memory, so each size may be at its limit. */
+static void a_workspace_is_sized_for_any_shape(void **state) {
+  (void)state;
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, FULL_SOURCE);
+  for (int i = 0; i < 2 * CALLS; i++) {
+    if (i % CALLS == 0) fake_new_context(0, i ? 80 : 90);
+    full_call full;
+    api_shape shape = draw_shape(3 * LARGEST_BITS);
+    shape.dim = 64;
+    full_call_make(&full, (full_kind)(i % FULL_KINDS), shape);
+    full.call.out.rank = 0;
+    fm_kernel *kernel = NULL;
+    size_t bytes = 0;
+    fake_forget();
+    fm_status status = fm_kernel_get(mod, NULL, &full.call, &kernel);
+    if (status == FM_ERROR_LIMIT) continue;
+    assert_ok(status);
+    assert_ok(fm_workspace_size(kernel, &full.call, &bytes));
+    assert_in_range(bytes, 1, INT64_MAX);
+  }
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
 int main(void) {
   fake_driver_install(99000);
   (void)fake_nvrtc_install();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(any_size_is_launched_or_refused)};
+  const struct CMUnitTest tests[] = {cmocka_unit_test(any_size_is_launched_or_refused),
+                                     cmocka_unit_test(a_workspace_is_sized_for_any_shape)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
