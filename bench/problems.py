@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 import binding
-from binding import BACKENDS, ROOT, Bindings, Launch, Mod, Training
+from binding import Bindings, Launch, Training, c
 from workloads import Workload
 
 Tanh = Callable[[Tensor], Tensor]
@@ -175,7 +175,7 @@ class Problem:
         table = order.argsort().int().view(row.batch, -1)
         lengths = torch.full((row.batch,), row.kv_len, dtype=torch.int32, device=device)
         self._kept_alive += [table, lengths]
-        keys = binding.Extent(lengths=lengths.data_ptr())
+        keys = c.Extent(lengths=lengths.data_ptr())
         return k, v, {"page_table": binding.view(table), "keys": keys}
 
     def packed(self) -> dict[str, Any]:
@@ -183,7 +183,7 @@ class Problem:
         lengths = document_ids(self.row.kv_len, "cpu").bincount()
         starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to(self.q.device, torch.int32)
         self._kept_alive.append(starts)
-        extent = binding.Extent(starts=starts.data_ptr(), max_length=int(lengths.max()))
+        extent = c.Extent(starts=starts.data_ptr(), max_length=int(lengths.max()))
         return {"queries": extent, "keys": extent, "sequence_count": len(lengths)}
 
     def launch(self, config: int = 0, **choice: int) -> Launch | Training:
@@ -195,17 +195,16 @@ class Problem:
         fields: dict[str, Any] = {}
         match self.row.extra:
             case "dropout":
-                fields = {"dropout": binding.Dropout(self.dropout, DROPOUT_SEED)}
+                fields = {"dropout": c.Dropout(self.dropout, DROPOUT_SEED)}
             case "at_end":
-                fields = {"flags": binding.QUERIES_AT_END}
+                fields = {"flags": c.CALL_QUERIES_AT_END}
             case "pages":
                 k, v, fields = self.paged()
             case "packed":
                 name, bindings, fields = "causal", {}, self.packed()
         if not self.q.is_cuda:
-            choice = {"backend": BACKENDS["cpu"]}
-        path = ROOT / "examples" / f"{name}.mod"
-        mod = Mod(path.read_text(), path.name)
+            choice = {"backend": c.BACKEND_CPU}
+        mod = binding.example(name)
         if self.row.kind == "forward":
             return Launch(mod, self.q, k, v, bindings, fields, config=config, **choice)
         forward = Launch(mod, self.q, k, v, bindings, fields, **choice)

@@ -18,7 +18,7 @@ import report
 import results
 import timing
 import workloads
-from binding import BACKENDS, ROOT, Launch, Training, library
+from binding import ROOT, Launch, Training, c
 from problems import Problem
 from reference import Reference, versus_plain
 from results import OURS, Result
@@ -58,8 +58,7 @@ def parse_arguments() -> argparse.Namespace:
         given.rows = workloads.load(
             given.only, workloads.PASSES if given.kind == "all" else [given.kind]
         )
-        library()
-    except (ValueError, OSError) as error:
+    except ValueError as error:
         parser.error(str(error))
     if given.device == "cuda" and not torch.cuda.is_available():
         raise SystemExit("PyTorch finds no GPU")
@@ -86,7 +85,7 @@ def context_is_lost(device: str) -> bool:
 
 def choice_of(given: argparse.Namespace) -> dict[str, int]:
     return {
-        "backend": BACKENDS[given.template or "gpu"],
+        "backend": c.GPU_BACKENDS[given.template or "auto"],
         "arch": given.arch,
         "config": given.config,
     }

@@ -1,8 +1,6 @@
 """Fused attention kernels from .mod files and from FlexAttention's Python mods."""
 
-from ._library import ArgumentError, Error, SourceError, TraceError, compile_count, library
-from ._python_mods import trace
-from .flex import (
+from ._flex import (
     AuxOutput,
     AuxRequest,
     BlockMask,
@@ -12,10 +10,13 @@ from .flex import (
     noop_mask,
     or_masks,
 )
-from .mod import Extent, Mod, load
-from .sdpa import scaled_dot_product_attention
+from ._library import ArgumentError, Error, SourceError, TraceError, compile_count
+from ._library import version as _version
+from ._mod import Extent, Mod, load
+from ._python_mods import trace
+from ._sdpa import scaled_dot_product_attention
 
-__version__: str = library.fm_version().decode()
+__version__ = _version()
 __all__ = [
     "ArgumentError",
     "AuxOutput",

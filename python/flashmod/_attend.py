@@ -36,13 +36,39 @@ def learned_names(names: Sequence[str], needed: Sequence[bool]) -> list[str]:
     return [name for name, needs in zip(names, needed, strict=True) if needs and name[0] != "."]
 
 
-def _gradients(ctx: Any, dout: Tensor | None, dlse: Tensor | None, run: Any) -> list[Tensor | None]:
+def _is_traced(tensor: Tensor) -> bool:
+    return bool(
+        is_compiling()
+        or type(tensor) not in _PLAIN_TYPES
+        or _dispatch_mode_count()
+        or tensor.is_meta
+    )
+
+
+def forward(program: Program, tensors: Tensors, numbers: Numbers) -> tuple[Tensor, Tensor]:
+    """out and lse, for the forward pass of an autograd.Function, which may itself be traced."""
+    if _is_traced(tensors[".q"]):
+        return _forward_op(program.key, *_flat(tensors), *_flat(numbers))
+    lse = _launch.new_lse(tensors[".q"])
+    return _launch.forward(program, tensors, numbers, lse), lse
+
+
+def backward(
+    program: Program, tensors: Tensors, numbers: Numbers, learned: list[str]
+) -> list[Tensor]:
+    """Compiled autograd traces this even where the forward pass was eager."""
+    if _is_traced(tensors[".gradients.dout"]):
+        return _backward_op(program.key, " ".join(learned), *_flat(tensors), *_flat(numbers))
+    return _launch.backward(program, tensors, numbers, learned)
+
+
+def _gradients(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> list[Tensor | None]:
     """One for each of the call's tensors. Autograd rounds each to its tensor's dtype."""
     tensors = dict(zip((*ctx.names, ".out", ".lse"), ctx.saved_tensors, strict=True))
     tensors[".gradients.dout"] = torch.zeros_like(tensors[".out"]) if dout is None else dout
     if dlse is not None:
         tensors[".gradients.dlse"] = dlse
-    found = run(ctx.program, tensors, ctx.numbers, ctx.learned)
+    found = backward(ctx.program, tensors, ctx.numbers, ctx.learned)
     by_name = dict(zip((*_QKV, *ctx.learned), found, strict=True))
     return [by_name.get(name) for name in ctx.names]
 
@@ -63,7 +89,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Any, ...]:
-        return None, None, None, *_gradients(ctx, dout, dlse, _launch.backward)
+        return None, None, None, *_gradients(ctx, dout, dlse)
 
 
 @torch.library.custom_op("flashmod::attention", mutates_args=())
@@ -100,18 +126,16 @@ def _(key: str, learned: str, names: str, tensors: Sequence[Tensor], *_: Any) ->
 
 
 def _save_for_op(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    ctx.program, names, tensors, number_names, numbers = inputs
+    key, names, tensors, number_names, numbers = inputs
+    ctx.program = program_of(key)
     ctx.names, ctx.numbers = names.split(), _named(number_names, numbers)
     ctx.learned = learned_names(ctx.names, [tensor.requires_grad for tensor in tensors])
     ctx.save_for_backward(*tensors, *output)
 
 
 def _differentiate_op(ctx: Any, dout: Tensor | None, dlse: Tensor | None) -> tuple[Any, ...]:
-    def run(key: str, tensors: Tensors, numbers: Numbers, learned: list[str]) -> Any:
-        return _backward_op(key, " ".join(learned), *_flat(tensors), *_flat(numbers))
-
     # The answer must have the shape of the inputs, in which an empty list counts as a list.
-    return None, None, _gradients(ctx, dout, dlse, run), None, None if ctx.numbers else []
+    return None, None, _gradients(ctx, dout, dlse), None, None if ctx.numbers else []
 
 
 _forward_op.register_autograd(_differentiate_op, setup_context=_save_for_op)
@@ -154,7 +178,7 @@ def attend(
 ) -> tuple[Tensor, Any]:
     """Returns out, and lse at least where it is asked for."""
     tensors, numbers = complete(q, k, v, tensors, numbers, scale, dropout)
-    if is_compiling() or type(q) not in _PLAIN_TYPES or _dispatch_mode_count() or q.is_meta:
+    if _is_traced(q):
         return _forward_op(program.key, *_flat(tensors), *_flat(numbers))
     if torch.is_grad_enabled():
         for tensor in tensors.values():

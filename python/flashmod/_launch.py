@@ -5,7 +5,7 @@ field of the fm_call, and "d:table" receives a binding's gradient. A filled-in c
 names and layouts, so that a warm launch patches only addresses and changed numbers.
 """
 
-from ctypes import byref, c_size_t, c_void_p, pointer, sizeof
+from ctypes import byref, c_size_t, c_void_p, pointer
 from threading import get_ident
 from typing import Any
 
@@ -54,17 +54,17 @@ class _Launch:
         if self.gpu is not None:
             c.prefer_pytorch_nvrtc()
         backend = c.BACKEND_CPU if self.gpu is None else c.GPU_BACKENDS[program.backend]
-        self.desc = c.KernelDesc(sizeof(c.KernelDesc), backend, math=c.MATH_MODES[program.math])
+        self.desc = c.KernelDesc(backend=backend, math=c.MATH_MODES[program.math])
         self.mod = program.handle
         self.kernel = c_void_p()
         self.workspace_size = 0
         self.numbers: Numbers | None = None
 
         room = c.Binding * (len(tensors) + len(numbers))
-        self.call = c.Call(sizeof(c.Call), bindings=room())
+        self.call = c.Call(bindings=room())
         self.call_pointer = byref(self.call)
         if ".gradients.dout" in tensors:
-            self.call.gradients = pointer(c.Gradients(sizeof(c.Gradients), learned=room()))
+            self.call.gradients = pointer(c.Gradients(learned=room()))
         self.kept: list[object] = []  # what the bindings point to
         self.addresses = [self._place_tensor(name, tensor) for name, tensor in tensors.items()]
         self.fields = [

@@ -18,6 +18,7 @@ from ctypes import (
     c_uint64,
     c_void_p,
 )
+from typing import Any, ClassVar
 
 import torch
 
@@ -56,6 +57,15 @@ class TraceError(Error):
     """A Python mod does something that a .mod file cannot say."""
 
 
+class Descriptor(Structure):
+    """A struct that starts with its own size."""
+
+    _fields_: ClassVar[Any] = (("struct_size", c_size_t),)
+
+    def __init__(self, **fields: Any) -> None:
+        super().__init__(ctypes.sizeof(self), **fields)
+
+
 class ErrorReport(Structure):
     _fields_ = (("message", c_char_p), ("report", c_char_p), ("line", c_int32), ("column", c_int32))
 
@@ -70,18 +80,16 @@ class TensorView(Structure):
     )
 
 
-class RuntimeStats(Structure):
+class RuntimeStats(Descriptor):
     _fields_ = (
-        ("struct_size", c_size_t),
         ("compiles", c_uint64),
         ("disk_hits", c_uint64),
         ("cache_dir", c_char_p),
     )
 
 
-class ModDesc(Structure):
+class ModDesc(Descriptor):
     _fields_ = (
-        ("struct_size", c_size_t),
         ("source", c_char_p),
         ("source_size", c_size_t),
         ("file_name", c_char_p),
@@ -115,9 +123,8 @@ class Dropout(Structure):
     )
 
 
-class Gradients(Structure):
+class Gradients(Descriptor):
     _fields_ = (
-        ("struct_size", c_size_t),
         *((name, TensorView) for name in ("dout", "dlse", "dq", "dk", "dv")),
         ("learned", POINTER(Binding)),
         ("learned_count", c_size_t),
@@ -125,9 +132,8 @@ class Gradients(Structure):
     )
 
 
-class Call(Structure):
+class Call(Descriptor):
     _fields_ = (
-        ("struct_size", c_size_t),
         *((name, TensorView) for name in ("q", "k", "v", "out", "lse")),
         ("bindings", POINTER(Binding)),
         ("binding_count", c_size_t),
@@ -147,11 +153,8 @@ class Call(Structure):
     )
 
 
-class KernelDesc(Structure):
-    _fields_ = (
-        ("struct_size", c_size_t),
-        *((name, c_int32) for name in ("backend", "arch", "math", "config")),
-    )
+class KernelDesc(Descriptor):
+    _fields_ = tuple((name, c_int32) for name in ("backend", "arch", "math", "config"))
 
 
 def _open() -> ctypes.CDLL:
@@ -194,8 +197,17 @@ def prefer_pytorch_nvrtc() -> None:
             ctypes.CDLL(str(path))
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    """As a .mod file spells it."""
+    return str(library.fm_dtype_name(DTYPES[dtype]).decode())
+
+
+def version() -> str:
+    return str(library.fm_version().decode())
+
+
 def compile_count() -> int:
     """How many kernels this process has compiled. Those found in the disk cache do not count."""
-    stats = RuntimeStats(ctypes.sizeof(RuntimeStats))
+    stats = RuntimeStats()
     check(library.fm_runtime_get_stats(None, ctypes.byref(stats)))
     return int(stats.compiles)

@@ -18,7 +18,7 @@ class Program:
         self.key = key
         self.source, file_name, defines, self.math, self.backend = json.loads(key)
         text = self.source.encode()
-        desc = c.ModDesc(ctypes.sizeof(c.ModDesc), text, len(text), file_name.encode())
+        desc = c.ModDesc(source=text, source_size=len(text), file_name=file_name.encode())
         desc.defines = (ctypes.c_char_p * len(defines))(*(define.encode() for define in defines))
         desc.define_count = len(defines)
         self.handle = ctypes.c_void_p()

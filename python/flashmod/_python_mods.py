@@ -21,10 +21,10 @@ from torch.overrides import TorchFunctionMode
 
 from . import _trace
 from ._attend import attend
+from ._mod import Mod
 from ._program import parse
 from ._trace import Bound, Function
 from ._trace.terms import SIGNATURES, Writer
-from .mod import Mod
 
 
 def _dynamo_is_probing() -> bool:

@@ -11,14 +11,17 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from . import _launch
-from ._attend import complete, learned_names
+from ._attend import backward, complete, forward, learned_names
 from ._launch import Numbers, Tensors
 from ._library import ArgumentError
+from ._mod import Mod
 from ._program import Program
-from .mod import Mod
+
+__all__ = ["ContextParallel"]
 
 _SEQUENCE = 2
+# PyTorch renamed it. torch.compile cannot trace the form that takes a list.
+_reduce_scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
 
 
 class ContextParallel:
@@ -62,9 +65,9 @@ class ContextParallel:
 
     def _scatter_sum(self, whole: Tensor) -> Tensor:
         ranks = range(len(self._chunks))
-        shares = [self._share(whole, rank, _SEQUENCE).contiguous() for rank in ranks]
-        total = torch.empty_like(shares[0])
-        dist.reduce_scatter(total, shares, group=self.group)
+        shares = [self._share(whole, rank, _SEQUENCE) for rank in ranks]
+        total = whole.new_empty(shares[0].shape)
+        _reduce_scatter(total, torch.cat(shares).contiguous(), group=self.group)
         return total
 
     def _calls(self, shares: Tensors, numbers: Numbers) -> list[tuple[Tensors, Numbers]]:
@@ -104,7 +107,9 @@ class ContextParallel:
         the gradient from this process's queries, to be summed like that of any other parameter.
         """
         tensors, numbers = complete(q, k, v, *mod._arguments(bindings), scale, dropout)
-        out: Tensor = _Sharded.apply(self, mod._program, tensors, numbers, *tensors.values())
+        # torch.compile refuses a Function that is given one tensor twice, as q and k may be.
+        views = [tensor.view_as(tensor) for tensor in tensors.values()]
+        out: Tensor = _Sharded.apply(self, mod._program, list(tensors), numbers, *views)
         return out
 
 
@@ -114,17 +119,16 @@ class _Sharded(torch.autograd.Function):
         ctx: Any,
         context: ContextParallel,
         program: Program,
-        named: Tensors,
+        names: list[str],
         numbers: Numbers,
         *tensors: Tensor,
     ) -> Tensor:
-        outs, lses = [], []
-        for call in context._calls(named, numbers):
-            lses.append(_launch.new_lse(call[0][".q"]))
-            outs.append(_launch.forward(program, *call, lses[-1]))
-        out = torch.cat(outs, _SEQUENCE)
-        ctx.context, ctx.program, ctx.names, ctx.numbers = context, program, list(named), numbers
-        ctx.save_for_backward(*tensors, out, torch.cat(lses, _SEQUENCE))
+        calls = context._calls(dict(zip(names, tensors, strict=True)), numbers)
+        parts = [forward(program, *call) for call in calls]
+        out, lse = (torch.cat(each, _SEQUENCE) for each in zip(*parts, strict=True))
+        ctx.context, ctx.program, ctx.names, ctx.numbers = context, program, names, numbers
+        ctx.learned = learned_names(names, [tensor.requires_grad for tensor in tensors])
+        ctx.save_for_backward(*tensors, out, lse)
         return out
 
     @staticmethod
@@ -132,14 +136,11 @@ class _Sharded(torch.autograd.Function):
     def backward(ctx: Any, dout: Tensor) -> tuple[Any, ...]:
         names = (*ctx.names, ".out", ".lse", ".gradients.dout")
         shares = dict(zip(names, (*ctx.saved_tensors, dout), strict=True))
-        learned = learned_names(ctx.names, ctx.needs_input_grad[4:])
         calls = ctx.context._calls(shares, ctx.numbers)
-        parts = [
-            _launch.backward(ctx.program, tensors, numbers, learned) for tensors, numbers in calls
-        ]
+        parts = [backward(ctx.program, tensors, numbers, ctx.learned) for tensors, numbers in calls]
         dq, *others = zip(*parts, strict=True)
         dk, dv, *sums = (sum(part.float() for part in each) for each in others)
-        found = dict(zip(learned, sums, strict=True))
+        found = dict(zip(ctx.learned, sums, strict=True))
         found[".q"] = torch.cat(dq, _SEQUENCE)
         found[".k"], found[".v"] = ctx.context._scatter_sum(dk), ctx.context._scatter_sum(dv)
         return None, None, None, None, *(found.get(name) for name in ctx.names)

@@ -15,11 +15,11 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 from transformers.utils import generic
 
+from ._flex import BlockMask, create_block_mask, mask_mod_of
 from ._library import ArgumentError
 from ._python_mods import attend_with
-from .flex import BlockMask, create_block_mask, mask_mod_of
 
-NAME = "flashmod"
+_NAME = "flashmod"
 
 
 def _create_mask(
@@ -104,7 +104,7 @@ def _disown_flash_attention() -> None:
         config: Any = None, requested_attention_implementation: Any = None, *args: Any, **kw: Any
     ) -> bool:
         name = requested_attention_implementation if config is None else config._attn_implementation
-        return name != NAME and original(config, requested_attention_implementation, *args, **kw)
+        return name != _NAME and original(config, requested_attention_implementation, *args, **kw)
 
     for name, module in list(sys.modules.items()):
         names = vars(module) if name.startswith("transformers") and module else {}
@@ -113,5 +113,5 @@ def _disown_flash_attention() -> None:
 
 
 _disown_flash_attention()
-AttentionInterface.register(NAME, _attention)
-AttentionMaskInterface.register(NAME, _create_mask)
+AttentionInterface.register(_NAME, _attention)
+AttentionMaskInterface.register(_NAME, _create_mask)

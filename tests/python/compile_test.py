@@ -2,7 +2,8 @@
 
 import pytest
 import torch
-from support import EXAMPLES, assert_near, assert_same, inputs, randn, with_gradients
+from support import EXAMPLES, assert_near, assert_same, dense, inputs, randn, with_gradients
+from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
 
@@ -99,6 +100,37 @@ def test_a_graph_break_inside_a_mod():
 
     qkv = inputs("cpu")
     assert_same(torch.compile(model, backend="aot_eager")(*qkv), model(*qkv), qkv)
+
+
+class Cube(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x * x * x / 9
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0] ** 2 / 3
+
+
+def test_a_custom_function_inside_a_mod():
+    def score_mod(score, b, h, q, kv):
+        return Cube.apply(score)
+
+    qkv = inputs("cpu")
+    compiled = torch.compile(flashmod.flex_attention, fullgraph=True, backend="aot_eager")
+    assert_same(compiled(*qkv, score_mod), dense(*qkv, score_mod), qkv)
+
+
+def test_compiled_autograd_after_an_eager_forward_pass():
+    layer, qkv, rest = Layer("cpu"), inputs("cpu"), (torch.tensor([19, 7]), 5)
+    leaves = [*qkv, layer.slopes]
+    expected = torch.autograd.grad(layer(*qkv, *rest).square().sum(), leaves)
+    loss = layer(*qkv, *rest).square().sum()
+    with compiled_autograd._enable(torch.compile(fullgraph=True, backend="aot_eager")):
+        loss.backward()
+    for leaf, right in zip(leaves, expected, strict=True):
+        assert_near(leaf.grad, right)
 
 
 def test_what_cannot_be_traced_is_named():

@@ -24,7 +24,7 @@ def sink_mod(b, h, q): return sinks[h]
 """
 
 
-def check_context_parallel(balanced):
+def check_context_parallel(balanced, wrap=lambda function: function):
     context = ContextParallel(balanced=balanced)
     qkv, dout = inputs("cpu", kv_heads=2, q_len=24), torch.randn(2, 4, 24, 64)
     slopes, sinks = randn(4), randn(4)
@@ -37,7 +37,7 @@ def check_context_parallel(balanced):
     wanted = torch.autograd.grad(expected, [*qkv, slopes, sinks], dout)
 
     shares = [context.shard(each.detach()).requires_grad_() for each in qkv]
-    out = context.attend(flashmod.load(SOURCE), *shares, slopes=slopes, sinks=sinks)
+    out = wrap(context.attend)(flashmod.load(SOURCE), *shares, slopes=slopes, sinks=sinks)
     out.backward(context.shard(dout))
     assert_near(context.gather(out), expected)
     for learned in slopes, sinks:
@@ -79,6 +79,7 @@ def work(rank, store):
     torch.manual_seed(0)
     check_context_parallel(balanced=False)
     check_context_parallel(balanced=True)
+    check_context_parallel(True, torch.compile(fullgraph=True, backend="aot_eager"))
     check_data_parallel(DistributedDataParallel)
     check_data_parallel(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (2,))))
     dist.destroy_process_group()

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .._library import DTYPES, library
+from .._library import dtype_name
 
 BOOL, INT, FLOAT = range(3)  # in the order of promotion
 KIND_NAMES = ("bool", "int", "float")
@@ -56,8 +56,7 @@ class Declared(Term):
     def type_text(self) -> str:
         if not isinstance(self.value, torch.Tensor):
             return KIND_NAMES[self.kind]
-        spelling = library.fm_dtype_name(DTYPES[self.value.dtype]).decode()
-        return f"{spelling}[{', '.join('_' * max(self.value.ndim, 1))}]"
+        return f"{dtype_name(self.value.dtype)}[{', '.join('_' * max(self.value.ndim, 1))}]"
 
 
 def _operands_first(root: Term) -> list[Term]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.attention.bias import CausalBias, CausalVariant
 
 from ._attend import attend
-from ._library import DTYPES, ArgumentError, library
+from ._library import ArgumentError, dtype_name
 from ._program import Program, parse
 
 _INDICES = ("b", "h", "q", "kv")
@@ -19,8 +19,7 @@ _UPPER_LEFT, _LOWER_RIGHT = "kv <= q", "kv <= q + (KV_LEN - Q_LEN)"
 def _program(causal: str, dtype: torch.dtype | None = None, indices: str = "") -> Program:
     lines, conditions = [], [causal] if causal else []
     if dtype is not None:
-        spelling = library.fm_dtype_name(DTYPES[dtype]).decode()
-        lines.append(f"mask: {spelling}[{', '.join('_' * (indices.count(',') + 1))}]")
+        lines.append(f"mask: {dtype_name(dtype)}[{', '.join('_' * (indices.count(',') + 1))}]")
         if dtype == torch.bool:
             conditions.append(f"mask[{indices}]")
         else:
