@@ -4,6 +4,25 @@
 
 #include "tests/gpu/rig.h"
 
+/* A case for each file of examples/, with its reach cut to suit a test's lengths. */
+/* clang-format off */
+#define EXAMPLE_MODS(window, side, prefix) { \
+    {.example = "alibi"}, \
+    {.example = "causal"}, \
+    {.example = "dense"}, \
+    {.example = "document"}, \
+    {.example = "gemma2", .setting = "window=" #window}, \
+    {.example = "key_padding"}, \
+    {.example = "natten", .define = "SIDE=" #side}, \
+    {.example = "padding"}, \
+    {.example = "prefix_lm", .setting = "prefix=" #prefix}, \
+    {.example = "relative_bias"}, \
+    {.example = "sinks"}, \
+    {.example = "softcap"}, \
+    {.example = "window", .setting = "window=129"}, \
+  }
+/* clang-format on */
+
 /* Shows any wrong b, h, position or length: it has a mask that reads a tensor, a staged column, a
  * staged diagonal and a sink. */
 #define POSITIONAL_MOD                                                                            \

@@ -58,7 +58,7 @@ typedef struct gpu_case {
   void (*check)(rig *ready, fm_kernel *kernel); /* default: rig_check */
 } gpu_case;
 
-enum { MOST_BINDINGS = 8, MOST_KERNELS = 16 };
+enum { MOST_BINDINGS = 8, MOST_KERNELS = 16, LAST_CONFIG = MOST_KERNELS };
 
 /* What a call's extents and dropout point to. */
 typedef struct rig_values {

@@ -14,21 +14,7 @@
 #define SMALL SHAPE(2, 2, 1, 150, 210, 64)
 
 static void add_examples(void) {
-  static const gpu_case examples[] = {
-      {.example = "alibi"},
-      {.example = "causal"},
-      {.example = "dense"},
-      {.example = "document"},
-      {.example = "gemma2", .setting = "window=100"},
-      {.example = "key_padding"},
-      {.example = "natten", .define = "SIDE=18"},
-      {.example = "padding"},
-      {.example = "prefix_lm", .setting = "prefix=90"},
-      {.example = "relative_bias"},
-      {.example = "sinks"},
-      {.example = "softcap"},
-      {.example = "window", .setting = "window=129"},
-  };
+  static const gpu_case examples[] = EXAMPLE_MODS(100, 18, 90);
   for (size_t i = 0; i < sizeof examples / sizeof *examples; i++) {
     gpu_case spec = examples[i];
     spec.backward = spec.learns = true;

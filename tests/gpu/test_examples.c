@@ -4,24 +4,11 @@
 #include "cli/array.h"
 #include "cli/seeded.h"
 #include "tests/gpu/expect.h"
+#include "tests/gpu/mods.h"
 #include "tests/gpu/suite.h"
 
 static void add_examples(void) {
-  static const gpu_case examples[] = {
-      {.example = "alibi"},
-      {.example = "causal"},
-      {.example = "dense"},
-      {.example = "document"},
-      {.example = "gemma2", .setting = "window=200"},
-      {.example = "key_padding"},
-      {.example = "natten", .define = "SIDE=30"},
-      {.example = "padding"},
-      {.example = "prefix_lm", .setting = "prefix=190"},
-      {.example = "relative_bias"},
-      {.example = "sinks"},
-      {.example = "softcap"},
-      {.example = "window", .setting = "window=129"},
-  };
+  static const gpu_case examples[] = EXAMPLE_MODS(200, 30, 190);
   for (size_t i = 0; i < sizeof examples / sizeof *examples; i++) {
     gpu_case spec = examples[i];
     memcpy(spec.sizes, (int64_t[7]){2, 4, 2, 413, 587, 64}, sizeof spec.sizes);

@@ -108,7 +108,7 @@ static void add_cases(const char *name, fm_backend backend) {
   suite_add((gpu_case){.backend = backend,
                        .example = "causal",
                        .dtype = FM_BF16,
-                       .config = 4,
+                       .config = LAST_CONFIG,
                        .flags = FM_CALL_QUERIES_AT_END,
                        .page_size = 16,
                        .keys.lengths = {tokens - 5},

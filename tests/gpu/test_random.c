@@ -121,7 +121,7 @@ int main(void) {
     *spec = templates[i % TEMPLATES];
     spec->source = fm_text_string(&sources[i]);
     spec->backward = round >= 4;
-    spec->config = 1 + (round + i / 2) % 4;
+    spec->config = 1 + (round + i / 2) % 5;
     spec->check = describe_and_check;
     choose_signature(&seed, spec);
   }

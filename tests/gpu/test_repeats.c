@@ -69,10 +69,10 @@ static void add_cases(const char *name, fm_backend backend) {
   suite_add((gpu_case){REPEATED, .source = POSITIONAL_MOD, .config = 1, .queries.position = 300,
                        SHAPE(36, 4, 4, 24, 400, 64, 16)},
             "%s_planned_mask", name);
-  suite_add(
-      (gpu_case){REPEATED, .example = "causal", .config = 4, .flags = FM_CALL_QUERIES_AT_END,
-                 .page_size = 16, .keys.lengths = {6000, 17, 2500}, SHAPE(3, 8, 2, 1, 6000, 64)},
-      "%s_split_decode", name);
+  suite_add((gpu_case){REPEATED, .example = "causal", .config = LAST_CONFIG,
+                       .flags = FM_CALL_QUERIES_AT_END, .page_size = 16,
+                       .keys.lengths = {6000, 17, 2500}, SHAPE(3, 8, 2, 1, 6000, 64)},
+            "%s_split_decode", name);
   suite_add((gpu_case){REPEATED, .example = "relative_bias", .once = true, .backward = true,
                        .deterministic = true, .learns = true, SHAPE(1, 4, 1, 260, 390, 16)},
             "%s_deterministic_backward", name);

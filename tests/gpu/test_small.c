@@ -15,6 +15,7 @@ static void add_cases(const char *template_name, fm_backend backend) {
   ADD("forward_planned_mask", .example = "document", .config = 2, SHAPE(1, 2, 1, 139, 269, 64));
   ADD("forward_packed", POSITIONAL, PACKED, .config = 2, SHAPE(1, 2, 1, 141, 203, 64));
   ADD("decode_pages_of_16", POSITIONAL, PAGED, .config = 4, .page_size = 16);
+  ADD("decode_pages_of_64", POSITIONAL, PAGED, .config = LAST_CONFIG, .page_size = 64);
   ADD("decode_stray_pages_of_3", POSITIONAL, PAGED, .config = 2, .page_size = 3,
       .has_stray_pages = true);
   ADD("backward_linear_mask", CAUSAL, .backward = true, .once = true, .dtype = FM_BF16,
