@@ -79,7 +79,10 @@ static fm_cu_result get_function(void **handle, void *module, const char *name) 
 
 /* Test buffers lie between guard bands, which only whole copies may touch. */
 static void poison_guards(char *memory, size_t bytes) {
-  if (bytes < 2 * (size_t)GUARD_BYTES) return;
+  void *block = NULL;
+  size_t block_bytes = 0;
+  __asan_locate_address(memory, NULL, 0, &block, &block_bytes);
+  if (bytes != block_bytes || bytes < 2 * (size_t)GUARD_BYTES) return;
   __asan_poison_memory_region(memory, GUARD_BYTES);
   __asan_poison_memory_region(memory + bytes - GUARD_BYTES, GUARD_BYTES);
 }

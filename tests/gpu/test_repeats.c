@@ -45,15 +45,15 @@ static void check_repeats(rig *ready, fm_kernel *kernel) {
   rig_check(ready, kernel);
   bool device = ready->q.on_device;
   int total = LAUNCHES / suite_number("FLASHMOD_TEST_SHRINK"), burst = total / BURSTS + 1;
-  size_t bytes = 0;
+  size_t bytes = 2 * (size_t)GUARD_BYTES;
   for (size_t i = 0; rig_host_output(ready, i); i++)
     bytes += (size_t)burst * room_for(rig_host_output(ready, i));
   char *memory = memory_allocate(device, bytes), *results = memory_allocate(false, bytes);
   for (int done = 0; done < total; done += burst) {
     memory_write(device, memory, memset(results, OUTPUT_POISON, bytes), bytes);
-    launch_burst(ready, kernel, burst, memory);
+    launch_burst(ready, kernel, burst, memory + GUARD_BYTES);
     memory_read(device, results, memory, bytes);
-    expect_first_bits(ready, done, burst, results);
+    expect_first_bits(ready, done, burst, results + GUARD_BYTES);
   }
   buffer_read(&ready->workspace, INPUT_POISON, "the workspace");
   memory_free(device, memory);
