@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling
 from torch.types import Number
 
 from . import _launch
@@ -37,10 +37,10 @@ def learned_names(names: Sequence[str], needed: Sequence[bool]) -> list[str]:
 
 
 def _is_traced(tensor: Tensor) -> bool:
-    return bool(
-        is_compiling()
+    return (
+        is_dynamo_compiling()
         or type(tensor) not in _PLAIN_TYPES
-        or _dispatch_mode_count()
+        or _dispatch_mode_count() > 0
         or tensor.is_meta
     )
 
