@@ -12,6 +12,8 @@ static fm_status generate(const fm_family *family, const fm_kernel *kernel, fm_t
   const fm_target *target = &family->target;
   fm_config_emit(target, &family->set.configs[kernel->info.config - 1], fm_family_variant(family),
                  variant);
+  const char *racecheck = secure_getenv("FLASHMOD_RACECHECK");
+  if (racecheck && racecheck[0]) fm_text_add(variant, "#define FM_RACECHECK\n");
   *source = (fm_source){.main_file = fm_config_main_file(target),
                         .variant = fm_text_string(variant),
                         .files = fm_templates,

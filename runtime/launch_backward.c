@@ -199,7 +199,8 @@ static void fill_arguments(backward_launch *self) {
   walk->claims = call->workspace;
   if (self->geometry.tiling.units && self->geometry.tiling.rows) {
     fm_device device = self->loaded->device;
-    device.l2_bytes /= 2; /* the sums of dQ take as much of it as Q and dO */
+    /* Each of an item's heads has its own Q and dO, and sums of dQ that take as much again. */
+    device.l2_bytes /= 2 * self->geometry.tiling.packed_heads;
     walk->schedule =
         fm_schedule_of(&device, self->recipe, &self->swapped.job.shape, &self->geometry.tiling);
   }

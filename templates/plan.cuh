@@ -133,8 +133,9 @@ class Planner {
     fm_verdict verdict = cell < rows_ * tiles_ ? test_cell(cell) : FM_TILE_EMPTY;
     int undecided_count;
     int place = list_undecided(verdict == FM_TILE_UNDECIDED, undecided_count);
+    // Often one slab holds all of a row's hard work, so each slab's tiles go to different warps.
     for (int task = warp_index(); task < undecided_count * slabs_; task += PlanShared::kWarps) {
-      evaluate_slab(task / slabs_, task % slabs_);
+      evaluate_slab(task % undecided_count, task / undecided_count);
     }
     sync_block();
 

@@ -58,7 +58,7 @@ typedef union fm_word {
   const void *address;
 } fm_word;
 
-/* Keeps a kernel's arguments within CUDA's 4 KB. */
+/* Three quarters of the 4 KB of arguments that CUDA 12.0 takes. */
 #define FM_MAX_WORDS 384
 
 /* All that is fixed for one head of one sequence. */

@@ -20,8 +20,8 @@ struct TileSums {
 // A weight is 2^(score * factor * log2(e) - offset): one FMA and one ex2. The offset need not be
 // the row's maximum, only near enough to it that no weight overflows, so most tiles rescale nothing
 // and share nothing between lanes. A kernel learns that it must follow() the maximum either
-// beforehand, from lags(), or afterwards and more cheaply, from overflows(). Bounded scores need no
-// offset at all.
+// beforehand, from lags(), or afterwards and more cheaply, from overflows(), which needs
+// anchor(). Bounded scores need no offset at all.
 class Softmax {
  public:
   FM_DEVICE void begin(float factor) {
@@ -40,36 +40,50 @@ class Softmax {
     return !(top[0] - max_[0] <= headroom_ && top[1] - max_[1] <= headroom_);
   }
 
-  // Whether weigh() alone may be tried on this thread's next tile.
-  FM_DEVICE bool is_anchored() const {
-    return max_[0] > -infinity() && max_[1] > -infinity() && headroom_ > 0.0f;
+  // Gives an offset to each row that has met its first key, and so has no output to correct yet. A
+  // row with a base is made to overflow. Returns whether the warp's next tile can do without this.
+  FM_DEVICE bool anchor(const Scores &scores) {
+    bool settled = true;
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      float max = quad_max(own_max(scores, r));
+      if (max_[r] == -infinity() && max > -infinity()) {
+        max_[r] = max;
+        offset_[r] = multiply_unfused(max, to_log2_);
+      }
+      if (base(max_[r]) != 0.0f) offset_[r] = not_a_number();
+      settled &= max_[r] > -infinity() && base(max_[r]) == 0.0f;
+    }
+    return !any_lane(!settled);
   }
 
+  // Whether this thread's weights must be found again, after follow().
   static FM_DEVICE bool overflows(const TileSums &sums) {
     constexpr float kLargest = config::kBfloat16 ? 16777216.0f : 32768.0f;
-    return !config::kBoundedScores && (sums.row(0) > kLargest || sums.row(1) > kLargest);
+    return !(sums.row(0) <= kLargest && sums.row(1) <= kLargest);
   }
 
   // Moves the offsets to the maxima, for the whole warp. The output so far must then be multiplied
-  // by `corrections`.
-  FM_DEVICE void follow(Scores &scores, float (&corrections)[2]) {
+  // by `corrections`. Returns false if a row has a base.
+  FM_DEVICE bool follow(Scores &scores, float (&corrections)[2]) {
     float bases[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float max = max_ignoring_nan(max_[r], quad_max(own_max(scores, r)));
       bases[r] = base(max);
       float offset = max == -infinity() ? 0.0f : multiply_unfused(max - bases[r], to_log2_);
-      float shift = multiply_add(base(max_[r]) - bases[r], to_log2_, offset_[r] - offset);
+      float old_base = base(max_[r]), old_offset = old_base == 0.0f ? offset_[r] : 0.0f;
+      float shift = multiply_add(old_base - bases[r], to_log2_, old_offset - offset);
       corrections[r] = max_[r] == -infinity() ? 0.0f : fast_exp2(shift);
       sum_[r] *= corrections[r];
       max_[r] = max;
       offset_[r] = offset;
     }
-    if (FM_RARELY(any_lane(bases[0] != 0.0f || bases[1] != 0.0f))) {
-      headroom_ = not_a_number();  // brings every later tile of the row here
+    if (!FM_RARELY(any_lane(bases[0] != 0.0f || bases[1] != 0.0f))) return true;
+    headroom_ = not_a_number();  // makes every later tile of the row lag
 #pragma unroll
-      for (int i = 0; i < Scores::kValues; ++i) scores.values[i] -= bases[which_row(i)];
-    }
+    for (int i = 0; i < Scores::kValues; ++i) scores.values[i] -= bases[which_row(i)];
+    return false;
   }
 
   // Finds the weights of the columns from kFirst to kEnd. `weights` may be `scores`.

@@ -12,9 +12,9 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
 
   if (thread_index() == 0) {
     shared.item_ring.init(1);
-    shared.query_ring.init(kConsumerWarps);
-    shared.key_ring.init(kConsumerWarps);
-    shared.value_ring.init(kConsumerWarps);
+    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
   }
   publish_barriers();
 

@@ -59,7 +59,7 @@ FM_DEVICE void load_keys(const fm_backward_args &args, const fm_tensor_maps &map
     }
     shared.values[keys.stage].load(maps.v, box, shared.value_ring.acquire(keys));
     shared.keys[keys.stage].load(maps.k, box, shared.key_ring.acquire(keys));
-    shared.item_ring.release({}).arrive();
+    shared.item_ring.release_own({});
   }
 }
 

@@ -54,7 +54,7 @@ class Consumer {
       start_products(products_, shared_.values[keys_.stage], shared_.douts[queries_.stage]);
       find_gradients(pairs, !first);
       step = shared_.steps[queries_.stage];  // read again, to spare its registers meanwhile
-      shared_.value_ring.release(keys_).arrive_once(step.ends_item());
+      shared_.value_ring.release(keys_, step.ends_item());
       start_sums(!first);
       pairs.close(step);
       if constexpr (kSharesKeys) {
@@ -67,7 +67,7 @@ class Consumer {
     if constexpr (!kSharesKeys) start_query_sums();
     wgmma_wait<0>();
     release_queries(queries_);
-    shared_.key_ring.release(keys_).arrive_once();
+    shared_.key_ring.release(keys_);
     if constexpr (!kSharesKeys) add_query_sums(step);
     store_key_sums(own);
   }
@@ -150,7 +150,7 @@ class Consumer {
   FM_DEVICE void release_queries(Cursor<config::kQStages> at, bool now = true) {
     pin(key_sums_);
     pin(value_sums_);
-    shared_.query_ring.release(at).arrive_once(now);
+    shared_.query_ring.release(at, now);
   }
 
   // K . Q, or V . dO.

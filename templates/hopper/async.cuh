@@ -20,6 +20,14 @@ struct Cursor {
   }
 };
 
+// One lane gives a buffer back for its whole warp. racecheck cannot follow that, so it gets kernels
+// in which every lane does.
+#ifdef FM_RACECHECK
+constexpr int kArrivalsPerWarp = 32;
+#else
+constexpr int kArrivalsPerWarp = 1;
+#endif
+
 // The barriers of a ring of buffers.
 template <unsigned kStages>
 struct Ring {
@@ -40,7 +48,13 @@ struct Ring {
   }
 
   FM_DEVICE void wait(Cursor<kStages> at) { filled[at.stage].wait(at.parity); }
-  FM_DEVICE Barrier &release(Cursor<kStages> at) { return drained[at.stage]; }
+  FM_DEVICE void release_own(Cursor<kStages> at) { drained[at.stage].arrive(); }
+
+  // The whole warp calls it, and counts as kArrivalsPerWarp readers.
+  FM_DEVICE void release(Cursor<kStages> at, bool now = true) {
+    if (kArrivalsPerWarp == 1) return drained[at.stage].arrive_once(now);
+    if (now) release_own(at);
+  }
 };
 
 // Rows of one tensor, for one copy. Of a box's rows, all but the first `valid` arrive as zero.

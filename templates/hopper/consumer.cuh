@@ -65,50 +65,47 @@ class Consumer {
     return true;
   }
 
-  // Trusts the old offsets where it can, and goes round again in the rare case that they were low.
+  // Trusts the old offsets, and weighs again in the rare case that they were low. Only `step`
+  // decides where a warp waits for its products: a warpgroup's warps must all do so in one place.
   FM_DEVICE bool find_weights(const Scope &scope, Scores &scores, Step &step) {
     const Step own = step;
     bool first = own.flags & Step::kFirst, end = own.flags & Step::kEnd;
-    TileSums sums;
-    for (bool trusting = !first && !end && anchored_, again = false;;
-         trusting = false, again = true) {
-      if (FM_RARELY(!trusting)) {
-        wait_for_output();
-        unsigned finished = items_ - first;
-        release_values(!again && finished);
-        if ((first || end) && finished) {
-          store_slab(args_, mod_, slab_of(finished - 1), softmax_.totals(), out_);
-        }
-        if (end) return false;
-        if (first) {
-          softmax_.begin(score_mod_.factor(scope));
-          dropout_.begin(args_.dropout, slab_.b, slab_.h, slab_.q);
-        }
-        if constexpr (!config::kBoundedScores) follow_maximum(scores, first);
+    if (FM_RARELY(first || end || !anchored_)) {
+      if (first || end) finish_item(items_ - first);
+      if (end) return false;
+      if (first) {
+        softmax_.begin(score_mod_.factor(scope));
+        dropout_.begin(args_.dropout, slab_.b, slab_.h, slab_.q);
       }
-      Scores weights;
+      if constexpr (!config::kBoundedScores) anchored_ = softmax_.anchor(scores);
+    }
+    TileSums sums;
+    Scores weights;
+    softmax_.weigh<0, config::kEarlyKeys>(scores, weights, sums);
 
-      softmax_.weigh<0, config::kEarlyKeys>(scores, weights, sums);
+    step = wait_for_next_keys(sums);
+    wait_for_output();
+    release_values(!first);
 
-      step = wait_for_next_keys(sums);
-      wait_for_output();
-      release_values(trusting);
-
+    // The branch on `safe` also keeps ptxas from putting off all packing until after the vote.
+    for (bool safe = first && anchored_;; safe = true) {
       softmax_.weigh<config::kEarlyKeys>(scores, weights, sums);
       dropout_.apply(args_.dropout, own.tile.kv, weights);
       weights_.pack(weights);
-      if (config::kBoundedScores || !FM_RARELY(trusting && any_lane(Softmax::overflows(sums))))
-        break;
+      if (config::kBoundedScores || !FM_RARELY(!safe && any_lane(Softmax::overflows(sums)))) break;
+      float corrections[2];
+      anchored_ &= softmax_.follow(scores, corrections);
+      out_.scale_rows(corrections);
+      softmax_.weigh<0, config::kEarlyKeys>(scores, weights, sums);
     }
     softmax_.add(sums);
     return true;
   }
 
-  FM_DEVICE void follow_maximum(Scores &scores, bool first) {
-    float corrections[2];
-    softmax_.follow(scores, corrections);
-    anchored_ = !any_lane(!softmax_.is_anchored());
-    if (!first) out_.scale_rows(corrections);
+  FM_DEVICE void finish_item(unsigned finished) {
+    wait_for_output();
+    release_values(finished);
+    if (finished) store_slab(args_, mod_, slab_of(finished - 1), softmax_.totals(), out_);
   }
 
   FM_DEVICE int group() const { return warp_ / 4; }
@@ -151,8 +148,9 @@ class Consumer {
     queries_at_ = queries_at_.next();
     shared_.query_ring.wait(queries_at_);
     if constexpr (config::kQInRegisters) {
-      int row = warp_ * FM_SLAB_ROWS + lane_index() % 16;
-      unsigned swizzle = (lane_index() / 16 ^ row % 8) * 16;
+      unsigned lane = opaque(thread_index()) % 32;  // or the addresses stay in registers
+      unsigned row = warp_ * FM_SLAB_ROWS + lane % 16;
+      unsigned swizzle = (lane / 16 ^ row % 8) * 16;
 #pragma unroll
       for (int k = 0; k < kHeadColumns; k += kDepth) {
         unsigned offset = row * QueryTile::kRowBytes + (QueryTile::column_offset(k) ^ swizzle);
@@ -161,9 +159,9 @@ class Consumer {
     }
   }
 
-  FM_DEVICE void release_queries() { shared_.query_ring.release(queries_at_).arrive_once(); }
+  FM_DEVICE void release_queries() { shared_.query_ring.release(queries_at_); }
   FM_DEVICE void release_values(bool now) {
-    shared_.value_ring.release(values_at_).arrive_once(now);
+    shared_.value_ring.release(values_at_, now);
   }
 
   FM_DEVICE void start_scores(Scores &scores) {
@@ -186,7 +184,7 @@ class Consumer {
   FM_DEVICE void wait_for_scores(Scores &scores) {
     wgmma_wait<1>();
     pin(scores);
-    shared_.key_ring.release(keys_at_).arrive_once();
+    shared_.key_ring.release(keys_at_);
   }
 
   // The block's first step has no previous tile. It multiplies whatever is there, and nothing reads

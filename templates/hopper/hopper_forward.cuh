@@ -17,10 +17,10 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
   HopperShared &shared = dynamic_shared<HopperShared>();
 
   if (thread_index() == 0) {
-    shared.query_ring.init(kConsumerWarps);
-    shared.key_ring.init(kConsumerWarps);
-    shared.value_ring.init(kConsumerWarps);
-    shared.request_ring.init(1);
+    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.request_ring.init(kLoaderLanes);
   } else if (thread_index() == 32 && args.problem.kv_len) {
     prefetch_map(maps.q);
     prefetch_map(maps.k);

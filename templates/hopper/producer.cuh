@@ -98,14 +98,13 @@ FM_DEVICE Box box_in_page(const fm_forward_args &args, Box whole, int first) {
 template <class Tile, class Acquire>
 FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, Box whole,
                          Tile &tile, Acquire acquire) {
-  bool paged = FM_RAGGED && args.pages.table;
-  int first = lane_index() * args.box_rows;
-  Box box = paged ? box_in_page(args, whole, first) : whole;
-  Barrier &filled = acquire();
-  if (!paged) {
-    if (kLoaderLanes == 1 || lane_index() == 0) tile.load(map, whole, filled);
+  if (!FM_RAGGED || !args.pages.table) {
+    if (kLoaderLanes == 1 || lane_index() == 0) tile.load(map, whole, acquire());
     return;
   }
+  int first = lane_index() * args.box_rows;
+  Box box = box_in_page(args, whole, first);
+  Barrier &filled = acquire();
   if (lane_index() == 0) filled.arrive_expecting(sizeof tile.bytes);
   sync_warp();
 #pragma unroll 1
@@ -124,10 +123,10 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
   Cursor<config::kKvStages> keys, values;
   Box previous = {};
   for (bool first = true;; first = false, requests = requests.next()) {
+    if (kLoaderLanes > 1) sync_warp();
     shared.request_ring.wait(requests);
     Request request = shared.requests[requests.stage];
-    if (kLoaderLanes > 1) sync_warp();
-    if (leads) shared.request_ring.release(requests).arrive();
+    shared.request_ring.release_own(requests);
     bool end = request.step.flags & Step::kEnd;
 
     auto acquire_keys = [&]() -> Barrier & {

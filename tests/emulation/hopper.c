@@ -138,7 +138,8 @@ typedef struct running_product {
 
 typedef struct warp_products {
   running_product running[MOST_PRODUCTS];
-  unsigned first, end, groups;
+  unsigned first, end, groups, waits;
+  unsigned waits_before[MOST_PRODUCTS]; /* each of the latest groups */
 } warp_products;
 
 static warp_products warps[MOST_WARPS];
@@ -210,13 +211,23 @@ void emulated_wgmma(float *sums, const emulated_product *product) {
 
 void emulated_wgmma_commit(void) {
   int thread = emulated_self()->thread;
-  if (thread % WARP_LANES == 0) warps[thread / WARP_LANES].groups++;
+  if (thread % WARP_LANES) return;
+  warp_products *warp = &warps[thread / WARP_LANES];
+  warp_products *peers = &warps[thread / WARP_LANES / 4 * 4];
+  warp->waits_before[++warp->groups % MOST_PRODUCTS] = warp->waits;
+  for (const warp_products *peer = peers; peer != peers + 4; peer++) {
+    if (peer->groups - warp->groups < MOST_PRODUCTS &&
+        peer->waits_before[warp->groups % MOST_PRODUCTS] != warp->waits) {
+      emulated_fault("the warps of a warpgroup wait for products in different places");
+    }
+  }
 }
 
 void emulated_wgmma_wait(int still_running) {
   static operands read;
   int thread = emulated_self()->thread;
   warp_products *warp = &warps[thread / WARP_LANES];
+  warp->waits += thread % WARP_LANES == 0;
   for (; thread % WARP_LANES == 0 && warp->first != warp->end; warp->first++) {
     const running_product *oldest = &warp->running[warp->first % MOST_PRODUCTS];
     if (oldest->group + (unsigned)still_running >= warp->groups) break;

@@ -15,6 +15,9 @@
 int main(void) {
   if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;
   ONCE("forward", .example = "causal", SHAPE(1, 3, 3, 200, 200, 72));
+  /* Only some warps outgrow their offsets, and only some rows have a huge maximum. */
+  ONCE("forward_uneven_warps", SHAPE(1, 1, 1, 64, 400, 16),
+       .source = SCORE("score - (0.3 * kv if q < 16 else 1e9 if q > 50 and kv > 100 else 0)"));
   ONCE("forward_packed_with_dropout", PACKED);
   BACKWARD("backward_d64", .example = "causal", SHAPE(1, 3, 3, 140, 300, 40),
            .dout_layout.broadcast = 0xF);

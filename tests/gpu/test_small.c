@@ -12,6 +12,9 @@ static void add_cases(const char *template_name, fm_backend backend) {
   .sequence_count = 3, .queries.starts = {0, 70, 70, 141}, .keys.starts = {0, 130, 140, 203}
 #define PAGED .flags = FM_CALL_QUERIES_AT_END, .keys.lengths = {601, 17}, SHAPE(2, 4, 1, 1, 601, 64)
   ADD("forward_linear_mask", CAUSAL, .config = 1, SHAPE(1, 2, 1, 197, 269, 64));
+  ADD("forward_long_rows", .example = "dense", .config = 1, SHAPE(1, 1, 1, 70, 1300, 64));
+  ADD("forward_growing_scores", .source = SCORE("score + 0.3 * kv * (q % 32 < 16) - 0.3 * kv"),
+      .config = 3, SHAPE(1, 1, 1, 70, 700, 64));
   ADD("forward_planned_mask", .example = "document", .config = 2, SHAPE(1, 2, 1, 139, 269, 64));
   ADD("forward_packed", POSITIONAL, PACKED, .config = 2, SHAPE(1, 2, 1, 141, 203, 64));
   ADD("decode_pages_of_16", POSITIONAL, PAGED, .config = 4, .page_size = 16);
@@ -19,7 +22,7 @@ static void add_cases(const char *template_name, fm_backend backend) {
   ADD("decode_stray_pages_of_3", POSITIONAL, PAGED, .config = 2, .page_size = 3,
       .has_stray_pages = true);
   ADD("backward_linear_mask", CAUSAL, .backward = true, .once = true, .dtype = FM_BF16,
-      SHAPE(1, 2, 2, 139, 141, 128));
+      SHAPE(1, 2, 2, 333, 141, 128));
   ADD("backward_packed", POSITIONAL, PACKED, .backward = true, .once = true, .learns = true,
       .deterministic = true, SHAPE(1, 2, 1, 141, 203, 64));
 }
