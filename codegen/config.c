@@ -6,6 +6,10 @@
  * over 2^40 of fp32's range at either end. f16 weights have no such range. */
 static const float LARGEST_USEFUL_BOUND = 56.0f;
 
+/* Instructions. Many more, copied for each of a thread's scores, outgrow the instruction cache and
+ * take minutes to compile. */
+enum { LONGEST_UNROLLED_SCORE = 128 };
+
 fm_config fm_config_start(const fm_target *target, const fm_traits *traits) {
   return (fm_config){
       .recipe = {.backend = (int)target->backend,
@@ -22,6 +26,7 @@ fm_config fm_config_start(const fm_target *target, const fm_traits *traits) {
                  .learned = target->learned},
       .bounded_scores = target->dtype == FM_BF16 && target->math == FM_MATH_FAST &&
                         traits->score_bound <= LARGEST_USEFUL_BOUND,
+      .long_score = traits->score_cost > LONGEST_UNROLLED_SCORE,
   };
 }
 
@@ -104,6 +109,7 @@ void fm_config_emit(const fm_target *target, const fm_config *config, const fm_v
   emit_bool(text, "kQInRegisters", config->q_in_registers);
   emit_bool(text, "kScansMask", recipe->scans_mask);
   emit_bool(text, "kBoundedScores", config->bounded_scores);
+  emit_bool(text, "kLongScore", config->long_score);
   emit_bool(text, "kMaskUsesBatch", recipe->mask_uses_batch);
   emit_bool(text, "kMaskUsesHead", recipe->mask_uses_head);
   if (backward) emit_backward(config, text);

@@ -27,6 +27,7 @@ typedef struct fm_config {
   int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
   int producer_registers;
   int bounded_scores;
+  int long_score; /* whether the score's code runs in a loop, instead of being copied for each */
   /* Backward kernels. */
   int query_parts; /* warps that share a slab of keys */
   int pair_stages; /* buffers for dS */

@@ -79,12 +79,34 @@ class ScoreMod {
                           slopes...);
   }
 
+  // at() for every value of a fragment, as a loop. What it indexes so lives in local memory.
+  template <int kColumns, class... Slopes>
+  FM_DEVICE Fragment<kColumns> in_a_loop(const fm_scope &scope, int q, int kv, ScoreStage &stage,
+                                         int first_column, const Fragment<kColumns> &dots,
+                                         Slopes... slopes) const {
+    Fragment<kColumns> scores = dots;
+#pragma unroll 1
+    for (int block = 0; block < scores.kBlocks; ++block) {
+#pragma unroll
+      for (int i = 0; i < kBlockValues; ++i) {
+        float &score = scores.values[block * kBlockValues + i];
+        score = at(scope, q, kv, stage, first_column + block * kBlockColumns, i, score,
+                   slopes[block * kBlockValues + i]...);
+      }
+    }
+    return scores;
+  }
+
   template <int kColumns>
   FM_DEVICE void apply(const fm_scope &scope, int q, int kv, ScoreStage &stage,
                        Fragment<kColumns> &scores) const {
+    if constexpr (config::kLongScore) {
+      scores = in_a_loop(scope, q, kv, stage, 0, scores);
+    } else {
 #pragma unroll
-    for (int i = 0; i < scores.kValues; ++i) {
-      scores.values[i] = at(scope, q, kv, stage, 0, i, scores.values[i]);
+      for (int i = 0; i < scores.kValues; ++i) {
+        scores.values[i] = at(scope, q, kv, stage, 0, i, scores.values[i]);
+      }
     }
   }
 

@@ -110,9 +110,11 @@ class Pairs {
   enum Care { kFullTile, kMaskedTile, kAnyScore };
   static constexpr bool kHasMaskedForm = variant::kHasMask && config::kCheapScore;
 
+  static constexpr int kSlopes = 1 + variant::kScoreTerms;
+
   struct Weight {
     float value;
-    float slopes[1 + variant::kScoreTerms];
+    float slopes[kSlopes];
 
     // A pair of no weight adds nothing, even where its slope is NaN.
     FM_DEVICE float times(float x, int slope) const {
@@ -162,12 +164,26 @@ class Pairs {
 
   template <class Use>
   FM_DEVICE void each_weight(const Products &dots, Use use) const {
-    if (!(is_masked_ | is_extreme_)) {
-      each_weight_with<kFullTile>(dots, use);
-    } else if (kHasMaskedForm && !is_extreme_) {
-      each_weight_with<kMaskedTile>(dots, use);
+    if constexpr (config::kLongScore) {
+      float all_slopes[Products::kValues][kSlopes];
+      const Products scores =
+          score_mod_.in_a_loop(scope(), key_, query_, stage_, column_, dots, all_slopes);
+      each_weight_with<kAnyScore>(use, [&](int i, float(&slopes)[kSlopes]) {
+#pragma unroll
+        for (int s = 0; s < kSlopes; ++s) slopes[s] = all_slopes[i][s];
+        return scores.values[i];
+      });
     } else {
-      each_weight_with<kAnyScore>(dots, use);
+      auto find_score = [&](int i, float(&slopes)[kSlopes]) {
+        return score_mod_.at(scope(), key_, query_, stage_, column_, i, dots.values[i], slopes);
+      };
+      if (!(is_masked_ | is_extreme_)) {
+        each_weight_with<kFullTile>(use, find_score);
+      } else if (kHasMaskedForm && !is_extreme_) {
+        each_weight_with<kMaskedTile>(use, find_score);
+      } else {
+        each_weight_with<kAnyScore>(use, find_score);
+      }
     }
   }
 
@@ -178,10 +194,9 @@ class Pairs {
   }
 
   // Calls use(i, pair) for values i and i + 1.
-  template <Care kCare, class Use>
-  FM_DEVICE void each_weight_with(const Products &dots, Use use) const {
-    Scope own = scope();
-    float factor = score_mod_.whole_factor(own);
+  template <Care kCare, class Use, class FindScore>
+  FM_DEVICE void each_weight_with(Use use, FindScore find_score) const {
+    float factor = score_mod_.whole_factor(scope());
     MaskBits bits = own_mask();
 #pragma unroll
     for (int i = 0; i < Products::kValues; i += 2) {
@@ -189,8 +204,7 @@ class Pairs {
       Weight pair[2];
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
-        float score = score_mod_.at(own, key_, query_, stage_, column_, i + c, dots.values[i + c],
-                                    pair[c].slopes);
+        float score = find_score(i + c, pair[c].slopes);
         float exponent = kCare == kAnyScore
                              ? careful_exponent(multiply_unfused(score, factor), offsets.of[c])
                              : multiply_add(score, factor * kLog2E, offsets.of[c]);

@@ -23,6 +23,8 @@ int main(void) {
            .dout_layout.broadcast = 0xF);
   BACKWARD("backward_d128", .example = "softcap", SHAPE(1, 6, 2, 200, 100, 128, 72));
   BACKWARD("backward_d256", .example = "causal", SHAPE(1, 2, 2, 130, 130, 192, 128));
+  ONCE("forward_long_score", .source = LONG_MOD, SHAPE(1, 1, 1, 70, 140, 16));
+  BACKWARD("backward_long_score", .source = LONG_MOD, .learns = true, SHAPE(1, 1, 1, 70, 140, 16));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   return suite_run("emulated Hopper");
 }

@@ -118,6 +118,9 @@ static void add_mods(void) {
   BACKWARD("huge_logits", .source = HUGE_LOGITS_MOD, .once = true, SMALL);
   BACKWARD("mask_by_head", .source = MASK("(q + 37 * h) % 200 >= kv % 170"), .once = true, SMALL);
   BACKWARD("not_learned", .example = "relative_bias", .once = true, SMALL);
+  BACKWARD("long_score", .source = LONG_MOD, .learns = true, SMALL);
+  BACKWARD("long_score_d256", .source = LONG_MOD, SHAPE(1, 2, 1, 140, 150, 256));
+  BACKWARD("long_score_portable", .source = LONG_MOD, .learns = true, PORTABLE, SMALL);
   BACKWARD("without_the_sink", .example = "sinks", .learns = true, .flags = FM_CALL_NO_SINK, SMALL);
   BACKWARD("empty_rows_and_masked_nans", .once = true, SMALL, .with_dlse = true,
            .source = MASK("kv < q - 70") SCORE("score * sqrt((q - kv - 70) / 64)"));

@@ -49,6 +49,7 @@ static void add_expressions(void) {
   CASE("index_out_of_range", .source = "t: f32[64]\n" SCORE("score + t[q - kv]"), SMALL);
   CASE("heavy_d128", .source = heavy, .dtype = FM_BF16, SHAPE(1, 2, 1, 200, 333, 128));
   CASE("heavy_d256", .source = heavy, .dtype = FM_BF16, SHAPE(1, 2, 1, 200, 333, 256));
+  CASE("long_score", .source = LONG_MOD, SMALL);
   CASE("precise_softcap", .example = "gemma2", .math = FM_MATH_PRECISE, .scale = 2, SMALL);
   CASE("precise_alibi", .example = "alibi", .math = FM_MATH_PRECISE, SMALL);
 }
