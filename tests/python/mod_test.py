@@ -182,6 +182,11 @@ def test_copies_defines_and_names_that_are_also_options():
         assert_near(twin.bind(scale=2.0)(q, k, v, scale=0.01), dense(q, k, v, scale=0.06))
 
 
+def test_no_new_option_takes_a_name_from_the_mods():
+    options = "scale dropout return_lse queries keys page_table queries_at_end sink split_keys"
+    assert list(flashmod.Mod.__call__.__kwdefaults__) == options.split()
+
+
 def test_faults_in_a_file(tmp_path):
     path = tmp_path / "bad.mod"
     path.write_text("def mask_mod(b, h, q, kv):\n    return q > widow\n", encoding="utf-16")
