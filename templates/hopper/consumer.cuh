@@ -160,9 +160,7 @@ class Consumer {
   }
 
   FM_DEVICE void release_queries() { shared_.query_ring.release(queries_at_); }
-  FM_DEVICE void release_values(bool now) {
-    shared_.value_ring.release(values_at_, now);
-  }
+  FM_DEVICE void release_values(bool now) { shared_.value_ring.release(values_at_, now); }
 
   FM_DEVICE void start_scores(Scores &scores) {
     MatrixDescriptor queries(query_address() + group() * 64 * QueryTile::kRowBytes, 0);

@@ -42,10 +42,10 @@
   "def sink_mod(b, h, q): return sinks[h] + rows[h, q] / 2\n"
 
 /* Too long to be unrolled. It has a staged column and diagonal, and learned reads. */
-#define LONG_MOD \
-  "gain: f32[H]\nkeys: f32[KV_LEN]\n" MASK("kv <= q + 70") \
-  SCORE("score + sin(0.3 * (q - kv)) + (kv - q) / 64 + keys[kv] + gain[h] * " \
-        "sum(tanh(score * (1 + i / 32) - i / 16) for i in range(60)) / 128")
+#define LONG_MOD                                                            \
+  "gain: f32[H]\nkeys: f32[KV_LEN]\n" MASK("kv <= q + 70") SCORE(           \
+      "score + sin(0.3 * (q - kv)) + (kv - q) / 64 + keys[kv] + gain[h] * " \
+      "sum(tanh(score * (1 + i / 32) - i / 16) for i in range(60)) / 128")
 
 /* Two rows in three have only logits that would overflow if multiplied by log2(e). */
 #define HUGE_LOGITS_MOD SCORE("score + (q % 3 - 1) * (1.5 * 2.0 ** 127 + kv * 2.0 ** 110)")
