@@ -116,8 +116,11 @@ def compare(path: pathlib.Path, recorded_path: pathlib.Path | None) -> list[Comp
     comparisons = []
     for row in workloads.load():
         if row.key in ours:
-            now, earlier = fastest(measured, row), fastest(recorded, row)
-            comparisons.append(Comparison(row, ours[row.key], earlier | now, earlier.keys() - now))
+            # A peer that did not run, such as Flex's autotuner, may be its rival's fastest.
+            ran = {each.peer for each in measured if each.key == row.key}
+            rivals = fastest(measured + [each for each in recorded if each.peer not in ran], row)
+            earlier = {rival for rival, best in rivals.items() if best.peer not in ran}
+            comparisons.append(Comparison(row, ours[row.key], rivals, earlier))
     return comparisons
 
 
