@@ -112,10 +112,9 @@ static void spell_int_operation(const fm_speller *self, fm_id id, bool wide) {
     fm_spell(self, "~$0", node->operands);
   } else if (shared_patterns[node->op]) {
     fm_spell(self, shared_patterns[node->op], node->operands);
-  } else if (pattern && !work->facts[id].range.wraps) {
-    bool widen = wide && !fm_work_is_wide(work, node->operands[0]);
-    if (widen && node->op != FM_OP_NEG) fm_text_add(self->text, "(long long)");
-    fm_spell(self, widen && node->op == FM_OP_NEG ? "-(long long)$0" : pattern, node->operands);
+  } else if (pattern && node->op != FM_OP_NEG && !work->facts[id].range.wraps) {
+    if (wide && !fm_work_is_wide(work, node->operands[0])) fm_text_add(self->text, "(long long)");
+    fm_spell(self, pattern, node->operands);
   } else {
     spell_call(self, node, wide ? "64" : "32");
   }

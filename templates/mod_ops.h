@@ -11,16 +11,37 @@
 typedef unsigned fm_unsigned32;
 typedef unsigned long long fm_unsigned64;
 
+FM_DEVICE long long fm_neg64(long long a) { return (long long)(0 - (fm_unsigned64)a); }
+FM_DEVICE long long fm_abs64(long long a) { return a < 0 ? fm_neg64(a) : a; }
+FM_DEVICE long long fm_min64(long long a, long long b) { return a < b ? a : b; }
+FM_DEVICE long long fm_max64(long long a, long long b) { return a > b ? a : b; }
+
+/* For sm_90 and sm_100, ptxas 13.0 turns max(max(a, -b), c) of signed 32-bit ints into
+ * max(a, b, c), and so with min. Compilers make both of its halves out of other operations, so it
+ * is shown neither a negation nor a signed extreme. */
+FM_INSTRUCTION(int, "=r", fm_neg32(int a), "not.b32 %0, %1; add.s32 %0, %0, 1;",
+               (int)(0 - (unsigned)a), "r"(a))
+FM_INSTRUCTION(int, "=r", fm_abs32(int a), "abs.s32 %0, %1;", a < 0 ? fm_neg32(a) : a, "r"(a))
+FM_INSTRUCTION(unsigned, "=r", fm_min_unsigned(unsigned a, unsigned b), "min.u32 %0, %1, %2;",
+               a < b ? a : b, "r"(a), "r"(b))
+FM_INSTRUCTION(unsigned, "=r", fm_max_unsigned(unsigned a, unsigned b), "max.u32 %0, %1, %2;",
+               a > b ? a : b, "r"(a), "r"(b))
+
+#define FM_FLIP_SIGN(a) ((unsigned)(a) ^ 0x80000000U)
+
+FM_DEVICE int fm_min32(int a, int b) {
+  return (int)FM_FLIP_SIGN(fm_min_unsigned(FM_FLIP_SIGN(a), FM_FLIP_SIGN(b)));
+}
+FM_DEVICE int fm_max32(int a, int b) {
+  return (int)FM_FLIP_SIGN(fm_max_unsigned(FM_FLIP_SIGN(a), FM_FLIP_SIGN(b)));
+}
+
 /* These wrap. Generated code uses a 32-bit form only where the result fits. */
 #define FM_INT_OPERATIONS(type, bits)                                                             \
-  FM_DEVICE type fm_neg##bits(type a) { return (type)(0 - (fm_unsigned##bits)a); }                \
-  FM_DEVICE type fm_abs##bits(type a) { return a < 0 ? fm_neg##bits(a) : a; }                     \
   FM_DEVICE type fm_sign##bits(type a) { return (a > 0) - (a < 0); }                              \
   FM_DEVICE type fm_add##bits(type a, type b) { return (type)((fm_unsigned##bits)a + b); }        \
   FM_DEVICE type fm_sub##bits(type a, type b) { return (type)((fm_unsigned##bits)a - b); }        \
   FM_DEVICE type fm_mul##bits(type a, type b) { return (type)((fm_unsigned##bits)a * b); }        \
-  FM_DEVICE type fm_min##bits(type a, type b) { return a < b ? a : b; }                           \
-  FM_DEVICE type fm_max##bits(type a, type b) { return a > b ? a : b; }                           \
   FM_DEVICE type fm_shl##bits(type a, type b) {                                                   \
     return (fm_unsigned##bits)b < (bits) ? (type)((fm_unsigned##bits)a << b) : 0;                 \
   }                                                                                               \

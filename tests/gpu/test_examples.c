@@ -49,6 +49,10 @@ static void add_expressions(void) {
   CASE("index_out_of_range", .source = "t: f32[64]\n" SCORE("score + t[q - kv]"), SMALL);
   CASE("heavy_d128", .source = heavy, .dtype = FM_BF16, SHAPE(1, 2, 1, 200, 333, 128));
   CASE("heavy_d256", .source = heavy, .dtype = FM_BF16, SHAPE(1, 2, 1, 200, 333, 256));
+  CASE(
+      "negation_in_extremes", SMALL,
+      .source = MASK("max(max((q * 3 + kv) % 29 - 30, -((q ^ kv) % 32)), q % 27 - 29) <= -5") SCORE(
+          "score + min(min((q + 2 * kv) % 13 - 12, -((q ^ kv) % 16)), (q | kv) % 15 - 14) / 8"));
   CASE("long_score", .source = LONG_MOD, SMALL);
   CASE("precise_softcap", .example = "gemma2", .math = FM_MATH_PRECISE, .scale = 2, SMALL);
   CASE("precise_alibi", .example = "alibi", .math = FM_MATH_PRECISE, SMALL);
