@@ -12,6 +12,9 @@
 #include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
 #include "tests/gpu/buffer.h"
+
+/* The command is linked without the tests' buffers, and its memory has no guard bands. */
+#pragma weak buffer_write
 #include "tests/gpu/suite.h"
 
 enum { NEWEST_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, DEVICE_MEMORY = 2 };
@@ -82,7 +85,7 @@ static void poison_guards(char *memory, size_t bytes) {
   void *block = NULL;
   size_t block_bytes = 0;
   __asan_locate_address(memory, NULL, 0, &block, &block_bytes);
-  if (bytes != block_bytes || bytes < 2 * (size_t)GUARD_BYTES) return;
+  if (!buffer_write || bytes != block_bytes || bytes < 2 * (size_t)GUARD_BYTES) return;
   __asan_poison_memory_region(memory, GUARD_BYTES);
   __asan_poison_memory_region(memory + bytes - GUARD_BYTES, GUARD_BYTES);
 }
