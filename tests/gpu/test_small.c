@@ -15,6 +15,8 @@ static void add_cases(const char *template_name, fm_backend backend) {
   ADD("forward_long_rows", .example = "dense", .config = 1, SHAPE(1, 1, 1, 70, 1300, 64));
   ADD("forward_growing_scores", .source = SCORE("score + 0.3 * kv * (q % 32 < 16) - 0.3 * kv"),
       .config = 3, SHAPE(1, 1, 1, 70, 700, 64));
+  ADD("forward_bounded_scores", .example = "gemma2", .dtype = FM_BF16, .config = 2,
+      SHAPE(1, 1, 1, 700, 700, 64));
   ADD("forward_planned_mask", .example = "document", .config = 2, SHAPE(1, 2, 1, 139, 269, 64));
   ADD("forward_packed", POSITIONAL, PACKED, .config = 2, SHAPE(1, 2, 1, 141, 203, 64));
   ADD("decode_pages_of_16", POSITIONAL, PAGED, .config = 4, .page_size = 16);
