@@ -12,9 +12,7 @@ from pathlib import Path
 SERIALISED = re.compile(r"wgmma.*seriali[sz]ed", re.IGNORECASE)
 # An array that a failed inlining or unrolling left in memory.
 ON_THE_STACK = re.compile(r"^\s*\.local .*$", re.MULTILINE)
-NEGATION = re.compile(
-    r"neg\.s32\s+(%\w+),|sub\.s32\s+(%\w+), 0,|mul\.lo\.s32\s+(%\w+), %\w+, -1;"
-)
+NEGATION = re.compile(r"neg\.s32\s+(%\w+),|sub\.s32\s+(%\w+), 0,|mul\.lo\.s32\s+(%\w+), %\w+, -1;")
 EXTREME = re.compile(r"(min|max)\.s32\s+(%\w+), (%\w+), (%\w+);")
 
 
