@@ -18,7 +18,7 @@ fm_ast_list fm_ast_append(fm_ast_list list, fm_ast *item) {
   return item ? fm_ast_join(list, (fm_ast_list){item, item, 1}) : list;
 }
 
-fm_ast *fm_ast_link(fm_source *source, fm_ast *chain, fm_operator op, int at, fm_ast *right) {
+static fm_ast *add_link(fm_source *source, fm_ast *chain, fm_operator op, int at, fm_ast *right) {
   fm_ast *link = fm_ast_new(source, (fm_ast){FM_AST_LINK, .at = at, .op = op, .right = right});
   chain->items = fm_ast_append(chain->items, link);
   return chain;
@@ -28,7 +28,23 @@ fm_ast *fm_ast_binary(fm_source *source, fm_ast *left, fm_operator op, int at, f
   if (left->kind != FM_AST_CHAIN) {
     left = fm_ast_new(source, (fm_ast){FM_AST_CHAIN, .at = left->at, .left = left});
   }
-  return fm_ast_link(source, left, op, at, right);
+  return add_link(source, left, op, at, right);
+}
+
+fm_ast *fm_ast_set_in(fm_ast *ast, fm_setting setting) {
+  if (ast->kind == FM_AST_CHAIN && ast->items.last->setting != FM_BRACKETED) {
+    ast->items.last->setting = setting;
+  }
+  return ast;
+}
+
+fm_ast *fm_ast_compare(fm_source *source, fm_ast *chain, fm_operator op, int at, fm_ast *right) {
+  if (chain->items.last) {
+    fm_ast_set_in(chain->items.last->right, FM_BETWEEN_COMPARISONS);
+  } else {
+    fm_ast_set_in(chain->left, FM_BESIDE_COMPARISON);
+  }
+  return add_link(source, chain, op, at, fm_ast_set_in(right, FM_BESIDE_COMPARISON));
 }
 
 static void expect_name(fm_source *source, const fm_ast *target) {

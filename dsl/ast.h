@@ -40,7 +40,7 @@ typedef enum fm_ast_kind {
   FM_AST_UNARY,       /* op left */
   FM_AST_CHAIN,       /* left, then each link of items in turn: a long sum is not a deep tree */
   FM_AST_COMPARISON,  /* left, and links that each compare two neighbours */
-  FM_AST_LINK,        /* op right */
+  FM_AST_LINK,        /* op right; setting, in the last of a chain */
   FM_AST_CONDITIONAL, /* left if condition else right */
   FM_AST_ATTRIBUTE,   /* left.name */
   FM_AST_INDEX,       /* left[right] */
@@ -53,6 +53,14 @@ typedef enum fm_ast_kind {
   FM_AST_RETURN,      /* return right */
   FM_AST_DEF          /* def name(left's items): items, of which the last is the only return */
 } fm_ast_kind;
+
+/* What stands directly around a chain. */
+typedef enum fm_setting {
+  FM_ELSEWHERE,
+  FM_BRACKETED,
+  FM_BESIDE_COMPARISON,
+  FM_BETWEEN_COMPARISONS
+} fm_setting;
 
 typedef struct fm_ast fm_ast;
 
@@ -70,6 +78,7 @@ struct fm_ast {
     fm_value value;
     fm_symbol *name;
     fm_ast *condition;
+    fm_setting setting;
   };
   fm_ast *left, *right;
   fm_ast_list items;

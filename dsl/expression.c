@@ -30,6 +30,7 @@ static fm_item lower_chain(fm_lowering *lowering, const fm_ast *ast) {
     fm_item right = link->op == FM_AND || link->op == FM_OR
                         ? guarded(lowering, link->right, &result, link->op == FM_AND)
                         : fm_lower(lowering, link->right);
+    fm_warn_of_missing_brackets(lowering, link, result, right);
     result = fm_apply_binary(lowering, link->op, result, right);
   }
   return result;

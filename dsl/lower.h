@@ -111,6 +111,10 @@ const char *fm_describe(fm_item item); /* "an int", "a tuple" */
 
 static inline fm_item fm_unknown(int at) { return (fm_item){.kind = FM_ITEM_UNKNOWN, .at = at}; }
 
+/* warning.c */
+void fm_warn(fm_lowering *lowering, int at, const char *sentence);
+void fm_warn_of_missing_brackets(fm_lowering *lowering, const fm_ast *link, fm_item a, fm_item b);
+
 /* operator.c */
 fm_item fm_apply_unary(fm_lowering *lowering, fm_operator op, fm_item a);
 fm_item fm_apply_binary(fm_lowering *lowering, fm_operator op, fm_item a, fm_item b);

@@ -113,10 +113,9 @@ static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_glo
  * attention without a word. A leading underscore says that it is set aside on purpose. */
 static void warn_if_meant_as(fm_lowering *lowering, const entry_point *entry,
                              const fm_global *def) {
-  fm_program *program = lowering->program;
+  const fm_program *program = lowering->program;
   const char *name = def->name->text;
-  if (program->warning || name[0] == '_' || def->statement->left->items.count != arity(entry))
-    return;
+  if (name[0] == '_' || def->statement->left->items.count != arity(entry)) return;
   fm_spelling spelling = {.typed = name};
   fm_spelling_offer(&spelling, entry->name);
   bool no_entry =
@@ -126,7 +125,7 @@ static void warn_if_meant_as(fm_lowering *lowering, const entry_point *entry,
     (void)snprintf(sentence, sizeof sentence,
                    "nothing calls '%s', so it has no effect; did you mean to name it '%s'?", name,
                    entry->name);
-    program->warning = fm_source_warning(lowering->source, def->at, sentence, &program->arena);
+    fm_warn(lowering, def->at, sentence);
   }
 }
 

@@ -182,9 +182,9 @@ negation
 
 comparison
   : arithmetic COMPARE arithmetic {
-      $$ = fm_ast_link(SOURCE, NODE(FM_AST_COMPARISON, @1, .left = $1), $2, @2, $3);
+      $$ = fm_ast_compare(SOURCE, NODE(FM_AST_COMPARISON, @1, .left = $1), $2, @2, $3);
     }
-  | comparison COMPARE arithmetic  { $$ = fm_ast_link(SOURCE, $1, $2, @2, $3); }
+  | comparison COMPARE arithmetic  { $$ = fm_ast_compare(SOURCE, $1, $2, @2, $3); }
   ;
 
 arithmetic
@@ -203,7 +203,7 @@ arithmetic
 primary
   : NAME
   | LITERAL
-  | '(' expressions ')'          { $$ = $2; }
+  | '(' expressions ')'          { $$ = fm_ast_set_in($2, FM_BRACKETED); }
   | '(' generator ')'            { $$ = $2; }
   | '[' generator ']'            { $$ = $2; }
   | '[' expressions ']'          { $$ = NODE(FM_AST_LIST, @1); }

@@ -47,8 +47,9 @@ int fm_yylex(fm_semantic *value, int *at, fm_parser *parser);
 fm_ast *fm_ast_new(fm_source *source, fm_ast node);
 fm_ast_list fm_ast_append(fm_ast_list list, fm_ast *item); /* a NULL item is left out */
 fm_ast_list fm_ast_join(fm_ast_list front, fm_ast_list back);
-fm_ast *fm_ast_link(fm_source *source, fm_ast *chain, fm_operator op, int at, fm_ast *right);
 fm_ast *fm_ast_binary(fm_source *source, fm_ast *left, fm_operator op, int at, fm_ast *right);
+fm_ast *fm_ast_set_in(fm_ast *ast, fm_setting setting);
+fm_ast *fm_ast_compare(fm_source *source, fm_ast *chain, fm_operator op, int at, fm_ast *right);
 fm_ast *fm_ast_assignment(fm_source *source, fm_ast *target, fm_ast *value);
 fm_ast *fm_ast_update(fm_source *source, fm_ast *target, fm_operator op, int at, fm_ast *value);
 fm_ast *fm_ast_def(fm_source *source, fm_ast *name, fm_ast_list parameters, fm_ast_list body);

@@ -85,12 +85,28 @@ static void a_def_set_aside_gets_no_warning(void **state) {
   }
 }
 
+static void a_bit_operation_that_is_meant_gets_no_warning(void **state) {
+  (void)state;
+  const char *masks[] = {
+      "(q >= kv) & (q - kv < 8)", "q & 1 == 0",           "q & 3 == kv & 3",
+      "0 < (kv & 7) < 4",         "0 < (kv & 7) + 1 < 4", "0 < ((kv & 7)) < 4",
+      "q >= (kv & (h > 0))",      "0 <= q - kv < 8",      "(q < 4) & (kv < 4) == (h > 0)"};
+  for (int i = 0; i < COUNT(masks); i++) {
+    char source[128];
+    (void)snprintf(source, sizeof source, "def mask_mod(b, h, q, kv): return %s", masks[i]);
+    fm_program program = parse(source);
+    assert_null(program.warning);
+    fm_program_free(&program);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_case_gets_its_report),
       cmocka_unit_test(places_count_characters_and_any_line_end),
       cmocka_unit_test(bytes_that_are_not_text_are_named),
       cmocka_unit_test(a_def_set_aside_gets_no_warning),
+      cmocka_unit_test(a_bit_operation_that_is_meant_gets_no_warning),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
