@@ -15,7 +15,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 from transformers.utils import generic
 
-from ._flex import BlockMask, create_block_mask, mask_mod_of
+from ._flex import BlockMask, and_masks, create_block_mask, mask_mod_of
 from ._library import ArgumentError
 from ._python_mods import attend_with
 
@@ -51,8 +51,17 @@ def _reader(tensor: Tensor) -> Callable[..., Tensor]:
     return lambda b, h, q, kv: tensor[b if has_b else 0, h if has_h else 0, q if has_q else 0, kv]
 
 
+def _selected(picks: Tensor, block_size: int, heads: int, kv_length: int) -> Callable[..., Tensor]:
+    """Keeps the blocks of keys that `picks` lists: [B, head groups, Q_LEN, any], -1 for none."""
+    columns = -(-kv_length // block_size) + 1  # -1 lands in the last, which no key reads
+    table = picks.new_zeros((*picks.shape[:3], columns), dtype=torch.bool)
+    table.scatter_(3, picks.long() % columns, True)
+    group = heads // picks.shape[1]
+    return lambda b, h, q, kv: table[b, h // group, q, kv // block_size]
+
+
 def _attention(
-    module: torch.nn.Module,
+    module: Any,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -63,6 +72,8 @@ def _attention(
     softcap: float | None = None,
     s_aux: Tensor | None = None,
     position_bias: Tensor | None = None,
+    indices: Tensor | None = None,
+    block_indices: Tensor | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     mask_mod: Any = None
@@ -79,6 +90,14 @@ def _attention(
         mask_mod = _reader(attention_mask)
     else:
         biases.append(_reader(attention_mask))
+
+    # Sparse models put their indexer's choice in the mask only for eager attention and SDPA.
+    picks, block_size = None if indices is None else indices[:, None], 1
+    if block_indices is not None:
+        picks, block_size = block_indices, module.config.index_block_size
+    if picks is not None:
+        selected = _selected(picks, block_size, query.shape[1], key.shape[2])
+        mask_mod = selected if mask_mod is None else and_masks(mask_mod, selected)
 
     def score_mod(score: Tensor, b: Tensor, h: Tensor, q: Tensor, kv: Tensor) -> Tensor:
         if softcap is not None:
