@@ -116,6 +116,7 @@ void fm_warn(fm_lowering *lowering, int at, const char *sentence);
 void fm_warn_of_missing_brackets(fm_lowering *lowering, const fm_ast *link, fm_item a, fm_item b);
 
 /* operator.c */
+const char *fm_operator_spelling(fm_operator op);
 fm_item fm_apply_unary(fm_lowering *lowering, fm_operator op, fm_item a);
 fm_item fm_apply_binary(fm_lowering *lowering, fm_operator op, fm_item a, fm_item b);
 fm_item fm_apply_select(fm_lowering *lowering, fm_item condition, fm_item then, fm_item otherwise);

@@ -31,6 +31,8 @@ static const struct {
     [FM_NOT_EQUAL] = {"!=", FM_OP_EQ, .least = FM_TYPE_INT},
 };
 
+const char *fm_operator_spelling(fm_operator op) { return operators[op].spelling; }
+
 static fm_type wider(fm_type a, fm_type b) { return a > b ? a : b; }
 
 fm_item fm_promoted_unary(fm_lowering *lowering, fm_op op, fm_type least, fm_item a) {

@@ -12,13 +12,12 @@ void fm_warn(fm_lowering *lowering, int at, const char *sentence) {
 /* `q >= kv & kv >= 4` means `q >= (kv & kv) >= 4`, which has no type error. `q & 1 == 0` means what
  * its writer thinks, so beside one comparison only a bool joined to an int gives the slip away. */
 void fm_warn_of_missing_brackets(fm_lowering *lowering, const fm_ast *link, fm_item a, fm_item b) {
-  static const char *const spellings[FM_NOT_EQUAL + 1] = {
-      [FM_BIT_AND] = "&", [FM_BIT_OR] = "|", [FM_BIT_XOR] = "^"};
-  const char *spelling = spellings[link->op];
+  if (link->op != FM_BIT_AND && link->op != FM_BIT_OR && link->op != FM_BIT_XOR) return;
   bool mixes_types = a.kind == FM_ITEM_SCALAR && b.kind == FM_ITEM_SCALAR && a.type != b.type;
   bool is_slip = link->setting == FM_BETWEEN_COMPARISONS ||
                  (link->setting == FM_BESIDE_COMPARISON && mixes_types);
-  if (!spelling || !is_slip) return;
+  if (!is_slip) return;
+  const char *spelling = fm_operator_spelling(link->op);
   char sentence[160];
   (void)snprintf(sentence, sizeof sentence,
                  "'%s' binds more tightly than a comparison; put brackets around each comparison, "
