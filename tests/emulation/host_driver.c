@@ -12,9 +12,6 @@
 #include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
 #include "tests/gpu/buffer.h"
-
-/* The command is linked without the tests' buffers, and its memory has no guard bands. */
-#pragma weak buffer_write
 #include "tests/gpu/suite.h"
 
 enum { NEWEST_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, DEVICE_MEMORY = 2 };
@@ -79,6 +76,9 @@ static fm_cu_result get_function(void **handle, void *module, const char *name) 
   *handle = function;
   return 0;
 }
+
+/* The command is linked without the tests' buffers, and its memory has no guard bands. */
+#pragma weak buffer_write
 
 /* Test buffers lie between guard bands, which only whole copies may touch. */
 static void poison_guards(char *memory, size_t bytes) {
