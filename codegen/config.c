@@ -109,6 +109,8 @@ void fm_config_emit(const fm_target *target, const fm_config *config, const fm_v
   emit_bool(text, "kQInRegisters", config->q_in_registers);
   emit_bool(text, "kScansMask", recipe->scans_mask);
   emit_bool(text, "kBoundedScores", config->bounded_scores);
+  emit_bool(text, "kPolynomialWeights", config->polynomial_weights);
+  emit_bool(text, "kLongTurns", config->long_turns);
   emit_bool(text, "kLongScore", config->long_score);
   emit_bool(text, "kMaskUsesBatch", recipe->mask_uses_batch);
   emit_bool(text, "kMaskUsesHead", recipe->mask_uses_head);

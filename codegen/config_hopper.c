@@ -17,6 +17,8 @@ enum {
   WIDEST_KV = 128, /* wider tiles measured no faster */
   EARLY_KEYS = 32,
   MOST_KV_STAGES = 4,
+  SHORT_PRODUCT_COLUMNS = 128, /* of K and V together */
+  SPECIAL_OP_CYCLES = 8,       /* for which a warp's ex2 or tanh holds the special-function unit */
 };
 
 static int consumers(const fm_config *config) { return config->recipe.tile_q / WARPGROUP_ROWS; }
@@ -84,6 +86,14 @@ static void use_spare_room(fm_config *config, const fm_traits *traits) {
   try_setting(config, traits, &config->kv_stages, MOST_KV_STAGES);
 }
 
+/* With narrow heads the softmax sets the pace, and not the tensor cores. */
+static void suit_short_products(fm_config *config, const fm_traits *traits) {
+  if (config->recipe.head_dim + config->recipe.value_dim > SHORT_PRODUCT_COLUMNS) return;
+  bool has_spare_slots = traits->score_cost < SPECIAL_OP_CYCLES * traits->score_special_ops;
+  config->polynomial_weights = config->bounded_scores && has_spare_slots;
+  config->long_turns = !config->bounded_scores && consumers(config) == 2;
+}
+
 /* A lone consumer takes any mod: one that still does not fit runs with spills. */
 static bool add_config(const fm_target *target, const fm_traits *traits, int consumer_count,
                        int narrowest_kv, bool splits, fm_config_set *set) {
@@ -100,6 +110,7 @@ static bool add_config(const fm_target *target, const fm_traits *traits, int con
   while (!fits(&config, traits) && recipe->tile_kv > narrowest_kv) recipe->tile_kv -= KV_STEP;
   if (!fits(&config, traits) && consumer_count > 1) return false;
   use_spare_room(&config, traits);
+  suit_short_products(&config, traits);
   recipe->shared_bytes = shared_bytes(&config, traits);
   estimate_cycles(&config, traits);
   set->configs[set->count++] = config;

@@ -90,10 +90,10 @@ struct MaskBits {
 
   FM_DEVICE bool keeps(int i) const { return words[i / 32] & 1u << i % 32; }
 
-  FM_DEVICE void apply(Scores &scores) const {
+  FM_DEVICE void apply(Scores &scores, float dropped) const {
 #pragma unroll
     for (int i = 0; i < Scores::kValues; ++i) {
-      if (!keeps(i)) scores.values[i] = -infinity();
+      if (!keeps(i)) scores.values[i] = dropped;
     }
   }
 
@@ -131,7 +131,7 @@ class TileMask {
     bits_.clip(scope.kv_end - tile.kv);
   }
 
-  FM_DEVICE void apply(Scores &scores) const { bits_.apply(scores); }
+  FM_DEVICE void apply(Scores &scores, float dropped) const { bits_.apply(scores, dropped); }
   FM_DEVICE MaskBits bits() const { return bits_; }
 
  private:

@@ -14,8 +14,24 @@ struct RowTotals {
 struct TileSums {
   float chains[kBlockValues];
 
+  // Takes a fragment's weights in order.
+  FM_DEVICE void add(int i, float weight) {
+    float &chain = chains[i % kBlockValues];
+    chain = i < kBlockValues ? weight : chain + weight;
+  }
+
   FM_DEVICE float row(int r) const { return chains[2 * r] + chains[2 * r + 1]; }
 };
+
+// 2^(a * b) without the special-function unit, to 1 part in 13,000, for |a * b| under 126.
+FM_DEVICE float polynomial_exp2(float a, float b) {
+  constexpr float kRounder = 0x1.8p23f + 127.0f;  // leaves the biased exponent in the lowest bits
+  float rounded = multiply_add(a, b, kRounder);
+  float rest = multiply_add(a, b, kRounder - rounded);
+  float power = multiply_add(0.05517168f, rest, 0.24261117f);
+  power = multiply_add(multiply_add(power, rest, 0.69326099f), rest, 0.99992807f);
+  return power * float_of(bits_of(rounded) << 23);
+}
 
 // A weight is 2^(score * factor * log2(e) - offset): one FMA and one ex2. The offset need not be
 // the row's maximum, only near enough to it that no weight overflows, so most tiles rescale nothing
@@ -94,11 +110,27 @@ class Softmax {
       float exponent = config::kBoundedScores
                            ? scores.values[i] * to_log2_
                            : multiply_add(scores.values[i], to_log2_, -offset_[which_row(i)]);
-      float weight = fast_exp2(exponent);
-      weights.values[i] = weight;
-      float &chain = sums.chains[i % kBlockValues];
-      chain = i < kBlockValues ? weight : chain + weight;
+      weights.values[i] = fast_exp2(exponent);
+      sums.add(i, weights.values[i]);
     }
+  }
+
+  // In place of weigh(), for bounded scores. It needs no state and may come before the mask.
+  static FM_DEVICE void weigh_bounded(Scores &scores, float factor) {
+    float to_log2 = factor * kLog2E;
+#pragma unroll
+    for (int i = 0; i < Scores::kValues; ++i) {
+      float &value = scores.values[i];
+      bool by_polynomial = config::kPolynomialWeights && i / kBlockValues % 2 == 0;
+      value = by_polynomial ? polynomial_exp2(value, to_log2) : fast_exp2(value * to_log2);
+    }
+  }
+
+  static FM_DEVICE TileSums sums_of(const Scores &weights) {
+    TileSums sums;
+#pragma unroll
+    for (int i = 0; i < Scores::kValues; ++i) sums.add(i, weights.values[i]);
+    return sums;
   }
 
   FM_DEVICE void add(const TileSums &sums) {

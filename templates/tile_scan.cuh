@@ -86,7 +86,8 @@ class TileScan {
 };
 
 // Masks a slab's scores by testing each pair.
-FM_DEVICE void mask_pairs(const Scope &scope, int q_first, int kv_first, Scores &scores) {
+FM_DEVICE void mask_pairs(const Scope &scope, int q_first, int kv_first, Scores &scores,
+                          float dropped) {
   variant::MaskHead head = variant::mask_head(scope);
 #pragma unroll
   for (int i = 0; i < Scores::kValues; ++i) {
@@ -94,7 +95,7 @@ FM_DEVICE void mask_pairs(const Scope &scope, int q_first, int kv_first, Scores 
     bool inside = column_step(i) < scope.kv_end - kv_first - lane_column();
     bool kept = variant::mask(scope, head, variant::mask_row(scope, head, q),
                               variant::mask_column(scope, head, kv), q, kv);
-    scores.values[i] = inside & kept ? scores.values[i] : -infinity();
+    scores.values[i] = inside & kept ? scores.values[i] : dropped;
   }
 }
 

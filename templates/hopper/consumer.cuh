@@ -38,7 +38,7 @@ class Consumer {
     take_turn();
     start_scores(scores);
     start_output();
-    pass_turn();
+    if (!config::kLongTurns) pass_turn();
 
     if (FM_RARELY(first)) begin_item();
     Scope scope = make_scope(args_.problem, mod_, slab_, slab_.h);
@@ -46,30 +46,25 @@ class Consumer {
     if (!config::kScansMask && step.flags & Step::kMasked)
       mask.fetch(args_, scope, slab_.q, place_.slab, step.tile);
     score_mod_.stage(scope, slab_.q, step.tile.kv, shared_.stages[warp_]);
-    bool is_special = step.flags || !score_mod_.defers_factor(scope);
+    bool is_special = step.flags || !(config::kBoundedScores || score_mod_.defers_factor(scope));
 
     wait_for_scores(scores);
     score_mod_.apply(scope, slab_.q, step.tile.kv, shared_.stages[warp_], scores);
+    // With no branch between score_mod and the weights, the special-function unit never idles.
+    if (config::kBoundedScores) Softmax::weigh_bounded(scores, score_mod_.whole_factor(scope));
     if (FM_RARELY(is_special)) {
       if (step.flags & (config::kQInRegisters ? Step::kFirst : Step::kLast)) release_queries();
-      score_mod_.apply_factor(scope, scores);
+      if (!config::kBoundedScores) score_mod_.apply_factor(scope, scores);
       if (step.flags & Step::kMasked) {
-        config::kScansMask ? mask_pairs(scope, slab_.q, step.tile.kv, scores) : mask.apply(scores);
+        float dropped = config::kBoundedScores ? 0.0f : -infinity();
+        config::kScansMask ? mask_pairs(scope, slab_.q, step.tile.kv, scores, dropped)
+                           : mask.apply(scores, dropped);
       }
     }
-    if (!find_weights(scope, scores, step)) return false;
+    if (config::kLongTurns) pass_turn();
 
-    accumulate_ = !first;
-    values_at_ = keys_at_;
-    keys_at_ = keys_at_.next();
-    return true;
-  }
-
-  // Trusts the old offsets, and weighs again in the rare case that they were low. Only `step`
-  // decides where a warp waits for its products: a warpgroup's warps must all do so in one place.
-  FM_DEVICE bool find_weights(const Scope &scope, Scores &scores, Step &step) {
-    const Step own = step;
-    bool first = own.flags & Step::kFirst, end = own.flags & Step::kEnd;
+    const int kv = step.tile.kv;
+    bool end = step.flags & Step::kEnd;
     if (FM_RARELY(first || end || !anchored_)) {
       if (first || end) finish_item(items_ - first);
       if (end) return false;
@@ -79,32 +74,53 @@ class Consumer {
       }
       if constexpr (!config::kBoundedScores) anchored_ = softmax_.anchor(scores);
     }
+    step =
+        config::kBoundedScores ? keep_weights(scores, kv, first) : find_weights(scores, kv, first);
+
+    accumulate_ = !first;
+    values_at_ = keys_at_;
+    keys_at_ = keys_at_.next();
+    return true;
+  }
+
+  // Readies weights for the next P.V, and returns the next step.
+  FM_DEVICE Step keep_weights(Scores &weights, int kv, bool first) {
+    TileSums sums = Softmax::sums_of(weights);
+    Step next = wait_for_next_keys(sums);
+    finish_output(!first);
+    dropout_.apply(args_.dropout, kv, weights);
+    weights_.pack(weights);
+    softmax_.add(sums);
+    return next;
+  }
+
+  // The same, from scores. Trusts the old offsets, and weighs again in the rare case that they were
+  // low.
+  FM_DEVICE Step find_weights(Scores &scores, int kv, bool first) {
     TileSums sums;
     Scores weights;
     softmax_.weigh<0, config::kEarlyKeys>(scores, weights, sums);
 
-    step = wait_for_next_keys(sums);
-    wait_for_output();
-    release_values(!first);
+    Step next = wait_for_next_keys(sums);
+    finish_output(!first);
 
     // The branch on `safe` also keeps ptxas from putting off all packing until after the vote.
     for (bool safe = first && anchored_;; safe = true) {
       softmax_.weigh<config::kEarlyKeys>(scores, weights, sums);
-      dropout_.apply(args_.dropout, own.tile.kv, weights);
+      dropout_.apply(args_.dropout, kv, weights);
       weights_.pack(weights);
-      if (config::kBoundedScores || !FM_RARELY(!safe && any_lane(Softmax::overflows(sums)))) break;
+      if (!FM_RARELY(!safe && any_lane(Softmax::overflows(sums)))) break;
       float corrections[2];
       anchored_ &= softmax_.follow(scores, corrections);
       out_.scale_rows(corrections);
       softmax_.weigh<0, config::kEarlyKeys>(scores, weights, sums);
     }
     softmax_.add(sums);
-    return true;
+    return next;
   }
 
   FM_DEVICE void finish_item(unsigned finished) {
-    wait_for_output();
-    release_values(finished);
+    finish_output(finished);
     if (finished) store_slab(args_, mod_, slab_of(finished - 1), softmax_.totals(), out_);
   }
 
@@ -160,7 +176,6 @@ class Consumer {
   }
 
   FM_DEVICE void release_queries() { shared_.query_ring.release(queries_at_); }
-  FM_DEVICE void release_values(bool now) { shared_.value_ring.release(values_at_, now); }
 
   FM_DEVICE void start_scores(Scores &scores) {
     MatrixDescriptor queries(query_address() + group() * 64 * QueryTile::kRowBytes, 0);
@@ -202,9 +217,11 @@ class Consumer {
     wgmma_commit();
   }
 
-  FM_DEVICE void wait_for_output() {
+  // Only the step may decide where this is called: a warpgroup's warps must all wait in one place.
+  FM_DEVICE void finish_output(bool releases_values) {
     wgmma_wait<0>();
     pin(out_);
+    shared_.value_ring.release(values_at_, releases_values);
   }
 
   const fm_forward_args &args_;

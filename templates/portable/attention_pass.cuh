@@ -154,7 +154,7 @@ class AttentionPass {
     });
     if (masked) {
       if (!variant::kHasMask) fetch_masks(tile);
-      each_slab([](SlabState &own, int) { own.mask.apply(own.scores); });
+      each_slab([](SlabState &own, int) { own.mask.apply(own.scores, -infinity()); });
     }
     if constexpr (!config::kBoundedScores) follow_maxima();
     each_slab([&](SlabState &own, int s) {

@@ -95,11 +95,21 @@ static void add_extremes(void) {
   CASE("very_low_logits", .example = "dense", .edit = very_low_products, SMALL);
   CASE("softcap_saturated_high", .example = "softcap", .edit = very_high_products, SMALL);
   CASE("softcap_saturated_low", .example = "softcap", .edit = very_low_products, SMALL);
-  CASE("softcap_saturated_high_bf16", .example = "softcap", .edit = very_high_products,
-       .dtype = FM_BF16, SMALL);
-  CASE("softcap_saturated_low_bf16", .example = "softcap", .edit = very_low_products,
-       .dtype = FM_BF16, SMALL);
   CASE("long_sum", .example = "dense", .edit = equal_terms, SHAPE(1, 1, 1, 1, 65536, 64));
+}
+
+/* In bf16 these take no maximum, and are masked as weights. Narrow heads find some by polynomial.
+ */
+static void add_bounded_scores(int head_dim) {
+#define BOUNDED(name, ...)                                                                 \
+  suite_add((gpu_case){.dtype = FM_BF16, SHAPE(1, 2, 2, 200, 450, head_dim), __VA_ARGS__}, \
+            "bounded_d%d_" name, head_dim)
+  BOUNDED("saturated_high", .example = "softcap", .edit = very_high_products);
+  BOUNDED("saturated_low", .example = "softcap", .edit = very_low_products);
+  BOUNDED("nan_query", .example = "softcap", .edit = nan_in_a_query, .gives_nans = true);
+  BOUNDED("nan_key", .example = "gemma2", .edit = nan_in_a_key, .gives_nans = true);
+  BOUNDED("negative_factor", .scale = 1, .dropout = 0.25,
+          .source = MASK("q % 7 > 0 and (q + kv) % 3 > 0") SCORE("-56 * tanh(score / 56)"));
 }
 
 static void add_sinks(void) {
@@ -118,6 +128,8 @@ int main(void) {
   add_huge_biases();
   add_drifting_scores();
   add_extremes();
+  add_bounded_scores(64);
+  add_bounded_scores(128);
   add_sinks();
   return suite_run("numerics");
 }
