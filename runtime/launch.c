@@ -86,7 +86,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, co
       FM_TRY(encode_forward_maps(loaded->driver, recipe, call, &args, &maps, fault));
   }
   char *memory = args.claims = call->workspace;
-  if (fm_recipe_has_plan(recipe)) {
+  if (geometry.layout.bytes) {
     args.plan = fm_plan_view_of(&geometry.layout, plan ? plan : memory + workspace.plan);
     if (!plan)
       FM_TRY(fm_enqueue_plan(loaded, recipe, job, &geometry, memory + workspace.plan, fault));

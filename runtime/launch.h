@@ -39,7 +39,7 @@ typedef struct fm_loaded {
   void *prepare, *sinks, *convert;
 } fm_loaded;
 
-/* Whether a plan, which says what tiles to visit, goes before the kernel. */
+/* Whether a plan, which says what tiles to visit, may go before the kernel. */
 static inline bool fm_recipe_has_plan(const fm_recipe *recipe) {
   return (recipe->has_mask && !recipe->scans_mask) || (recipe->features & FM_FEATURE_RAGGED);
 }

@@ -107,7 +107,7 @@ static double estimate_cycles(const fm_recipe *recipe, const fm_shape *shape, in
   double total = (waves * rows.mean + idle * rows.shortest) / splits * tile +
                  (waves + idle) * recipe->row_cycles;
   return larger(total, rows.longest / splits * tile + recipe->row_cycles) +
-         (fm_recipe_has_plan(recipe) ? PLAN_CYCLES : 0) + (recipe->splits ? MERGE_CYCLES : 0);
+         (fm_needs_plan(recipe, &tiling) ? PLAN_CYCLES : 0) + (recipe->splits ? MERGE_CYCLES : 0);
 }
 
 int fm_launch_choose(const fm_recipe *recipes, int count, const fm_shape *shape,

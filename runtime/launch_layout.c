@@ -77,7 +77,7 @@ size_t fm_after(size_t offset, int64_t count, size_t element_bytes) {
 fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
                                  const fm_tiling *tiling) {
   fm_plan_layout layout = {0};
-  if (!fm_recipe_has_plan(recipe) || !tiling->units || !tiling->rows) return layout;
+  if (!fm_needs_plan(recipe, tiling) || !tiling->units || !tiling->rows) return layout;
   bool by_batch = recipe->mask_uses_batch || (recipe->features & FM_FEATURE_RAGGED);
   int64_t heads = recipe->mask_uses_head ? shape->heads : 1;
   layout.slices = (by_batch ? shape->batch : 1) * heads;

@@ -37,6 +37,11 @@ typedef struct fm_tiling {
 
 fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape);
 
+/* With no mask, a plan only deals a packed batch's shared rows out to its sequences. */
+static inline bool fm_needs_plan(const fm_recipe *recipe, const fm_tiling *tiling) {
+  return fm_recipe_has_plan(recipe) && (recipe->has_mask || tiling->shares_rows);
+}
+
 /* Offsets are in bytes. */
 typedef struct fm_plan_layout {
   int64_t slices, rows, runs_per_row, slots; /* rows: over all slices */

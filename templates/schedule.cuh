@@ -5,6 +5,9 @@
 
 namespace fm {
 
+// Without a mask, a row visits all of its sequence's tiles, and a plan only says whose row it is.
+constexpr bool kReadsRuns = FM_PLANNED && variant::kHasMask;
+
 // Which part of a row's tiles an item takes.
 struct Split {
 #if FM_SPLITS
@@ -44,7 +47,7 @@ FM_DEVICE Quotient divide(unsigned n, const fm_index_divisor &by) {
 
 // The tiles of a row that lie at or after `tile`.
 FM_DEVICE int tiles_from(const fm_run *runs_end, fm_row_size size, long long tile) {
-  if (!FM_PLANNED) return int(larger(size.tiles - tile, 0ll));
+  if (!kReadsRuns) return int(larger(size.tiles - tile, 0ll));
   int count = 0;
 #pragma unroll 1
   for (const fm_run *run = runs_end - size.runs; run != runs_end; ++run) {
@@ -88,9 +91,9 @@ FM_DEVICE Assignment find_item(const fm_forward_args &args, unsigned index) {
   found.item.h = found.kv_head * schedule.group + in_group;
   found.item.heads = schedule.group - in_group;
 
-  fm_ranked_row ranked = {b, int(rank), {tile_count({0, problem.kv_len}), 1}};
+  fm_ranked_row ranked = {b, int(rank)};
   found.runs_end = nullptr;
-  if constexpr (FM_PLANNED) {
+  if (kReadsRuns || (FM_RAGGED && problem.shares_rows)) {
     long long slice = config::kMaskUsesBatch || FM_RAGGED ? b : 0;
     if (config::kMaskUsesHead) slice = slice * problem.heads + found.item.h;
     ranked = args.plan.order[slice * rows + rank];
@@ -100,7 +103,12 @@ FM_DEVICE Assignment find_item(const fm_forward_args &args, unsigned index) {
     found.runs_end = args.plan.runs + row * args.plan.runs_per_row + ranked.size.runs;
   }
   static_cast<Sequence &>(found.item) = Sequence(problem, b);
-  found.item.q = found.item.queries(problem).first + ranked.row * problem.tile_queries;
+  Extent queries = found.item.queries(problem);
+  found.item.q = queries.first + ranked.row * problem.tile_queries;
+  if (!kReadsRuns) {
+    bool is_padding = FM_RAGGED && (long long)ranked.row * problem.tile_queries >= queries.length();
+    ranked.size.tiles = is_padding ? 0 : tile_count(found.item.keys(problem));
+  }
   found.skipped = 0;
   found.tiles = ranked.size.tiles;
   if (FM_SPLITS) keep_split(schedule, ranked.size, found.item.split, found);
@@ -145,10 +153,10 @@ class TileWalk {
       : next_run_(assignment.runs_end),
         tiles_left_(assignment.tiles),
         first_key_(assignment.item.keys(problem).first),
-        run_{0, FM_PLANNED ? 0 : tile_count({0, problem.kv_len}), FM_SLOT_FULL} {
+        run_{0, kReadsRuns ? 0 : tile_count(assignment.item.keys(problem)), FM_SLOT_FULL} {
     if (FM_SPLITS && tiles_left_) {
       run_.count -= assignment.skipped;
-      while (FM_PLANNED && run_.count < 0) {
+      while (kReadsRuns && run_.count < 0) {
         int owed = run_.count;
         run_ = *--next_run_;
         run_.count += owed;
@@ -159,7 +167,7 @@ class TileWalk {
   FM_DEVICE bool done() const { return tiles_left_ == 0; }
 
   FM_DEVICE Tile next() {
-    if (FM_PLANNED && run_.count == 0) run_ = *--next_run_;
+    if (kReadsRuns && run_.count == 0) run_ = *--next_run_;
     --run_.count;
     --tiles_left_;
     return {first_key_ + (run_.first + run_.count) * config::kTileKv,

@@ -214,6 +214,17 @@ static void a_plan_fits_only_its_mask_and_shape(void **state) {
   fm_plan_free(plan);
 }
 
+static void lengths_alone_need_no_plan(void **state) {
+  (void)state;
+  fm_mod *unmasked = api_parse(runtime, "");
+  fm_call call = api_call((api_shape){2, 4, 2, 300, 500, 64}, FM_BF16, fake_memory);
+  call.keys.lengths = (const void *)(fake_memory + 5 * API_TENSOR_SPACING);
+  fake_forget();
+  assert_ok(fm_attention(unmasked, &pinned, &call));
+  assert_int_equal(fake_count("cuLaunchKernelEx"), 1);
+  fm_mod_free(unmasked);
+}
+
 static void measuring_releases_all_that_it_takes(void **state) {
   (void)state;
   fm_call call = ready_call();
@@ -260,6 +271,7 @@ int main(void) {
       cmocka_unit_test(a_workspace_is_borrowed_only_when_missing),
       cmocka_unit_test(what_the_kernel_cannot_take_never_launches),
       cmocka_unit_test(a_plan_fits_only_its_mask_and_shape),
+      cmocka_unit_test(lengths_alone_need_no_plan),
       cmocka_unit_test(measuring_releases_all_that_it_takes),
       cmocka_unit_test(device_memory_round_trips),
   };
