@@ -14,8 +14,8 @@ FM_DEVICE void load_queries(const fm_backward_args &args, const fm_backward_maps
   Box box = box_at(args.walk.problem.keys, queries_of(args, item), step.tile.kv, kTileQueries,
                    step.head(item), item.b);
   filled.arrive_expecting(sizeof(QueryTile) + sizeof(DoutTile) + sizeof(QueryStats));
-  shared.queries[at.stage].copy(0, maps.inputs.q, box, filled);
-  shared.douts[at.stage].copy(0, maps.dout, box, filled);
+  shared.queries[at.stage].copy(maps.inputs.q, box, filled);
+  shared.douts[at.stage].copy(maps.dout, box, filled);
   copy_bytes(&shared.stats[at.stage], &stats_of(args, step.number), sizeof(QueryStats), filled);
 }
 

@@ -20,7 +20,7 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
     shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
     shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
     shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
-    shared.request_ring.init(kLoaderLanes);
+    shared.request_ring.init(kLoaders * kLoaderLanes);
   } else if (thread_index() == 32 && args.problem.kv_len) {
     prefetch_map(maps.q);
     prefetch_map(maps.k);

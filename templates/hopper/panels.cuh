@@ -12,18 +12,21 @@ struct alignas(1024) Panels {
   static constexpr int kPanelBytes = kRows * kRowBytes;
   unsigned char bytes[kCount][kPanelBytes];
 
-  // Fills the rows from `first` on with one box.
-  FM_DEVICE void copy(int first, const fm_tensor_map &map, Box box, Barrier &filled) {
+  // Fills a panel's rows from `first` on with one box.
+  FM_DEVICE void copy_rows(int panel, int first, const fm_tensor_map &map, Box box,
+                           Barrier &filled) {
+    copy_tensor(bytes[panel] + first * kRowBytes, map, corner_of(map, box, panel * FM_TMA_COLUMNS),
+                filled);
+  }
+
+  FM_DEVICE void copy(const fm_tensor_map &map, Box box, Barrier &filled) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      copy_tensor(bytes[i] + first * kRowBytes, map, corner_of(map, box, i * FM_TMA_COLUMNS),
-                  filled);
-    }
+    for (int i = 0; i < kCount; ++i) copy_rows(i, 0, map, box, filled);
   }
 
   FM_DEVICE void load(const fm_tensor_map &map, Box box, Barrier &filled) {
     filled.arrive_expecting(sizeof bytes);
-    copy(0, map, box, filled);
+    copy(map, box, filled);
   }
 
   // Brings a box as far as L2.

@@ -1,4 +1,4 @@
-// The producer warpgroup: one warp finds work, one loads K and V, and one writes empty rows.
+// The producer warpgroup: one warp finds work, one or two load K and V, and one writes empty rows.
 #pragma once
 #include "epilogue.cuh"
 #include "hopper_shared.cuh"
@@ -83,8 +83,10 @@ class Scheduler {
   unsigned items_ = 0;
 };
 
-// A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages.
+// A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages. One warp cannot
+// start small pages' copies as fast as memory serves them, so K and V each get their own.
 constexpr int kLoaderLanes = FM_RAGGED ? 32 : 1;
+constexpr int kLoaders = FM_RAGGED ? 2 : 1;
 
 // A tile's rows from `first` to the end of their box. A page outside the pool reads as zero.
 FM_DEVICE Box box_in_page(const fm_forward_args &args, Box whole, int first) {
@@ -94,7 +96,8 @@ FM_DEVICE Box box_in_page(const fm_forward_args &args, Box whole, int first) {
           place.page};
 }
 
-// Reads the page table before acquire() waits for the tile, which hides the read.
+// Reads the page table before acquire() waits for the tile, which hides the read. Neighbouring
+// lanes take one page's panels, so that memory serves the parts of a row together.
 template <class Tile, class Acquire>
 FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, Box whole,
                          Tile &tile, Acquire acquire) {
@@ -102,22 +105,25 @@ FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, 
     if (kLoaderLanes == 1 || lane_index() == 0) tile.load(map, whole, acquire());
     return;
   }
-  int first = lane_index() * args.box_rows;
-  Box box = box_in_page(args, whole, first);
+  unsigned copy = lane_index();
+  auto first_row = [&] { return int(copy / Tile::kCount) * args.box_rows; };
+  Box box = box_in_page(args, whole, first_row());
   Barrier &filled = acquire();
   if (lane_index() == 0) filled.arrive_expecting(sizeof tile.bytes);
   sync_warp();
 #pragma unroll 1
-  while (first < config::kTileKv) {
-    tile.copy(first, map, box, filled);
-    first += kLoaderLanes * args.box_rows;
-    box = box_in_page(args, whole, first);
+  while (first_row() < config::kTileKv) {
+    tile.copy_rows(copy % Tile::kCount, first_row(), map, box, filled);
+    copy += kLoaderLanes;
+    box = box_in_page(args, whole, first_row());
   }
 }
 
-// V trails K by a step, which is the order in which consumers need them.
+// V trails K by a step, which is the order in which consumers need them. V's own loader keeps to
+// that too, by waiting for the next K's buffer: the consumers' first wait for V relies on it.
 FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &maps,
-                          HopperShared &shared) {
+                          HopperShared &shared, int loader) {
+  bool loads_keys = loader == 0, loads_values = loader == kLoaders - 1;
   bool leads = kLoaderLanes == 1 || lane_index() == 0;
   Cursor<HopperShared::kRequests> requests;
   Cursor<config::kKvStages> keys, values;
@@ -134,11 +140,16 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
       if (leads) shared.steps[keys.stage] = request.step;
       return filled;
     };
-    if (!end) load_keys(args, maps.k, request.keys, shared.keys[keys.stage], acquire_keys);
-    if (end && leads) acquire_keys().arrive();
-    if (!first) {
-      load_keys(args, maps.v, previous, shared.values[values.stage],
-                [&]() -> Barrier & { return shared.value_ring.acquire(values); });
+    auto acquire_values = [&]() -> Barrier & {
+      if (!loads_keys) shared.key_ring.acquire(keys);
+      return shared.value_ring.acquire(values);
+    };
+    if (loads_keys) {
+      if (!end) load_keys(args, maps.k, request.keys, shared.keys[keys.stage], acquire_keys);
+      if (end && leads) acquire_keys().arrive();
+    }
+    if (loads_values && !first) {
+      load_keys(args, maps.v, previous, shared.values[values.stage], acquire_values);
     }
     if (end) return;
     previous = request.keys;
@@ -164,9 +175,9 @@ FM_DEVICE void produce(const fm_forward_args &args, const Words &mod, const fm_t
                        HopperShared &shared, int warp) {
   if (warp == 0) {
     if (lane_index() < kSchedulerLanes) Scheduler(args, maps, shared).run(mod);
-  } else if (warp == 1) {
-    if (lane_index() < kLoaderLanes) load_tiles(args, maps, shared);
-  } else if (warp == 2) {
+  } else if (warp <= kLoaders) {
+    if (lane_index() < kLoaderLanes) load_tiles(args, maps, shared, kLoaders > 1 ? warp - 1 : 0);
+  } else if (warp == kLoaders + 1) {
     store_empty_items(args, mod, shared);
   }
 }

@@ -21,8 +21,8 @@ int emulated_encode_map(void *map, int dtype, unsigned rank, void *address, cons
 /* An mbarrier. */
 typedef struct emulated_barrier {
   unsigned phase;
-  int bytes : 20;
-  unsigned pending : 6, arrivals : 6;
+  int bytes : 18;
+  unsigned pending : 7, arrivals : 7;
 } emulated_barrier;
 
 /* `bytes` is positive for bytes now expected, and negative for bytes that have landed. */

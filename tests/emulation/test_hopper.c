@@ -18,6 +18,9 @@ int main(void) {
   /* Only some warps outgrow their offsets, and only some rows have a huge maximum. */
   ONCE("forward_uneven_warps", SHAPE(1, 1, 1, 64, 400, 16),
        .source = SCORE("score - (0.3 * kv if q < 16 else 1e9 if q > 50 and kv > 100 else 0)"));
+  /* Masks weights, half of them found by polynomial, and has a loader each for K and V. */
+  ONCE("forward_bounded_pages", .example = "softcap", .dtype = FM_BF16, .scale = 2, .page_size = 16,
+       .keys.lengths = {700, 0, 17}, SHAPE(3, 2, 1, 3, 700, 16));
   ONCE("forward_packed_with_dropout", PACKED);
   BACKWARD("backward_d64", .example = "causal", SHAPE(1, 3, 3, 140, 300, 40),
            .dout_layout.broadcast = 0xF);

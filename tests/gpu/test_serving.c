@@ -90,6 +90,8 @@ static void add_pages(void) {
 #define PAGED AT_END, .page_size = 16, .keys.lengths = {300, 17}
   CASE("pages_without_lengths", .example = "dense", .page_size = 32, SHAPE(2, 2, 1, 40, 160, 64),
        .bound_layout = {.order = "10"});
+  CASE("pages_without_a_mask", .example = "softcap", .dtype = FM_BF16, .page_size = 8,
+       .keys.lengths = {2500, 0, 641}, SHAPE(3, 8, 2, 1, 2500, 128));
   CASE("pages_bf16_d256", CAUSAL, PAGED, .dtype = FM_BF16, SHAPE(2, 2, 1, 5, 300, 256));
   CASE("pages_f32", CAUSAL, PAGED, .dtype = FM_F32, .arch = 80, .once = true,
        SHAPE(2, 2, 1, 20, 300, 40));
