@@ -2,12 +2,26 @@
 #ifndef FM_BASE_STACK_H
 #define FM_BASE_STACK_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "flashmod.h"
 
-/* Runs the task on a thread with a stack of this size, and waits for it. Where no thread can be
- * started, it runs on the caller's. */
-fm_status fm_run_with_stack(size_t bytes, fm_status (*task)(void *user), void *user);
+typedef struct fm_task {
+  fm_status (*work)(void *user);
+  void *user;
+  fm_status status;
+  pthread_t thread;
+  bool has_thread;
+} fm_task;
+
+/* Starts the work on a thread with a stack of this size. Where no thread can be started, the wait
+ * does the work, on the caller's. */
+void fm_task_start(fm_task *task, size_t bytes, fm_status (*work)(void *user), void *user);
+fm_status fm_task_wait(fm_task *task);
+
+/* Both of the above. */
+fm_status fm_run_with_stack(size_t bytes, fm_status (*work)(void *user), void *user);
 
 #endif

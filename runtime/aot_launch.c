@@ -98,10 +98,11 @@ static bool catalogue_may_keep(void *user, const fm_scope *scope, fm_box box) {
 static fm_status load_prebuilt(const fm_catalogue *catalogue, const fm_prebuilt *kernel,
                                const fm_context *context, const fm_loaded **loaded,
                                fm_fault *fault) {
-  return fm_modules_get(
-      &catalogue->modules[kernel - catalogue->kernels], context,
-      fm_prebuilt_image(kernel, context->device.arch)->bytes, kernel->compiler_version,
-      kernel->backend == FM_PREBUILT_MERGE ? NULL : &kernel->recipe, loaded, fault);
+  fm_images images = {.main = fm_prebuilt_image(kernel, context->device.arch)->bytes,
+                      .compiler_version = kernel->compiler_version};
+  return fm_modules_get(&catalogue->modules[kernel - catalogue->kernels], context, images,
+                        kernel->backend == FM_PREBUILT_MERGE ? NULL : &kernel->recipe, loaded,
+                        fault);
 }
 
 static fm_status ready_kernel(catalogue_call *self, fm_fault *fault) {

@@ -9,6 +9,7 @@
 
 void fm_compiled_free(fm_compiled *compiled) {
   fm_text_free(&compiled->code);
+  fm_text_free(&compiled->helpers);
   fm_text_free(&compiled->log);
   fm_text_free(&compiled->ptx);
 }

@@ -8,6 +8,7 @@
 /* A zeroed one is empty. */
 typedef struct fm_compiled {
   fm_text code, log;
+  fm_text helpers;      /* the cubin of the source's helper_file, if `code` leaves that out */
   int compiler_version; /* NVRTC's: 12040 for 12.4; 0 for LLVM */
   bool wants_ptx;       /* set beforehand, to get the PTX that a cubin came from */
   fm_text ptx;

@@ -23,17 +23,27 @@ static fm_status generate(const fm_family *family, const fm_kernel *kernel, fm_t
   return variant->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
 }
 
+static bool has_helpers(const fm_recipe *recipe) {
+  return fm_recipe_has_plan(recipe) || recipe->splits || (recipe->features & FM_FEATURE_BACKWARD);
+}
+
+static fm_status find_binary(const fm_family *family, const fm_kernel *kernel, bool helpers_apart,
+                             fm_binary **binary, fm_fault *fault) {
+  fm_text variant = {0};
+  fm_source source;
+  fm_status status = generate(family, kernel, &variant, &source, fault);
+  if (helpers_apart) source.helper_file = FM_HELPER_FILE;
+  if (status == FM_OK)
+    status = fm_runtime_binary(kernel->mod->runtime, &source, kernel->label, binary, fault);
+  fm_text_free(&variant);
+  return status;
+}
+
 static fm_status attach_binary(const fm_family *family, fm_kernel *kernel, fm_fault *fault) {
   if (atomic_load(&kernel->binary)) return FM_OK;
   fm_mod *mod = kernel->mod;
-  fm_text variant = {0};
-  fm_source source;
   fm_binary *binary = NULL;
-  fm_status status = generate(family, kernel, &variant, &source, fault);
-  if (status == FM_OK)
-    status = fm_runtime_binary(mod->runtime, &source, kernel->label, &binary, fault);
-  fm_text_free(&variant);
-  FM_TRY(status);
+  FM_TRY(find_binary(family, kernel, has_helpers(&kernel->recipe), &binary, fault));
 
   pthread_mutex_lock(&mod->lock);
   if (!atomic_load(&kernel->binary)) {
@@ -64,9 +74,7 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
                    "the kernel was compiled for sm_%d, and the current device is sm_%d",
                    kernel->code_arch, context->device.arch);
   }
-  fm_binary *binary = atomic_load(&kernel->binary);
-  return fm_modules_get(&binary->modules, context, binary->compiled.code.bytes,
-                        binary->compiled.compiler_version, &kernel->recipe, loaded, fault);
+  return fm_binary_load(atomic_load(&kernel->binary), context, &kernel->recipe, loaded, fault);
 }
 
 static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
@@ -124,13 +132,13 @@ fm_status fm_kernel_compile(const fm_family *family, const fm_kernel *kernel, fm
   return status;
 }
 
-static fm_status write_code(const fm_family *family, fm_kernel *kernel, fm_format format,
+static fm_status write_code(const fm_family *family, const fm_kernel *kernel, fm_format format,
                             fm_text *code, fm_fault *fault) {
   const fm_supply *supply = fm_runtime_supply(kernel->mod->runtime);
   if (format == FM_FORMAT_CUBIN && supply->has_jit && supply->compiler == FM_COMPILER_NVRTC) {
-    FM_TRY(attach_binary(family, kernel, fault));
-    const fm_text *cubin = &atomic_load(&kernel->binary)->compiled.code;
-    fm_text_append(code, cubin->bytes, cubin->size);
+    fm_binary *binary = NULL;
+    FM_TRY(find_binary(family, kernel, false, &binary, fault));
+    fm_text_append(code, binary->compiled.code.bytes, binary->compiled.code.size);
     return code->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
   }
   fm_compiled compiled = {0};

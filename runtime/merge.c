@@ -24,7 +24,8 @@ static fm_source merge_source(int arch, fm_dtype dtype, char *variant) {
       "#pragma once\n#include \"mod_basics.h\"\n#define FM_ARCH %d\n#define FM_ELEMENT_BYTES %zu\n"
       "namespace fm::config {\nconstexpr bool kBfloat16 = %d;\n}\n",
       arch, fm_dtype_size(dtype), dtype == FM_BF16);
-  return (fm_source){"merge_parts.cuh", variant, fm_templates, fm_template_count, arch, false};
+  return (fm_source){
+      "merge_parts.cuh", variant, fm_templates, fm_template_count, arch, false, NULL};
 }
 
 fm_status fm_merge_compile(fm_compiler compiler, int arch, fm_dtype dtype, fm_format format,
@@ -64,8 +65,7 @@ static fm_status merge_on_gpu(const fm_merge_desc *desc, const fm_context *conte
     FM_TRY(fm_merge_binary(runtime, arch, dtype, &binary, fault));
   }
   const fm_loaded *loaded = NULL;
-  FM_TRY(fm_modules_get(&binary->modules, context, binary->compiled.code.bytes,
-                        binary->compiled.compiler_version, NULL, &loaded, fault));
+  FM_TRY(fm_binary_load(binary, context, NULL, &loaded, fault));
   return fm_launch_merge_parts(loaded, arch, desc, fault);
 }
 

@@ -1,4 +1,4 @@
-/* Loads a cubin into each context once. */
+/* Loads a kernel's code into each context once. */
 #include "runtime/module.h"
 
 #include <pthread.h>
@@ -8,7 +8,7 @@
 typedef struct fm_module {
   struct fm_module *older;
   const fm_context *context;
-  void *handle;
+  void *main, *helpers; /* CUmodules */
   fm_loaded loaded;
 } fm_module;
 
@@ -23,33 +23,47 @@ static const fm_loaded *find_loaded(fm_modules *modules, const fm_context *conte
 
 static fm_status find_functions(fm_module *module, const fm_recipe *recipe, fm_fault *fault) {
   fm_loaded *loaded = &module->loaded;
+  const fm_driver *driver = loaded->driver;
   if (!recipe) {
-    return FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->merge, module->handle,
+    return FM_CU(driver, fault, cuModuleGetFunction, &loaded->merge, module->main,
                  "fm_merge_parts");
   }
   bool backward = recipe->features & FM_FEATURE_BACKWARD;
-  FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->forward, module->handle,
+  FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, &loaded->forward, module->main,
                backward ? FM_BACKWARD_KERNEL : FM_FORWARD_KERNEL));
-  if (backward) {
-    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->prepare, module->handle,
-                 FM_PREPARE_KERNEL));
-    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->sinks, module->handle,
-                 FM_SINKS_KERNEL));
-    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->convert, module->handle,
-                 FM_CONVERT_KERNEL));
-  }
-  FM_TRY(FM_CU(loaded->driver, fault, cuFuncSetAttribute, loaded->forward,
+  FM_TRY(FM_CU(driver, fault, cuFuncSetAttribute, loaded->forward,
                FM_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, recipe->shared_bytes));
-  if (recipe->splits) {
-    FM_TRY(FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->merge, module->handle,
-                 FM_MERGE_KERNEL));
+  const struct {
+    bool is_present;
+    void **function;
+    const char *name;
+  } helpers[] = {{backward, &loaded->prepare, FM_PREPARE_KERNEL},
+                 {backward, &loaded->sinks, FM_SINKS_KERNEL},
+                 {backward, &loaded->convert, FM_CONVERT_KERNEL},
+                 {recipe->splits, &loaded->merge, FM_MERGE_KERNEL},
+                 {fm_recipe_has_plan(recipe), &loaded->plan, FM_PLAN_KERNEL}};
+  for (size_t i = 0; i < sizeof helpers / sizeof *helpers; i++) {
+    if (!helpers[i].is_present) continue;
+    FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, helpers[i].function,
+                 module->helpers ? module->helpers : module->main, helpers[i].name));
   }
-  if (!fm_recipe_has_plan(recipe)) return FM_OK;
-  return FM_CU(loaded->driver, fault, cuModuleGetFunction, &loaded->plan, module->handle,
-               FM_PLAN_KERNEL);
+  return FM_OK;
 }
 
-static fm_status add_module(fm_modules *modules, const fm_context *context, const void *cubin,
+static fm_status load_image(const fm_driver *driver, const void *image, void **handle,
+                            fm_fault *fault) {
+  void *loaded = NULL;
+  if (image) FM_TRY(FM_CU(driver, fault, cuModuleLoadData, &loaded, image));
+  *handle = loaded;
+  return FM_OK;
+}
+
+static void unload_images(const fm_module *module) {
+  if (module->main) (void)module->context->driver->cuModuleUnload(module->main);
+  if (module->helpers) (void)module->context->driver->cuModuleUnload(module->helpers);
+}
+
+static fm_status add_module(fm_modules *modules, const fm_context *context, fm_images images,
                             const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault) {
   fm_module *module = malloc(sizeof *module);
   if (!module) return FM_FAIL_MEMORY(fault);
@@ -57,11 +71,11 @@ static fm_status add_module(fm_modules *modules, const fm_context *context, cons
                         .context = context,
                         .loaded = {.driver = context->driver, .device = context->device}};
   int mode = fm_context_relax_capture(context);
-  fm_status status = FM_CU(context->driver, fault, cuModuleLoadData, &module->handle, cubin);
-  if (status == FM_OK) {
-    status = find_functions(module, recipe, fault);
-    if (status != FM_OK) (void)context->driver->cuModuleUnload(module->handle);
-  }
+  fm_status status = load_image(context->driver, images.main, &module->main, fault);
+  if (status == FM_OK)
+    status = load_image(context->driver, images.helpers, &module->helpers, fault);
+  if (status == FM_OK) status = find_functions(module, recipe, fault);
+  if (status != FM_OK) unload_images(module);
   fm_context_restore_capture(context, mode);
   if (status != FM_OK) {
     free(module);
@@ -84,25 +98,22 @@ static fm_status explain(fm_status status, const fm_context *context, int compil
       driver / 1000, driver % 1000 / 10, compiler / 1000, compiler % 1000 / 10, driver / 1000);
 }
 
-fm_status fm_modules_get(fm_modules *modules, const fm_context *context, const void *cubin,
-                         int compiler_version, const fm_recipe *recipe, const fm_loaded **loaded,
-                         fm_fault *fault) {
+fm_status fm_modules_get(fm_modules *modules, const fm_context *context, fm_images images,
+                         const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault) {
   *loaded = find_loaded(modules, context);
   if (*loaded) return FM_OK;
   pthread_mutex_lock(&module_lock);
   *loaded = find_loaded(modules, context);
-  fm_status status = *loaded ? FM_OK : add_module(modules, context, cubin, recipe, loaded, fault);
+  fm_status status = *loaded ? FM_OK : add_module(modules, context, images, recipe, loaded, fault);
   pthread_mutex_unlock(&module_lock);
-  return explain(status, context, compiler_version, fault);
+  return explain(status, context, images.compiler_version, fault);
 }
 
 void fm_modules_free(fm_modules *modules) {
   fm_module *module = atomic_exchange(&modules->newest, NULL);
   while (module) {
     fm_module *older = module->older;
-    if (fm_context_is_current(module->context)) {
-      (void)module->context->driver->cuModuleUnload(module->handle);
-    }
+    if (fm_context_is_current(module->context)) unload_images(module);
     free(module);
     module = older;
   }

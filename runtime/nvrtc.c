@@ -40,6 +40,7 @@ static void list_options(int version, const fm_source *source, fm_format format,
   if (version >= FIRST_WITH_OWN_CACHE) *next++ = "--no-cache";
   /* Leaves out declarations that no template uses. The code is the same, and comes sooner. */
   if (version >= FIRST_WITH_MINIMAL) *next++ = "--minimal";
+  if (source->helper_file) *next++ = "-DFM_HELPERS_APART";
   list->count = (int)(next - list->items);
 }
 
@@ -207,10 +208,33 @@ static fm_status compile(void *user) {
   return status;
 }
 
+static fm_status compile_apart(errand *whole) {
+  fm_source source = *whole->source;
+  source.main_file = source.helper_file;
+  fm_compiled helpers = {0}, *compiled = whole->compiled;
+  fm_fault fault;
+  errand beside = {whole->file, &source, &helpers, &fault, whole->format};
+  fm_task task;
+  fm_task_start(&task, NVRTC_STACK_BYTES, compile, &beside);
+  fm_status status = fm_run_with_stack(NVRTC_STACK_BYTES, compile, whole);
+  fm_status helpers_status = fm_task_wait(&task);
+  if (status == FM_OK && helpers_status != FM_OK) {
+    status = helpers_status;
+    *whole->fault = fault;
+  }
+  compiled->helpers = helpers.code;
+  fm_text_append(&compiled->log, helpers.log.bytes, helpers.log.size);
+  fm_text_free(&helpers.log);
+  if (status == FM_OK && compiled->log.failed) status = FM_FAIL_MEMORY(whole->fault);
+  if (status != FM_OK) fm_compiled_free(compiled);
+  return status;
+}
+
 /* NVRTC recurses deeply and the caller's stack may be small, so it gets a thread if one starts. */
 fm_status fm_nvrtc_run(const fm_nvrtc_file *file, const fm_source *source, fm_format format,
                        fm_compiled *compiled, fm_fault *fault) {
   errand asked = {file, source, compiled, fault, format};
+  if (source->helper_file) return compile_apart(&asked);
   return fm_run_with_stack(NVRTC_STACK_BYTES, compile, &asked);
 }
 

@@ -169,6 +169,14 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const 
   return status;
 }
 
+fm_status fm_binary_load(fm_binary *binary, const fm_context *context, const fm_recipe *recipe,
+                         const fm_loaded **loaded, fm_fault *fault) {
+  const fm_compiled *compiled = &binary->compiled;
+  fm_images images = {compiled->code.bytes, compiled->helpers.size ? compiled->helpers.bytes : NULL,
+                      compiled->compiler_version};
+  return fm_modules_get(&binary->modules, context, images, recipe, loaded, fault);
+}
+
 _Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype) {
   return arch < MERGE_ARCHS ? &runtime->merges[arch][dtype] : NULL;
 }

@@ -35,6 +35,10 @@ fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);
 fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
                             fm_binary **binary, fm_fault *fault);
 
+/* fm_modules_get, for a binary's code. */
+fm_status fm_binary_load(fm_binary *binary, const fm_context *context, const fm_recipe *recipe,
+                         const fm_loaded **loaded, fm_fault *fault);
+
 /* Where the runtime remembers the module of fm_merge, so that a warm call hashes no source. NULL
  * for an architecture beyond its table. */
 _Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype);

@@ -32,6 +32,7 @@ fm_status fm_source_main_text(const fm_source *source, const char **text, fm_fau
 fm_hash fm_source_hash(const fm_source *source) {
   fm_hash hash = {0};
   fm_hash_add_string(&hash, source->main_file);
+  fm_hash_add_string(&hash, source->helper_file ? source->helper_file : "");
   fm_hash_add_string(&hash, source->variant);
   for (size_t i = 0; i < source->file_count; i++) {
     fm_hash_add_string(&hash, source->files[i].name);

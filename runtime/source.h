@@ -8,6 +8,7 @@
 #include "runtime/embedded.h"
 
 #define FM_VARIANT_FILE "variant.cuh"
+#define FM_HELPER_FILE "helpers.cuh"
 
 typedef struct fm_source {
   const char *main_file; /* one of the files */
@@ -16,6 +17,9 @@ typedef struct fm_source {
   size_t file_count;
   int arch;
   bool arch_specific; /* sm_90a, not sm_90 */
+  /* Optional: a file that the main one includes unless FM_HELPERS_APART is defined. A compiler may
+   * build it at the same time, into a cubin of its own. */
+  const char *helper_file;
 } fm_source;
 
 fm_status fm_source_main_text(const fm_source *source, const char **text, fm_fault *fault);

@@ -1,7 +1,11 @@
 // The Hopper backward kernel: a persistent block of one producer warpgroup and two consumers.
+#include "gradients.cuh"
 #include "hopper_loads.cuh"
 #include "hopper_products.cuh"
-#include "row_kernels.cuh"
+
+#ifndef FM_HELPERS_APART
+#include "helpers.cuh"
+#endif
 
 extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
     fm_backward(const __grid_constant__ fm_backward_args args,

@@ -2,8 +2,12 @@
 //
 // A step has two halves, with a barrier between. In the first, warps share out the pairs and leave
 // P and dS in shared memory. In the second they share out dV, dK and dQ.
+#include "gradients.cuh"
 #include "portable_products.cuh"
-#include "row_kernels.cuh"
+
+#ifndef FM_HELPERS_APART
+#include "helpers.cuh"
+#endif
 
 namespace fm {
 

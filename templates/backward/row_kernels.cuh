@@ -5,10 +5,6 @@
 #include "gradients.cuh"
 #include "terms.cuh"
 
-#if FM_PLANNED
-#include "plan.cuh"
-#endif
-
 namespace fm {
 
 constexpr int kRowWarps = FM_ROW_THREADS / 32;

@@ -3,11 +3,8 @@
 #include "consumer.cuh"
 #include "producer.cuh"
 
-#if FM_PLANNED
-#include "plan.cuh"
-#endif
-#if FM_SPLITS
-#include "merge.cuh"
+#ifndef FM_HELPERS_APART
+#include "helpers.cuh"
 #endif
 
 extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)

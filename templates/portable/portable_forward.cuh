@@ -1,11 +1,8 @@
 // The portable forward kernel: one block for each item, whose warps all load and compute.
 #include "attention_pass.cuh"
 
-#if FM_PLANNED
-#include "plan.cuh"
-#endif
-#if FM_SPLITS
-#include "merge.cuh"
+#ifndef FM_HELPERS_APART
+#include "helpers.cuh"
 #endif
 
 extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::kResidentBlocks)

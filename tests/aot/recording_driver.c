@@ -70,21 +70,25 @@ static void read_parameter_sizes(const uint8_t *at, const uint8_t *end, function
   }
 }
 
+static bool is_section_of(const function *owner, const char *prefix, const char *name) {
+  return strncmp(name, prefix, strlen(prefix)) == 0 &&
+         strcmp(name + strlen(prefix), owner->name) == 0;
+}
+
 static bool read_cubin(const uint8_t *image, function *found) {
   Elf64_Ehdr header;
   Elf64_Shdr names, section;
   memcpy(&header, image, sizeof header);
   memcpy(&names, image + header.e_shoff + header.e_shstrndx * sizeof names, sizeof names);
-  found->code_hash = hash_of(image, header.e_shoff + header.e_shnum * sizeof section);
   for (size_t i = 0; i < header.e_shnum; i++) {
     memcpy(&section, image + header.e_shoff + i * sizeof section, sizeof section);
     const char *name = (const char *)image + names.sh_offset + section.sh_name;
-    if (strncmp(name, ".nv.info.", 9) != 0 || strcmp(name + 9, found->name) != 0) continue;
-    read_parameter_sizes(image + section.sh_offset, image + section.sh_offset + section.sh_size,
-                         found);
-    return true;
+    const uint8_t *bytes = image + section.sh_offset;
+    if (is_section_of(found, ".text.", name)) found->code_hash = hash_of(bytes, section.sh_size);
+    if (is_section_of(found, ".nv.info.", name))
+      read_parameter_sizes(bytes, bytes + section.sh_size, found);
   }
-  return false;
+  return found->code_hash && found->sizes[0];
 }
 
 int cuModuleGetFunction(function **handle, const void *module, const char *name) {

@@ -1,4 +1,4 @@
-"""A pair and a bundle make the JIT's launches, with its cubins and its arguments."""
+"""A pair and a bundle make the JIT's launches, with its machine code and its arguments."""
 
 import re
 import sys

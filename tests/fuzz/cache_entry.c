@@ -14,7 +14,8 @@ static void decode(const char *bytes, size_t size) {
   REQUIRE(compiled.code.size > 0 && strlen(label) < sizeof label);
   fm_text again = {0};
   fm_cache_entry_encode(key, label, &compiled, &again);
-  size_t body = compiled.log.size + compiled.code.size, start = size - sizeof(fm_hash) - body;
+  size_t body = compiled.log.size + compiled.code.size + compiled.helpers.size;
+  size_t start = size - sizeof(fm_hash) - body;
   REQUIRE(again.size == size && memcmp(again.bytes + start, bytes + start, body) == 0);
   fm_text_free(&again);
   fm_compiled_free(&compiled);

@@ -17,7 +17,7 @@ static const fm_embedded_file tiny_file = {"tiny.cuh", tiny_text, sizeof tiny_te
 static const char *const variants[] = {"const int kValue = 1;", "const int kValue = 2;"};
 
 static fm_source tiny_source(const char *variant) {
-  return (fm_source){"tiny.cuh", variant, &tiny_file, 1, 90, false};
+  return (fm_source){"tiny.cuh", variant, &tiny_file, 1, 90, false, NULL};
 }
 
 /* NULL on failure. It asserts nothing, since threads and child processes call it. */
@@ -132,14 +132,19 @@ static void a_damaged_entry_is_replaced(void **state) {
   assert_int_equal(origin_in_new_runtime(*state), FM_ORIGIN_DISK);
 }
 
-static const fm_compiled sample = {
-    .code = {"code", 4, 5, false}, .log = {"log", 3, 4, false}, .compiler_version = 12040};
+static const fm_compiled sample = {.code = {"code", 4, 5, false},
+                                   .helpers = {"helpers", 7, 8, false},
+                                   .log = {"log", 3, 4, false},
+                                   .compiler_version = 12040};
 
 static bool decodes(const fm_text *bytes, size_t size, fm_hash key) {
   char label[FM_LABEL_SIZE];
   fm_compiled compiled = {0};
   bool whole = fm_cache_entry_decode(bytes->bytes, size, key, label, &compiled);
-  if (whole) assert_string_equal(compiled.code.bytes, "code");
+  if (whole) {
+    assert_string_equal(compiled.code.bytes, "code");
+    assert_string_equal(compiled.helpers.bytes, "helpers");
+  }
   fm_compiled_free(&compiled);
   return whole;
 }

@@ -97,7 +97,7 @@ static void includes_are_resolved_once(void **state) {
   const fm_embedded_file files[] = {
       {"main.cuh", "#include \"a.h\"\n#include \"variant.cuh\"\nlast", 0},
       {"a.h", "#pragma once\nfirst\n", 0}};
-  fm_source source = {"main.cuh", "#include \"a.h\"\nsecond\n", files, 2, 90, true};
+  fm_source source = {"main.cuh", "#include \"a.h\"\nsecond\n", files, 2, 90, true, NULL};
   fm_text text = {0};
   fm_fault fault;
   assert_int_equal(fm_source_flatten(&source, &text, &fault), FM_OK);
@@ -109,11 +109,42 @@ static void includes_are_resolved_once(void **state) {
 
 static fm_status compile_alone(void *code, const fm_nvrtc_file *compiler, fm_fault *fault) {
   const fm_embedded_file file = {"whole.cu", code, strlen(code)};
-  fm_source source = {file.name, "", &file, 1, 90, true};
+  fm_source source = {file.name, "", &file, 1, 90, true, NULL};
   fm_compiled compiled = {0};
   fm_status status = fm_nvrtc_run(compiler, &source, FM_FORMAT_CUBIN, &compiled, fault);
   fm_compiled_free(&compiled);
   return status;
+}
+
+static bool mentions(const fm_text *text, const char *name) {
+  return memmem(text->bytes, text->size, name, strlen(name)) != NULL;
+}
+
+static fm_status compile_with_helper(const char *helper, fm_compiled *compiled, fm_fault *fault) {
+  const fm_embedded_file files[] = {{"main.cuh",
+                                     "#ifndef FM_HELPERS_APART\n#include \"more.cuh\"\n#endif\n"
+                                     "__global__ void large_kernel() {}\n",
+                                     0},
+                                    {"more.cuh", helper, 0}};
+  fm_source source = {"main.cuh", "", files, 2, 90, false, "more.cuh"};
+  return fm_compile(FM_COMPILER_NVRTC, &source, FM_FORMAT_CUBIN, compiled, fault);
+}
+
+static void helpers_get_a_cubin_of_their_own(void **state) {
+  (void)state;
+  fm_compiled compiled = {0};
+  fm_fault fault;
+  assert_int_equal(compile_with_helper("__global__ void small_kernel() {}", &compiled, &fault),
+                   FM_OK);
+  assert_true(mentions(&compiled.code, "large_kernel") &&
+              !mentions(&compiled.code, "small_kernel"));
+  assert_true(mentions(&compiled.helpers, "small_kernel"));
+  assert_true(mentions(&compiled.log, "large_kernel") && mentions(&compiled.log, "small_kernel"));
+  fm_compiled_free(&compiled);
+
+  assert_int_equal(compile_with_helper("int x = misspelt;", &compiled, &fault), FM_ERROR_COMPILE);
+  assert_non_null(strstr(fault.message, "misspelt"));
+  assert_null(compiled.code.bytes);
 }
 
 static const fm_kernel_desc small = {sizeof small, .arch = 90, .dtype = FM_F16, .head_dim = 16};
@@ -163,6 +194,7 @@ int main(void) {
       IN_FOLDER(each_kind_of_installation_is_found),
       IN_FOLDER(the_driver_and_the_target_decide_between_copies),
       cmocka_unit_test(includes_are_resolved_once),
+      cmocka_unit_test(helpers_get_a_cubin_of_their_own),
       cmocka_unit_test(emitted_code_stands_alone_and_needs_no_gpu),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,7 +19,7 @@ static fake_nvrtc *nvrtc;
 static const char *cache_folder;
 
 static fault_kind kind;
-static int calls_left = -1; /* of NVRTC or the driver */
+static _Atomic int calls_left = -1; /* of NVRTC or the driver */
 static int refusals;
 static fm_hash results;
 

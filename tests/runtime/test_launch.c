@@ -128,7 +128,7 @@ static void each_context_gets_its_own_module(void **state) {
     fake_forget();
     assert_ok(fm_launch(kernel, &call));
     assert_ok(fm_launch(kernel, &call));
-    assert_int_equal(fake_count("cuModuleLoadData"), 1);
+    assert_int_equal(fake_count("cuModuleLoadData"), 2); /* the kernel, and its planner */
     assert_int_equal(fake.shared_limit, fm_kernel_get_info(kernel)->shared_bytes);
   }
   fake_new_context(0, 80);
