@@ -10,6 +10,7 @@ from ._flex import (
     noop_mask,
     or_masks,
 )
+from ._kernels import KernelInfo, record_kernels
 from ._library import ArgumentError, Error, SourceError, TraceError, compile_count
 from ._library import version as _version
 from ._mod import Extent, Mod, load
@@ -24,6 +25,7 @@ __all__ = [
     "BlockMask",
     "Error",
     "Extent",
+    "KernelInfo",
     "Mod",
     "SourceError",
     "TraceError",
@@ -34,6 +36,7 @@ __all__ = [
     "load",
     "noop_mask",
     "or_masks",
+    "record_kernels",
     "scaled_dot_product_attention",
     "trace",
 ]

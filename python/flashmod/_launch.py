@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from . import _kernels
 from . import _library as c
 from ._program import Program
 
@@ -51,10 +52,12 @@ class _Launch:
             if tensor.device != device:
                 raise c.ArgumentError(f"{_label(name)} is on {tensor.device}, but q is on {device}")
         self.gpu = device.index if device.type == "cuda" else None
+        self.is_backward = ".gradients.dout" in tensors
+        self.desc = c.KernelDesc(backend=c.BACKEND_CPU, math=c.MATH_MODES[program.math])
         if self.gpu is not None:
             c.prefer_pytorch_nvrtc()
-        backend = c.BACKEND_CPU if self.gpu is None else c.GPU_BACKENDS[program.backend]
-        self.desc = c.KernelDesc(backend=backend, math=c.MATH_MODES[program.math])
+            self.desc.backend, self.desc.arch = c.GPU_BACKENDS[program.backend], program.arch
+            self.desc.config = program.backward_config if self.is_backward else program.config
         self.mod = program.handle
         self.kernel = c_void_p()
         self.workspace_size = 0
@@ -63,7 +66,7 @@ class _Launch:
         room = c.Binding * (len(tensors) + len(numbers))
         self.call = c.Call(bindings=room())
         self.call_pointer = byref(self.call)
-        if ".gradients.dout" in tensors:
+        if self.is_backward:
             self.call.gradients = pointer(c.Gradients(learned=room()))
         self.kept: list[object] = []  # what the bindings point to
         self.addresses = [self._place_tensor(name, tensor) for name, tensor in tensors.items()]
@@ -169,6 +172,8 @@ def _run(program: Program, tensors: Tensors, numbers: Numbers) -> None:
             program.launches.clear()
         launch = program.launches[key] = _Launch(program, tensors, numbers)
     launch.run(addresses, numbers)
+    for kernels in _kernels.recordings:
+        kernels.append(_kernels.describe(launch.kernel, launch.is_backward))
 
 
 def new_out(q: Tensor, v: Tensor) -> Tensor:

@@ -157,6 +157,13 @@ class KernelDesc(Descriptor):
     _fields_ = tuple((name, c_int32) for name in ("backend", "arch", "math", "config"))
 
 
+class KernelInfo(Structure):
+    _fields_ = (
+        *((name, c_char_p) for name in ("label", "log")),
+        *((name, c_int32) for name in ("backend", "arch", "config", "config_count")),
+    )
+
+
 def _open() -> ctypes.CDLL:
     path = os.environ.get("FLASHMOD_LIBRARY") or pathlib.Path(__file__).with_name("libflashmod.so")
     try:
@@ -171,6 +178,7 @@ def _open() -> ctypes.CDLL:
     library.fm_last_error.restype = POINTER(ErrorReport)
     library.fm_mod_declaration.restype = POINTER(Declaration)
     library.fm_mod_declaration.argtypes = (c_void_p, c_size_t)
+    library.fm_kernel_get_info.restype = POINTER(KernelInfo)
     return library
 
 

@@ -91,6 +91,28 @@ class Mod:
             (tensors if isinstance(value, Tensor) else numbers)[name] = value
         return Mod(self._program, tensors, numbers)
 
+    def pin(
+        self,
+        *,
+        backend: Literal["auto", "hopper", "portable"] | None = None,
+        arch: int | None = None,
+        config: int | None = None,
+        backward_config: int | None = None,
+    ) -> "Mod":
+        """The same mod, with choices made that flashmod would make for each call on a GPU.
+
+        `arch` is 80 for sm_80, and configurations count from 1. "auto" or 0 leaves a choice to
+        flashmod again, and None leaves it as it is.
+        """
+        old = self._program
+        program = old.pinned(
+            old.backend if backend is None else backend,
+            old.arch if arch is None else arch,
+            old.config if config is None else config,
+            old.backward_config if backward_config is None else backward_config,
+        )
+        return Mod(program, self._tensors, self._numbers)
+
     def _arguments(self, bindings: dict[str, Any]) -> tuple[Tensors, Numbers]:
         if self._clashes:
             raise c.ArgumentError(

@@ -21,6 +21,7 @@ STRUCTS = {
     "fm_gradients": c.Gradients,
     "fm_call": c.Call,
     "fm_kernel_desc": c.KernelDesc,
+    "fm_kernel_info": c.KernelInfo,
 }
 
 

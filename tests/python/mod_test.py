@@ -182,6 +182,21 @@ def test_copies_defines_and_names_that_are_also_options():
         assert_near(twin.bind(scale=2.0)(q, k, v, scale=0.01), dense(q, k, v, scale=0.06))
 
 
+def test_pinning_a_kernel_and_learning_which_ran(device):
+    qkv = inputs(device)
+    pinned = causal.pin(backend="portable", arch=80, config=2).pin(backward_config=1)
+    with flashmod.record_kernels() as kernels:
+        assert_same(pickle.loads(pickle.dumps(pinned))(*qkv), dense(*qkv, None, is_causal), qkv)
+    causal(*qkv)
+    assert [each.is_backward for each in kernels] == [False, True]
+    assert {each.backend for each in kernels} == {"cpu" if device == "cpu" else "portable"}
+    if device == "cuda":
+        assert [(each.arch, each.config) for each in kernels] == [(80, 2), (80, 1)]
+        assert kernels[0].label.startswith("portable sm_80")
+    with pytest.raises(flashmod.ArgumentError, match="config is -1"):
+        causal.pin(config=-1)
+
+
 def test_no_new_option_takes_a_name_from_the_mods():
     options = "scale dropout return_lse queries keys page_table queries_at_end sink split_keys"
     assert list(flashmod.Mod.__call__.__kwdefaults__) == options.split()
