@@ -22,10 +22,11 @@ SONAME = libflashmod.so.0
 prefer_static = $(or $(filter /%,$(shell $(CC) -print-file-name=lib$(1).a)),-l$(1))
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-TEMPLATES = $(sort $(wildcard templates/*.h templates/*.cuh templates/*/*.cuh))
+sources = $(filter-out $(SHIPPED_GRAMMAR)/%,$(wildcard $(1:=/*.c) $(1:=/*/*.c)))
+TEMPLATES = $(sort $(wildcard templates/*.cuh templates/*/*.h templates/*/*.cuh))
 GRAMMAR = $(BUILD)/generated/parser.c $(BUILD)/generated/lexer.c
 SHIPPED_GRAMMAR = dsl/generated
-LIBRARY_OBJECTS = $(call objects,$(wildcard base/*.c dsl/*.c codegen/*.c runtime/*.c)) \
+LIBRARY_OBJECTS = $(call objects,$(call sources,base dsl codegen runtime)) \
   $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o $(BUILD)/generated/pair_parts.o
 TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
 GPU_TESTS = $(filter $(BUILD)/tests/gpu/%,$(TESTS))
@@ -50,11 +51,11 @@ $(GRAMMAR): $(BUILD)/generated/%.c: $(SHIPPED_GRAMMAR)/%.c
 	@mkdir -p $(@D)
 	cp $(<:.c=.h) $< $(@D)
 else
-$(BUILD)/generated/parser.c: dsl/parser.y | $(BUILD)/tools-found
+$(BUILD)/generated/parser.c: dsl/syntax/parser.y | $(BUILD)/tools-found
 	@mkdir -p $(@D)
 	bison -Wall -Werror --defines=$(@:.c=.h) -o $@ $<
 
-$(BUILD)/generated/lexer.c: dsl/lexer.l $(BUILD)/generated/parser.c
+$(BUILD)/generated/lexer.c: dsl/syntax/lexer.l $(BUILD)/generated/parser.c
 	flex --header-file=$(@:.c=.h) -o $@ $<
 endif
 
@@ -62,14 +63,14 @@ $(BUILD)/generated/templates.c: $(TEMPLATES) tools/embed.sh
 	@mkdir -p $(@D)
 	tools/embed.sh fm_templates fm_template_count $(TEMPLATES) > $@
 
-# The files that a .c/.h pair carries: those that say so, and all of the launch logic.
-STANDALONE_MARKED := $(shell grep -l 'Standalone:' base/*.[ch] runtime/*.[ch])
-STANDALONE = $(sort $(wildcard $(STANDALONE_MARKED:.h=.c) runtime/launch*.c))
+# What standalone C carries: all that it takes to check a call and launch it.
+STANDALONE = base/dtype.c base/fault.c base/spelling.c \
+  $(sort $(call sources,runtime/cuda runtime/args runtime/launch))
 
-$(BUILD)/generated/standalone.txt: $(STANDALONE) $(wildcard base/*.h runtime/*.h templates/*.h) \
+$(BUILD)/generated/standalone.txt: $(STANDALONE) $(wildcard base/*.h runtime/*/*.h templates/*/*.h) \
   tools/join.awk
 	@mkdir -p $(@D)
-	awk -f tools/join.awk $(STANDALONE) templates/mod_ops.h > $@
+	awk -f tools/join.awk $(STANDALONE) templates/mod/ops.h > $@
 
 $(BUILD)/generated/pair_parts.c: include/flashmod.h $(BUILD)/generated/standalone.txt tools/embed.sh
 	tools/embed.sh fm_pair_parts fm_pair_part_count $(filter-out tools/%,$^) > $@
@@ -82,7 +83,7 @@ $(BUILD)/obj/%.o: %.c | $(BUILD)/tools-found $(GRAMMAR)
 	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
 
 $(BUILD)/libflashmod.a: $(LIBRARY_OBJECTS)
-$(BUILD)/cli.a: $(call objects,$(filter-out cli/main.c,$(wildcard cli/*.c)))
+$(BUILD)/cli.a: $(call objects,$(filter-out cli/main.c,$(call sources,cli)))
 $(BUILD)/support.a: $(call objects,$(wildcard tests/support/*.c))
 $(BUILD)/libflashmod.a $(BUILD)/cli.a $(BUILD)/support.a:
 	rm -f $@ && $(AR) rcs $@ $^
@@ -168,7 +169,7 @@ print-cflags:
 clean:
 	rm -rf $(BUILD)
 
--include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/generated/*.d)
+-include $(wildcard $(BUILD)/obj/*/*.d $(BUILD)/obj/*/*/*.d $(BUILD)/obj/*/*/*/*.d $(BUILD)/generated/*.d)
 -include $(wildcard tests/*/*.mk)
 include packaging/packaging.mk
 MAKEFLAGS += --no-builtin-rules

@@ -1,4 +1,4 @@
-/* The sizes and names of dtypes. Standalone: ahead-of-time output includes this file. */
+/* The sizes and names of dtypes. */
 #include "flashmod.h"
 
 static const struct {

@@ -1,5 +1,4 @@
-/* A failure on its way to the caller. It owns no memory, so reporting one cannot fail.
- * Standalone: ahead-of-time output includes this file and fault.c. */
+/* A failure on its way to the caller. It owns no memory, so reporting one cannot fail. */
 #ifndef FM_BASE_FAULT_H
 #define FM_BASE_FAULT_H
 

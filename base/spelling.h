@@ -1,5 +1,4 @@
-/* Picks the name that a misspelt word most likely meant.
- * Standalone: ahead-of-time output includes this file and spelling.c. */
+/* Picks the name that a misspelt word most likely meant. */
 #ifndef FM_BASE_SPELLING_H
 #define FM_BASE_SPELLING_H
 

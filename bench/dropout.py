@@ -1,4 +1,4 @@
-"""The weights that flashmod's dropout keeps, as templates/dropout_bits.h defines them."""
+"""The weights that flashmod's dropout keeps, as templates/mod/dropout_bits.h defines them."""
 
 import torch
 from torch import Tensor

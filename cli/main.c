@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "cli/kernel_sources.h"
 #include "cli/report.h"
-#include "cli/supply.h"
 
 static const command *const commands[] = {&check_command, &emit_command,  &run_command,
                                           &show_command,  &bench_command, &build_command,

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/files.h"
+#include "cli/data/files.h"
 #include "cli/report.h"
 
 typedef enum panel { MASK_PANEL, SCORE_PANEL } panel;

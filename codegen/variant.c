@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/optimised.h"
-#include "dsl/limits.h"
+#include "codegen/passes/optimised.h"
+#include "dsl/ir/limits.h"
 
 _Static_assert(FM_MAX_BINDING_WORDS <= FM_MAX_WORDS, "any program that parses must fit a kernel");
 

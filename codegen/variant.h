@@ -3,9 +3,9 @@
 #define FM_CODEGEN_VARIANT_H
 
 #include "base/text.h"
-#include "dsl/eval.h"
+#include "dsl/ir/eval.h"
 #include "dsl/program.h"
-#include "templates/scope.h"
+#include "templates/abi/scope.h"
 
 typedef struct fm_variant fm_variant;
 
@@ -16,7 +16,7 @@ typedef struct fm_traits {
   bool mask_is_linear; /* a few comparisons of sums of q, kv, sizes and parameters */
   bool has_sink;
   bool backward;
-  int word_count;        /* of the mod's kernel argument; see templates/scope.h */
+  int word_count;        /* of the mod's kernel argument; see templates/abi/scope.h */
   int column_words;      /* 32-bit values staged for each key */
   int diagonal_words;    /* and for each kv - q */
   int held_registers;    /* for one Head and two Rows */
@@ -48,7 +48,7 @@ const fm_traits *fm_variant_traits(const fm_variant *variant);
 /* What the optimiser did, a line each. */
 const char *fm_variant_notes(const fm_variant *variant);
 
-/* Appends `namespace fm::variant`, as templates/scope.h describes it. */
+/* Appends `namespace fm::variant`, as templates/abi/scope.h describes it. */
 void fm_variant_emit(const fm_variant *variant, fm_text *text);
 
 /* The tile test for a host that cannot see tensors, which guides the choice of tile sizes: false
@@ -62,7 +62,7 @@ bool fm_variant_keeps_all(const fm_variant *variant, const fm_environment *envir
                           fm_value *scratch);
 size_t fm_variant_scratch_count(const fm_variant *variant);
 
-/* fm_variant_may_keep as C11 over templates/scope.h and mod_ops.h, for ahead-of-time output:
+/* fm_variant_may_keep as C11 over templates/abi/scope.h and mod/ops.h, for ahead-of-time output:
  * static bool NAME(const fm_scope *scope, int q_first, int q_last, int kv_first, int kv_last) */
 void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_text *text);
 

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/stack.h"
-#include "dsl/lower.h"
+#include "dsl/lower/lower.h"
 
 enum { FIRST_ROOT = -3 };
 

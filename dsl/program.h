@@ -5,7 +5,7 @@
 #include "base/arena.h"
 #include "base/fault.h"
 #include "base/hash.h"
-#include "dsl/graph.h"
+#include "dsl/ir/graph.h"
 
 typedef struct fm_program {
   fm_arena arena;

@@ -1,14 +1,14 @@
 // The small kernels that run before and after the main one. A main file includes them, unless
 // FM_HELPERS_APART says that they are being compiled beside it.
 #pragma once
-#include "common.cuh"
+#include "templates/core/common.cuh"
 
 #if FM_PLANNED
-#include "plan.cuh"
+#include "templates/mask/plan.cuh"
 #endif
 #if FM_SPLITS
-#include "merge.cuh"
+#include "templates/forward/merge.cuh"
 #endif
 #if FM_BACKWARD
-#include "row_kernels.cuh"
+#include "templates/backward/row_kernels.cuh"
 #endif

@@ -3,7 +3,7 @@
 set -eu
 array=$1 count=$2
 shift 2
-echo '#include "runtime/embedded.h"'
+echo '#include "runtime/jit/embedded.h"'
 index=0
 for file; do
   echo "static const char file_${index}[] = {"
@@ -14,7 +14,7 @@ done
 echo "const fm_embedded_file ${array}[] = {"
 index=0
 for file; do
-  echo "{\"${file##*/}\", file_$index, sizeof file_$index - 1},"
+  echo "{\"$file\", file_$index, sizeof file_$index - 1},"
   index=$((index + 1))
 done
 echo '};'

@@ -25,7 +25,7 @@ function paste(path,    line, name, result, undoing) {
   while ((result = (getline line < path)) > 0) {
     if (line ~ /^#include "/) {
       split(line, name, "\"")
-      if (name[2] != "flashmod.h") paste(name[2] ~ /\// ? name[2] : "templates/" name[2])
+      if (name[2] != "flashmod.h") paste(name[2])
     } else if (line !~ /^#pragma once/) {
       undoing = undoing rename_if_taken(line, path)
       print (is_prototype(line) ? "static " : "") line

@@ -4,8 +4,8 @@
 #pragma once
 #include "variant.cuh"  // first, for FM_LEARNED_COUNT
 
-#include "backward_arguments.h"
-#include "schedule.cuh"
+#include "templates/abi/backward_arguments.h"
+#include "templates/mask/tile_scheduler.cuh"
 
 namespace fm {
 

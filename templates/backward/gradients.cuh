@@ -1,8 +1,8 @@
 // Writes dQ, dK and dV: from registers to the caller's tensors, or to sums that are converted
 // later.
 #pragma once
-#include "epilogue.cuh"
-#include "sums.cuh"
+#include "templates/backward/accum.cuh"
+#include "templates/forward/epilogue.cuh"
 
 namespace fm {
 

@@ -1,9 +1,9 @@
 // The kernels around the main one, whose work is linear in the lengths: one readies each query's
 // statistics and clears the sums, one differentiates the sink, and one converts the sums.
 #pragma once
-#include "dropout.cuh"
-#include "gradients.cuh"
-#include "terms.cuh"
+#include "templates/backward/gradients.cuh"
+#include "templates/backward/param_grads.cuh"
+#include "templates/core/dropout.cuh"
 
 namespace fm {
 

@@ -1,7 +1,7 @@
 // Brings rows of Q, K and V into shared memory. Whatever lies outside a tensor arrives as zero.
 #pragma once
-#include "schedule.cuh"
-#include "shared_tile.cuh"
+#include "templates/mask/tile_scheduler.cuh"
+#include "templates/portable/shared_tile.cuh"
 
 namespace fm {
 

@@ -1,7 +1,7 @@
 // Rows of Q, K or V in shared memory, laid out so that eight rows of a column lie in eight banks.
 #pragma once
-#include "fragment.cuh"
-#include "portable_primitives.cuh"
+#include "templates/core/fragment.cuh"
+#include "templates/portable/primitives.cuh"
 
 namespace fm {
 

@@ -13,10 +13,10 @@ $(BUILD)/tests/aot/replay: $(BUILD)/obj/tests/aot/replay.o $(BUILD)/pairs/replay
 	$(LINK) $^ $(LIBS) -o $@
 
 # Each function that the recording driver leaves out does nothing, and succeeds.
-$(BUILD)/tests/aot/libcuda.so.1: tests/aot/recording_driver.c runtime/driver.c runtime/driver.h
+$(BUILD)/tests/aot/libcuda.so.1: tests/aot/recording_driver.c runtime/cuda/driver.c runtime/cuda/driver.h
 	@mkdir -p $(@D)
 	sed -n 's/^ *DRIVER_SYMBOL(\(cu.*\)),/__attribute__((weak)) int \1(void) { return 0; }/p' \
-	  runtime/driver.c > $(@D)/idle_driver.c
+	  runtime/cuda/driver.c > $(@D)/idle_driver.c
 	$(CC) $(ALL_CFLAGS) -fvisibility=default -Wno-missing-prototypes -shared $< \
 	  $(@D)/idle_driver.c -o $@
 

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/driver.h"
+#include "runtime/cuda/driver.h"
 
 enum { NOT_FOUND = 500, MOST_FUNCTIONS = 1024, MOST_ARGUMENTS = 16, PARAMETER_INFO = 0x17 };
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "replayed.h"
-#include "runtime/context.h"
+#include "runtime/cuda/context.h"
 #include "window.h"
 
 enum { DIM = 32, PAGE = 16 };

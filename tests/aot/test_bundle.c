@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
-#include "runtime/bundle.h"
+#include "runtime/kernels/bundle.h"
 #include "tests/support/api.h"
 #include "tests/support/fake_driver.h"
 

@@ -1,7 +1,7 @@
 /* The comparison behind --verify and the GPU tests must reject what is wrong. */
 #include <math.h>
 
-#include "cli/accuracy.h"
+#include "cli/data/accuracy.h"
 #include "tests/gpu/expect.h"
 
 /* The last of three rows is under test; the others are right. */

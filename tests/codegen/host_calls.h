@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "templates/scope.h"
+#include "templates/abi/scope.h"
 
 typedef struct host_calls {
   bool (*mask)(const fm_scope *scope, int q, int kv);

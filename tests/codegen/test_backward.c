@@ -1,7 +1,7 @@
 /* What the optimiser makes of a mod's derivatives, and the backward kernels' tiles. */
 #include <string.h>
 
-#include "codegen/config.h"
+#include "codegen/targets/config.h"
 #include "tests/gpu/expect.h"
 
 #define SCORE(expression) "def score_mod(score, b, h, q, kv): return " expression "\n"

@@ -1,5 +1,5 @@
 /* Checks the device's own float functions against libm in double, and its int divisions against the
- * evaluator. Being C11, this also shows that mod_ops.h serves ahead-of-time output. */
+ * evaluator. Being C11, this also shows that mod/ops.h serves ahead-of-time output. */
 #include <float.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -13,7 +13,7 @@
 #include <cmocka.h>
 
 #define FM_OWN_MATH
-#include "templates/mod_ops.h"
+#include "templates/mod/ops.h"
 #include "tests/support/random_mod.h"
 
 enum { SAMPLES = 100000 };

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "codegen/config.h"
+#include "codegen/targets/config.h"
 #include "tests/gpu/expect.h"
 
 static const fm_traits PLAIN = {.score_bound = INFINITY};

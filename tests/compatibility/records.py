@@ -79,7 +79,7 @@ def abi(library, header=ROOT / "include/flashmod.h"):
     return [f"symbol {name}" for name in symbols] + [*signatures(without_comments(text)), *measured]
 
 
-def kernel_interface(templates=ROOT / "templates"):
+def kernel_interface(templates=ROOT / "templates/abi"):
     """The recipe version, and then a digest of each file that ignores comments and spacing."""
     version = re.search(r"#define FM_RECIPE_VERSION (\d+)", (templates / "recipe.h").read_text())
     lines = [f"recipe version {version[1]}"]

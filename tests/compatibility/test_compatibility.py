@@ -95,8 +95,8 @@ class RecordsTest(CommandTest):
             ("recipe.h", "} fm_recipe;", "int added; } fm_recipe;", True),
             ("arguments.h", "} fm_view;", "/* A remark. */\n}  fm_view;", False),
         ):
-            shutil.copytree(ROOT / "templates", self.folder, dirs_exist_ok=True)
-            self.edited(ROOT / "templates" / name, old, new)
+            shutil.copytree(ROOT / "templates/abi", self.folder, dirs_exist_ok=True)
+            self.edited(ROOT / "templates/abi" / name, old, new)
             changed = records.kernel_interface(self.folder)
             self.assertEqual(changed != records.kernel_interface(), breaks, new)
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "base/half.h"
-#include "runtime/cpu.h"
+#include "runtime/cpu/cpu.h"
 #include "tests/dsl/dsl_test.h"
 
 #define MASK "def mask_mod(b, h, q, kv): return "

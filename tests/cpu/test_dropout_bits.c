@@ -1,7 +1,7 @@
 /* The dropout generator's statistics. Every count must lie within five standard deviations. */
 #include <math.h>
 
-#include "templates/dropout_bits.h"
+#include "templates/mod/dropout_bits.h"
 #include "tests/support/api.h"
 
 enum { SIDE = 1024 };

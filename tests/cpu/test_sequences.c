@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "templates/dropout_bits.h"
+#include "templates/mod/dropout_bits.h"
 #include "tests/support/host_call.h"
 
 #define USES_EVERYTHING \

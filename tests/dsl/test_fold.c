@@ -1,7 +1,7 @@
 /* Whatever the builders make of an operation has the bits that the evaluator gives it. */
 #include <math.h>
 
-#include "dsl/eval.h"
+#include "dsl/ir/eval.h"
 #include "tests/dsl/dsl_test.h"
 
 enum { SAMPLES = 8 };

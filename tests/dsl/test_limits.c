@@ -5,7 +5,7 @@
 #include <string.h>
 #include "base/stack.h"
 #include "base/text.h"
-#include "dsl/limits.h"
+#include "dsl/ir/limits.h"
 #include "tests/support/api.h"
 
 #define SCORE "def score_mod(s, b, h, q, kv): return "

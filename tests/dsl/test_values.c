@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "dsl/eval.h"
+#include "dsl/ir/eval.h"
 #include "tests/dsl/dsl_test.h"
 
 static const char prelude[] =

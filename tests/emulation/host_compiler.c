@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/runtime.h"
+#include "runtime/kernels/runtime.h"
 
 /* emulation.mk sets these. */
 #ifndef HOST_COMPILER
@@ -24,8 +24,9 @@ static fm_status flatten_for_host(fm_source source, fm_text *text, fm_fault *fau
   if (!files) return FM_FAIL_MEMORY(fault);
   for (size_t i = 0; i < source.file_count; i++) {
     files[i] = source.files[i];
-    if (strstr(files[i].name, "hopper_primitives.cuh") || strstr(files[i].name, "wgmma.cuh")) {
-      files[i].text = "#include \"fragment.cuh\"\n#include <tests/emulation/host_hopper.cuh>\n";
+    if (strstr(files[i].name, "sm90/primitives.cuh") || strstr(files[i].name, "sm90/wgmma.cuh")) {
+      files[i].text =
+          "#include \"templates/core/fragment.cuh\"\n#include <tests/emulation/host_hopper.cuh>\n";
     } else if (strstr(files[i].name, "primitives.cuh")) {
       files[i].text = "#include \"variant.cuh\"\n#include <tests/emulation/host_primitives.cuh>\n";
     }

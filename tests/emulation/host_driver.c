@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/context.h"
-#include "templates/recipe.h"
+#include "runtime/cuda/context.h"
+#include "templates/abi/recipe.h"
 #include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
 #include "tests/gpu/buffer.h"

@@ -2,7 +2,7 @@
 #ifndef FM_TESTS_EMULATION_HOST_DRIVER_H
 #define FM_TESTS_EMULATION_HOST_DRIVER_H
 
-#include "templates/arguments.h"
+#include "templates/abi/arguments.h"
 
 /* Small shapes never fill a plan, so a test can take room away from the launches that follow. */
 typedef struct plan_limits {

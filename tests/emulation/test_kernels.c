@@ -1,6 +1,6 @@
 /* The portable template and the plan kernel, run on the host and compared with the CPU back end.
  * Each new mod, target or configuration costs a compile, so cases share them where they can. */
-#include "runtime/mod.h"
+#include "runtime/kernels/mod.h"
 #include "tests/emulation/host_driver.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/suite.h"

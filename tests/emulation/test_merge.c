@@ -1,8 +1,8 @@
 /* The kernel that merges split rows, run on the host and compared with float64 sums. */
 #include <math.h>
 
-#include "runtime/launch_merge.h"
-#include "runtime/merge.h"
+#include "runtime/kernels/merge.h"
+#include "runtime/launch/merge.h"
 #include "tests/gpu/expect.h"
 
 enum { ARCH = 90, ROWS = 4, MOST_SPLITS = 400, MOST_COLUMNS = 40 };

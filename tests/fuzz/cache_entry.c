@@ -1,5 +1,5 @@
 /* Any bytes as an entry of the disk cache, with the right checksum and without. */
-#include "runtime/cache_entry.h"
+#include "runtime/jit/cache_entry.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -1,7 +1,7 @@
 /* Any bytes as a .mod file: through the parser, the optimiser, the emitter and the CPU back end. */
 #include <stdbool.h>
 
-#include "templates/scope.h"
+#include "templates/abi/scope.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { BATCH = 2, HEADS = 2, KV_HEADS = 1, Q_LEN = 3, KV_LEN = 5, DIM = 2, ANY_SIZE = 2 };

@@ -1,7 +1,7 @@
 /* Any bytes as a .npy file. Every element of one that is accepted can be read and converted. */
-#include "cli/npy.h"
+#include "cli/data/npy.h"
 
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/fuzz/fuzz.h"
 
 static void convert(const npy *file, fm_dtype dtype) {

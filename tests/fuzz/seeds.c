@@ -1,9 +1,9 @@
 /* Writes valid inputs for each fuzzer to start from, into FOLDER/TARGET/. */
-#include "cli/files.h"
-#include "cli/npy.h"
-#include "runtime/bundle.h"
-#include "runtime/bundle_lookup.h"
-#include "runtime/cache_entry.h"
+#include "cli/data/files.h"
+#include "cli/data/npy.h"
+#include "runtime/jit/cache_entry.h"
+#include "runtime/kernels/bundle.h"
+#include "runtime/kernels/bundle_lookup.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/random_mod.h"
 

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/expect.h"
 
 typedef enum transfer { SCATTER, GATHER, ERASE } transfer;

@@ -1,8 +1,8 @@
 /* Captures and replays through the Driver API, as a client of the library would. */
 #include "tests/gpu/graph.h"
 
-#include "cli/array.h"
-#include "cli/seeded.h"
+#include "cli/data/array.h"
+#include "cli/data/seeded.h"
 #include "tests/gpu/client_driver.h"
 #include "tests/gpu/rig_sequences.h"
 

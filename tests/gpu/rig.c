@@ -5,9 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/accuracy.h"
-#include "cli/array.h"
-#include "cli/files.h"
+#include "cli/data/accuracy.h"
+#include "cli/data/array.h"
+#include "cli/data/files.h"
 #include "cli/report.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/rig_gradients.h"

@@ -2,7 +2,7 @@
 #ifndef FM_TESTS_GPU_RIG_H
 #define FM_TESTS_GPU_RIG_H
 
-#include "cli/problem.h"
+#include "cli/data/problem.h"
 #include "tests/gpu/buffer.h"
 
 #define MASK(expression) "def mask_mod(b, h, q, kv): return " expression "\n"

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "cli/accuracy.h"
-#include "cli/array.h"
-#include "cli/seeded.h"
+#include "cli/data/accuracy.h"
+#include "cli/data/array.h"
+#include "cli/data/seeded.h"
 #include "tests/gpu/expect.h"
 
 bool rig_gradients_seed(rig *made, const options *given) {

@@ -9,7 +9,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/files.h"
+#include "cli/data/files.h"
 #include "tests/gpu/expect.h"
 
 /* As in examples/ahead_of_time.c. */

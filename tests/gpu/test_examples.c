@@ -1,8 +1,8 @@
 /* Every example mod in both dtypes, and masks and scores that stretch the compiler. */
 #include <string.h>
 
-#include "cli/array.h"
-#include "cli/seeded.h"
+#include "cli/data/array.h"
+#include "cli/data/seeded.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/mods.h"
 #include "tests/gpu/suite.h"

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/client_driver.h"
 #include "tests/gpu/suite.h"
 

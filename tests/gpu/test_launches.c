@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/array.h"
-#include "cli/seeded.h"
+#include "cli/data/array.h"
+#include "cli/data/seeded.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/graph.h"
 #include "tests/gpu/suite.h"

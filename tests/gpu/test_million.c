@@ -2,7 +2,7 @@
 #include <math.h>
 #include <stdio.h>
 
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/suite.h"
 

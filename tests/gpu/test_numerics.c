@@ -1,7 +1,7 @@
 /* Scales, infinities, NaN and scores at the edges of float's range. */
 #include <math.h>
 
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/suite.h"
 
 #define SMALL SHAPE(1, 2, 2, 200, 450, 64)

@@ -1,5 +1,5 @@
 /* Offsets past 2^31 elements. Only the parts that a kernel should read are ever written. */
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/suite.h"
 

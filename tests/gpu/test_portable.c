@@ -1,5 +1,5 @@
 /* What only the portable template takes: odd and wide heads, f32, and any alignment or stride. */
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/suite.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))

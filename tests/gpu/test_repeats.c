@@ -1,7 +1,7 @@
 /* 10,000 launches, back to back on one workspace, each of which must give the first one's bits. */
 #include <string.h>
 
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/mods.h"
 #include "tests/gpu/suite.h"

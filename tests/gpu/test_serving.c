@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/array.h"
+#include "cli/data/array.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/graph.h"
 #include "tests/gpu/mods.h"

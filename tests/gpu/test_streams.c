@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/array.h"
-#include "runtime/launch_chain.h"
+#include "cli/data/array.h"
+#include "runtime/launch/launch_graph.h"
 #include "tests/gpu/client_driver.h"
 #include "tests/gpu/suite.h"
 

@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "runtime/runtime.h"
+#include "runtime/kernels/runtime.h"
 #include "tests/support/api.h"
 
 static const char tiny_text[] =

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "runtime/nvrtc.h"
+#include "runtime/jit/nvrtc.h"
 #include "tests/support/api.h"
 #include "tests/support/fake_nvrtc.h"
 

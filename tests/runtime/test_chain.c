@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/launch_chain.h"
+#include "runtime/launch/launch_graph.h"
 #include "tests/support/fake_driver.h"
 #include "tests/support/fake_nvrtc.h"
 #include "tests/support/full_call.h"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "runtime/nvrtc.h"
+#include "runtime/jit/nvrtc.h"
 #include "tests/support/api.h"
 #include "tests/support/fake_driver.h"
 

@@ -2,8 +2,8 @@
  */
 #include <math.h>
 
-#include "runtime/merge.h"
-#include "runtime/validate.h"
+#include "runtime/args/validate.h"
+#include "runtime/kernels/merge.h"
 #include "tests/support/host_call.h"
 
 static int32_t numbers[8];

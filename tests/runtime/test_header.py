@@ -53,18 +53,18 @@ class HeaderTest(unittest.TestCase):
     def test_standalone_files_use_neither_dsl_nor_codegen(self):
         joined = (BUILD / "generated/standalone.txt").read_text()
         used = " ".join(re.findall(r"==== (\S+) ====", joined))
-        self.assertIn("runtime/driver.h", used)
+        self.assertIn("runtime/cuda/driver.h", used)
         self.assertEqual(re.findall(r"(?:dsl|codegen)/\S+", used), [])
 
     @unittest.skipUnless((TOOLKIT / "cuda.h").exists(), "there is no CUDA toolkit")
     def test_the_driver_is_declared_as_in_cuda_h(self):
-        ours = (ROOT / "runtime/driver.h").read_text()
+        ours = (ROOT / "runtime/cuda/driver.h").read_text()
         pairs = dict(LAYOUTS)
         for name in re.findall(r"FM_(CU_\w+) =", ours):
             pairs[f"(int)FM_{name}"] = "(int)" + name.replace("CU_ERROR", "CUDA_ERROR")
         self.assertGreater(len(pairs), len(LAYOUTS))
         source = (
-            '#include <cuda.h>\n#include "runtime/driver.h"\n#include "templates/arguments.h"\n'
+            '#include <cuda.h>\n#include "runtime/cuda/driver.h"\n#include "templates/abi/arguments.h"\n'
         )
         source += "".join(f'_Static_assert({a} == {b}, "{a}");\n' for a, b in pairs.items())
         for name in re.findall(r"\(\*(cu\w+)\)", ours):

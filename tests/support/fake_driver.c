@@ -5,8 +5,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/driver.h"
-#include "templates/recipe.h"
+#include "runtime/cuda/driver.h"
+#include "templates/abi/recipe.h"
 
 enum { INVALID_VALUE = 1, LAUNCH_FAILED = 719, DEVICE_MEMORY_TYPE = 2, FAKE_MILLISECONDS = 2 };
 enum { NODE_COUNTS = 8 };

@@ -42,7 +42,7 @@ void host_mod_close(host_mod *mod) {
 
 static void write_source(const host_mod *mods, int count, const char *path) {
   fm_text text = {0};
-  fm_text_add(&text, "#include \"templates/mod_ops.h\"\n#include \"tests/codegen/host_calls.h\"\n");
+  fm_text_add(&text, "#include \"templates/mod/ops.h\"\n#include \"tests/codegen/host_calls.h\"\n");
   for (int i = 0; i < count; i++) {
     fm_text_format(&text, "namespace mod%d {\n", i);
     fm_variant_emit(mods[i].variant, &text);

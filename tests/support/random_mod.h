@@ -3,7 +3,7 @@
 #define FM_TESTS_SUPPORT_RANDOM_MOD_H
 
 #include "base/text.h"
-#include "dsl/eval.h"
+#include "dsl/ir/eval.h"
 
 enum { RANDOM_MOD_DECLARATIONS = 14, RANDOM_MOD_ELEMENTS = 512 };
 

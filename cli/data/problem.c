@@ -1,0 +1,131 @@
+/* Building a call from --shape, --inputs and --set. */
+#include "cli/data/problem.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "cli/data/array.h"
+#include "cli/data/bindings.h"
+#include "cli/data/inputs.h"
+#include "cli/data/seeded.h"
+#include "cli/report.h"
+
+const char *training_misuse(const options *given) {
+  bool needs_backward = given->given & (OPTION(LEARN) | OPTION(DETERMINISTIC));
+  return needs_backward && !GIVEN(given, BACKWARD) ? "--learn and --deterministic need --backward"
+                                                   : NULL;
+}
+
+const char *problem_misuse(const options *given) {
+  if (!GIVEN(given, SHAPE) && !GIVEN(given, INPUTS)) return "give --shape or --inputs";
+  return training_misuse(given);
+}
+
+/* Each file is checked against those before it. */
+static bool load_qkv(const options *given, problem *made) {
+  fm_call *call = &made->call;
+  const int64_t any = FM_DIM_ANY, *q = call->q.sizes, *k = call->k.sizes;
+  int32_t dtype = given->kernel.dtype;
+  fm_declaration expected = {.name = "q", .dtype = dtype, .rank = 4, .dims = {any, any, any, any}};
+  if (!tensor_load(given->inputs, &expected, "[B, H, Q_LEN, D]", &call->q)) return false;
+  expected =
+      (fm_declaration){.name = "k", .dtype = dtype, .rank = 4, .dims = {q[0], any, any, q[3]}};
+  if (!tensor_load(given->inputs, &expected, "[B, H_KV, KV_LEN, D]", &call->k)) return false;
+  int64_t value_dim = GIVEN(given, VALUE_DIM) ? given->kernel.value_dim : any;
+  expected = (fm_declaration){
+      .name = "v", .dtype = dtype, .rank = 4, .dims = {k[0], k[1], k[2], value_dim}};
+  if (!tensor_load(given->inputs, &expected, "[B, H_KV, KV_LEN, D_V]", &call->v)) return false;
+  made->shape = (shape){q[0], q[1], k[1], q[2], k[2], q[3], call->v.sizes[3]};
+  return true;
+}
+
+static bool describe_qkv(const options *given, problem *made) {
+  shape s = made->shape = given->shape;
+  const int64_t sizes[3][4] = {{s.batch, s.heads, s.q_len, s.head_dim},
+                               {s.batch, s.kv_heads, s.kv_len, s.head_dim},
+                               {s.batch, s.kv_heads, s.kv_len, s.value_dim}};
+  fm_tensor *tensors[] = {&made->call.q, &made->call.k, &made->call.v};
+  for (int i = 0; i < 3; i++) {
+    double elements = 1;
+    for (int dim = 0; dim < 4; dim++) {
+      /* The library would refuse it too, but only once gigabytes of inputs had been made. */
+      if (sizes[i][dim] > FM_MAX_LENGTH) {
+        return FAIL("a size of %" PRId64 " is too large; the limit is 2^30", sizes[i][dim]);
+      }
+      elements *= (double)(sizes[i][dim] ? sizes[i][dim] : 1);
+    }
+    if (elements > 0x1p60) return FAIL("the shape is too large for any memory");
+    *tensors[i] = fm_tensor_contiguous(NULL, given->kernel.dtype, 4, sizes[i]);
+  }
+  return true;
+}
+
+static bool check_heads(const shape *sizes) {
+  return (sizes->kv_heads ? sizes->heads % sizes->kv_heads == 0 : sizes->heads == 0) ||
+         FAIL("q has %" PRId64 " heads, which is not a multiple of the %" PRId64 " of k and v",
+              sizes->heads, sizes->kv_heads);
+}
+
+static void print_warning(void *user, const char *message) {
+  (void)user;
+  report("warning", "%s", message);
+}
+
+bool problem_describe(const options *given, problem *made) {
+  made->call = (fm_call){.struct_size = sizeof made->call,
+                         .scale = given->scale,
+                         .flags = GIVEN(given, SCALE) ? FM_CALL_LITERAL_SCALE : 0,
+                         .warn = print_warning,
+                         .dropout = {.probability = given->dropout, .seed = (uint64_t)given->seed}};
+  return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
+         check_heads(&made->shape) && bindings_create(given, made);
+}
+
+bool problem_load(const options *given, problem *made) {
+  if (!problem_describe(given, made)) return false;
+  const char *const names[] = {"q", "k", "v"};
+  fm_tensor *tensors[] = {&made->call.q, &made->call.k, &made->call.v};
+  uint64_t state = (uint64_t)given->seed;
+  for (int i = 0; GIVEN(given, SHAPE) && i < 3; i++) {
+    fm_tensor described = *tensors[i];
+    if (!array_create(names[i], described.dtype, 4, described.sizes, tensors[i])) return false;
+    fill_normal(&state, 1, tensors[i]);
+  }
+  return true;
+}
+
+bool outputs_create(fm_call *call, fm_dtype dtype) {
+  const int64_t *q = call->q.sizes, sizes[] = {q[0], q[1], q[2], call->v.sizes[3]};
+  call->out = call->lse = (fm_tensor){0};
+  return array_create("out", dtype, 4, sizes, &call->out) &&
+         array_create("lse", FM_F32, 3, sizes, &call->lse);
+}
+
+void outputs_free(fm_call *call) {
+  free(call->out.data);
+  free(call->lse.data);
+}
+
+bool compute_on_cpu(fm_mod *mod, fm_call *call) {
+  fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
+  return outputs_create(call, FM_F32) && succeeded(fm_attention(mod, &desc, call));
+}
+
+void problem_free(problem *made) {
+  outputs_free(&made->call);
+  gradients_free(&made->gradients);
+  free(made->call.q.data);
+  free(made->call.k.data);
+  free(made->call.v.data);
+  for (size_t i = 0; i < made->call.binding_count; i++) free(made->tensors[i].data);
+  free(made->tensors);
+  free(made->bindings);
+  fm_mod_free(made->mod);
+}
+
+fm_kernel_desc kernel_for_any_machine(const options *given) {
+  fm_kernel_desc desc = given->kernel;
+  fm_device_info device = {.struct_size = sizeof device};
+  if (!desc.arch && fm_device_get_info(&device) != FM_OK) desc.arch = 90;
+  return desc;
+}

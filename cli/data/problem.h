@@ -1,0 +1,39 @@
+/* A mod and a call on it in host memory, as the options describe them. Failures are reported. */
+#ifndef FM_CLI_DATA_PROBLEM_H
+#define FM_CLI_DATA_PROBLEM_H
+
+#include "cli/data/gradients.h"
+
+typedef struct problem {
+  fm_mod *mod;
+  shape shape;
+  fm_call call;
+  fm_binding *bindings;
+  fm_tensor *tensors;     /* parallel to the bindings */
+  gradient_set gradients; /* empty without a backward pass */
+} problem;
+
+/* For command.misuse. */
+const char *problem_misuse(const options *given);
+const char *training_misuse(const options *given);
+
+/* Completes a zeroed problem that has been given its mod. Leaves out and lse absent, and under
+ * --shape gives q, k and v sizes but no data yet. Free the problem either way. */
+bool problem_describe(const options *given, problem *made);
+
+/* The same, with data in q, k and v. */
+bool problem_load(const options *given, problem *made);
+
+/* Gives a call new outputs, with out in this dtype. The problem frees those of its own call. */
+bool outputs_create(fm_call *call, fm_dtype dtype);
+void outputs_free(fm_call *call);
+
+/* Gives the call new outputs in float32, and fills them. */
+bool compute_on_cpu(fm_mod *mod, fm_call *call);
+
+void problem_free(problem *made);
+
+/* The options' kernel, for a command that needs no GPU: sm_90 where nothing else says which. */
+fm_kernel_desc kernel_for_any_machine(const options *given);
+
+#endif

@@ -1,0 +1,124 @@
+/* Works out each node's dependence as the graph grows, and which nodes are live or exact. */
+#include "codegen/analysis/facts.h"
+
+#include <stdlib.h>
+
+static fm_level input_level(int input) {
+  switch (input) {
+    case FM_INPUT_SCORE:
+    case FM_INPUT_DOT:
+      return FM_LEVEL_SCORE;
+    case FM_INPUT_Q:
+      return FM_LEVEL_ROW;
+    case FM_INPUT_KV:
+      return FM_LEVEL_COLUMN;
+    case FM_INPUT_DISTANCE:
+      return FM_LEVEL_DIAGONAL;
+    default:
+      return input > FM_INPUT_DISTANCE ? FM_LEVEL_PAIR : FM_LEVEL_HEAD;
+  }
+}
+
+static fm_level join_levels(fm_level a, fm_level b) {
+  if (a == b || b == FM_LEVEL_HEAD) return a;
+  if (a == FM_LEVEL_HEAD) return b;
+  return a == FM_LEVEL_SCORE || b == FM_LEVEL_SCORE ? FM_LEVEL_SCORE : FM_LEVEL_PAIR;
+}
+
+static fm_facts derive_facts(const fm_work *work, const fm_node *node) {
+  fm_facts facts = {.range = fm_range_of(work, node)};
+  if (node->op == FM_OP_LOAD) facts.uses = FM_USES_TENSOR;
+  if (node->op == FM_OP_INPUT) {
+    facts.level = input_level(node->index);
+    if (node->index == FM_INPUT_B) facts.uses = FM_USES_BATCH;
+    if (node->index == FM_INPUT_H) facts.uses = FM_USES_HEAD;
+  }
+  for (int i = 0; i < node->operand_count; i++) {
+    const fm_facts *operand = &work->facts[node->operands[i]];
+    facts.level = join_levels(facts.level, operand->level);
+    facts.uses |= operand->uses;
+  }
+  return facts;
+}
+
+fm_node fm_work_node(const fm_work *work, fm_id id) {
+  if (id == FM_NO_NODE) return (fm_node){.op = FM_OP_COUNT};
+  return work->graph.nodes[id];
+}
+
+fm_facts fm_work_facts(fm_work *work, fm_id id) {
+  if (id == FM_NO_NODE) return (fm_facts){0};
+  if (id >= work->fact_capacity) {
+    fm_facts *grown = realloc(work->facts, (size_t)work->graph.capacity * sizeof *grown);
+    if (!grown) {
+      work->graph.status = FM_ERROR_MEMORY;
+      return (fm_facts){0};
+    }
+    work->facts = grown;
+    work->fact_capacity = work->graph.capacity;
+  }
+  for (; work->fact_count <= id; work->fact_count++) {
+    work->facts[work->fact_count] = derive_facts(work, &work->graph.nodes[work->fact_count]);
+  }
+  return work->facts[id];
+}
+
+void *fm_work_array(fm_work *work, int count, size_t element_size) {
+  if (work->graph.status != FM_OK) return NULL;
+  void *array = calloc((size_t)count + 1, element_size);
+  if (!array) work->graph.status = FM_ERROR_MEMORY;
+  return array;
+}
+
+bool *fm_work_live(fm_work *work, const fm_id *roots, int root_count) {
+  fm_work_facts(work, work->graph.count - 1);
+  bool *live = fm_work_array(work, work->graph.count, sizeof *live);
+  if (!live) return NULL;
+  for (int i = 0; i < root_count; i++) {
+    if (roots[i] != FM_NO_NODE) live[roots[i]] = true;
+  }
+  fm_graph_mark_operands(&work->graph, live);
+  return live;
+}
+
+/* Whether the last bit of an operand can change the result by more than a last bit. */
+static bool decides(fm_op op) {
+  switch (op) {
+    case FM_OP_TO_INT:
+    case FM_OP_SIGN:
+    case FM_OP_FLOOR_DIV:
+    case FM_OP_MOD:
+    case FM_OP_LT:
+    case FM_OP_LE:
+    case FM_OP_EQ:
+    case FM_OP_FLOOR:
+    case FM_OP_CEIL:
+    case FM_OP_ROUND:
+      return true;
+    default:
+      return false;
+  }
+}
+
+bool *fm_work_exact(fm_work *work, const fm_id *roots, int root_count) {
+  bool *exact = fm_work_live(work, roots, root_count);
+  if (!exact) return NULL;
+  for (fm_id id = 0; id < work->graph.count; id++) {
+    exact[id] = exact[id] && decides(work->graph.nodes[id].op);
+  }
+  fm_graph_mark_operands(&work->graph, exact);
+  for (fm_id id = 0; id < work->graph.count; id++) {
+    if (work->facts[id].level == FM_LEVEL_SCORE) exact[id] = false;
+  }
+  return exact;
+}
+
+fm_id fm_work_copy(fm_work *work, fm_node node, const fm_id *map) {
+  for (int i = 0; i < node.operand_count; i++) node.operands[i] = map[node.operands[i]];
+  return fm_graph_add(&work->graph, node);
+}
+
+void fm_work_free(fm_work *work) {
+  fm_graph_free(&work->graph);
+  free(work->facts);
+}

@@ -1,0 +1,28 @@
+/* The program that a backward kernel runs: a mod and its derivatives, with the axes swapped.
+ *
+ * A backward kernel's rows are keys and its columns queries. In this program q and Q_LEN stand for
+ * the mod's kv and KV_LEN, and the reverse, so that every pass and template serves both kernels. */
+#ifndef FM_CODEGEN_AUTODIFF_BACKWARD_H
+#define FM_CODEGEN_AUTODIFF_BACKWARD_H
+
+#include "dsl/program.h"
+
+/* One read of a learned tensor, and the derivative of an entry point with respect to it. */
+typedef struct fm_term {
+  fm_id load, slope;
+  int tensor; /* its place among the learned tensors, in the order declared */
+} fm_term;
+
+typedef struct fm_backward {
+  fm_program program; /* owns only its graph; it always has a score */
+  fm_id slope;        /* d score_mod / d score */
+  fm_term *terms;     /* score_mod's, then sink_mod's */
+  int score_terms, sink_terms;
+} fm_backward;
+
+/* `learned` has a flag for each declaration. A failure is left in program.graph.status. */
+void fm_backward_derive(const fm_program *program, const bool *learned, fm_backward *backward);
+
+void fm_backward_free(fm_backward *backward);
+
+#endif

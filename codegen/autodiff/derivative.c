@@ -1,0 +1,187 @@
+/* The chain rule, from a root back to its leaves. */
+#include "codegen/autodiff/derivative.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* A derivative that counts only where its guard holds. The guard is applied as late as can be,
+ * after the factors that may be NaN where it fails. */
+typedef struct flow {
+  fm_id value, guard;
+} flow;
+
+static fm_id times(fm_graph *graph, fm_id a, fm_id b) {
+  return fm_graph_binary(graph, FM_OP_MUL, a, b);
+}
+
+static fm_id scaled(fm_graph *graph, fm_id a, double factor) {
+  return times(graph, a, fm_graph_float(graph, (float)factor));
+}
+
+static fm_id over(fm_graph *graph, fm_id a, fm_id b) {
+  return fm_graph_binary(graph, FM_OP_DIV, a, b);
+}
+
+static fm_id negated(fm_graph *graph, fm_id a) { return fm_graph_unary(graph, FM_OP_NEG, a); }
+
+static fm_id one_minus(fm_graph *graph, fm_id a) {
+  return fm_graph_binary(graph, FM_OP_SUB, fm_graph_float(graph, 1), a);
+}
+
+static fm_id plus(fm_graph *graph, fm_id a, float constant) {
+  return fm_graph_binary(graph, FM_OP_ADD, a, fm_graph_float(graph, constant));
+}
+
+static fm_id is_zero(fm_graph *graph, fm_id a) {
+  return fm_graph_binary(graph, FM_OP_EQ, a, fm_graph_float(graph, 0));
+}
+
+static flow only_if(fm_graph *graph, flow in, fm_id condition) {
+  return (flow){in.value, fm_graph_binary(graph, FM_OP_AND, in.guard, condition)};
+}
+
+static flow unless(fm_graph *graph, flow in, fm_id condition) {
+  return only_if(graph, in, fm_graph_unary(graph, FM_OP_NOT, condition));
+}
+
+static fm_id settle(fm_graph *graph, flow in) {
+  return fm_graph_select(graph, in.guard, in.value, fm_graph_float(graph, 0));
+}
+
+static flow join(fm_graph *graph, flow a, flow b) {
+  if (a.value == FM_NO_NODE) return b;
+  if (b.value == FM_NO_NODE) return a;
+  if (a.guard == b.guard) {
+    return (flow){fm_graph_binary(graph, FM_OP_ADD, a.value, b.value), a.guard};
+  }
+  fm_id first = settle(graph, a), second = settle(graph, b);
+  fm_id sum = fm_graph_binary(graph, FM_OP_ADD, first, second);
+  return (flow){sum, fm_graph_binary(graph, FM_OP_OR, a.guard, b.guard)};
+}
+
+/* The adjoint of x, given that of y = op(x). */
+static fm_id through_unary(fm_graph *graph, fm_op op, fm_id x, fm_id y, fm_id adjoint) {
+  switch (op) {
+    case FM_OP_NEG:
+      return negated(graph, adjoint);
+    case FM_OP_ABS:
+      return times(graph, adjoint, fm_graph_unary(graph, FM_OP_SIGN, x));
+    case FM_OP_EXP:
+      return times(graph, adjoint, y);
+    case FM_OP_EXP2:
+      return times(graph, adjoint, scaled(graph, y, M_LN2));
+    case FM_OP_LOG:
+      return over(graph, adjoint, x);
+    case FM_OP_LOG2:
+      return over(graph, adjoint, scaled(graph, x, M_LN2));
+    case FM_OP_LOG1P:
+      return over(graph, adjoint, plus(graph, x, 1));
+    case FM_OP_SQRT:
+      return over(graph, adjoint, scaled(graph, y, 2));
+    case FM_OP_RSQRT:
+      return times(graph, adjoint, scaled(graph, times(graph, times(graph, y, y), y), -0.5));
+    case FM_OP_TANH:
+      return times(graph, adjoint, one_minus(graph, times(graph, y, y)));
+    case FM_OP_SIGMOID:
+      return times(graph, adjoint, times(graph, y, one_minus(graph, y)));
+    case FM_OP_SIN:
+      return times(graph, adjoint, fm_graph_unary(graph, FM_OP_COS, x));
+    case FM_OP_COS:
+      return negated(graph, times(graph, adjoint, fm_graph_unary(graph, FM_OP_SIN, x)));
+    case FM_OP_ERF: {
+      fm_id bell = fm_graph_unary(graph, FM_OP_EXP, negated(graph, times(graph, x, x)));
+      return times(graph, adjoint, scaled(graph, bell, M_2_SQRTPI));
+    }
+    default: /* steps */
+      return FM_NO_NODE;
+  }
+}
+
+static flow through_extremum(fm_graph *graph, const fm_node *node, int k, flow in) {
+  fm_id own = node->operands[k], other = node->operands[1 - k];
+  bool loses_ties = node->index == (k ? FM_TIE_FIRST : FM_TIE_SECOND);
+  if (node->index == FM_TIE_SHARED) {
+    fm_id half = scaled(graph, in.value, 0.5);
+    in.value = fm_graph_select(graph, fm_graph_binary(graph, FM_OP_EQ, own, other), half, in.value);
+  }
+  bool is_min = node->op == FM_OP_MIN;
+  return only_if(graph, in,
+                 fm_graph_binary(graph, loses_ties ? FM_OP_LT : FM_OP_LE, is_min ? own : other,
+                                 is_min ? other : own));
+}
+
+/* x ** 0 is flat in x, and 0 ** p is flat in p for p >= 0, where the formulas would give NaN. */
+static flow through_power(fm_graph *graph, const fm_node *node, int k, fm_id y, flow in) {
+  fm_id base = node->operands[0], exponent = node->operands[1];
+  if (k == 0) {
+    fm_id lower = fm_graph_binary(graph, FM_OP_POW, base, plus(graph, exponent, -1));
+    in.value = times(graph, in.value, times(graph, exponent, lower));
+    return unless(graph, in, is_zero(graph, exponent));
+  }
+  in.value = times(graph, in.value, times(graph, y, fm_graph_unary(graph, FM_OP_LOG, base)));
+  fm_id not_negative = fm_graph_binary(graph, FM_OP_LE, fm_graph_float(graph, 0), exponent);
+  return unless(graph, in, fm_graph_binary(graph, FM_OP_AND, is_zero(graph, base), not_negative));
+}
+
+/* What operand k receives from y, whose node this is. */
+static flow through(fm_graph *graph, const fm_node *node, int k, fm_id y, flow in) {
+  fm_id a = node->operands[0], b = node->operands[1];
+  switch (node->op) {
+    case FM_OP_SELECT:
+      return k == 1 ? only_if(graph, in, a) : unless(graph, in, a);
+    case FM_OP_MIN:
+    case FM_OP_MAX:
+      return through_extremum(graph, node, k, in);
+    case FM_OP_POW:
+      return through_power(graph, node, k, y, in);
+    case FM_OP_ADD:
+      break;
+    case FM_OP_SUB:
+      if (k) in.value = negated(graph, in.value);
+      break;
+    case FM_OP_MUL:
+      in.value = times(graph, in.value, k ? a : b);
+      break;
+    case FM_OP_DIV:
+      in.value = over(graph, in.value, b);
+      if (k) in.value = negated(graph, times(graph, in.value, y));
+      break;
+    case FM_OP_MOD:
+      if (k) {
+        fm_id quotient = fm_graph_binary(graph, FM_OP_FLOOR_DIV, a, b);
+        in.value = negated(graph, times(graph, in.value, quotient));
+      }
+      break;
+    default:
+      in.value = through_unary(graph, node->op, a, y, in.value);
+  }
+  return in;
+}
+
+void fm_derive(fm_graph *graph, fm_id root, fm_id seed, fm_id *adjoints) {
+  if (root <= FM_NO_NODE) return;
+  for (fm_id id = 0; id <= root; id++) adjoints[id] = FM_NO_NODE;
+  fm_id *guards = calloc((size_t)root + 1, sizeof *guards);
+  if (!guards) {
+    if (graph->status == FM_OK) graph->status = FM_ERROR_MEMORY;
+    return;
+  }
+  if (graph->nodes[root].op != FM_OP_CONSTANT) adjoints[root] = seed;
+  guards[root] = fm_graph_bool(graph, true);
+  for (fm_id id = root; id >= 0; id--) {
+    if (adjoints[id] == FM_NO_NODE) continue;
+    const fm_node node = graph->nodes[id];
+    const flow in = {adjoints[id], guards[id]};
+    for (int k = 0; k < node.operand_count; k++) {
+      fm_id operand = node.operands[k];
+      const fm_node *source = &graph->nodes[operand];
+      if (source->type != FM_TYPE_FLOAT || source->op == FM_OP_CONSTANT) continue;
+      flow sum =
+          join(graph, (flow){adjoints[operand], guards[operand]}, through(graph, &node, k, id, in));
+      adjoints[operand] = sum.value;
+      guards[operand] = sum.guard;
+    }
+    adjoints[id] = settle(graph, in);
+  }
+  free(guards);
+}

@@ -1,0 +1,83 @@
+/* The optimiser's passes, in the order in which they run. A failure is left in work->graph. */
+#ifndef FM_CODEGEN_PASSES_PASSES_H
+#define FM_CODEGEN_PASSES_PASSES_H
+
+#include "codegen/analysis/facts.h"
+
+/* affine.c: copies a root of the program into the work's graph, with int sums and comparisons in
+ * one normal form. A comparison of kv with q becomes one of kv - q if `compare_distances` is set,
+ * and otherwise has kv on one side and q on the other. */
+fm_id fm_normalise(fm_work *work, fm_id root, bool compare_distances);
+
+/* The same in place, for float or bool roots that share much of their work. */
+void fm_normalise_all(fm_work *work, fm_id *roots, int count, bool compare_distances);
+
+/* scale.c: rewrites each root, over the score, as factor * value over the dot product, where
+ * the factor is fixed for a head. */
+typedef struct fm_scaled {
+  fm_id factor, value;
+} fm_scaled;
+
+void fm_fold_scale(fm_work *work, const fm_id *roots, int count, fm_math math, fm_scaled *results);
+fm_id fm_scaled_whole(fm_work *work, fm_scaled scaled);
+
+/* hoist.c: chooses the values that are worked out ahead of the function that runs for each pair. */
+#define FM_MAX_HOISTED 12
+
+typedef struct fm_hoisted {
+  int count;
+  int words; /* 32 bits each */
+  fm_id ids[FM_MAX_HOISTED];
+  bool divides[FM_MAX_HOISTED]; /* a Head also holds this value's fm_divisor */
+} fm_hoisted;
+
+typedef struct fm_split {
+  fm_id *roots; /* the results of the function that runs for each pair */
+  int root_count;
+  fm_hoisted at[FM_LEVEL_PAIR]; /* by level */
+} fm_split;
+
+void fm_stage_score(fm_work *work, fm_split *split);
+void fm_hoist_mask_columns(fm_work *work, fm_split *split);
+void fm_hoist_rows(fm_work *work, fm_split *split);
+void fm_hoist_head(fm_work *work, fm_split *split, fm_id also_needed);
+
+/* The position of a node among the values hoisted to its level, or -1. */
+int fm_split_find(const fm_work *work, const fm_split *split, fm_id id);
+
+/* For each node so far, whether the function that runs for each pair computes it or is handed it.
+ * The caller frees the array. */
+bool *fm_split_live(fm_work *work, const fm_split *split);
+
+/* Whether this is an int // or % that a Head's fm_divisor can serve. */
+bool fm_divides_by_invariant(const fm_work *work, fm_id id);
+
+/* steps.c: after staging, turns floats that are linear in kv or kv - q into base + rate * step. */
+void fm_split_steps(fm_work *work, fm_split *split);
+
+/* cost.c: estimates, in instructions and registers. */
+typedef struct fm_cost {
+  int instructions, special_ops, loads, registers;
+} fm_cost;
+
+fm_cost fm_node_cost(const fm_work *work, fm_id id, bool precise);
+fm_cost fm_split_cost(fm_work *work, const fm_split *split, fm_math math);
+
+/* The operand of a float sum that is a product to fuse with it, or -1. */
+int fm_fused_operand(const fm_work *work, const fm_split *split, const bool *exact, fm_id id);
+
+/* tile.c: bools over a tile's box and summaries. */
+typedef struct fm_tile_test {
+  fm_id keeps_all, may_keep;
+} fm_tile_test;
+
+/* Also chooses the work's summaries. */
+fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask);
+
+/* For b = 0 and h = 0, over the box alone, with no tensor read. */
+fm_tile_test fm_derive_blind_test(fm_work *work, fm_id mask);
+
+/* linear.c: after the summaries are chosen. */
+bool fm_mask_is_linear(fm_work *work, fm_id mask);
+
+#endif

@@ -1,0 +1,147 @@
+/* The Hopper template's tile sizes: the largest that the head dims and the mod leave room for. */
+#include "codegen/targets/parts.h"
+#include "templates/abi/arguments.h"
+
+enum {
+  WARPGROUP_ROWS = 64,
+  WARPGROUP_THREADS = 128,
+  MAX_HEAD_DIM = 256,
+  SHARED_LIMIT = 227 * 1024,
+  BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, items and barriers */
+  LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
+  DROPOUT_REGISTERS = 12,
+  STAGING_REGISTERS = 5,
+  RAGGED_REGISTERS = 2,
+  NO_OPERAND_REGISTERS = 32, /* the first 24 and the last 8, where ptxas puts no wgmma operand */
+  KV_STEP = 16,
+  WIDEST_KV = 128, /* wider tiles measured no faster */
+  EARLY_KEYS = 32,
+  MOST_KV_STAGES = 4,
+  SHORT_PRODUCT_COLUMNS = 128, /* of K and V together */
+  SPECIAL_OP_CYCLES = 8,       /* for which a warp's ex2 or tanh holds the special-function unit */
+};
+
+static int consumers(const fm_config *config) { return config->recipe.tile_q / WARPGROUP_ROWS; }
+
+static int shared_bytes(const fm_config *config, const fm_traits *traits) {
+  const fm_recipe *recipe = &config->recipe;
+  int key_row = 2 * fm_round_up(recipe->head_dim, FM_TMA_COLUMNS);
+  int value_row = 2 * fm_round_up(recipe->value_dim, FM_TMA_COLUMNS);
+  int tiles = config->q_stages * recipe->tile_q * key_row +
+              config->kv_stages * recipe->tile_kv * (key_row + value_row);
+  int stages = recipe->tile_q / FM_SLAB_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv);
+  return fm_round_up(tiles + stages + BOOKKEEPING_BYTES, 1024);
+}
+
+static int spare_registers(const fm_config *config, const fm_traits *traits) {
+  const fm_recipe *recipe = &config->recipe;
+  int budget =
+      consumers(config) == 1 ? 248 : (512 - config->producer_registers) / consumers(config) / 8 * 8;
+  int operands = fm_round_up(recipe->value_dim, 16) / 2 + recipe->tile_kv * 3 / 4;
+  if (config->q_in_registers) operands += fm_round_up(recipe->head_dim, 16) / 4;
+  int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
+                                                                 : traits->mask_registers;
+  int loop = LOOP_REGISTERS + (recipe->features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
+  if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
+  if (traits->column_words || traits->diagonal_words) loop += STAGING_REGISTERS;
+  int others = loop + traits->held_registers + busiest;
+  if (recipe->features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
+  return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);
+}
+
+static bool fits(const fm_config *config, const fm_traits *traits) {
+  return shared_bytes(config, traits) <= SHARED_LIMIT && spare_registers(config, traits) >= 0;
+}
+
+/* A step takes the longer of the tensor cores' time and one warp's own chain of instructions, which
+ * slows as more warps share its scheduler. The constants are fitted to an H100. */
+static void estimate_cycles(fm_config *config, const fm_traits *traits) {
+  fm_recipe *recipe = &config->recipe;
+  int products = recipe->tile_kv * (recipe->head_dim + recipe->value_dim) / 32;
+  int for_a_key = 8 + 6 * traits->score_special_ops + traits->score_cost * 3 / 4;
+  int crowding_tenths = consumers(config) == 3 ? 14 : 8 + consumers(config);
+  int chain = 500 + products / 2 + recipe->tile_kv * for_a_key * crowding_tenths / 10;
+  int tensor = consumers(config) * products * 11 / 10;
+  recipe->tile_cycles = chain > tensor ? chain : tensor;
+  recipe->row_cycles = 800 + 6 * recipe->value_dim;
+}
+
+/* Takes a setting if there is room for it. */
+static void try_setting(fm_config *config, const fm_traits *traits, int *setting, int value) {
+  int before = *setting;
+  *setting = value;
+  if (!fits(config, traits)) *setting = before;
+}
+
+/* Spends what the tiles leave over, on the most useful things first. A third warpgroup hides a
+ * warp's wait for P.V better than early weights do. */
+static void use_spare_room(fm_config *config, const fm_traits *traits) {
+  if (consumers(config) < 3 && !config->bounded_scores && config->recipe.tile_kv > EARLY_KEYS) {
+    try_setting(config, traits, &config->early_keys, EARLY_KEYS);
+  }
+  try_setting(config, traits, &config->q_in_registers, true);
+  if (!config->q_in_registers) try_setting(config, traits, &config->q_stages, 2);
+  try_setting(config, traits, &config->kv_stages, 3);
+  try_setting(config, traits, &config->q_stages, 2);
+  try_setting(config, traits, &config->kv_stages, MOST_KV_STAGES);
+}
+
+/* With narrow heads the softmax sets the pace, and not the tensor cores. */
+static void suit_short_products(fm_config *config, const fm_traits *traits) {
+  if (config->recipe.head_dim + config->recipe.value_dim > SHORT_PRODUCT_COLUMNS) return;
+  bool has_spare_slots = traits->score_cost < SPECIAL_OP_CYCLES * traits->score_special_ops;
+  config->polynomial_weights = config->bounded_scores && has_spare_slots;
+  config->long_turns = !config->bounded_scores && consumers(config) == 2;
+}
+
+/* A lone consumer takes any mod: one that still does not fit runs with spills. */
+static bool add_config(const fm_target *target, const fm_traits *traits, int consumer_count,
+                       int narrowest_kv, bool splits, fm_config_set *set) {
+  fm_config config = fm_config_start(target, traits);
+  fm_recipe *recipe = &config.recipe;
+  recipe->tile_q = consumer_count * WARPGROUP_ROWS;
+  recipe->tile_kv = WIDEST_KV;
+  recipe->threads = (consumer_count + 1) * WARPGROUP_THREADS;
+  recipe->splits = splits;
+  recipe->scans_mask = traits->mask_is_linear && !splits && !(recipe->features & FM_FEATURE_RAGGED);
+  config.producer_registers = consumer_count == 3 ? 32 : 40;
+  config.q_stages = 1;
+  config.kv_stages = 2;
+  while (!fits(&config, traits) && recipe->tile_kv > narrowest_kv) recipe->tile_kv -= KV_STEP;
+  if (!fits(&config, traits) && consumer_count > 1) return false;
+  use_spare_room(&config, traits);
+  suit_short_products(&config, traits);
+  recipe->shared_bytes = shared_bytes(&config, traits);
+  estimate_cycles(&config, traits);
+  set->configs[set->count++] = config;
+  return true;
+}
+
+fm_status fm_config_check_hopper(const fm_target *target, fm_fault *fault) {
+  if (target->arch != 90) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template needs sm_90, not sm_%d",
+                   target->arch);
+  }
+  if (target->dtype != FM_BF16 && target->dtype != FM_F16) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template takes bf16 and f16, not f32");
+  }
+  for (int i = 0; i < 2; ++i) {
+    int dim = i ? target->value_dim : target->head_dim;
+    if (dim > 0 && dim <= MAX_HEAD_DIM && dim % 8 == 0) continue;
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "the Hopper template takes head dims that are multiples of 8 up to %d, not %d",
+                   MAX_HEAD_DIM, dim);
+  }
+  return FM_OK;
+}
+
+fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
+                                 fm_config_set *set, fm_fault *fault) {
+  FM_TRY(fm_config_check_hopper(target, fault));
+  add_config(target, traits, 3, 96, false, set);
+  add_config(target, traits, 2, 48, false, set);
+  add_config(target, traits, 1, KV_STEP, false, set);
+  add_config(target, traits, 2, 48, true, set);
+  add_config(target, traits, 1, KV_STEP, true, set);
+  return FM_OK;
+}

@@ -1,0 +1,35 @@
+/* What the templates' lists of configurations share. */
+#ifndef FM_CODEGEN_TARGETS_PARTS_H
+#define FM_CODEGEN_TARGETS_PARTS_H
+
+#include "codegen/targets/config.h"
+
+static inline int fm_round_up(int value, int step) { return (value + step - 1) / step * step; }
+
+static inline int fm_config_element_bytes(const fm_target *target) {
+  return target->dtype == FM_F32 ? 4 : 2;
+}
+
+/* A configuration with all that does not depend on the template or the tiles filled in. */
+fm_config fm_config_start(const fm_target *target, const fm_traits *traits);
+
+/* The size of one warp's ScoreStage. */
+int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
+
+/* SharedTile::kPitch. */
+int fm_config_pitch(const fm_target *target, int columns);
+
+bool fm_config_fits_shared(const fm_target *target, const fm_recipe *recipe);
+
+/* Whether a template takes the architecture, the dtype and the head dims. */
+fm_status fm_config_check_hopper(const fm_target *target, fm_fault *fault);
+fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault);
+
+fm_status fm_configs_list_backward(const fm_target *target, const fm_traits *traits,
+                                   fm_config_set *set, fm_fault *fault);
+fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
+                                 fm_config_set *set, fm_fault *fault);
+fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
+                                   fm_config_set *set, fm_fault *fault);
+
+#endif

@@ -1,0 +1,222 @@
+/* The portable template's tiles: the first of a list of layouts that the architecture, the head
+ * dims and the mod leave room for. */
+#include "codegen/targets/parts.h"
+#include "templates/abi/arguments.h"
+
+enum {
+  MAX_HEAD_DIM = 512,
+  SQUARE = 16, /* the side of one product */
+  LINE_BYTES = 128,
+  VECTOR_BYTES = 16,
+  REGISTER_FILE = 65536,
+  MAX_REGISTERS = 255,
+  SPARE_REGISTERS = 20,         /* under a lower limit, the compiler needs more leeway */
+  RESERVED_SHARED_BYTES = 1024, /* for each block, from sm_80 on */
+  DROPOUT_REGISTERS = 8,
+  FIRST_AMPERE = 80,
+};
+
+/* What a thread holds beside its fragments. */
+enum {
+  LOOP_REGISTERS = 24,
+  SOFTMAX_REGISTERS = 7,      /* for each slab */
+  SECOND_SLAB_REGISTERS = 16, /* nearer the limit than this, ptxas spills a word now and then */
+  WALK_REGISTERS = 8,         /* a plan's run, and mask bits */
+  OVERLAP_REGISTERS = 4,      /* for each slab whose modified scores are weighed under P.V */
+  SEQUENCE_REGISTERS = 12,    /* a ragged kernel's extents and pages */
+  COPY_REGISTERS = 24,        /* without cp.async, tiles pass through registers */
+};
+
+/* The shared memory of one multiprocessor. */
+static const struct {
+  int arch, kilobytes;
+} ARCHITECTURES[] = {{70, 96},  {72, 96},  {75, 64},   {80, 164},  {86, 100},  {87, 164},
+                     {89, 100}, {90, 228}, {100, 228}, {103, 228}, {110, 228}, {120, 100}};
+
+/* Any other architecture after sm_80 is taken to have the least that those do. */
+enum { LEAST_LATER_KILOBYTES = 100 };
+
+typedef struct knobs {
+  int warps, slabs_per_warp, tile_kv;
+  int kv_stages; /* 1 or 2 */
+  int q_in_registers;
+  int resident_blocks;
+  int early_slabs;
+} knobs;
+
+/* Best first. Two slabs in a warp halve the reads of shared memory, and with several blocks in a
+ * multiprocessor one's softmax falls under another's products. */
+static const knobs TALL_TILES[] = {
+    /* warps, slabs, keys, stages, Q in registers, blocks, early slabs */
+    {4, 2, 64, 2, 1, 2, 0}, {4, 2, 64, 1, 0, 2, 0}, {4, 2, 32, 2, 0, 2, 0}, {4, 2, 32, 1, 0, 2, 0},
+    {8, 1, 64, 2, 1, 1, 0}, {8, 1, 32, 2, 1, 1, 0}, {8, 1, 64, 1, 0, 1, 0}, {8, 1, 32, 1, 0, 1, 0},
+};
+
+/* For few queries and narrow masks, and for whatever no tall tile takes. */
+static const knobs SHORT_TILES[] = {
+    {4, 1, 64, 2, 1, 3, 0}, {4, 1, 64, 1, 0, 3, 0}, {4, 1, 64, 1, 1, 2, 0},
+    {4, 1, 32, 1, 0, 2, 0}, {4, 1, 32, 1, 0, 1, 0}, {4, 1, 16, 1, 0, 1, 0},
+};
+
+#define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+
+/* 0 for an architecture that has no template. */
+static int multiprocessor_shared_bytes(int arch) {
+  for (int i = 0; i < COUNT(ARCHITECTURES); ++i) {
+    if (ARCHITECTURES[i].arch == arch) return 1024 * ARCHITECTURES[i].kilobytes;
+  }
+  return arch > FIRST_AMPERE ? 1024 * LEAST_LATER_KILOBYTES : 0;
+}
+
+/* Cuts a head dim into the fewest equal parts that are no wider than `widest`. */
+static int part_of(int dim, int widest) {
+  int parts = (dim + widest - 1) / widest;
+  return fm_round_up((dim + parts - 1) / parts, SQUARE);
+}
+
+int fm_config_pitch(const fm_target *target, int columns) {
+  int bytes = columns * fm_config_element_bytes(target);
+  return target->dtype != FM_F32 && bytes % LINE_BYTES == 0 ? bytes : bytes + VECTOR_BYTES;
+}
+
+/* PortableShared. */
+static int shared_bytes(const fm_target *target, const fm_traits *traits, const fm_config *config) {
+  const fm_recipe *recipe = &config->recipe;
+  int keys = recipe->tile_kv * fm_config_pitch(target, config->head_part);
+  int stage = keys + recipe->tile_kv * fm_config_pitch(target, config->value_part);
+  int stages_end = config->kv_stages * stage;
+  int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
+  int queries_end = queries + recipe->tile_q * fm_config_pitch(target, config->head_part);
+  int note = recipe->features & FM_FEATURE_RAGGED ? 64 : recipe->splits ? 32 : 16;
+  int notes = recipe->tile_q / FM_SLAB_ROWS * note;
+  int staged = traits->column_words || traits->diagonal_words
+                   ? recipe->tile_q / FM_SLAB_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv)
+                   : 0;
+  return (queries_end > stages_end ? queries_end : stages_end) + notes + staged;
+}
+
+/* In the time of a multiprocessor that its blocks keep busy. */
+static void estimate_cycles(const fm_traits *traits, int slabs_per_warp, fm_config *config) {
+  fm_recipe *recipe = &config->recipe;
+  int passes = (recipe->value_dim + config->value_part - 1) / config->value_part;
+  int depth = fm_round_up(recipe->head_dim, config->head_part) + config->value_part;
+  int per_score = depth * (slabs_per_warp > 1 ? 4 : 5) + 32 * (5 + traits->score_cost);
+  int loads = recipe->tile_kv * depth / 64, barriers = 100;
+  recipe->tile_cycles =
+      passes * (recipe->tile_q * recipe->tile_kv / 64 * per_score / 72 + loads + barriers);
+  recipe->row_cycles = passes * (600 + recipe->tile_q * depth / 32);
+}
+
+/* Completes a configuration from its knobs. `narrowing` halves the parts of the head dims. */
+static fm_config configure(const fm_target *target, const fm_traits *traits, knobs chosen,
+                           int narrowing, bool splits) {
+  fm_config config = fm_config_start(target, traits);
+  config.recipe.splits = splits;
+  int widest = (target->dtype == FM_F32 ? 128 : 256) >> narrowing;
+  config.head_part = part_of(target->head_dim, widest);
+  config.value_part = part_of(target->value_dim, widest);
+  config.kv_stages = chosen.kv_stages;
+  config.q_in_registers = chosen.q_in_registers;
+  config.early_slabs = chosen.early_slabs;
+  config.recipe.tile_q = chosen.warps * chosen.slabs_per_warp * FM_SLAB_ROWS;
+  config.recipe.tile_kv = chosen.tile_kv;
+  config.recipe.threads = chosen.warps * 32;
+  config.recipe.resident_blocks = chosen.resident_blocks;
+  config.recipe.shared_bytes = shared_bytes(target, traits, &config);
+  estimate_cycles(traits, chosen.slabs_per_warp, &config);
+  return config;
+}
+
+/* An estimate, fitted to what the compiler reports. */
+static int registers(const fm_target *target, const fm_traits *traits, const fm_config *config) {
+  const fm_recipe *recipe = &config->recipe;
+  int slabs = recipe->tile_q / FM_SLAB_ROWS / (recipe->threads / 32);
+  int square = target->dtype == FM_F32 ? 32 : target->arch < 75 ? 8 : 4;
+  int scores = recipe->tile_kv / 2;
+  int slab = config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
+  if (recipe->features & FM_FEATURE_DROPOUT) slab += DROPOUT_REGISTERS;
+  if (config->q_in_registers) slab += config->head_part / SQUARE * square;
+  int total = slabs * slab + square + LOOP_REGISTERS + (slabs - 1) * SECOND_SLAB_REGISTERS;
+  /* A mask is evaluated while there are no scores. */
+  int mask = traits->mask_registers - slabs * scores;
+  total += traits->score_registers > mask ? traits->score_registers : mask;
+  bool ragged = recipe->features & FM_FEATURE_RAGGED;
+  if (traits->has_mask || ragged) total += WALK_REGISTERS;
+  if (ragged) total += SEQUENCE_REGISTERS;
+  if (traits->score_cost) total += OVERLAP_REGISTERS * (slabs - config->early_slabs);
+  return target->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
+}
+
+bool fm_config_fits_shared(const fm_target *target, const fm_recipe *recipe) {
+  int block = recipe->shared_bytes + (target->arch >= FIRST_AMPERE ? RESERVED_SHARED_BYTES : 0);
+  return block * recipe->resident_blocks <= multiprocessor_shared_bytes(target->arch);
+}
+
+static bool fits(const fm_target *target, const fm_traits *traits, const fm_config *config) {
+  const fm_recipe *recipe = &config->recipe;
+  bool splits_head = config->head_part < recipe->head_dim;
+  if (splits_head && (config->q_in_registers || config->kv_stages > 1)) return false;
+  int share = REGISTER_FILE / (recipe->threads * recipe->resident_blocks) / 8 * 8;
+  int budget = share < MAX_REGISTERS ? share - SPARE_REGISTERS : MAX_REGISTERS;
+  return fm_config_fits_shared(target, recipe) && registers(target, traits, config) <= budget;
+}
+
+static bool add_first_fit(const fm_target *target, const fm_traits *traits, const knobs *list,
+                          int count, int narrowing, bool splits, fm_config_set *set) {
+  for (int i = 0; i < count; ++i) {
+    fm_config config = configure(target, traits, list[i], narrowing, splits);
+    if (!fits(target, traits, &config)) continue;
+    set->configs[set->count++] = config;
+    return true;
+  }
+  return false;
+}
+
+fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault) {
+  if (!multiprocessor_shared_bytes(target->arch)) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "flashmod has no kernel for sm_%d; choose sm_70, sm_75, sm_80 or a later "
+                   "architecture, or the CPU back end",
+                   target->arch);
+  }
+  if (target->dtype == FM_BF16 && target->arch < FIRST_AMPERE) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "bf16 needs sm_80 or later; on sm_%d choose f16 or f32", target->arch);
+  }
+  for (int i = 0; i < 2; ++i) {
+    int dim = i ? target->value_dim : target->head_dim;
+    if (dim > 0 && dim <= MAX_HEAD_DIM) continue;
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "the portable template takes head dims from 1 to %d, not %d", MAX_HEAD_DIM, dim);
+  }
+  return FM_OK;
+}
+
+static fm_status add_short_tiles(const fm_target *target, const fm_traits *traits, bool splits,
+                                 fm_config_set *set, fm_fault *fault) {
+  enum { MOST_NARROWING = 2 };
+  for (int narrowing = 0; narrowing <= MOST_NARROWING; ++narrowing) {
+    if (add_first_fit(target, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, set)) {
+      return FM_OK;
+    }
+  }
+  /* A mod that needs more registers than there are still runs, with spills. */
+  fm_config last =
+      configure(target, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING, splits);
+  if (!fm_config_fits_shared(target, &last.recipe)) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT, "this score_mod needs more shared memory than sm_%d has",
+                   target->arch);
+  }
+  set->configs[set->count++] = last;
+  return FM_OK;
+}
+
+fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
+                                   fm_config_set *set, fm_fault *fault) {
+  FM_TRY(fm_config_check_portable(target, fault));
+  if (target->dtype != FM_F32) {
+    add_first_fit(target, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, set);
+  }
+  FM_TRY(add_short_tiles(target, traits, false, set, fault));
+  return add_short_tiles(target, traits, true, set, fault);
+}

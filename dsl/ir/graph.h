@@ -1,0 +1,143 @@
+/* The typed expression graph. Equal nodes are shared, and a node's operands precede it. */
+#ifndef FM_DSL_IR_GRAPH_H
+#define FM_DSL_IR_GRAPH_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "flashmod.h"
+
+typedef enum fm_type { FM_TYPE_BOOL, FM_TYPE_INT, FM_TYPE_FLOAT } fm_type;
+
+/* Conversions are explicit: the operands of arithmetic and of a comparison share one type. */
+typedef enum fm_op {
+  FM_OP_CONSTANT,
+  FM_OP_INPUT,     /* index is an fm_input, or FM_INPUT_COUNT and up for a pass's own inputs */
+  FM_OP_PARAMETER, /* index is the declaration */
+  FM_OP_LOAD,      /* index is the declaration; one int operand for each dimension */
+
+  FM_OP_TO_INT,   /* from bool or float */
+  FM_OP_TO_FLOAT, /* from int */
+
+  /* Int or float */
+  FM_OP_NEG,
+  FM_OP_ABS,
+  FM_OP_SIGN,
+  FM_OP_ADD,
+  FM_OP_SUB,
+  FM_OP_MUL,
+  FM_OP_FLOOR_DIV,
+  FM_OP_MOD,
+  FM_OP_MIN,
+  FM_OP_MAX,
+  FM_OP_LT, /* > and >= swap their operands */
+  FM_OP_LE,
+  FM_OP_EQ, /* != is NOT of this */
+
+  /* Bool (logical) or int (bitwise) */
+  FM_OP_NOT,
+  FM_OP_AND,
+  FM_OP_OR,
+  FM_OP_XOR,
+
+  /* Int */
+  FM_OP_SHL,
+  FM_OP_SHR,
+
+  /* Float */
+  FM_OP_DIV,
+  FM_OP_POW, /* a power of ints is a chain of MULs */
+  FM_OP_FLOOR,
+  FM_OP_CEIL,
+  FM_OP_ROUND,
+  FM_OP_EXP,
+  FM_OP_EXP2,
+  FM_OP_LOG,
+  FM_OP_LOG2,
+  FM_OP_LOG1P,
+  FM_OP_SQRT,
+  FM_OP_RSQRT,
+  FM_OP_TANH,
+  FM_OP_SIGMOID,
+  FM_OP_SIN,
+  FM_OP_COS,
+  FM_OP_ERF,
+
+  FM_OP_SELECT, /* condition, then, otherwise; any type */
+  FM_OP_COUNT
+} fm_op;
+
+/* The index of a float MIN or MAX: which of two equal operands gets the gradient. PyTorch's
+ * maximum, clamp and relu all differ in this. */
+enum { FM_TIE_SHARED, FM_TIE_FIRST, FM_TIE_SECOND };
+
+typedef enum fm_input {
+  FM_INPUT_SCORE, /* the only float */
+  FM_INPUT_B,
+  FM_INPUT_H,
+  FM_INPUT_Q,
+  FM_INPUT_KV,
+  FM_INPUT_BATCH,
+  FM_INPUT_HEADS,
+  FM_INPUT_KV_HEADS,
+  FM_INPUT_Q_LEN,
+  FM_INPUT_KV_LEN,
+  FM_INPUT_COUNT
+} fm_input;
+
+typedef union fm_value {
+  int64_t i; /* an int, or a bool as 0 or 1 */
+  float f;
+} fm_value;
+
+typedef int32_t fm_id;
+#define FM_NO_NODE (-1)
+
+typedef struct fm_node {
+  fm_op op;
+  fm_type type;
+  int index;
+  int operand_count;
+  fm_id operands[FM_MAX_RANK];
+  fm_value value; /* of a constant */
+} fm_node;
+
+#define FM_MAX_NODES (1 << 18)
+
+/* A zeroed graph is empty and ready. Adding a node may move `nodes`. */
+typedef struct fm_graph {
+  fm_node *nodes;
+  int count, capacity;
+  fm_id *table; /* open addressing over the nodes, for sharing */
+  int table_size;
+  fm_status status; /* sticky: FM_ERROR_MEMORY, or FM_ERROR_LIMIT past FM_MAX_NODES */
+} fm_graph;
+
+/* Builders fold constants and apply only identities that keep every bit of the result. They return
+ * FM_NO_NODE on failure and when given it, so a pass checks graph->status once, at its end. */
+fm_id fm_graph_add(fm_graph *graph, fm_node node); /* with its type already set */
+fm_id fm_graph_bool(fm_graph *graph, bool value);
+fm_id fm_graph_int(fm_graph *graph, int64_t value);
+fm_id fm_graph_float(fm_graph *graph, float value);
+fm_id fm_graph_input(fm_graph *graph, int input, fm_type type);
+fm_id fm_graph_unary(fm_graph *graph, fm_op op, fm_id a);
+fm_id fm_graph_binary(fm_graph *graph, fm_op op, fm_id a, fm_id b);
+fm_id fm_graph_select(fm_graph *graph, fm_id condition, fm_id then, fm_id otherwise);
+
+/* Also sets live[id] for everything that an already live node uses. */
+void fm_graph_mark_operands(const fm_graph *graph, bool *live);
+
+const char *fm_op_name(fm_op op);
+
+/* 0 for a constant, an input and a parameter, and for a load, whose node has its own count. */
+int fm_op_arity(fm_op op);
+
+/* Builders order such an operation's operands: a constant last, and otherwise by id. */
+bool fm_op_commutes(fm_op op);
+
+/* Shares or appends the node as it stands. The builders end here. */
+fm_id fm_graph_intern(fm_graph *graph, const fm_node *node);
+
+void fm_graph_free(fm_graph *graph);
+
+#endif

@@ -1,0 +1,127 @@
+/* Lowering: runs the syntax tree once, checking types and building the graph as it goes. Helpers
+ * are inlined and reductions unrolled, so a helper's types are those of each call. */
+#ifndef FM_DSL_LOWER_LOWER_H
+#define FM_DSL_LOWER_LOWER_H
+
+#include "base/text.h"
+#include "dsl/ir/limits.h"
+#include "dsl/program.h"
+#include "dsl/syntax/ast.h"
+
+typedef enum fm_item_kind {
+  FM_ITEM_UNKNOWN, /* stands for any argument, while a helper that nothing calls is checked */
+  FM_ITEM_SCALAR,
+  FM_ITEM_TUPLE,
+  FM_ITEM_TENSOR /* with the indices applied so far */
+} fm_item_kind;
+
+/* What an expression gives. */
+typedef struct fm_item {
+  fm_item_kind kind;
+  int at; /* the expression to blame for it */
+  fm_type type;
+  /* Made of constants alone. `q * 0` folds, but is not one: types must not follow from folding. */
+  bool constant;
+  fm_id node;
+  int declaration;
+  int count;
+  const struct fm_item *parts; /* a tuple's members, or a tensor's indices */
+} fm_item;
+
+typedef struct fm_local {
+  fm_symbol *name;
+  fm_item item;
+  int frame;
+  struct fm_local *shadowed, *older;
+} fm_local;
+
+typedef struct fm_global {
+  fm_symbol *name;
+  const fm_ast *statement;
+  int at;
+  bool ready; /* item is set: the file has been run as far as its statement */
+  fm_item item;
+  const char *define; /* the "NAME=value" that overrides it, or NULL */
+  const fm_ast *override;
+  bool active, checked; /* of a def: being inlined now; inlined at some time */
+  struct fm_global *next;
+} fm_global;
+
+typedef struct fm_lowering {
+  fm_source *source;
+  fm_graph *graph;
+  fm_program *program; /* gets declarations, defaults and roots, with ids in `graph` */
+  fm_global *globals;  /* in source order */
+  fm_local *locals, *spare_locals;
+  int frame; /* the depth of calls */
+  int nesting, steps, binding_words;
+  bool *reads_tensor; /* by node, for the first `traced` of them */
+  int traced;
+  bool checking;  /* the result will be thrown away */
+  bool unreached; /* a constant condition rules this branch out */
+} fm_lowering;
+
+/* module.c */
+void fm_lower_module(fm_lowering *lowering, fm_ast_list statements, const fm_mod_desc *desc);
+
+/* declaration.c. Dimensions come last, so that they may use any constant of the file. */
+fm_item fm_declare(fm_lowering *lowering, const fm_ast *statement);
+void fm_declare_dimensions(fm_lowering *lowering, const fm_global *tensor);
+
+/* define.c */
+void fm_read_define(fm_lowering *lowering, const char *define);
+fm_item fm_apply_define(fm_lowering *lowering, const fm_global *global, fm_item original);
+
+/* scope.c */
+void fm_bind(fm_lowering *lowering, fm_symbol *name, fm_item item);
+void fm_unbind_to(fm_lowering *lowering, const fm_local *mark);
+const fm_local *fm_find_local(const fm_lowering *lowering, const fm_symbol *name);
+fm_item fm_lower_name(fm_lowering *lowering, const fm_ast *name);
+fm_item fm_lower_attribute(fm_lowering *lowering, const fm_ast *attribute);
+bool fm_is_named(const fm_ast *ast, const char *name);
+bool fm_is_prefix(const fm_ast *ast); /* torch or math */
+
+/* expression.c */
+void fm_take_step(fm_lowering *lowering, int at); /* counts work against its limit */
+fm_item fm_lower(fm_lowering *lowering, const fm_ast *ast);
+const fm_item *fm_lower_list(fm_lowering *lowering, fm_ast_list list);
+
+/* call.c */
+typedef void fm_binder(fm_lowering *lowering, fm_symbol *name, fm_item item);
+void fm_lower_assignment(fm_lowering *lowering, const fm_ast *statement, fm_binder *bind);
+fm_item fm_inline(fm_lowering *lowering, fm_global *def, const fm_item *arguments, int call_site);
+fm_item fm_lower_call(fm_lowering *lowering, const fm_ast *call);
+
+/* builtin.c. The receiver is the x of x.name(...), or NULL. */
+fm_item fm_lower_builtin(fm_lowering *lowering, const fm_ast *call, const fm_ast *receiver);
+bool fm_is_builtin(const char *name);
+void fm_offer_builtins(fm_spelling *spelling);
+
+/* reduction.c. The operator is FM_PLUS, FM_OR or FM_AND. */
+fm_item fm_lower_reduction(fm_lowering *lowering, const fm_ast *call, fm_operator op);
+
+/* item.c. The checks give false for an unknown item, and reject a wrong one. */
+fm_item fm_scalar(fm_lowering *lowering, fm_id node, bool constant, int at);
+fm_item fm_int_constant(fm_lowering *lowering, int64_t value, int at);
+fm_item fm_convert(fm_lowering *lowering, fm_item item, fm_type type);
+fm_value fm_constant_value(const fm_lowering *lowering, fm_item item);
+bool fm_check_scalar(fm_lowering *lowering, fm_item item);
+bool fm_check_type(fm_lowering *lowering, fm_item item, fm_type type, const char *role);
+const char *fm_describe(fm_item item); /* "an int", "a tuple" */
+
+static inline fm_item fm_unknown(int at) { return (fm_item){.kind = FM_ITEM_UNKNOWN, .at = at}; }
+
+/* warning.c */
+void fm_warn(fm_lowering *lowering, int at, const char *sentence);
+void fm_warn_of_missing_brackets(fm_lowering *lowering, const fm_ast *link, fm_item a, fm_item b);
+
+/* operator.c */
+const char *fm_operator_spelling(fm_operator op);
+fm_item fm_apply_unary(fm_lowering *lowering, fm_operator op, fm_item a);
+fm_item fm_apply_binary(fm_lowering *lowering, fm_operator op, fm_item a, fm_item b);
+fm_item fm_apply_select(fm_lowering *lowering, fm_item condition, fm_item then, fm_item otherwise);
+/* A graph operation on scalars, after converting them to one type that is at least `least`. */
+fm_item fm_promoted_unary(fm_lowering *lowering, fm_op op, fm_type least, fm_item a);
+fm_item fm_promoted_binary(fm_lowering *lowering, fm_op op, fm_type least, fm_item a, fm_item b);
+
+#endif

@@ -1,0 +1,160 @@
+/* Runs a file's top level, then its entry points, and checks the helpers that those left out. */
+#include <stdio.h>
+#include <string.h>
+
+#include "dsl/lower/lower.h"
+
+typedef struct entry_point {
+  const char *name, *parameters;
+  fm_input first, last; /* its arguments */
+  fm_type type;
+} entry_point;
+
+static const entry_point score_mod = {"score_mod", "score, b, h, q, kv", FM_INPUT_SCORE,
+                                      FM_INPUT_KV, FM_TYPE_FLOAT};
+static const entry_point mask_mod = {"mask_mod", "b, h, q, kv", FM_INPUT_B, FM_INPUT_KV,
+                                     FM_TYPE_BOOL};
+static const entry_point sink_mod = {"sink_mod", "b, h, q", FM_INPUT_B, FM_INPUT_Q, FM_TYPE_FLOAT};
+
+static int arity(const entry_point *entry) { return (int)entry->last - (int)entry->first + 1; }
+
+/* Adds a name at the end of the list, and gives the new end. */
+static fm_global **add_global(fm_source *source, fm_global **end, const fm_ast *statement,
+                              const fm_ast *named) {
+  fm_symbol *name = named->name;
+  if (name->global) {
+    FM_REJECT(source, named->at, "'%s' is already defined, on line %d", name->text,
+              fm_source_line(source, name->global->at));
+  }
+  *end = name->global = FM_SOURCE_NEW(source, fm_global, 1);
+  **end = (fm_global){name, statement, .at = named->at};
+  return &(*end)->next;
+}
+
+static void collect_globals(fm_lowering *lowering, fm_ast_list statements) {
+  fm_global **end = &lowering->globals;
+  for (const fm_ast *statement = statements.first; statement; statement = statement->next) {
+    const fm_ast *named = statement->kind == FM_AST_ASSIGNMENT ? statement->left : statement;
+    if (named->kind != FM_AST_TUPLE) {
+      end = add_global(lowering->source, end, statement, named);
+      continue;
+    }
+    for (named = named->items.first; named; named = named->next) {
+      end = add_global(lowering->source, end, statement, named);
+    }
+  }
+}
+
+static void bind_global(fm_lowering *lowering, fm_symbol *name, fm_item item) {
+  name->global->item = fm_apply_define(lowering, name->global, item);
+  name->global->ready = true;
+}
+
+static void run_top_level(fm_lowering *lowering, fm_ast_list statements) {
+  fm_program *program = lowering->program;
+  size_t count = 0;
+  for (const fm_ast *statement = statements.first; statement; statement = statement->next) {
+    count += statement->kind == FM_AST_DECLARATION;
+  }
+  program->declarations = FM_ARENA_NEW(&program->arena, fm_declaration, count);
+  program->defaults = FM_ARENA_NEW(&program->arena, fm_id, count);
+  if (!program->declarations || !program->defaults) fm_source_out_of_memory(lowering->source);
+
+  for (const fm_ast *statement = statements.first; statement; statement = statement->next) {
+    if (statement->kind == FM_AST_ASSIGNMENT) fm_lower_assignment(lowering, statement, bind_global);
+    if (statement->kind == FM_AST_DECLARATION) {
+      bind_global(lowering, statement->name, fm_declare(lowering, statement));
+    }
+  }
+  for (const fm_global *global = lowering->globals; global; global = global->next) {
+    if (global->statement->kind == FM_AST_DECLARATION && global->item.kind == FM_ITEM_TENSOR) {
+      fm_declare_dimensions(lowering, global);
+    }
+  }
+}
+
+/* NULL where the file leaves it out. */
+static fm_global *find_entry(fm_lowering *lowering, const entry_point *entry) {
+  fm_global *global = lowering->globals;
+  while (global && strcmp(global->name->text, entry->name) != 0) global = global->next;
+  if (!global) return NULL;
+  const fm_ast *def = global->statement;
+  if (def->kind != FM_AST_DEF) {
+    FM_REJECT(lowering->source, global->at,
+              "'%s' must be a function; write 'def %s(%s):' and "
+              "call any other mods from it",
+              entry->name, entry->name, entry->parameters);
+  }
+  if (def->left->items.count != arity(entry)) {
+    FM_REJECT(lowering->source, global->at, "'%s' takes %d parameters, not %d; write 'def %s(%s):'",
+              entry->name, arity(entry), def->left->items.count, entry->name, entry->parameters);
+  }
+  return global;
+}
+
+static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_global *def) {
+  if (!def) return FM_NO_NODE;
+  fm_item arguments[FM_INPUT_COUNT];
+  for (int i = 0; i < arity(entry); i++) {
+    int input = (int)entry->first + i;
+    fm_type type = input == FM_INPUT_SCORE ? FM_TYPE_FLOAT : FM_TYPE_INT;
+    arguments[i] =
+        fm_scalar(lowering, fm_graph_input(lowering->graph, input, type), false, def->at);
+  }
+  fm_item result = fm_inline(lowering, def, arguments, FM_NOWHERE);
+  (void)fm_check_scalar(lowering, result);
+  if (entry->type == FM_TYPE_BOOL) {
+    (void)fm_check_type(lowering, result, FM_TYPE_BOOL, "the result of 'mask_mod'");
+  }
+  return fm_convert(lowering, result, entry->type).node;
+}
+
+/* A def that nothing calls is valid, but if it was meant as an entry point, the user gets plain
+ * attention without a word. A leading underscore says that it is set aside on purpose. */
+static void warn_if_meant_as(fm_lowering *lowering, const entry_point *entry,
+                             const fm_global *def) {
+  const fm_program *program = lowering->program;
+  const char *name = def->name->text;
+  if (name[0] == '_' || def->statement->left->items.count != arity(entry)) return;
+  fm_spelling spelling = {.typed = name};
+  fm_spelling_offer(&spelling, entry->name);
+  bool no_entry =
+      program->mask == FM_NO_NODE && program->score == FM_NO_NODE && program->sink == FM_NO_NODE;
+  if (spelling.best || no_entry) {
+    char sentence[2 * FM_MAX_NAME_BYTES];
+    (void)snprintf(sentence, sizeof sentence,
+                   "nothing calls '%s', so it has no effect; did you mean to name it '%s'?", name,
+                   entry->name);
+    fm_warn(lowering, def->at, sentence);
+  }
+}
+
+static void check_unused(fm_lowering *lowering, fm_global *def) {
+  const fm_program *program = lowering->program;
+  if (program->score == FM_NO_NODE) warn_if_meant_as(lowering, &score_mod, def);
+  if (program->mask == FM_NO_NODE) warn_if_meant_as(lowering, &mask_mod, def);
+  if (program->sink == FM_NO_NODE) warn_if_meant_as(lowering, &sink_mod, def);
+  const fm_item *unknowns =
+      FM_SOURCE_NEW(lowering->source, fm_item, def->statement->left->items.count);
+  (void)fm_inline(lowering, def, unknowns, FM_NOWHERE);
+}
+
+void fm_lower_module(fm_lowering *lowering, fm_ast_list statements, const fm_mod_desc *desc) {
+  collect_globals(lowering, statements);
+  fm_global *mask = find_entry(lowering, &mask_mod);
+  fm_global *score = find_entry(lowering, &score_mod);
+  fm_global *sink = find_entry(lowering, &sink_mod);
+  for (size_t i = 0; i < desc->define_count; i++) {
+    fm_read_define(lowering, desc->defines ? desc->defines[i] : NULL);
+  }
+  run_top_level(lowering, statements);
+
+  lowering->program->mask = lower_entry(lowering, &mask_mod, mask);
+  lowering->program->score = lower_entry(lowering, &score_mod, score);
+  lowering->program->sink = lower_entry(lowering, &sink_mod, sink);
+
+  lowering->checking = true;
+  for (fm_global *global = lowering->globals; global; global = global->next) {
+    if (global->statement->kind == FM_AST_DEF && !global->checked) check_unused(lowering, global);
+  }
+}

@@ -1,0 +1,83 @@
+/* A mod's mask and scores over a rectangle of pairs, for pictures. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "runtime/api/pairs.h"
+#include "runtime/args/error.h"
+#include "runtime/args/validate.h"
+
+static fm_status check_index(const char *name, int64_t index, int size, fm_fault *fault) {
+  if (index >= 0 && index < size) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "fm_sample_desc reaches %s = %" PRId64 "; expected 0 or more, and under %d", name,
+                 index, size);
+}
+
+static fm_status check_axis(const char *name, int64_t first, int64_t step, int64_t count,
+                            int length, fm_fault *fault) {
+  if (count < 0 || count > FM_MAX_LENGTH || step < 0 || step > FM_MAX_LENGTH) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "fm_sample_desc.%s_count and %s_step must be from 0 to 2^30", name, name);
+  }
+  if (!count) return FM_OK;
+  FM_TRY(check_index(name, first, length, fault));
+  return check_index(name, first + (count - 1) * step, length, fault);
+}
+
+static void fill_rectangle(fm_pairs *pairs, const fm_sample_desc *desc, bool scores) {
+  fm_pairs_set_head(pairs, desc->b, desc->h, (float)desc->score);
+  for (int64_t column = 0; column < desc->kv_count; column += pairs->capacity) {
+    int64_t left = desc->kv_count - column;
+    int width = left < pairs->capacity ? (int)left : pairs->capacity;
+    fm_pairs_set_keys(pairs, desc->kv_first + column * desc->kv_step, desc->kv_step, width);
+    for (int64_t row = 0; row < desc->q_count; row++) {
+      const fm_value *values = fm_pairs_row(pairs, desc->q_first + row * desc->q_step);
+      int64_t at = row * desc->kv_count + column;
+      for (int i = 0; scores && i < width; i++) desc->scores[at + i] = values[i].f;
+      for (int i = 0; !scores && i < width; i++) desc->kept[at + i] = (uint8_t)values[i].i;
+    }
+  }
+}
+
+static fm_status sample_root(const fm_mod *mod, const fm_checked *checked,
+                             const fm_sample_desc *desc, bool scores, fm_fault *fault) {
+  fm_id root = scores ? mod->program.score : mod->program.mask;
+  if (root == FM_NO_NODE) {
+    size_t count = (size_t)(desc->q_count * desc->kv_count);
+    for (size_t i = 0; scores && i < count; i++) desc->scores[i] = (float)desc->score;
+    if (!scores) memset(desc->kept, 1, count);
+    return FM_OK;
+  }
+  fm_pairs pairs;
+  fm_status status = fm_pairs_init(&pairs, mod, root, checked, fault);
+  if (status == FM_OK) fill_rectangle(&pairs, desc, scores);
+  fm_pairs_free(&pairs);
+  return status;
+}
+
+static fm_status sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc,
+                        fm_fault *fault) {
+  FM_REQUIRE(fault, mod);
+  FM_REQUIRE(fault, desc);
+  fm_sample_desc area;
+  fm_checked checked;
+  FM_TRY(fm_descriptor_read(&area, sizeof area, desc, "fm_sample_desc", fault));
+  if (!area.q_step) area.q_step = 1;
+  if (!area.kv_step) area.kv_step = 1;
+  fm_needs needs = {.tensors = area.scores ? NULL : mod->mask_reads};
+  FM_TRY(fm_check_call(mod, call, needs, &checked, fault));
+  FM_TRY(fm_pairs_check_plain(&checked.job, fault));
+  const fm_shape *shape = &checked.job.shape;
+  FM_TRY(check_axis("q", area.q_first, area.q_step, area.q_count, shape->q_len, fault));
+  FM_TRY(check_axis("kv", area.kv_first, area.kv_step, area.kv_count, shape->kv_len, fault));
+  if (!area.q_count || !area.kv_count) return FM_OK;
+  FM_TRY(check_index("b", area.b, shape->batch, fault));
+  FM_TRY(check_index("h", area.h, shape->heads, fault));
+  if (area.kept) FM_TRY(sample_root(mod, &checked, &area, false, fault));
+  return area.scores ? sample_root(mod, &checked, &area, true, fault) : FM_OK;
+}
+
+fm_status fm_mod_sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc) {
+  fm_fault fault;
+  return fm_finish(sample(mod, call, desc, &fault), &fault);
+}

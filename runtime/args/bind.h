@@ -1,0 +1,50 @@
+/* From a call's bindings to the words of a kernel's argument. */
+#ifndef FM_RUNTIME_ARGS_BIND_H
+#define FM_RUNTIME_ARGS_BIND_H
+
+#include "runtime/launch/launch.h"
+
+/* Works out a parameter's default from the sizes and from the words before its own. */
+typedef fm_status fm_default_rule(const void *user, int declaration, const fm_shape *shape,
+                                  const fm_word *words, fm_word *value, fm_fault *fault);
+
+/* What a mod asks of a call. Its declarations take at most FM_MAX_WORDS words. */
+typedef struct fm_interface {
+  const fm_declaration *declarations;
+  int count;
+  fm_default_rule *default_of;
+  const void *user;
+} fm_interface;
+
+/* For uses that read only part of a mod. Zero asks for everything. */
+typedef struct fm_needs {
+  const bool *tensors;      /* by declaration; the rest are ignored, and their words are zero */
+  bool parameters_optional; /* a missing one is zero */
+} fm_needs;
+
+/* Only the entries that the interface uses are set. */
+typedef struct fm_arguments {
+  bool lacks_parameter;
+  const fm_tensor *tensors[FM_MAX_WORDS]; /* by declaration */
+  const fm_tensor *learned[FM_MAX_WORDS]; /* likewise, for a backward pass */
+  fm_word words[FM_MAX_WORDS];
+} fm_arguments;
+
+static inline int fm_declaration_words(const fm_declaration *declaration) {
+  return 1 + 2 * declaration->rank;
+}
+
+/* The declaration of a float tensor that is to be differentiated. */
+fm_status fm_find_learned(const fm_interface *interface, const char *name, int *index,
+                          fm_fault *fault);
+
+/* Checks the bindings and learned tensors against the declarations, and completes the job. */
+fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *job,
+                       fm_arguments *arguments, fm_fault *fault);
+
+/* Of a job whose tensors are valid: fails where an output starts on a bound tensor, or a learned
+ * tensor's gradient on any other tensor. */
+fm_status fm_check_bound_apart(const fm_interface *interface, const fm_job *job,
+                               const fm_arguments *arguments, fm_fault *fault);
+
+#endif

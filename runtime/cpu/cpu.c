@@ -1,0 +1,172 @@
+/* Shares the CPU back end's tasks among threads, and reports what they found. */
+#include "runtime/cpu/cpu.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "dsl/ir/limits.h"
+#include "runtime/cpu/backward.h"
+#include "runtime/cpu/forward.h"
+
+_Static_assert(FM_MAX_BINDING_WORDS == FM_MAX_WORDS, "the checker admits what a launch can bind");
+
+enum {
+  PAIRS_PER_THREAD = 1 << 14, /* fewer take about as long as starting a thread for them */
+  MAX_THREADS = 64,
+  BACKWARD_BUDGET_BYTES = 1 << 30, /* for all threads, if there is more than one */
+};
+
+/* What all threads share. */
+typedef struct crew {
+  const fm_job *job;
+  const fm_cpu_derivative *derivative; /* NULL in a forward pass */
+  fm_cpu_schedule schedule;
+  int64_t tasks;
+  int size;
+  atomic_int_fast64_t next_task;
+} crew;
+
+typedef struct worker {
+  fm_arena arena; /* its own, so that threads share no cache line */
+  crew *all;
+  int index;
+  fm_cpu_walk walk;
+  fm_cpu_forward forward;
+  fm_cpu_backward backward;
+  pthread_t thread;
+} worker;
+
+static int thread_count(const crew *all) {
+  const fm_shape *shape = &all->job->shape;
+  cpu_set_t allowed;
+  double count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  double pairs = (double)shape->batch * shape->heads * shape->q_len * shape->kv_len;
+  double bytes = all->derivative ? fm_cpu_backward_bytes(all->job, all->derivative) : 0;
+  double bounds[] = {MAX_THREADS, (double)all->tasks, pairs / PAIRS_PER_THREAD,
+                     BACKWARD_BUDGET_BYTES / (bytes + 1)};
+  for (size_t i = 0; i < sizeof bounds / sizeof *bounds; i++) {
+    if (count > bounds[i]) count = bounds[i];
+  }
+  return count > 1 ? (int)count : 1;
+}
+
+/* A backward pass deals its tasks out in advance, so that its sums have the same order each time.
+ */
+static void *work(void *argument) {
+  worker *self = argument;
+  crew *all = self->all;
+  for (int64_t dealt = self->index;; dealt += all->size) {
+    self->walk.task = all->derivative ? dealt : atomic_fetch_add(&all->next_task, 1);
+    if (self->walk.task >= all->tasks) return NULL;
+    if (all->derivative) {
+      fm_cpu_backward_run(&self->backward);
+    } else {
+      fm_cpu_forward_run(&self->forward);
+    }
+  }
+}
+
+/* The caller is the first worker, and does the share of any thread that cannot start. */
+static void run_workers(worker *workers, int count) {
+  int started = 1;
+  while (started < count &&
+         pthread_create(&workers[started].thread, NULL, work, &workers[started]) == 0) {
+    started++;
+  }
+  (void)work(&workers[0]);
+  for (int i = started; i < count; i++) (void)work(&workers[i]);
+  for (int i = 1; i < started; i++) (void)pthread_join(workers[i].thread, NULL);
+}
+
+enum { LIST_BYTES = FM_MAX_RANK * sizeof ", -9223372036854775808" };
+
+static const char *format_list(char *text, const int64_t *values, int count) {
+  size_t used = 0;
+  for (int i = 0; i < count; i++) {
+    used +=
+        (size_t)snprintf(text + used, LIST_BYTES - used, "%s%" PRId64, i ? ", " : "", values[i]);
+  }
+  return text;
+}
+
+static void warn(const fm_call *call, const char *name, const fm_tensor *tensor,
+                 const fm_cpu_miss *miss) {
+  char indices[LIST_BYTES] = "";
+  char sizes[LIST_BYTES] = "";
+  char message[FM_MAX_NAME_BYTES + 3 * LIST_BYTES];
+  (void)snprintf(message, sizeof message,
+                 "%s[%s] is out of range for its shape [%s], and reads as zero", name,
+                 format_list(indices, miss->indices, tensor->rank),
+                 format_list(sizes, tensor->sizes, tensor->rank));
+  call->warn(call->warn_user, message);
+}
+
+/* Picks each tensor's earliest miss, so that the warning does not depend on the threads' pace. */
+static void warn_of_misses(const fm_cpu_schedule *schedule, const fm_call *call,
+                           const worker *workers, int count) {
+  for (int tensor = 0; tensor < schedule->program->declaration_count; tensor++) {
+    const fm_cpu_miss *first = NULL;
+    for (int i = 0; i < count; i++) {
+      const fm_cpu_miss *miss = &workers[i].walk.mod.misses[tensor];
+      if (miss->found && (!first || miss->task < first->task)) first = miss;
+    }
+    if (first)
+      warn(call, schedule->program->declarations[tensor].name, schedule->bound[tensor].tensor,
+           first);
+  }
+}
+
+static bool hire(crew *all, int index, worker *self) {
+  self->all = all;
+  self->index = index;
+  if (!fm_cpu_walk_init(&self->walk, all->job, &all->schedule, &self->arena)) return false;
+  if (!all->derivative) return fm_cpu_forward_init(&self->forward, &self->walk, &self->arena);
+  return fm_cpu_backward_init(&self->backward, &self->walk, all->derivative, &self->arena);
+}
+
+static void store_learned(const crew *all, const worker *workers) {
+  double *sums = workers[0].backward.learned;
+  for (int i = 1; i < all->size; i++) {
+    for (size_t j = 0; j < all->derivative->sum_count; j++)
+      sums[j] += workers[i].backward.learned[j];
+  }
+  fm_cpu_derivative_store(all->derivative, all->job, sums);
+}
+
+/* Writes nothing unless it has all its memory. */
+static fm_status run_crew(crew *all, const fm_program *program, const fm_bound *bound,
+                          fm_arena *arena, fm_fault *fault) {
+  all->size = thread_count(all);
+  worker *workers = FM_ARENA_NEW(arena, worker, (size_t)all->size);
+  bool ready = workers && fm_cpu_schedule_init(&all->schedule, program, bound, arena);
+  for (int i = 0; ready && i < all->size; i++) ready = hire(all, i, &workers[i]);
+  if (ready) {
+    if (all->derivative) fm_cpu_backward_clear(all->job->call->gradients);
+    run_workers(workers, all->size);
+    if (all->derivative) store_learned(all, workers);
+    warn_of_misses(&all->schedule, all->job->call, workers, all->size);
+  }
+  for (int i = 0; workers && i < all->size; i++) fm_arena_free(&workers[i].arena);
+  return ready ? FM_OK : FM_FAIL_MEMORY(fault);
+}
+
+fm_status fm_cpu_attention(const fm_program *program, const fm_job *job, const fm_bound *bound,
+                           fm_fault *fault) {
+  fm_arena arena = {0};
+  fm_cpu_derivative derivative = {0};
+  crew all = {.job = job, .tasks = fm_cpu_forward_tasks(&job->shape)};
+  fm_status status = FM_OK;
+  if (job->call->gradients) {
+    status = fm_cpu_derivative_init(&derivative, program, job, &arena, fault);
+    program = &derivative.program;
+    all.derivative = &derivative;
+    all.tasks = fm_cpu_backward_tasks(&job->shape);
+  }
+  if (status == FM_OK) status = run_crew(&all, program, bound, &arena, fault);
+  fm_graph_free(&derivative.program.graph);
+  fm_arena_free(&arena);
+  return status;
+}

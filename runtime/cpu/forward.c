@@ -1,0 +1,67 @@
+/* An online softmax in float64. */
+#include "runtime/cpu/forward.h"
+
+#include <math.h>
+
+#include "runtime/launch/layout.h"
+
+static int64_t tasks_per_head(const fm_shape *shape) {
+  return fm_divide_up(shape->q_len, FM_CPU_QUERIES);
+}
+
+int64_t fm_cpu_forward_tasks(const fm_shape *shape) {
+  return tasks_per_head(shape) * shape->batch * shape->heads;
+}
+
+bool fm_cpu_forward_init(fm_cpu_forward *pass, fm_cpu_walk *walk, fm_arena *arena) {
+  pass->walk = walk;
+  return fm_cpu_block_init(&pass->out, FM_CPU_QUERIES, &walk->job->call->v, arena);
+}
+
+/* Gives the logit's weight. That of NaN or +inf is NaN, which spreads to the whole row. */
+static double add_logit(fm_cpu_forward *pass, int row, double logit) {
+  if (logit > pass->top[row]) {
+    double factor = exp(pass->top[row] - logit), *out = fm_cpu_row(pass->out, row);
+    for (int64_t d = 0; d < pass->out.width; d++) out[d] *= factor;
+    pass->total[row] *= factor;
+    pass->top[row] = logit;
+  }
+  double weight = exp(logit - pass->top[row]);
+  pass->total[row] += weight;
+  return weight;
+}
+
+static void add_pair(void *user, const fm_cpu_pair *pair) {
+  fm_cpu_forward *pass = user;
+  double weight = add_logit(pass, pair->row, pair->logit) * pair->dropout;
+  fm_cpu_add_scaled(fm_cpu_row(pass->out, pair->row), pair->v, weight, pass->out.width);
+}
+
+static void finish_row(fm_cpu_forward *pass, int row) {
+  fm_cpu_walk *walk = pass->walk;
+  const fm_call *call = walk->job->call;
+  double sink = row < walk->row_count ? fm_cpu_walk_sink(walk, row) : -INFINITY;
+  if (sink != -INFINITY) (void)add_logit(pass, row, sink);
+  double total = pass->total[row];
+  fm_cpu_store_row(&call->out, fm_cpu_walk_offset(walk, &call->out, row),
+                   fm_cpu_row(pass->out, row), total == 0 ? 0 : 1 / total);
+  if (!call->lse.rank) return;
+  fm_cpu_store(&call->lse, fm_cpu_walk_offset(walk, &call->lse, row), pass->top[row] + log(total));
+}
+
+void fm_cpu_forward_run(fm_cpu_forward *pass) {
+  fm_cpu_walk *walk = pass->walk;
+  const fm_shape *shape = &walk->job->shape;
+  int64_t head = walk->task / tasks_per_head(shape);
+  int64_t q_first = walk->task % tasks_per_head(shape) * FM_CPU_QUERIES;
+  fm_cpu_walk_head(walk, head / shape->heads, head % shape->heads);
+  fm_cpu_walk_block(walk, q_first);
+  int rows = (int)fm_clamp(walk->sequence.queries.rows - q_first, 0, FM_CPU_QUERIES);
+  fm_cpu_block_clear(pass->out, 0, rows);
+  for (int row = 0; row < rows; row++) {
+    pass->top[row] = -INFINITY;
+    pass->total[row] = 0;
+  }
+  fm_cpu_walk_pairs(walk, add_pair, pass);
+  for (int row = 0; row < rows; row++) finish_row(pass, row);
+}

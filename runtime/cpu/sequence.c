@@ -1,0 +1,54 @@
+/* Reads extents and page tables. */
+#include "runtime/cpu/sequence.h"
+
+#include "runtime/args/validate.h"
+#include "runtime/cpu/vector.h"
+#include "runtime/launch/layout.h"
+
+static fm_cpu_span span_of(const fm_extent *extent, int64_t b, int longest, int packed_rows) {
+  fm_cpu_span span = {.batch = b, .rows = longest};
+  if (extent->starts) {
+    span.batch = 0;
+    span.first_row = fm_clamp(extent->starts[b], 0, packed_rows);
+    int64_t end = fm_clamp(extent->starts[b + 1], span.first_row, packed_rows);
+    span.rows = fm_clamp(end - span.first_row, 0, longest);
+  }
+  span.length = extent->lengths ? fm_clamp(extent->lengths[b], 0, span.rows) : span.rows;
+  return span;
+}
+
+static void place(fm_cpu_span *span, const fm_extent *extent, int64_t b, int64_t origin) {
+  int64_t position = origin + extent->position + (extent->positions ? extent->positions[b] : 0);
+  span->position = fm_clamp(position, 0, FM_MAX_LENGTH - span->rows);
+  span->global_length =
+      extent->global_length ? extent->global_length : span->position + span->length;
+  if (extent->global_lengths)
+    span->global_length = fm_clamp(extent->global_lengths[b], 0, FM_MAX_LENGTH);
+}
+
+fm_cpu_sequence fm_cpu_sequence_of(const fm_job *job, int64_t b) {
+  const fm_call *call = job->call;
+  const fm_shape *shape = &job->shape;
+  fm_cpu_span queries = span_of(&call->queries, b, shape->q_len, shape->packed_queries);
+  fm_cpu_span keys = span_of(&call->keys, b, shape->kv_len, shape->packed_keys);
+  place(&keys, &call->keys, b, 0);
+  int64_t aligned = fm_clamp(keys.position + keys.length - queries.length, 0, FM_MAX_LENGTH);
+  place(&queries, &call->queries, b, call->flags & FM_CALL_QUERIES_AT_END ? aligned : 0);
+  return (fm_cpu_sequence){b, queries, keys};
+}
+
+bool fm_cpu_key_offset(const fm_call *call, const fm_cpu_sequence *sequence,
+                       const fm_tensor *tensor, int64_t kv_head, int64_t key, int64_t *offset) {
+  const fm_tensor *table = &call->page_table;
+  if (!table->rank) {
+    *offset = fm_cpu_offset(tensor, sequence->keys.batch, kv_head, sequence->keys.first_row + key);
+    return true;
+  }
+  int64_t page_size = tensor->sizes[2];
+  int64_t page =
+      ((const int32_t *)
+           table->data)[sequence->b * table->strides[0] + key / page_size * table->strides[1]];
+  if (page < 0 || page >= tensor->sizes[0]) return false;
+  *offset = fm_cpu_offset(tensor, page, kv_head, key % page_size);
+  return true;
+}

@@ -1,0 +1,27 @@
+/* Where one sequence's queries and keys lie, for a call whose arrays are in host memory. */
+#ifndef FM_RUNTIME_CPU_SEQUENCE_H
+#define FM_RUNTIME_CPU_SEQUENCE_H
+
+#include "runtime/launch/launch.h"
+
+/* Whatever the arrays hold, the rows are inside the tensor and the positions inside [0, 2^30]. */
+typedef struct fm_cpu_span {
+  int64_t batch, first_row; /* in the tensor, unless it is a pool */
+  int64_t rows;             /* padding included */
+  int64_t length;           /* the valid rows */
+  int64_t position, global_length;
+} fm_cpu_span;
+
+typedef struct fm_cpu_sequence {
+  int64_t b;
+  fm_cpu_span queries, keys;
+} fm_cpu_sequence;
+
+fm_cpu_sequence fm_cpu_sequence_of(const fm_job *job, int64_t b);
+
+/* The offset of a valid key's row in k, v or a tensor like them. False for a page outside the pool.
+ */
+bool fm_cpu_key_offset(const fm_call *call, const fm_cpu_sequence *sequence,
+                       const fm_tensor *tensor, int64_t kv_head, int64_t key, int64_t *offset);
+
+#endif

@@ -1,0 +1,128 @@
+/* Runs the mod over a block of queries and all of their keys. */
+#include "runtime/cpu/walk.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "runtime/launch/layout.h"
+
+bool fm_cpu_walk_init(fm_cpu_walk *walk, const fm_job *job, const fm_cpu_schedule *schedule,
+                      fm_arena *arena) {
+  const fm_call *call = job->call;
+  walk->job = job;
+  if (!fm_cpu_mod_init(&walk->mod, schedule, arena)) return false;
+  fm_value *inputs = walk->mod.inputs;
+  inputs[FM_INPUT_BATCH].i = job->shape.batch;
+  inputs[FM_INPUT_HEADS].i = job->shape.heads;
+  inputs[FM_INPUT_KV_HEADS].i = job->shape.kv_heads;
+  return fm_cpu_block_init(&walk->q, FM_CPU_QUERIES, &call->q, arena) &&
+         fm_cpu_block_init(&walk->k, FM_CPU_KEYS, &call->k, arena) &&
+         fm_cpu_block_init(&walk->v, FM_CPU_KEYS, &call->v, arena);
+}
+
+void fm_cpu_walk_head(fm_cpu_walk *walk, int64_t b, int64_t h) {
+  const fm_job *job = walk->job;
+  walk->sequence = fm_cpu_sequence_of(job, b);
+  walk->h = h;
+  walk->kv_head = h / (job->shape.heads / job->shape.kv_heads);
+  fm_value *inputs = walk->mod.inputs;
+  inputs[FM_INPUT_B].i = b;
+  inputs[FM_INPUT_H].i = h;
+  inputs[FM_INPUT_Q_LEN].i = walk->sequence.queries.global_length;
+  inputs[FM_INPUT_KV_LEN].i = walk->sequence.keys.global_length;
+  fm_cpu_mod_run(&walk->mod, FM_CPU_HEAD);
+
+  const fm_dropout *dropout = &job->call->dropout;
+  if (dropout->probability == 0) return;
+  uint64_t seed = dropout->seed + (dropout->device_seed ? *dropout->device_seed : 0);
+  uint64_t offset = dropout->offset + (dropout->device_offset ? *dropout->device_offset : 0);
+  walk->dropout = fm_dropout_head_of(fm_dropout_stream(seed, offset), (int)b, (int)h);
+}
+
+void fm_cpu_walk_block(fm_cpu_walk *walk, int64_t q_first) {
+  const fm_tensor *q = &walk->job->call->q;
+  walk->q_first = q_first;
+  walk->row_count = (int)fm_clamp(walk->sequence.queries.length - q_first, 0, FM_CPU_QUERIES);
+  for (int row = 0; row < walk->row_count; row++) {
+    fm_cpu_load_row(q, fm_cpu_walk_offset(walk, q, row), fm_cpu_row(walk->q, row));
+  }
+}
+
+static void watch(fm_cpu_walk *walk, fm_id root) {
+  if (walk->job->call->warn) fm_cpu_mod_watch(&walk->mod, root, walk->task);
+}
+
+static void enter_row(fm_cpu_walk *walk, int row) {
+  walk->mod.inputs[FM_INPUT_Q].i = walk->sequence.queries.position + walk->q_first + row;
+  fm_cpu_mod_run(&walk->mod, FM_CPU_ROW);
+}
+
+static void widen_key(const fm_cpu_walk *walk, const fm_tensor *tensor, fm_cpu_block block,
+                      int64_t key) {
+  int64_t offset = 0;
+  if (fm_cpu_key_offset(walk->job->call, &walk->sequence, tensor, walk->kv_head, key, &offset)) {
+    fm_cpu_load_row(tensor, offset, fm_cpu_row(block, key % FM_CPU_KEYS));
+  } else {
+    fm_cpu_block_clear(block, key % FM_CPU_KEYS, 1);
+  }
+}
+
+static double dropout_factor(const fm_cpu_walk *walk) {
+  double probability = walk->job->call->dropout.probability;
+  if (probability == 0) return 1;
+  const fm_value *inputs = walk->mod.inputs;
+  bool kept = fm_dropout_keeps(fm_dropout_word(walk->dropout.queries, (int)inputs[FM_INPUT_Q].i),
+                               fm_dropout_word(walk->dropout.keys, (int)inputs[FM_INPUT_KV].i),
+                               fm_dropout_threshold(probability));
+  return kept ? fm_dropout_scale(probability) : 0;
+}
+
+static void visit_pair(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visitor *visit, void *user) {
+  fm_cpu_mod *mod = &walk->mod;
+  const fm_program *program = mod->schedule->program;
+  mod->inputs[FM_INPUT_KV].i = walk->sequence.keys.position + key;
+  if (program->mask != FM_NO_NODE) {
+    fm_cpu_mod_run(mod, FM_CPU_MASK);
+    if (!mod->values[program->mask].i) return;
+  }
+  int64_t slot = key % FM_CPU_KEYS;
+  if (!walk->widened[slot]) {
+    widen_key(walk, &walk->job->call->k, walk->k, key);
+    widen_key(walk, &walk->job->call->v, walk->v, key);
+    walk->widened[slot] = true;
+  }
+  fm_cpu_pair pair = {.row = row,
+                      .key = key,
+                      .k = fm_cpu_row(walk->k, slot),
+                      .v = fm_cpu_row(walk->v, slot),
+                      .dropout = dropout_factor(walk)};
+  pair.logit = walk->job->scale * fm_cpu_dot(fm_cpu_row(walk->q, row), pair.k, walk->q.width);
+  if (program->score != FM_NO_NODE) {
+    mod->inputs[FM_INPUT_SCORE].f = (float)pair.logit;
+    fm_cpu_mod_run(mod, FM_CPU_SCORE);
+    pair.logit = mod->values[program->score].f;
+  }
+  watch(walk, program->mask);
+  watch(walk, program->score);
+  if (pair.logit != -INFINITY) visit(user, &pair);
+}
+
+void fm_cpu_walk_pairs(fm_cpu_walk *walk, fm_cpu_visitor *visit, void *user) {
+  int64_t length = walk->row_count ? walk->sequence.keys.length : 0;
+  for (int64_t first = 0; first < length; first += FM_CPU_KEYS) {
+    int64_t end = fm_clamp(first + FM_CPU_KEYS, 0, length);
+    memset(walk->widened, 0, sizeof walk->widened);
+    for (int row = 0; row < walk->row_count; row++) {
+      enter_row(walk, row);
+      for (int64_t key = first; key < end; key++) visit_pair(walk, row, key, visit, user);
+    }
+  }
+}
+
+double fm_cpu_walk_sink(fm_cpu_walk *walk, int row) {
+  fm_id sink = walk->mod.schedule->program->sink;
+  if (sink == FM_NO_NODE || (walk->job->call->flags & FM_CALL_NO_SINK)) return -INFINITY;
+  enter_row(walk, row);
+  watch(walk, sink);
+  return walk->mod.values[sink].f;
+}

@@ -1,0 +1,204 @@
+/* Writes and reads bundles. Numbers are 32-bit and little-endian; a string is a size and bytes. */
+#include "runtime/kernels/bundle.h"
+
+#include "base/hash.h"
+#include "templates/abi/arguments.h"
+
+#define MAGIC "\211fmb\r\n\032\n"
+
+enum {
+  FORMAT_VERSION = 1,
+  MAGIC_BYTES = sizeof MAGIC - 1,
+  NUMBER_BYTES = 4,
+  CHECKSUM_BYTES = 16,
+  RECIPE_NUMBERS = sizeof(fm_recipe) / sizeof(int),
+  LEAST_KERNEL_BYTES = 13 * NUMBER_BYTES,
+  LARGEST_TILE = 1024,
+};
+
+static void put_number(fm_text *bytes, size_t number) {
+  for (int i = 0; i < NUMBER_BYTES; i++) {
+    fm_text_append(bytes, &(unsigned char){(unsigned char)(number >> 8 * i)}, 1);
+  }
+}
+
+static void put_string(fm_text *bytes, const void *string, size_t size) {
+  put_number(bytes, size);
+  fm_text_append(bytes, string, size);
+}
+
+static void put_kernel(fm_text *bytes, const fm_prebuilt *kernel) {
+  const fm_demand *demand = &kernel->demand;
+  const int signature[] = {kernel->backend,  kernel->arch,      demand->dtype,
+                           demand->head_dim, demand->value_dim, kernel->math,
+                           demand->features, kernel->config,    kernel->compiler_version};
+  for (size_t i = 0; i < sizeof signature / sizeof *signature; i++) {
+    put_number(bytes, (size_t)signature[i]);
+  }
+  size_t learned_count = 0;
+  for (size_t i = 0; i < FM_MAX_WORDS; i++) learned_count += FM_LEARNED_HAS(demand->learned, i);
+  put_number(bytes, learned_count);
+  for (size_t i = 0; i < FM_MAX_WORDS; i++) {
+    if (FM_LEARNED_HAS(demand->learned, i)) put_number(bytes, i);
+  }
+  int recipe[RECIPE_NUMBERS];
+  memcpy(recipe, &kernel->recipe, sizeof recipe);
+  put_number(bytes, RECIPE_NUMBERS);
+  for (int i = 0; i < RECIPE_NUMBERS; i++) put_number(bytes, (size_t)recipe[i]);
+  put_string(bytes, kernel->cubin.bytes, kernel->cubin.size);
+  put_string(bytes, kernel->ptx.bytes, kernel->ptx.size);
+}
+
+static void checksum(const void *bytes, size_t size, unsigned char *sum) {
+  fm_hash hash = fm_hash_of(bytes, size);
+  for (int i = 0; i < CHECKSUM_BYTES; i++) {
+    sum[i] = (unsigned char)((i < 8 ? hash.low : hash.high) >> 8 * (i % 8));
+  }
+}
+
+void fm_bundle_encode(const fm_bundle_contents *contents, fm_text *bytes) {
+  const fm_mod_desc *mod = &contents->mod;
+  fm_text_append(bytes, MAGIC, MAGIC_BYTES);
+  put_number(bytes, FORMAT_VERSION);
+  put_number(bytes, FM_RECIPE_VERSION);
+  put_string(bytes, FM_VERSION, strlen(FM_VERSION));
+  put_string(bytes, mod->file_name, strlen(mod->file_name));
+  put_string(bytes, mod->source, mod->source_size);
+  put_number(bytes, mod->define_count);
+  for (size_t i = 0; i < mod->define_count; i++) {
+    put_string(bytes, mod->defines[i], strlen(mod->defines[i]));
+  }
+  put_number(bytes, contents->kernel_count);
+  for (size_t i = 0; i < contents->kernel_count; i++) put_kernel(bytes, &contents->kernels[i]);
+  unsigned char sum[CHECKSUM_BYTES];
+  checksum(bytes->bytes, bytes->size, sum);
+  fm_text_append(bytes, sum, sizeof sum);
+}
+
+/* A failure is sticky, and every later read gives zero. */
+typedef struct reader {
+  const unsigned char *at;
+  size_t left;
+  fm_arena *arena;
+  bool is_damaged, is_out_of_memory;
+} reader;
+
+static uint32_t take_number(reader *from) {
+  from->is_damaged |= from->left < NUMBER_BYTES;
+  if (from->is_damaged || from->is_out_of_memory) return 0;
+  uint32_t number = 0;
+  for (int i = 0; i < NUMBER_BYTES; i++) number |= (uint32_t)*from->at++ << 8 * i;
+  from->left -= NUMBER_BYTES;
+  return number;
+}
+
+/* The length of a list whose items take at least so many bytes each. */
+static size_t take_count(reader *from, size_t item_bytes) {
+  size_t count = take_number(from);
+  from->is_damaged |= count > from->left / item_bytes;
+  return from->is_damaged ? 0 : count;
+}
+
+static fm_image take_string(reader *from) {
+  size_t size = take_count(from, 1);
+  const char *copy = fm_arena_string(from->arena, (const char *)from->at, size);
+  from->is_out_of_memory |= !copy;
+  from->at += size;
+  from->left -= size;
+  return (fm_image){copy, size};
+}
+
+static bool is_within(int value, int least, int most) { return value >= least && value <= most; }
+
+/* Launches divide by these, and address memory by them. */
+static bool is_sound(const fm_prebuilt *kernel) {
+  const fm_recipe *recipe = &kernel->recipe;
+  const fm_demand *demand = &kernel->demand;
+  if (!kernel->cubin.size && !kernel->ptx.size) return false;
+  if (kernel->backend == FM_PREBUILT_MERGE) return true;
+  return is_within(kernel->config, 1, FM_MAX_CONFIGS) && recipe->backend == kernel->backend &&
+         recipe->dtype == demand->dtype && recipe->head_dim == demand->head_dim &&
+         recipe->value_dim == demand->value_dim && recipe->features == demand->features &&
+         is_within(recipe->tile_q, FM_SLAB_ROWS, LARGEST_TILE) &&
+         recipe->tile_q % FM_SLAB_ROWS == 0 && is_within(recipe->tile_kv, 1, LARGEST_TILE) &&
+         is_within(recipe->threads, 1, LARGEST_TILE) && recipe->shared_bytes >= 0 &&
+         is_within(recipe->word_count, 0, FM_MAX_WORDS);
+}
+
+static void take_kernel(reader *from, fm_prebuilt *kernel, bool *is_current) {
+  fm_demand *demand = &kernel->demand;
+  int *const signature[] = {&kernel->backend,  &kernel->arch,      &demand->dtype,
+                            &demand->head_dim, &demand->value_dim, &kernel->math,
+                            &demand->features, &kernel->config,    &kernel->compiler_version};
+  for (size_t i = 0; i < sizeof signature / sizeof *signature; i++) {
+    *signature[i] = (int)take_number(from);
+  }
+  for (size_t left = take_count(from, NUMBER_BYTES); left; left--) {
+    size_t declaration = take_number(from);
+    from->is_damaged |= declaration >= FM_MAX_WORDS;
+    if (!from->is_damaged) FM_LEARNED_ADD(demand->learned, declaration);
+  }
+  int recipe[RECIPE_NUMBERS] = {0};
+  size_t count = take_count(from, NUMBER_BYTES);
+  *is_current &= count == RECIPE_NUMBERS;
+  for (size_t i = 0; i < count; i++) {
+    int number = (int)take_number(from);
+    if (*is_current) recipe[i] = number;
+  }
+  memcpy(&kernel->recipe, recipe, sizeof recipe);
+  kernel->cubin = take_string(from);
+  kernel->ptx = take_string(from);
+  from->is_damaged |= *is_current && !is_sound(kernel);
+}
+
+static void take_contents(reader *from, fm_bundle_contents *contents) {
+  fm_mod_desc *mod = &contents->mod;
+  contents->is_current = take_number(from) == FM_RECIPE_VERSION;
+  contents->release = take_string(from).bytes;
+  mod->file_name = take_string(from).bytes;
+  fm_image source = take_string(from);
+  mod->source = source.bytes;
+  mod->source_size = source.size;
+
+  mod->define_count = take_count(from, NUMBER_BYTES);
+  const char **defines = FM_ARENA_NEW(from->arena, const char *, mod->define_count + 1);
+  for (size_t i = 0; defines && i < mod->define_count; i++) defines[i] = take_string(from).bytes;
+  mod->defines = defines;
+
+  contents->kernel_count = take_count(from, LEAST_KERNEL_BYTES);
+  fm_prebuilt *kernels = FM_ARENA_NEW(from->arena, fm_prebuilt, contents->kernel_count + 1);
+  from->is_out_of_memory |= !defines || !kernels;
+  for (size_t i = 0; kernels && i < contents->kernel_count; i++) {
+    take_kernel(from, &kernels[i], &contents->is_current);
+  }
+  contents->kernels = kernels;
+}
+
+fm_status fm_bundle_decode(const void *bytes, size_t size, fm_arena *arena,
+                           fm_bundle_contents *contents, fm_fault *fault) {
+  const unsigned char *start = bytes;
+  if (size < MAGIC_BYTES || memcmp(start, MAGIC, MAGIC_BYTES) != 0) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "this is not a flashmod bundle");
+  }
+  unsigned char sum[CHECKSUM_BYTES];
+  bool has_sum = size >= MAGIC_BYTES + NUMBER_BYTES + CHECKSUM_BYTES;
+  if (has_sum) checksum(start, size - sizeof sum, sum);
+  if (!has_sum || memcmp(sum, start + size - sizeof sum, sizeof sum) != 0) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "the bundle is damaged or cut short: its checksum does not match");
+  }
+  reader from = {
+      .at = start + MAGIC_BYTES, .left = size - MAGIC_BYTES - sizeof sum, .arena = arena};
+  uint32_t version = take_number(&from);
+  if (version != FORMAT_VERSION) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "the bundle has format %u, which takes a later flashmod than " FM_VERSION,
+                   version);
+  }
+  *contents = (fm_bundle_contents){.mod.struct_size = sizeof contents->mod};
+  take_contents(&from, contents);
+  if (from.is_out_of_memory) return FM_FAIL_MEMORY(fault);
+  if (!from.is_damaged && !from.left) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "the bundle is damaged: its contents are not well formed");
+}

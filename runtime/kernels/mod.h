@@ -1,0 +1,68 @@
+/* A parsed mod, and the kernels that it owns. */
+#ifndef FM_RUNTIME_KERNELS_MOD_H
+#define FM_RUNTIME_KERNELS_MOD_H
+
+#include <stdatomic.h>
+
+#include "codegen/targets/config.h"
+#include "runtime/args/bind.h"
+#include "runtime/cpu/subgraph.h"
+#include "runtime/kernels/runtime.h"
+
+struct fm_kernel {
+  fm_mod *mod;
+  fm_recipe recipe;            /* only the back end is set for the CPU */
+  _Atomic(fm_binary *) binary; /* NULL for the CPU, and until it is built; set last */
+  int code_arch;               /* that of its family */
+  fm_kernel_info info;
+  char label[FM_LABEL_SIZE];
+};
+
+enum { FM_REMEMBERED_CHOICES = 256 };
+
+/* A mod's kernels for one target, one for each configuration. */
+typedef struct fm_family {
+  struct fm_family *older;
+  fm_target target;
+  int code_arch; /* later than the target's where an older template is forced on a GPU */
+  const struct fm_bundle *bundles;    /* the list that it drew on; NULL for none */
+  fm_binary *bundled[FM_MAX_CONFIGS]; /* NULL for each configuration that they lack */
+  const fm_variant *variant;
+  fm_variant *backward; /* what a backward kernel is built from, in its place; else NULL */
+  const char *refusal;  /* why the template cannot take the target; NULL if it can */
+  fm_config_set set;
+  fm_kernel kernels[FM_MAX_CONFIGS];
+  atomic_uint_least64_t choices[FM_REMEMBERED_CHOICES];
+} fm_family;
+
+/* The variant in its kernels' source. */
+static inline const fm_variant *fm_family_variant(const fm_family *family) {
+  return family->backward ? family->backward : family->variant;
+}
+
+struct fm_mod {
+  fm_program program;
+  fm_runtime *runtime;
+  fm_interface interface;
+  fm_subgraph defaults; /* a root for each declaration */
+  int *first_word;      /* by declaration */
+  bool *mask_reads;     /* by declaration */
+  fm_kernel cpu_kernel;
+
+  pthread_mutex_t lock; /* held to change what follows, but never during a compile */
+  fm_arena arena;
+  fm_variant *variants[2]; /* by fm_math */
+  _Atomic(fm_family *) families;
+};
+
+/* Fills an evaluator's inputs, FM_INPUT_COUNT of them, with sizes and zeros. */
+void fm_shape_inputs(const fm_shape *shape, fm_value *inputs);
+
+/* Fills an evaluator's entry for each declaration. */
+void fm_mod_bound(const fm_mod *mod, const fm_arguments *arguments, fm_bound *bound);
+
+/* The family for a target, made on first use. One that is refused is still returned. */
+fm_status fm_mod_family(fm_mod *mod, const fm_target *target, int code_arch,
+                        const struct fm_bundle *bundles, fm_family **family, fm_fault *fault);
+
+#endif

@@ -1,0 +1,46 @@
+/* A runtime: the memory cache of compiled kernels, in front of the disk cache and the compiler. */
+#ifndef FM_RUNTIME_KERNELS_RUNTIME_H
+#define FM_RUNTIME_KERNELS_RUNTIME_H
+
+#include <pthread.h>
+
+#include "runtime/jit/disk_cache.h"
+#include "runtime/launch/module.h"
+
+/* A compiled kernel. It belongs to the runtime, so that it outlives the mods that share it. */
+typedef struct fm_binary {
+  struct fm_binary *next;
+  fm_hash signature;
+  pthread_mutex_t lock; /* held while it is fetched or compiled */
+  fm_origin origin;     /* FM_ORIGIN_NONE until then */
+  float seconds;
+  fm_compiled compiled;
+  fm_modules modules;
+} fm_binary;
+
+/* How a runtime comes by kernels that it lacks. */
+typedef struct fm_supply {
+  fm_compiler compiler;
+  bool has_jit;
+  _Atomic(struct fm_bundle *) bundles; /* newest first; the runtime frees them */
+} fm_supply;
+
+fm_supply *fm_runtime_supply(fm_runtime *runtime);
+
+/* Replaces NULL by the default runtime. */
+fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);
+
+/* The signature is the source's hash. That is a function of the mod's graph, the target and the
+ * configuration, and cannot leave out anything that shapes the code. */
+fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
+                            fm_binary **binary, fm_fault *fault);
+
+/* fm_modules_get, for a binary's code. */
+fm_status fm_binary_load(fm_binary *binary, const fm_context *context, const fm_recipe *recipe,
+                         const fm_loaded **loaded, fm_fault *fault);
+
+/* Where the runtime remembers the module of fm_merge, so that a warm call hashes no source. NULL
+ * for an architecture beyond its table. */
+_Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype);
+
+#endif

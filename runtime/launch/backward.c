@@ -1,0 +1,294 @@
+#include "runtime/launch/backward.h"
+
+#include "runtime/launch/tensor_maps.h"
+#include "templates/abi/backward_arguments.h"
+
+enum {
+  /* A workspace's size must not depend on the device, so these suit the largest. */
+  ITEMS_THAT_FILL = 384,
+  ITEMS_WHEN_SHARED = 512,
+  LEARNED_PER_BLOCK = 4096, /* elements that one block clears or converts */
+  MOST_LEARNED_BLOCKS = 2048,
+};
+
+/* The job as its kernel sees it, with keys for rows and queries for columns. */
+typedef struct swapped_job {
+  fm_job job;
+  fm_call call;
+} swapped_job;
+
+static void swap_axes(const fm_job *job, swapped_job *swapped) {
+  const fm_shape *shape = &job->shape;
+  swapped->call = *job->call;
+  swapped->call.queries = job->call->keys;
+  swapped->call.keys = job->call->queries;
+  swapped->job = *job;
+  swapped->job.call = &swapped->call;
+  /* Keys that have no query heads are like keys that have no queries. */
+  swapped->job.shape = (fm_shape){.batch = shape->batch,
+                                  .heads = shape->heads ? shape->heads : shape->kv_heads,
+                                  .kv_heads = shape->kv_heads,
+                                  .q_len = shape->kv_len,
+                                  .kv_len = shape->heads ? shape->q_len : 0,
+                                  .packed_queries = shape->packed_keys,
+                                  .packed_keys = shape->packed_queries};
+}
+
+/* An item sums dK and dV over all of a key head's query heads, unless that leaves too few items. */
+static void group_heads(const fm_recipe *recipe, fm_tiling *tiling) {
+  int64_t group = tiling->units_per_kv_head;
+  if (group <= 1 || recipe->mask_uses_head) return;
+  int64_t streams = tiling->units / group;
+  int64_t items = fm_clamp(streams, 0, INT32_MAX) * tiling->rows;
+  int64_t parts = 1;
+  if (items < ITEMS_THAT_FILL) {
+    parts = fm_clamp(fm_divide_up(ITEMS_WHEN_SHARED, items ? items : 1), 1, group);
+  }
+  tiling->packed_heads = (int)(group / parts);
+  tiling->units_per_kv_head = fm_divide_up(group, tiling->packed_heads);
+  tiling->units = streams * tiling->units_per_kv_head;
+}
+
+typedef struct tile_counts {
+  int64_t per_sequence, per_head;
+  int64_t stored, tasks; /* in all heads: those in the workspace, and those that get a block */
+} tile_counts;
+
+static int64_t capped_product(int64_t a, int64_t b) {
+  const int64_t cap = (int64_t)1 << 40; /* past what a launch takes */
+  return b && a > cap / b ? cap : a * b;
+}
+
+static tile_counts number_tiles(int batch, int heads, int length, int packed_rows, int tile) {
+  tile_counts counts = {.per_sequence = fm_divide_up(length, tile)};
+  counts.per_head = packed_rows ? (int64_t)packed_rows / tile + batch : counts.per_sequence * batch;
+  counts.stored = capped_product(counts.per_head, heads);
+  counts.tasks = capped_product(counts.per_sequence * batch, heads);
+  return counts;
+}
+
+typedef struct placed_sums {
+  size_t offset;
+  int64_t count;
+} placed_sums;
+
+/* A workspace starts with the counter of claimed items. Offsets are in bytes. */
+typedef struct workspace_layout {
+  tile_counts queries, keys;
+  size_t plan, stats, dout_copy, learned, bytes;
+  placed_sums dq, dk, dv;
+} workspace_layout;
+
+static bool is_deterministic(const fm_recipe *recipe) {
+  return recipe->features & FM_FEATURE_DETERMINISTIC;
+}
+
+static int64_t element_count(const fm_tensor *tensor) {
+  int64_t count = 1;
+  for (int i = 0; i < tensor->rank; ++i) count = capped_product(count, tensor->sizes[i]);
+  return count;
+}
+
+static placed_sums place_sums(const fm_recipe *recipe, int64_t count, size_t *end) {
+  placed_sums sums = {*end, count};
+  *end = fm_after(*end, count, FM_SUM_BYTES(is_deterministic(recipe)));
+  return sums;
+}
+
+static workspace_layout lay_out(const fm_recipe *recipe, const fm_job *job, const fm_shape *swapped,
+                                const fm_tiling *tiling, size_t plan_bytes) {
+  const fm_shape *shape = &job->shape;
+  bool shares_keys = tiling->units_per_kv_head > 1;
+  workspace_layout layout = {
+      .queries = number_tiles(shape->batch, shape->heads, shape->q_len, shape->packed_queries,
+                              recipe->tile_kv),
+      .keys = number_tiles(shape->batch, shares_keys ? shape->kv_heads : 0, swapped->q_len,
+                           shape->packed_keys, recipe->tile_q),
+      .plan = fm_after(0, 1, sizeof(uint64_t))};
+  layout.stats = fm_after(layout.plan, 1, plan_bytes);
+  layout.dout_copy =
+      fm_after(layout.stats, layout.queries.stored,
+               (size_t)FM_STATS_BYTES(recipe->tile_kv, recipe->features & FM_FEATURE_DROPOUT));
+  /* The size follows from the call's sizes alone, so there is always room for a copy of dout. */
+  int64_t copied_rows = element_count(&job->call->q) / recipe->head_dim;
+  size_t end = fm_after(layout.dout_copy, recipe->backend == FM_BACKEND_HOPPER ? copied_rows : 0,
+                        2 * (size_t)recipe->value_dim);
+  int64_t head_columns = FM_SUM_COLUMNS((int64_t)recipe->head_dim);
+  int64_t keys = layout.keys.stored * recipe->tile_q;
+  layout.dq = place_sums(recipe, layout.queries.stored * recipe->tile_kv * head_columns, &end);
+  layout.dk = place_sums(recipe, keys * head_columns, &end);
+  layout.dv = place_sums(recipe, keys * FM_SUM_COLUMNS((int64_t)recipe->value_dim), &end);
+  layout.learned = end;
+  for (int i = 0; is_deterministic(recipe) && job->learned && i < job->declaration_count; ++i) {
+    if (job->learned[i]) place_sums(recipe, element_count(job->learned[i]), &end);
+  }
+  layout.bytes = end;
+  return layout;
+}
+
+size_t fm_launch_backward_workspace_size(const fm_recipe *recipe, const fm_job *job) {
+  swapped_job swapped;
+  swap_axes(job, &swapped);
+  fm_tiling tiling = fm_tiling_of(recipe, &swapped.job.shape);
+  size_t plan_bytes = fm_plan_layout_of(recipe, &swapped.job.shape, &tiling).bytes;
+  group_heads(recipe, &tiling);
+  return lay_out(recipe, job, &swapped.job.shape, &tiling, plan_bytes).bytes;
+}
+
+/* ---- The launch ------------------------------------------------------------------------------ */
+
+typedef struct backward_launch {
+  const fm_loaded *loaded;
+  const fm_recipe *recipe;
+  const fm_job *job;
+  swapped_job swapped;
+  fm_geometry geometry;
+  workspace_layout layout;
+  int64_t largest_learned;
+  fm_backward_args args;
+  fm_backward_maps maps;
+} backward_launch;
+
+static void *in_workspace(const backward_launch *self, size_t offset) {
+  return (char *)self->job->call->workspace + offset;
+}
+
+static fm_sums sums_of(const backward_launch *self, placed_sums placed) {
+  return (fm_sums){placed.count ? in_workspace(self, placed.offset) : NULL, placed.count};
+}
+
+static fm_numbering numbering_of(tile_counts counts) {
+  return (fm_numbering){(unsigned)counts.per_head, (unsigned)counts.per_sequence};
+}
+
+static void view_learned(backward_launch *self) {
+  size_t end = self->layout.learned;
+  fm_learned_view *view = self->args.learned;
+  for (int i = 0; self->job->learned && i < self->job->declaration_count; ++i) {
+    const fm_tensor *gradient = self->job->learned[i];
+    if (!gradient) continue;
+    int64_t count = element_count(gradient);
+    if (count > self->largest_learned) self->largest_learned = count;
+    *view = (fm_learned_view){{gradient->data, count}, gradient->data};
+    if (is_deterministic(self->recipe))
+      view->sums = sums_of(self, place_sums(self->recipe, count, &end));
+    ++view;
+  }
+}
+
+static void fill_arguments(backward_launch *self) {
+  const fm_call *call = self->job->call;
+  const fm_gradients *gradients = call->gradients;
+  const workspace_layout *layout = &self->layout;
+  self->args = (fm_backward_args){.walk = fm_forward_args_of(call),
+                                  .dout = fm_view_of(&gradients->dout),
+                                  .dlse = fm_view_of(&gradients->dlse),
+                                  .dq = fm_view_of(&gradients->dq),
+                                  .dk = fm_view_of(&gradients->dk),
+                                  .dv = fm_view_of(&gradients->dv),
+                                  .query_tiles = numbering_of(layout->queries),
+                                  .key_tiles = numbering_of(layout->keys),
+                                  .stats = in_workspace(self, layout->stats),
+                                  .dq_sums = sums_of(self, layout->dq),
+                                  .dk_sums = sums_of(self, layout->dk),
+                                  .dv_sums = sums_of(self, layout->dv),
+                                  .follows_plan = self->geometry.layout.bytes > 0};
+  fm_forward_args *walk = &self->args.walk;
+  walk->problem = self->geometry.problem;
+  walk->plan = fm_plan_view_of(&self->geometry.layout, in_workspace(self, layout->plan));
+  walk->claims = call->workspace;
+  if (self->geometry.tiling.units && self->geometry.tiling.rows) {
+    fm_device device = self->loaded->device;
+    /* Each of an item's heads has its own Q and dO, and sums of dQ that take as much again. */
+    device.l2_bytes /= 2 * self->geometry.tiling.packed_heads;
+    walk->schedule =
+        fm_schedule_of(&device, self->recipe, &self->swapped.job.shape, &self->geometry.tiling);
+  }
+  view_learned(self);
+}
+
+/* dout as TMA can read it: itself, or a copy that the first kernel makes. */
+static fm_tensor mappable_dout(backward_launch *self) {
+  fm_tensor dout = self->job->call->gradients->dout;
+  if (fm_is_mappable(&dout)) return dout;
+  dout.data = in_workspace(self, self->layout.dout_copy);
+  dout.strides[3] = 1;
+  for (int i = 2; i >= 0; --i) dout.strides[i] = dout.strides[i + 1] * dout.sizes[i + 1];
+  self->args.dout_copy = fm_view_of(&dout);
+  return dout;
+}
+
+static fm_status encode_backward_maps(backward_launch *self, fm_fault *fault) {
+  const fm_driver *driver = self->loaded->driver;
+  const fm_recipe *recipe = self->recipe;
+  const fm_call *call = self->job->call;
+  fm_tensor_maps *maps = &self->maps.inputs;
+  fm_tensor dout = mappable_dout(self);
+  FM_TRY(fm_encode_map(driver, recipe, &call->q, recipe->tile_kv, 1, &maps->q, fault));
+  FM_TRY(fm_encode_map(driver, recipe, &call->k, recipe->tile_q, 1, &maps->k, fault));
+  FM_TRY(fm_encode_map(driver, recipe, &call->v, recipe->tile_q, 1, &maps->v, fault));
+  return fm_encode_map(driver, recipe, &dout, recipe->tile_kv, 1, &self->maps.dout, fault);
+}
+
+static fm_status enqueue_stage(backward_launch *self, void *function, fm_grid grid,
+                               fm_fault *fault) {
+  if (!grid.blocks) return FM_OK;
+  fm_step step = {function, grid, {&self->args, (void *)self->job->words, &self->maps}};
+  return fm_enqueue_step(self->loaded->driver, self->recipe->arch, &step, self->job->call->stream,
+                         fault);
+}
+
+static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
+  const fm_recipe *recipe = self->recipe;
+  fm_grid items = {self->args.walk.schedule.items, recipe->threads, recipe->shared_bytes};
+  if (recipe->backend == FM_BACKEND_HOPPER) {
+    items.blocks = fm_clamp(items.blocks, 0, self->loaded->device.multiprocessors);
+  }
+  bool sinks = recipe->learns_sink && self->args.walk.use_sink;
+  fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
+  for (; self->args.pass <= is_deterministic(recipe); ++self->args.pass) {
+    FM_TRY(enqueue_stage(self, self->loaded->sinks, sink_tiles, fault));
+    FM_TRY(enqueue_stage(self, self->loaded->forward, items, fault));
+  }
+  return FM_OK;
+}
+
+static fm_status enqueue_all(backward_launch *self, fm_fault *fault) {
+  int64_t learned_blocks =
+      fm_clamp(fm_divide_up(self->largest_learned, LEARNED_PER_BLOCK), 1, MOST_LEARNED_BLOCKS);
+  fm_grid tiles = {
+      fm_clamp(self->layout.queries.tasks + self->layout.keys.tasks, learned_blocks, INT32_MAX),
+      FM_ROW_THREADS, 0};
+  if (self->args.follows_plan) {
+    FM_TRY(fm_enqueue_plan(self->loaded, self->recipe, &self->swapped.job, &self->geometry,
+                           in_workspace(self, self->layout.plan), fault));
+  }
+  FM_TRY(enqueue_stage(self, self->loaded->prepare, tiles, fault));
+  FM_TRY(enqueue_passes(self, fault));
+  return enqueue_stage(self, self->loaded->convert, tiles, fault);
+}
+
+static bool has_too_many(const workspace_layout *layout) {
+  return layout->queries.tasks + layout->keys.tasks > INT32_MAX ||
+         layout->queries.stored > INT32_MAX || layout->keys.stored > INT32_MAX;
+}
+
+fm_status fm_launch_backward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+                             fm_fault *fault) {
+  FM_TRY(fm_launch_check_layout((fm_backend)recipe->backend, job->call, fault));
+  backward_launch self = {.loaded = loaded, .recipe = recipe, .job = job};
+  swap_axes(job, &self.swapped);
+  const fm_shape *swapped = &self.swapped.job.shape;
+  FM_TRY(fm_geometry_of(recipe, &self.swapped.job, &self.geometry, fault));
+  group_heads(recipe, &self.geometry.tiling);
+  self.layout = lay_out(recipe, job, swapped, &self.geometry.tiling, self.geometry.layout.bytes);
+  if (has_too_many(&self.layout)) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 tiles");
+  }
+  FM_TRY(fm_check_workspace(job->call, self.layout.bytes, fault));
+  fill_arguments(&self);
+  if (recipe->backend == FM_BACKEND_HOPPER && self.args.walk.schedule.items && swapped->kv_len) {
+    FM_TRY(encode_backward_maps(&self, fault));
+  }
+  return enqueue_all(&self, fault);
+}

@@ -1,0 +1,125 @@
+/* Picks a configuration from the shape, and from what the mask keeps in a few rows. */
+#include "runtime/launch/layout.h"
+
+enum {
+  SAMPLED_ROWS = 4,
+  TESTS_PER_ROW = 192,
+  PLAN_CYCLES = 6000,
+  MERGE_CYCLES = 5000,
+  /* What device memory gives each multiprocessor when all of them read, and the most that one can
+   * take. */
+  SHARED_BYTES_PER_CYCLE = 14,
+  MOST_BYTES_PER_CYCLE = 40,
+};
+
+/* The lengths of a ragged batch are on the device. They are taken to average this share of the
+ * longest. */
+static const double RAGGED_FILL = 0.6;
+
+/* The share of a tile's arithmetic that still shows when memory sets the pace. */
+static const double UNHIDDEN_WORK = 0.05;
+
+typedef struct row_probe {
+  fm_may_keep *may_keep;
+  void *user;
+  int q_first, q_last, tile_kv, kv_len;
+  int tests_left;
+} row_probe;
+
+static bool may_keep_tiles(row_probe *probe, int64_t first, int64_t end) {
+  --probe->tests_left;
+  fm_box box = {probe->q_first, probe->q_last, (int)(first * probe->tile_kv),
+                (int)fm_clamp(end * probe->tile_kv, 1, probe->kv_len) - 1};
+  return probe->may_keep(probe->user, box);
+}
+
+/* Gallops over kept and dropped stretches alike, so that a long row takes few tests. A kept stretch
+ * is judged by its last tile, which is enough for an estimate. */
+static int64_t count_kept_tiles(row_probe *probe, int64_t tiles) {
+  int64_t kept = 0, at = 0;
+  for (bool keeping = false; at < tiles && probe->tests_left > 0; keeping = !keeping) {
+    bool growing = true;
+    for (int64_t step = 1; step && at < tiles; step = growing ? step * 2 : step / 2) {
+      int64_t end = fm_clamp(at + step, 0, tiles);
+      if (may_keep_tiles(probe, keeping ? end - 1 : at, end) != keeping) {
+        growing = false;
+        continue;
+      }
+      if (keeping) kept += end - at;
+      at = end;
+    }
+  }
+  return at ? kept * tiles / at : tiles;
+}
+
+static double larger(double a, double b) { return a > b ? a : b; }
+
+/* The tiles that a row visits. */
+typedef struct row_lengths {
+  double mean, longest, shortest;
+} row_lengths;
+
+static row_lengths sample_rows(const fm_recipe *recipe, const fm_shape *shape,
+                               const fm_tiling *tiling, fm_may_keep *may_keep, void *user) {
+  int64_t rows = fm_divide_up(shape->q_len, tiling->tile_queries);
+  int64_t samples = may_keep ? fm_clamp(rows, 1, SAMPLED_ROWS) : 1;
+  row_lengths found = {.shortest = (double)tiling->kv_tiles};
+  for (int64_t i = 0; i < samples; ++i) {
+    int q = (int)((2 * i + 1) * rows / (2 * samples)) * tiling->tile_queries;
+    int q_last = (int)fm_clamp(q + tiling->tile_queries, 1, shape->q_len) - 1;
+    row_probe probe = {may_keep, user, q, q_last, recipe->tile_kv, shape->kv_len, TESTS_PER_ROW};
+    double tiles =
+        (double)(may_keep ? count_kept_tiles(&probe, tiling->kv_tiles) : tiling->kv_tiles);
+    found.mean += tiles / (double)samples;
+    found.longest = larger(found.longest, tiles);
+    if (tiles < found.shortest) found.shortest = tiles;
+  }
+  if ((recipe->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
+    found.mean *= RAGGED_FILL;
+    found.shortest *= 2 * RAGGED_FILL - 1;
+  }
+  return found;
+}
+
+static double estimate_cycles(const fm_recipe *recipe, const fm_shape *shape, int multiprocessors,
+                              fm_may_keep *may_keep, void *user) {
+  fm_tiling tiling = fm_tiling_of(recipe, shape);
+  if (!tiling.rows || !tiling.units) return 0;
+  row_lengths rows = sample_rows(recipe, shape, &tiling, may_keep, user);
+  double splits = (double)fm_splits_of(recipe, shape, &tiling, multiprocessors).count;
+  double items = (double)tiling.units * (double)tiling.rows * splits;
+  double waves = items / multiprocessors;
+
+  /* Where one tile takes all of a sequence's queries, each key comes from device memory. */
+  double tile = recipe->tile_cycles;
+  if (shape->q_len <= tiling.tile_queries) {
+    double bytes = (recipe->dtype == FM_F32 ? 4.0 : 2.0) * recipe->tile_kv *
+                   (recipe->head_dim + recipe->value_dim);
+    double busy = waves < 1 ? waves : 1;
+    double shared = bytes * busy / (double)tiling.units_per_kv_head / SHARED_BYTES_PER_CYCLE;
+    double loading = larger(shared, bytes / MOST_BYTES_PER_CYCLE);
+    tile = larger(tile, loading + tile * UNHIDDEN_WORK);
+  }
+
+  /* Equal rows run in whole waves. Unequal ones even out, down to the length of the shortest. */
+  double idle = items < 1e15 ? (double)fm_divide_up((int64_t)items, multiprocessors) - waves : 0;
+  double total = (waves * rows.mean + idle * rows.shortest) / splits * tile +
+                 (waves + idle) * recipe->row_cycles;
+  return larger(total, rows.longest / splits * tile + recipe->row_cycles) +
+         (fm_needs_plan(recipe, &tiling) ? PLAN_CYCLES : 0) + (recipe->splits ? MERGE_CYCLES : 0);
+}
+
+int fm_launch_choose(const fm_recipe *recipes, int count, const fm_shape *shape,
+                     int multiprocessors, fm_may_keep *may_keep, void *user) {
+  int best = 0;
+  double least = 0;
+  for (int i = 0; i < count && count > 1; ++i) {
+    if (shape->split_keys && recipes[i].splits) return i;
+    double cycles = estimate_cycles(&recipes[i], shape, multiprocessors, may_keep, user);
+    if (!i || cycles < least) {
+      best = i;
+      least = cycles;
+    }
+  }
+  return best;
+}

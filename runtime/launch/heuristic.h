@@ -1,0 +1,18 @@
+/* The choice of a configuration for a call, which the JIT and a .c/.h pair must make alike. */
+#ifndef FM_RUNTIME_LAUNCH_HEURISTIC_H
+#define FM_RUNTIME_LAUNCH_HEURISTIC_H
+
+#include "runtime/launch/launch.h"
+
+/* Where the queries are likely to lie among the keys. Positions on the device are taken to put them
+ * at the end, as in decoding. */
+int fm_query_shift(const fm_job *job);
+
+/* Whether the mask may keep a pair in the box, given the scope's sizes and parameters. */
+typedef bool fm_box_rule(void *user, const fm_scope *scope, fm_box box);
+
+/* The index of the best recipe. The rule is NULL without a mask. */
+int fm_launch_pick(const fm_recipe *recipes, int count, const fm_job *job, int multiprocessors,
+                   fm_box_rule *rule, void *user);
+
+#endif

@@ -1,0 +1,71 @@
+/* How a shape is cut into work, and where a plan's parts lie. */
+#ifndef FM_RUNTIME_LAUNCH_LAYOUT_H
+#define FM_RUNTIME_LAUNCH_LAYOUT_H
+
+#include "runtime/launch/launch.h"
+#include "templates/abi/arguments.h"
+
+static inline int64_t fm_divide_up(int64_t value, int64_t step) {
+  return (value + step - 1) / step;
+}
+
+static inline int64_t fm_clamp(int64_t value, int64_t least, int64_t most) {
+  if (value < least) value = least;
+  return value > most ? most : value;
+}
+
+static inline int64_t fm_common_divisor(int64_t a, int64_t b) {
+  while (b) {
+    int64_t rest = a % b;
+    a = b;
+    b = rest;
+  }
+  return a;
+}
+
+/* The aligned offset that follows an array. Saturates, so that an absurd shape asks for more than
+ * any device has. */
+size_t fm_after(size_t offset, int64_t count, size_t element_bytes);
+
+typedef struct fm_tiling {
+  int packed_heads, tile_queries;
+  int64_t units_per_kv_head, units;
+  int64_t rows, kv_tiles;
+  bool shares_rows; /* as in fm_problem; a unit then spans the whole batch */
+} fm_tiling;
+
+fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape);
+
+/* With no mask, a plan only deals a packed batch's shared rows out to its sequences. */
+static inline bool fm_needs_plan(const fm_recipe *recipe, const fm_tiling *tiling) {
+  return fm_recipe_has_plan(recipe) && (recipe->has_mask || tiling->shares_rows);
+}
+
+/* Offsets are in bytes. */
+typedef struct fm_plan_layout {
+  int64_t slices, rows, runs_per_row, slots; /* rows: over all slices */
+  size_t sizes, order, runs, pool, bytes;
+} fm_plan_layout;
+
+fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+                                 const fm_tiling *tiling);
+
+/* How a row's tiles are divided, as in fm_schedule. */
+typedef struct fm_splits {
+  int64_t count, tiles;
+} fm_splits;
+
+/* No device gets more splits than a workspace has room for. */
+fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_tiling *tiling,
+                       int multiprocessors);
+
+/* A workspace starts with the counter of claimed items. Offsets are in bytes. */
+typedef struct fm_workspace_layout {
+  size_t plan, sums, weights, bytes;
+} fm_workspace_layout;
+
+/* `plan_bytes` is 0 when the caller brings the plan. */
+fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+                                           const fm_tiling *tiling, size_t plan_bytes);
+
+#endif

@@ -1,0 +1,166 @@
+#include "runtime/launch/parts.h"
+
+#include "templates/mod/dropout_bits.h"
+
+enum {
+  TAIL_WAVES = 4,      /* of items sorted by length, to even out the end of the grid */
+  MOST_PLAN_WAVES = 4, /* of blocks, most of them idle, where one sequence may hold most rows */
+  PLAN_BLOCK_TILES = 2048,
+};
+
+bool fm_has_vectors(const fm_tensor *tensor) {
+  int64_t step = FM_VECTOR_BYTES / (tensor->dtype == FM_F32 ? 4 : 2);
+  bool aligned = (uintptr_t)tensor->data % FM_VECTOR_BYTES == 0 && tensor->strides[3] == 1;
+  for (int i = 0; i < 3; ++i)
+    aligned &= tensor->sizes[i] == 1 || !(tensor->strides[i] & (step - 1));
+  return aligned;
+}
+
+fm_view fm_view_of(const fm_tensor *tensor) {
+  if (!tensor->rank) return (fm_view){0};
+  bool has_columns = tensor->rank > 3;
+  return (fm_view){.data = tensor->data,
+                   .batch_stride = tensor->sizes[0] == 1 ? 0 : tensor->strides[0],
+                   .head_stride = tensor->strides[1],
+                   .row_stride = tensor->strides[2],
+                   .column_stride = has_columns ? tensor->strides[3] : 0,
+                   .vectors = has_columns && fm_has_vectors(tensor)};
+}
+
+fm_forward_args fm_forward_args_of(const fm_call *call) {
+  const fm_dropout *dropout = &call->dropout;
+  return (fm_forward_args){
+      .q = fm_view_of(&call->q),
+      .k = fm_view_of(&call->k),
+      .v = fm_view_of(&call->v),
+      .out = fm_view_of(&call->out),
+      .lse = fm_view_of(&call->lse),
+      .use_sink = !(call->flags & FM_CALL_NO_SINK),
+      .dropout = {dropout->seed, dropout->offset, (const unsigned long long *)dropout->device_seed,
+                  (const unsigned long long *)dropout->device_offset,
+                  fm_dropout_threshold(dropout->probability),
+                  (float)fm_dropout_scale(dropout->probability)}};
+}
+
+fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault) {
+  size_t given = call->workspace ? call->workspace_size : 0;
+  if (given < needed) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "workspace has %zu bytes, but this call needs %zu; see fm_workspace_size", given,
+                   needed);
+  }
+  if (needed && (uintptr_t)call->workspace % FM_VECTOR_BYTES) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "workspace must be aligned to 16 bytes");
+  }
+  return FM_OK;
+}
+
+static fm_side side_of(const fm_extent *extent, int packed_rows) {
+  return (fm_side){.starts = extent->starts,
+                   .lengths = extent->lengths,
+                   .positions = extent->positions,
+                   .global_lengths = extent->global_lengths,
+                   .packed_rows = packed_rows,
+                   .position = extent->position,
+                   .global_length = extent->global_length};
+}
+
+fm_status fm_geometry_of(const fm_recipe *recipe, const fm_job *job, fm_geometry *geometry,
+                         fm_fault *fault) {
+  const fm_shape *shape = &job->shape;
+  fm_tiling tiling = geometry->tiling = fm_tiling_of(recipe, shape);
+  int64_t splits = fm_splits_of(recipe, shape, &tiling, INT32_MAX).count;
+  if (tiling.rows && tiling.units > INT32_MAX / tiling.rows / splits) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 rows of tiles");
+  }
+  geometry->layout = fm_plan_layout_of(recipe, shape, &tiling);
+  geometry->problem =
+      (fm_problem){.batch = shape->batch,
+                   .heads = shape->heads,
+                   .kv_heads = shape->kv_heads,
+                   .q_len = shape->q_len,
+                   .kv_len = shape->kv_len,
+                   .scale = job->scale,
+                   .tile_queries = tiling.tile_queries,
+                   .rows = (int)tiling.rows,
+                   .shares_rows = tiling.shares_rows,
+                   .queries_at_end = (job->call->flags & FM_CALL_QUERIES_AT_END) != 0,
+                   .queries = side_of(&job->call->queries, shape->packed_queries),
+                   .keys = side_of(&job->call->keys, shape->packed_keys)};
+  return FM_OK;
+}
+
+fm_plan_view fm_plan_view_of(const fm_plan_layout *layout, const void *plan) {
+  if (!layout->bytes) return (fm_plan_view){0};
+  char *bytes = (char *)plan;
+  return (fm_plan_view){(void *)bytes,
+                        (void *)(bytes + layout->sizes),
+                        (void *)(bytes + layout->order),
+                        (void *)(bytes + layout->runs),
+                        (void *)(bytes + layout->pool),
+                        (int)layout->slices,
+                        (int)layout->runs_per_row};
+}
+
+/* One wave of blocks, with the same number of rows in each as far as that goes. */
+static int64_t blocks_per_slice(const fm_device *device, const fm_geometry *geometry) {
+  int64_t slices = geometry->layout.slices;
+  int64_t rows = fm_divide_up(geometry->problem.q_len, geometry->tiling.tile_queries);
+  int64_t blocks = device->multiprocessors / slices;
+  if (geometry->tiling.shares_rows) {
+    blocks = fm_clamp(rows * geometry->tiling.kv_tiles / PLAN_BLOCK_TILES, blocks,
+                      (int64_t)MOST_PLAN_WAVES * device->multiprocessors / slices);
+  }
+  return fm_divide_up(rows, fm_divide_up(rows, fm_clamp(blocks, 1, rows)));
+}
+
+fm_step fm_plan_step(const fm_loaded *loaded, int arch, const fm_job *job,
+                     const fm_geometry *geometry, void *plan, fm_plan_args *args) {
+  const fm_plan_layout *layout = &geometry->layout;
+  *args = (fm_plan_args){geometry->problem, fm_plan_view_of(layout, plan),
+                         (int)blocks_per_slice(&loaded->device, geometry),
+                         (int)(layout->slots * 256 / layout->rows)};
+  fm_grid grid = {layout->slices * args->blocks_per_slice, FM_PLAN_THREADS, 0};
+  if (grid.blocks <= loaded->device.multiprocessors)
+    grid.shared_bytes = fm_plan_spacer_bytes(arch, &loaded->device);
+  return (fm_step){loaded->plan, grid, {args, (void *)job->words}};
+}
+
+fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+                          const fm_geometry *geometry, void *plan, fm_fault *fault) {
+  fm_plan_args args;
+  fm_step step = fm_plan_step(loaded, recipe->arch, job, geometry, plan, &args);
+  return fm_enqueue_step(loaded->driver, recipe->arch, &step, job->call->stream, fault);
+}
+
+static fm_index_divisor divisor(int64_t value) {
+  unsigned shift = 31;
+  while ((int64_t)1 << (shift - 31) < value) ++shift;
+  return (fm_index_divisor){(unsigned)value, (unsigned)fm_divide_up((int64_t)1 << shift, value),
+                            shift};
+}
+
+fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,
+                           const fm_tiling *tiling) {
+  int64_t streams = tiling->units / tiling->units_per_kv_head;
+  int64_t keys = tiling->shares_rows && shape->packed_keys ? shape->packed_keys : shape->kv_len;
+  int64_t stream_bytes =
+      (recipe->dtype == FM_F32 ? 4L : 2L) * keys * (recipe->head_dim + recipe->value_dim);
+  int64_t wanted =
+      fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * recipe->resident_blocks,
+                   tiling->rows * tiling->units_per_kv_head);
+  int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
+  bool uneven = recipe->has_mask || fm_recipe_has_plan(recipe);
+  int64_t tail = uneven ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
+  fm_splits splits = fm_splits_of(recipe, shape, tiling, device->multiprocessors);
+  return (fm_schedule){.items = (unsigned)(tiling->units * tiling->rows * splits.count),
+                       .units_per_kv_head = divisor(tiling->units_per_kv_head),
+                       .rows_per_kv_head = divisor(tiling->rows * tiling->units_per_kv_head),
+                       .kv_heads = divisor(shape->kv_heads),
+                       .tail_first_unit = (unsigned)((streams - tail) * tiling->units_per_kv_head),
+                       .tail_units = divisor(tail * tiling->units_per_kv_head),
+                       .packed_heads = tiling->packed_heads,
+                       .group = shape->heads / shape->kv_heads,
+                       .splits = divisor(splits.count),
+                       .split_tiles = (int)splits.tiles};
+}

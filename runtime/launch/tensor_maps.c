@@ -1,0 +1,74 @@
+#include "runtime/launch/tensor_maps.h"
+
+/* Values of the Driver API's enums. */
+enum { MAP_UINT16 = 1, MAP_SWIZZLE_128B = 3, MAP_L2_PROMOTION_128B = 2 };
+
+enum { MAP_ELEMENT_BYTES = 2 };
+
+/* The stride of a lone element may be anything, but TMA checks it all the same. */
+static int64_t byte_stride(const fm_tensor *tensor, int dimension) {
+  return tensor->sizes[dimension] == 1 ? 0 : MAP_ELEMENT_BYTES * tensor->strides[dimension];
+}
+
+/* A ragged map's one dimension for both row and batch: see fm_tensor_map. */
+typedef struct map_places {
+  int64_t stride, row_step, batch_step;
+  double count;
+} map_places;
+
+static map_places places_of(const fm_tensor *tensor) {
+  int64_t row = byte_stride(tensor, 2), batch = byte_stride(tensor, 0);
+  int64_t stride = row || batch ? fm_common_divisor(row, batch) : FM_VECTOR_BYTES;
+  map_places places = {stride, row / stride, batch / stride, 1};
+  places.count += (double)tensor->sizes[2] * (double)places.row_step +
+                  (double)(tensor->sizes[0] - 1) * (double)places.batch_step;
+  return places;
+}
+
+bool fm_is_mappable(const fm_tensor *tensor) {
+  const int64_t largest_stride = (int64_t)1 << 39;
+  if (!tensor->sizes[0] || !tensor->sizes[1] || !tensor->sizes[2]) return true;
+  bool fits = fm_has_vectors(tensor);
+  for (int i = 0; i < 3; ++i) {
+    int64_t stride = tensor->strides[i];
+    fits &= tensor->sizes[i] == 1 || (stride >= 0 && stride < largest_stride);
+  }
+  return fits && places_of(tensor).count <= INT32_MAX;
+}
+
+typedef struct map_shape {
+  unsigned rank;
+  uint64_t sizes[5], strides[5];
+  uint32_t box[5];
+} map_shape;
+
+static void add_dimension(map_shape *map, int64_t size, int64_t stride, int box) {
+  map->sizes[map->rank] = (uint64_t)size;
+  map->strides[map->rank] = (uint64_t)(size == 1 ? FM_VECTOR_BYTES : stride);
+  map->box[map->rank++] = (uint32_t)box;
+}
+
+fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
+                        int rows, int heads, fm_tensor_map *map, fm_fault *fault) {
+  map_shape shape = {0};
+  int64_t row_stride = byte_stride(tensor, 2);
+  add_dimension(&shape, tensor->sizes[3], MAP_ELEMENT_BYTES, FM_TMA_COLUMNS);
+  if (recipe->features & FM_FEATURE_RAGGED) {
+    const int64_t wrap = (int64_t)(UINT64_MAX / FM_MAP_WINDOW) + 1;
+    map_places places = places_of(tensor);
+    map->row_step = (unsigned)places.row_step;
+    map->batch_step = (unsigned)places.batch_step;
+    add_dimension(&shape, FM_MAP_WINDOW, row_stride, rows);
+    add_dimension(&shape, (int64_t)places.count, places.stride, 1);
+    add_dimension(&shape, tensor->sizes[1], byte_stride(tensor, 1), heads);
+    add_dimension(&shape, FM_MAP_WINDOW + 1, wrap - row_stride % wrap, 1);
+  } else {
+    add_dimension(&shape, tensor->sizes[2], row_stride, rows);
+    add_dimension(&shape, tensor->sizes[1], byte_stride(tensor, 1), heads);
+    add_dimension(&shape, tensor->sizes[0], byte_stride(tensor, 0), 1);
+  }
+  static const uint32_t steps[] = {1, 1, 1, 1, 1};
+  return FM_CU(driver, fault, cuTensorMapEncodeTiled, map, MAP_UINT16, shape.rank, tensor->data,
+               shape.sizes, shape.strides + 1, shape.box, steps, 0, MAP_SWIZZLE_128B,
+               MAP_L2_PROMOTION_128B, 0);
+}

@@ -1,0 +1,14 @@
+/* Describes tensors to TMA. */
+#ifndef FM_RUNTIME_LAUNCH_TENSOR_MAPS_H
+#define FM_RUNTIME_LAUNCH_TENSOR_MAPS_H
+
+#include "runtime/launch/parts.h"
+
+/* Whether TMA can read it. */
+bool fm_is_mappable(const fm_tensor *tensor);
+
+/* Takes a [B, H, L, D] tensor, to be copied in boxes of so many rows of so many heads. */
+fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
+                        int rows, int heads, fm_tensor_map *map, fm_fault *fault);
+
+#endif

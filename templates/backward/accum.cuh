@@ -1,0 +1,133 @@
+// Sums that many blocks add to: dQ, the gradients of learned tensors, and at times dK and dV.
+//
+// A deterministic sum takes two passes over the same addends. The first finds the largest, and the
+// second adds them as integers, in units of 2^-30 of that. Neither result depends on the order.
+#pragma once
+#include "templates/backward/axes.cuh"
+
+namespace fm {
+
+class Sums {
+ public:
+  FM_DEVICE Sums(const fm_sums &sums, int pass) : sums_(sums), pass_(pass) {}
+
+  FM_DEVICE void add(long long index, float value) const {
+    if constexpr (!config::kDeterministic) {
+      atomic_add(floats() + index, value);
+    } else if (pass_ == 0) {
+      atomic_max(largest() + index, bits_of(magnitude(value)));
+    } else if (int exponent = exponent_at(index); exponent != kNotFinite) {
+      long long units = (long long)fm_round_double(value * power_of_two(kUnitBias - exponent));
+      atomic_add(integers() + index, (unsigned long long)units);
+    }
+  }
+
+  FM_DEVICE float read(long long index) const {
+    if constexpr (!config::kDeterministic) return floats()[index];
+    int exponent = exponent_at(index);
+    if (exponent == kNotFinite) return not_a_number();
+    return float((long long)integers()[index] * power_of_two(exponent - kUnitBias));
+  }
+
+  // Zeroes every `stride`th from `first`.
+  FM_DEVICE void clear(long long first, long long stride) const {
+    long long words = sums_.count * (FM_SUM_BYTES(config::kDeterministic) / 4);
+    for (long long i = first; i < words; i += stride) floats()[i] = 0.0f;
+  }
+
+  // The same for one tile's sums, by a block of FM_ROW_THREADS.
+  template <int kCount>
+  FM_DEVICE void clear_tile(unsigned tile) const {
+    if constexpr (config::kDeterministic) {
+      clear_vectors<kCount * 8>(integers(), tile);
+      clear_vectors<kCount * 4>(largest(), tile);
+    } else {
+      clear_vectors<kCount * 4>(floats(), tile);
+    }
+  }
+
+  FM_DEVICE float *floats() const { return static_cast<float *>(sums_.totals); }
+
+ private:
+  static constexpr int kNotFinite = 255, kUnitBias = 127 + 30;
+
+  template <int kBytes>
+  static FM_DEVICE void clear_vectors(void *base, unsigned tile) {
+    constexpr int kVectors = kBytes / sizeof(Vector);
+    Vector *vectors = static_cast<Vector *>(base) + (long long)tile * kVectors;
+#pragma unroll 8
+    for (int i = thread_index(); i < kVectors; i += FM_ROW_THREADS) vectors[i] = {};
+  }
+
+  static FM_DEVICE double power_of_two(int exponent) {
+    return fm_bits_double((long long)(1023 + exponent) << 52);
+  }
+
+  FM_DEVICE unsigned long long *integers() const {
+    return static_cast<unsigned long long *>(sums_.totals);
+  }
+  FM_DEVICE unsigned *largest() const {
+    return reinterpret_cast<unsigned *>(integers() + sums_.count);
+  }
+  FM_DEVICE int exponent_at(long long index) const { return largest()[index] >> 23; }
+
+  const fm_sums &sums_;
+  int pass_;
+};
+
+// The sums of a slab lie as a warp holds them, block by block. Where the GPU adds four floats at
+// once, a thread's four values are neighbours; elsewhere neighbours belong to neighbouring lanes.
+constexpr bool kVectorSums = config::kStagesSums || (kAddsFour && !config::kDeterministic);
+constexpr int kBlockSums = 32 * kBlockValues;
+
+struct alignas(16) BlockValues {
+  float values[kBlockValues];
+};
+
+// Where the columns from `column` on start, in a slab of a tile with kRows rows of kWidth columns.
+template <int kRows, int kWidth>
+FM_DEVICE long long slab_sums(unsigned tile, int slab, int column) {
+  return (long long)tile * (kRows * kWidth) + (slab * kWidth + column) * FM_SLAB_ROWS;
+}
+
+FM_DEVICE int lane_sums(int block, int value) {
+  return block * kBlockSums +
+         (kVectorSums ? lane_index() * kBlockValues + value : value * 32 + lane_index());
+}
+
+// Adds the first `columns` of a fragment.
+template <int kColumns>
+FM_DEVICE void add_fragment(const Sums &sums, long long first, const Fragment<kColumns> &fragment,
+                            int columns) {
+#pragma unroll
+  for (int block = 0; block < fragment.kBlocks; ++block) {
+    if (block * kBlockColumns >= columns) continue;
+    const float *values = fragment.values + block * kBlockValues;
+    if constexpr (kVectorSums && kAddsFour) {
+      atomic_add_four(sums.floats() + first + lane_sums(block, 0), values);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kBlockValues; ++i) sums.add(first + lane_sums(block, i), values[i]);
+    }
+  }
+}
+
+template <int kColumns>
+FM_DEVICE Fragment<kColumns> read_fragment(const Sums &sums, long long first) {
+  Fragment<kColumns> fragment;
+#pragma unroll
+  for (int block = 0; block < fragment.kBlocks; ++block) {
+    BlockValues own;
+    if constexpr (kVectorSums) {
+      own = *reinterpret_cast<const BlockValues *>(sums.floats() + first + lane_sums(block, 0));
+    }
+#pragma unroll
+    for (int i = 0; i < kBlockValues; ++i) {
+      fragment.values[block * kBlockValues + i] =
+          kVectorSums ? own.values[i] : sums.read(first + lane_sums(block, i));
+    }
+  }
+  return fragment;
+}
+
+}  // namespace fm

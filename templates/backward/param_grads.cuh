@@ -1,0 +1,144 @@
+// The gradients of learned tensors. Each read's gradient is summed within the warp, over all the
+// pairs that share its element, before it goes to global memory.
+#pragma once
+#include "templates/backward/accum.cuh"
+
+namespace fm {
+
+// Zero is skipped, so that pairs that are masked or past the end touch nothing.
+FM_DEVICE void add_to_term(const fm_backward_args &args, const fm_scope &scope, int term,
+                           float gradient, float dot, int key, int query, int distance) {
+  if (gradient == 0.0f) return;
+  fm_place place = variant::term_place(term, scope, dot, key, query, distance);
+  if (!place.inside) return;
+  Sums(args.learned[variant::term_kind(term).tensor].sums, args.pass).add(place.offset, gradient);
+}
+
+FM_DEVICE float warp_sum(float value) {
+#pragma unroll
+  for (int bit = 1; bit < 32; bit *= 2) value += from_lane_xor(value, bit);
+  return value;
+}
+
+// Two lanes add up their first kCount values. One is left with the even sums, and one with the odd.
+template <int kCount>
+FM_DEVICE void share_sums(float *values, int partner, bool keeps_odd) {
+#pragma unroll
+  for (int i = 0; i < kCount / 2; ++i) {
+    float even = values[2 * i], odd = values[2 * i + 1];
+    values[i] = (keeps_odd ? odd : even) + from_lane(keeps_odd ? even : odd, partner);
+  }
+}
+
+// score_mod's terms, for a warp's keys and its kWarpQueries queries of each tile.
+class Terms {
+ public:
+  FM_DEVICE void begin_head() {
+#pragma unroll
+    for (int t = 0; t != kCount; ++t) rows_[t][0] = rows_[t][1] = 0.0f;
+  }
+
+  FM_DEVICE void begin_tile() {
+#pragma unroll
+    for (int t = 0; t != kCount; ++t) {
+#pragma unroll
+      for (int i = 0; i < kLine; ++i) lines_[t][i] = -0.0f;  // the compiler drops a sum with this
+    }
+  }
+
+  // For value i of the fragment whose first pair is (key, query).
+  FM_DEVICE void add(const fm_backward_args &args, const fm_scope &scope, int term, int i,
+                     float gradient, float dot, int key, int query) {
+    fm_term_level level = variant::term_kind(term).level;
+    int column = i / kBlockValues * 2 + i % 2;
+    if (level == FM_TERM_COLUMN) {
+      lines_[term][column] += gradient;
+    } else if (level == FM_TERM_DIAGONAL) {
+      lines_[term][column + 2 - 2 * which_row(i)] += gradient;
+    } else if (level == FM_TERM_PAIR) {
+      key += lane_row() + row_step(i);
+      query += lane_column() + column_step(i);
+      add_to_term(args, scope, term, gradient, dot, key, query, query - key);
+    } else {
+      rows_[term][which_row(i)] += gradient;
+    }
+  }
+
+  FM_DEVICE void end_tile(const fm_backward_args &args, const fm_scope &scope, int key,
+                          int query) const {
+#pragma unroll
+    for (int t = 0; t != kCount; ++t) {
+      fm_term_level level = variant::term_kind(t).level;
+      if (level == FM_TERM_COLUMN) add_columns(args, scope, t, query);
+      if (level == FM_TERM_DIAGONAL) add_diagonals(args, scope, t, query - key);
+    }
+  }
+
+  FM_DEVICE void end_head(const fm_backward_args &args, const fm_scope &scope, int key) const {
+#pragma unroll
+    for (int t = 0; t != kCount; ++t) {
+      fm_term_level level = variant::term_kind(t).level;
+      if (level == FM_TERM_HEAD) {
+        float sum = warp_sum(rows_[t][0] + rows_[t][1]);
+        add_to_term(args, scope, t, lane_index() ? 0.0f : sum, 0.0f, 0, 0, 0);
+      } else if (level == FM_TERM_ROW) {
+        float upper = quad_sum(rows_[t][0]), lower = quad_sum(rows_[t][1]);
+        float sum = quad_lane() == 0 ? upper : quad_lane() == 1 ? lower : 0.0f;
+        add_to_term(args, scope, t, sum, 0.0f, key + lane_row() + 8 * quad_lane(), 0, 0);
+      }
+    }
+  }
+
+ private:
+  static constexpr int kCount = variant::kScoreTerms;
+  static constexpr int kBlocks = kWarpQueries / kBlockColumns;
+  static constexpr int kLine = 2 * (kBlocks + 1);
+
+  FM_DEVICE void add_columns(const fm_backward_args &args, const fm_scope &scope, int term,
+                             int query) const {
+    constexpr int kEach = (2 * kBlocks + 7) / 8;
+    float sums[8 * kEach] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kBlocks; ++i) sums[i] = lines_[term][i];
+    int row = lane_row();
+    share_sums<8 * kEach>(sums, lane_at(row ^ 1, quad_lane()), row & 1);
+    share_sums<4 * kEach>(sums, lane_at(row ^ 2, quad_lane()), row & 2);
+    share_sums<2 * kEach>(sums, lane_at(row ^ 4, quad_lane()), row & 4);
+    query += row / 2 * kBlockColumns + lane_column() + row % 2;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i)
+      add_to_term(args, scope, term, sums[i], 0.0f, 0, query + 32 * i, 0);
+  }
+
+  // Entry 2 * b + c of a line is on diagonal 8 * (b - 1) + c + lane_column() - lane_row().
+  FM_DEVICE void add_diagonals(const fm_backward_args &args, const fm_scope &scope, int term,
+                               int distance) const {
+    constexpr int kEach = (kBlocks + 2 + 3) / 4;
+    const float *line = lines_[term];
+    int row = lane_row(), quad = quad_lane(), skew = lane_column() - row;
+    // A first column shares its diagonal with the next row's second. Then the lanes line up, so
+    // that sums[b] is on diagonal 8 * (b - 2) + (skew mod 8), as it is in three other lanes.
+    float sums[4 * kEach] = {}, before = 0.0f;
+#pragma unroll
+    for (int b = 0; b <= kBlocks + 1; ++b) {
+      float first = b <= kBlocks ? line[2 * b] : 0.0f;
+      float second = b <= kBlocks ? line[2 * b + 1] : 0.0f, wrapped = b ? line[2 * b - 1] : 0.0f;
+      float joined = first + from_lane(row ? second : wrapped, lane_at((row + 1) % 8, quad));
+      sums[b] = skew < 0 ? joined : before;
+      before = joined;
+    }
+    share_sums<4 * kEach>(sums, lane_at((2 * (quad ^ 1) - skew) & 7, quad ^ 1), quad & 1);
+    share_sums<2 * kEach>(sums, lane_at((2 * (quad ^ 2) - skew) & 7, quad ^ 2), quad & 2);
+    distance += 8 * (quad - 2) + (skew & 7);
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      add_to_term(args, scope, term, sums[i], 0.0f, 0, 0, distance + 32 * i);
+    }
+  }
+
+  // A term uses only the one that its level needs.
+  float rows_[kAtLeastOne<kCount>][2];
+  float lines_[kAtLeastOne<kCount>][kLine];
+};
+
+}  // namespace fm

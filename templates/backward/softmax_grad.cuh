@@ -1,0 +1,232 @@
+// The work between the matrix products: from a warp's K . Q and V . dO to its weights P and its
+// gradients dS = P * (dP - delta) * slope.
+//
+// dS still lacks the scale and slope_factor(), and P the scale of dropout. The sums get them last.
+#pragma once
+#include "templates/backward/param_grads.cuh"
+#include "templates/core/dropout.cuh"
+#include "templates/core/score.cuh"
+
+namespace fm {
+
+using Products = Fragment<kWarpQueries>;
+
+// P or dS, in the kernel's dtype.
+#if FM_ELEMENT_BYTES == 4
+using Operand = Products;
+
+FM_DEVICE void set_pair(Operand &operand, int i, const float (&values)[2]) {
+  operand.values[i] = values[0];
+  operand.values[i + 1] = values[1];
+}
+#else
+using Operand = PackedFragment<kWarpQueries>;
+
+FM_DEVICE void set_pair(Operand &operand, int i, const float (&values)[2]) {
+  operand.pairs[i / 2] = pack_pair(values[0], values[1]);
+}
+#endif
+
+// A warp's slab of keys, against its part of each tile of queries.
+class Pairs {
+ public:
+  FM_DEVICE Pairs(const fm_backward_args &args, const Words &mod, const Item &item, unsigned warp,
+                  ScoreStage &stage)
+      : args_(args),
+        mod_(mod),
+        item_(item),
+        stage_(stage),
+        slab_(warp % kKeySlabs),
+        column_(config::kQueryParts > 1 ? warp / kKeySlabs * kWarpQueries : 0),
+        key_(item.q + slab_ * FM_SLAB_ROWS) {}
+
+  // Begins a tile. Call it early, so that its loads are hidden.
+  FM_DEVICE void open(const Step &step, const QueryStats &stats) {
+    stats_ = &stats;
+    query_ = step.tile.kv;
+    key_ = opaque(key_);  // or what derives from it stays in registers
+    if (step.flags & Step::kStartsHead) begin_head(step.head(item_));
+    is_extreme_ = stats.is_extreme;
+    is_masked_ = step.flags & Step::kMasked;
+    if (variant::kHasMask && is_masked_) mask_.fetch(args_.walk, scope(), key_, slab_, step.tile);
+    score_mod_.stage(scope(), key_, query_, stage_);
+  }
+
+  // The two halves of differentiate(), so that the first can run while V . dO is still under way.
+  // It leaves P * slope in `dots`. They take no dropout and no terms.
+  FM_DEVICE void weigh(Products &dots, Operand &weights) const {
+    each_weight(dots, [&](int i, const Weight(&pair)[2]) {
+      set_pair(weights, i, {pair[0].value, pair[1].value});
+      dots.values[i] = pair[0].times(pair[0].value, 0);
+      dots.values[i + 1] = pair[1].times(pair[1].value, 0);
+    });
+  }
+
+  FM_DEVICE void finish(const Products &weighed, const Products &products,
+                        Operand &gradients) const {
+#pragma unroll
+    for (int i = 0; i < Products::kValues; i += 2) {
+      Neighbours<float> deltas = stats_->deltas[place(i)];
+      set_pair(gradients, i,
+               {weighed.values[i] * (products.values[i] - deltas.of[0]),
+                weighed.values[i + 1] * (products.values[i + 1] - deltas.of[1])});
+    }
+  }
+
+  FM_DEVICE void differentiate(const Products &dots, const Products &products, Operand &weights,
+                               Operand &gradients) {
+    terms_.begin_tile();
+    each_weight(dots, [&](int i, const Weight(&pair)[2]) {
+      Neighbours<float> deltas = stats_->deltas[place(i)];
+      float kept[2], sloped[2];
+#pragma unroll
+      for (int c = 0; c < 2; ++c) {
+        bool keep = keeps(i, c);
+        float scale = kept_scale(args_.walk.dropout);
+        float product = keep ? products.values[i + c] : 0.0f;
+        float gradient = pair[c].value * multiply_add(product, scale, -deltas.of[c]);
+        kept[c] = keep ? pair[c].value : 0.0f;
+        sloped[c] = pair[c].times(gradient, 0);
+#pragma unroll
+        for (int t = 0; t != variant::kScoreTerms; ++t) {
+          terms_.add(args_, scope(), t, i + c, pair[c].times(gradient, 1 + t), dots.values[i + c],
+                     key_, query_ + column_);
+        }
+      }
+      set_pair(weights, i, kept);
+      set_pair(gradients, i, sloped);
+    });
+  }
+
+  FM_DEVICE void close(const Step &step) const {
+    if constexpr (variant::kScoreTerms > 0) {
+      terms_.end_tile(args_, scope(), key_, query_ + column_);
+      if (step.flags & Step::kEndsHead) terms_.end_head(args_, scope(), key_);
+    }
+  }
+
+ private:
+  // Each has its own copy of the loop over pairs, and takes whatever the one before it takes.
+  enum Care { kFullTile, kMaskedTile, kAnyScore };
+  static constexpr bool kHasMaskedForm = variant::kHasMask && config::kCheapScore;
+
+  static constexpr int kSlopes = 1 + variant::kScoreTerms;
+
+  struct Weight {
+    float value;
+    float slopes[kSlopes];
+
+    // A pair of no weight adds nothing, even where its slope is NaN.
+    FM_DEVICE float times(float x, int slope) const {
+      return !variant::kBoundedSlopes && value == 0.0f ? 0.0f : x * slopes[slope];
+    }
+  };
+
+  FM_DEVICE Scope scope() const { return make_scope(args_.walk.problem, mod_, item_, h_); }
+  FM_DEVICE int keys_left() const { return scope().q_end - key_; }
+
+  // Of value i's query and its neighbour, in a QueryStats.
+  FM_DEVICE int place(int i) const { return column_ / 2 + quad_lane() + column_step(i) / 2; }
+
+  FM_DEVICE void begin_head(int h) {
+    h_ = h;
+    score_mod_.begin(scope(), key_);
+    terms_.begin_head();
+    if constexpr (FM_DROPOUT) {
+      key_words_.begin(find_dropout_head(args_.walk.dropout, item_.b, h).keys, key_);
+    }
+  }
+
+  FM_DEVICE bool keeps(int i, int c) const {
+#if FM_DROPOUT
+    Neighbours<unsigned> words = stats_->dropout_words[place(i)];
+    return key_words_.keep(args_.walk.dropout, i, words.of[c]);
+#else
+    return true;
+#endif
+  }
+
+  // This warp's part of the mask, less the keys past the end.
+  FM_DEVICE MaskBits own_mask() const {
+    static_assert(config::kQueryParts == 1 || MaskBits::kWords == 1);
+    unsigned rows = (lane_row() < keys_left() ? 0x33333333u : 0) |
+                    (lane_row() + 8 < keys_left() ? 0xccccccccu : 0);
+    TileMask mask = mask_;
+    // Without a mod's mask the bits are cheap to make, and need no registers until now.
+    if (!variant::kHasMask) mask.fetch(args_.walk, scope(), key_, slab_, {query_, FM_SLOT_FULL});
+    MaskBits bits = mask.bits();
+#pragma unroll
+    for (int w = 0; w < MaskBits::kWords; ++w) {
+      bits.words[w] = is_masked_ ? bits.words[w] >> column_ / 2 & rows : ~0u;
+    }
+    return bits;
+  }
+
+  template <class Use>
+  FM_DEVICE void each_weight(const Products &dots, Use use) const {
+    if constexpr (config::kLongScore) {
+      float all_slopes[Products::kValues][kSlopes];
+      const Products scores =
+          score_mod_.in_a_loop(scope(), key_, query_, stage_, column_, dots, all_slopes);
+      each_weight_with<kAnyScore>(use, [&](int i, float(&slopes)[kSlopes]) {
+#pragma unroll
+        for (int s = 0; s < kSlopes; ++s) slopes[s] = all_slopes[i][s];
+        return scores.values[i];
+      });
+    } else {
+      auto find_score = [&](int i, float(&slopes)[kSlopes]) {
+        return score_mod_.at(scope(), key_, query_, stage_, column_, i, dots.values[i], slopes);
+      };
+      if (!(is_masked_ | is_extreme_)) {
+        each_weight_with<kFullTile>(use, find_score);
+      } else if (kHasMaskedForm && !is_extreme_) {
+        each_weight_with<kMaskedTile>(use, find_score);
+      } else {
+        each_weight_with<kAnyScore>(use, find_score);
+      }
+    }
+  }
+
+  // A huge score may exceed its rounded lse by much, but no weight exceeds 1.
+  FM_DEVICE float careful_exponent(float score, float offset) const {
+    float exponent = multiply_add(score, is_extreme_ ? 1.0f : kLog2E, offset);
+    return fm_min(exponent, 0.0f) * (is_extreme_ ? kLog2E : 1.0f);
+  }
+
+  // Calls use(i, pair) for values i and i + 1.
+  template <Care kCare, class Use, class FindScore>
+  FM_DEVICE void each_weight_with(Use use, FindScore find_score) const {
+    float factor = score_mod_.whole_factor(scope());
+    MaskBits bits = own_mask();
+#pragma unroll
+    for (int i = 0; i < Products::kValues; i += 2) {
+      Neighbours<float> offsets = stats_->offsets[place(i)];
+      Weight pair[2];
+#pragma unroll
+      for (int c = 0; c < 2; ++c) {
+        float score = find_score(i + c, pair[c].slopes);
+        float exponent = kCare == kAnyScore
+                             ? careful_exponent(multiply_unfused(score, factor), offsets.of[c])
+                             : multiply_add(score, factor * kLog2E, offsets.of[c]);
+        float weight = fast_exp2(exponent);
+        pair[c].value = kCare == kFullTile || bits.keeps(i + c) ? weight : 0.0f;
+      }
+      use(i, pair);
+    }
+  }
+
+  const fm_backward_args &args_;
+  const Words &mod_;
+  const Item &item_;
+  ScoreStage &stage_;
+  int slab_, column_;  // in the tile
+  int key_, query_ = 0, h_ = 0;
+  const QueryStats *stats_ = nullptr;
+  unsigned is_masked_ = 0, is_extreme_ = 0;
+  TileMask mask_ = {};
+  ScoreMod score_mod_ = {};
+  RowWords key_words_ = {};
+  Terms terms_ = {};
+};
+
+}  // namespace fm

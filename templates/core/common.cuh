@@ -1,0 +1,47 @@
+// Small things that every template uses.
+#pragma once
+#include "templates/abi/arguments.h"
+#include "templates/core/primitives.cuh"
+
+namespace fm {
+
+constexpr float kLog2E = 1.4426950408889634f;
+constexpr float kLn2 = 0.6931471805599453f;
+
+// An element of q, k, v or out, as it is stored.
+#if FM_ELEMENT_BYTES == 4
+using Element = float;
+#else
+using Element = unsigned short;
+#endif
+
+constexpr int kVectorElements = sizeof(Vector) / sizeof(Element);
+
+template <class T>
+FM_DEVICE T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <class T>
+FM_DEVICE T larger(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class T>
+FM_DEVICE T clamped(T value, T least, T most) {
+  return smaller(larger(value, least), most);
+}
+
+// Keeps the code of a rare branch out of the way of the common one.
+#define FM_RARELY(condition) __builtin_expect(bool(condition), false)
+
+// C++ has no empty arrays.
+template <int kCount>
+constexpr int kAtLeastOne = kCount > 0 ? kCount : 1;
+
+// The mod's bindings, as a kernel argument.
+struct Words {
+  fm_word words[kAtLeastOne<variant::kWordCount>];
+};
+
+}  // namespace fm

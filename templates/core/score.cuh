@@ -1,0 +1,145 @@
+// Applies score_mod to a slab, with each hoisted value worked out as seldom as it can be.
+#pragma once
+#include "templates/core/fragment.cuh"
+
+namespace fm {
+
+// One warp's values that depend on kv alone, or on kv - q alone, for the current tile.
+struct ScoreStage {
+  static constexpr int kColumns = config::kTileKv;
+  static constexpr int kDiagonals = config::kTileKv + FM_SLAB_ROWS;
+  static constexpr int kWords =
+      variant::kColumnWords * kColumns + variant::kDiagonalWords * kDiagonals;
+  unsigned words[kAtLeastOne<kWords>];
+
+  // Each is laid out [word][index].
+  FM_DEVICE unsigned *columns() { return words; }
+  FM_DEVICE unsigned *diagonals() { return words + variant::kColumnWords * kColumns; }
+};
+
+class ScoreMod {
+ public:
+  // Begins the slab whose first query is q.
+  FM_DEVICE void begin(const fm_scope &scope, int q) {
+    head_ = variant::score_head(scope);
+    rows_[0] = variant::score_row(scope, head_, q + lane_row());
+    rows_[1] = variant::score_row(scope, head_, q + lane_row() + 8);
+  }
+
+  FM_DEVICE float whole_factor(const fm_scope &scope) const {
+    return variant::score_factor(scope, head_);
+  }
+
+  // What the softmax must still multiply the scores by. Always positive.
+  FM_DEVICE float factor(const fm_scope &scope) const {
+    return defers_factor(scope) ? whole_factor(scope) : 1.0f;
+  }
+
+  // The softmax takes maxima before it multiplies, and divides by the factor.
+  FM_DEVICE bool defers_factor(const fm_scope &scope) const {
+    float factor = whole_factor(scope);
+    return factor > 1e-18f && factor < 1e18f;
+  }
+
+  FM_DEVICE void stage(const fm_scope &scope, int q, int kv, ScoreStage &stage) const {
+    if constexpr (ScoreStage::kWords > 0) {
+      sync_warp();
+      fill<ScoreStage::kColumns, variant::kColumnWords>(
+          stage.columns(), [&](int index, unsigned *words) {
+            variant::score_column(scope, head_, kv + index, words);
+          });
+      fill<ScoreStage::kDiagonals, variant::kDiagonalWords>(
+          stage.diagonals(), [&](int index, unsigned *words) {
+            variant::score_diagonal(scope, head_, kv - q - kMainDiagonal + index, words);
+          });
+      sync_warp();
+    }
+  }
+
+  // The score of value i, in a fragment that starts at `first_column` of the tile.
+  template <class... Slopes>
+  FM_DEVICE float at(const fm_scope &scope, int q, int kv, ScoreStage &stage, int first_column,
+                     int i, float dot, Slopes... slopes) const {
+    int own_column = first_column + lane_column(), own_distance = own_column - lane_row();
+    const unsigned *columns = stage.columns() + own_column;
+    const unsigned *diagonals = stage.diagonals() + kMainDiagonal + own_distance;
+    fm_pair pair = {q + lane_row() + row_step(i), kv + own_column, column_step(i),
+                    kv - q + own_distance, column_step(i) - row_step(i)};
+    unsigned column[kAtLeastOne<variant::kColumnWords>];
+    unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
+#pragma unroll
+    for (int w = 0; w != variant::kColumnWords; ++w) {
+      column[w] = columns[w * ScoreStage::kColumns + pair.kv_step];
+    }
+#pragma unroll
+    for (int w = 0; w != variant::kDiagonalWords; ++w) {
+      diagonal[w] = diagonals[w * ScoreStage::kDiagonals + pair.distance_step];
+    }
+    return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, pair,
+                          slopes...);
+  }
+
+  // at() for every value of a fragment, as a loop. What it indexes so lives in local memory.
+  template <int kColumns, class... Slopes>
+  FM_DEVICE Fragment<kColumns> in_a_loop(const fm_scope &scope, int q, int kv, ScoreStage &stage,
+                                         int first_column, const Fragment<kColumns> &dots,
+                                         Slopes... slopes) const {
+    Fragment<kColumns> scores = dots;
+#pragma unroll 1
+    for (int block = 0; block < scores.kBlocks; ++block) {
+#pragma unroll
+      for (int i = 0; i < kBlockValues; ++i) {
+        float &score = scores.values[block * kBlockValues + i];
+        score = at(scope, q, kv, stage, first_column + block * kBlockColumns, i, score,
+                   slopes[block * kBlockValues + i]...);
+      }
+    }
+    return scores;
+  }
+
+  template <int kColumns>
+  FM_DEVICE void apply(const fm_scope &scope, int q, int kv, ScoreStage &stage,
+                       Fragment<kColumns> &scores) const {
+    if constexpr (config::kLongScore) {
+      scores = in_a_loop(scope, q, kv, stage, 0, scores);
+    } else {
+#pragma unroll
+      for (int i = 0; i < scores.kValues; ++i) {
+        scores.values[i] = at(scope, q, kv, stage, 0, i, scores.values[i]);
+      }
+    }
+  }
+
+  // Follows apply(), and does nothing where the factor is left to the softmax.
+  FM_DEVICE void apply_factor(const fm_scope &scope, Scores &scores) const {
+    float factor = whole_factor(scope);
+    if (!defers_factor(scope)) scores.scale_rows({factor, factor});
+  }
+
+ private:
+  static constexpr int kMainDiagonal = FM_SLAB_ROWS - 1;
+
+  // Every value is worked out before any is stored, so that their tensor reads overlap.
+  template <int kCount, int kWords, class Compute>
+  static FM_DEVICE void fill(unsigned *stage, Compute compute) {
+    if constexpr (kWords > 0) {
+      constexpr int kRounds = (kCount + 31) / 32;
+      unsigned words[kRounds][kWords];
+#pragma unroll
+      for (int r = 0; r < kRounds; ++r) compute(32 * r + lane_index(), words[r]);
+#pragma unroll
+      for (int r = 0; r < kRounds; ++r) {
+        int index = 32 * r + lane_index();
+#pragma unroll
+        for (int w = 0; w < kWords; ++w) {
+          if (32 * r + 32 <= kCount || index < kCount) stage[w * kCount + index] = words[r][w];
+        }
+      }
+    }
+  }
+
+  variant::Head head_;
+  variant::Row rows_[2];
+};
+
+}  // namespace fm

@@ -1,0 +1,116 @@
+// One batch element's queries and keys. Kernels count both in the positions that the mod sees, and
+// only loads and stores turn those into rows of a tensor.
+#pragma once
+#include "templates/core/common.cuh"
+
+namespace fm {
+
+struct Extent {
+  int first, end;     // the valid positions
+  int stop;           // those from `end` to here are padding
+  int row_offset;     // from a position to its row
+  int global_length;  // Q_LEN or KV_LEN
+
+  FM_DEVICE int length() const { return end - first; }
+};
+
+#if FM_RAGGED
+
+constexpr int kLastPosition = 1 << 30;
+
+// Everything read from the device is clamped, so that no value leads outside a tensor.
+FM_DEVICE Extent find_rows(const fm_side &side, int b, int longest) {
+  int start = 0, rows = longest;
+  if (side.starts) {
+    start = clamped(side.starts[b], 0, side.packed_rows);
+    rows = smaller(clamped(side.starts[b + 1], start, side.packed_rows) - start, longest);
+  }
+  return {0, side.lengths ? clamped(side.lengths[b], 0, rows) : rows, rows, start, 0};
+}
+
+FM_DEVICE Extent at_position(Extent rows, const fm_side &side, int b, int base) {
+  long long wanted = (long long)base + side.position + (side.positions ? side.positions[b] : 0);
+  int first = int(clamped<long long>(wanted, 0, kLastPosition - rows.stop));
+  int global_length = side.global_length ? side.global_length : first + rows.end;
+  if (side.global_lengths) global_length = clamped(side.global_lengths[b], 0, kLastPosition);
+  return {first, first + rows.end, first + rows.stop, rows.row_offset - first, global_length};
+}
+
+class Sequence {
+ public:
+  int b;
+
+  Sequence() = default;
+  FM_DEVICE Sequence(const fm_problem &problem, int batch_index) : b(batch_index) {
+    queries_ = find_rows(problem.queries, b, problem.q_len);
+    keys_ = find_rows(problem.keys, b, problem.kv_len);
+    // A backward kernel's problem has its sides swapped.
+    Extent &keys = FM_BACKWARD ? queries_ : keys_, &queries = FM_BACKWARD ? keys_ : queries_;
+    keys = at_position(keys, FM_BACKWARD ? problem.queries : problem.keys, b, 0);
+    int base = problem.queries_at_end ? larger(keys.end - queries.end, 0) : 0;
+    queries = at_position(queries, FM_BACKWARD ? problem.keys : problem.queries, b, base);
+  }
+
+  FM_DEVICE Extent queries(const fm_problem &) const { return queries_; }
+  FM_DEVICE Extent keys(const fm_problem &) const { return keys_; }
+
+ private:
+  Extent queries_, keys_;
+};
+
+#else
+
+class Sequence {
+ public:
+  int b;
+
+  Sequence() = default;
+  FM_DEVICE Sequence(const fm_problem &, int batch_index) : b(batch_index) {}
+
+  FM_DEVICE Extent queries(const fm_problem &problem) const { return whole(problem.q_len); }
+  FM_DEVICE Extent keys(const fm_problem &problem) const { return whole(problem.kv_len); }
+
+ private:
+  static FM_DEVICE Extent whole(int length) { return {0, length, length, 0, length}; }
+};
+
+#endif
+
+// What the mod sees of one head, and where the valid positions end.
+struct Scope : fm_scope {
+  int q_end, kv_end;
+};
+
+FM_DEVICE Scope make_scope(const fm_problem &problem, const Words &mod, const Sequence &sequence,
+                           int h) {
+  Extent queries = sequence.queries(problem), keys = sequence.keys(problem);
+  return {{mod.words, problem.batch, problem.heads, problem.kv_heads, queries.global_length,
+           keys.global_length, sequence.b, h, problem.scale},
+          queries.end,
+          keys.end};
+}
+
+FM_DEVICE int tile_count(const Extent &keys) {
+  return unsigned(keys.length() + config::kTileKv - 1) / config::kTileKv;
+}
+
+// Where sequences share the rows of tiles, each has one more than the tile boundaries that it
+// crosses. That is enough, and needs no running sum.
+FM_DEVICE int first_shared_row(const fm_problem &problem, int b) {
+  if (b == 0 || b == problem.batch) return b ? problem.rows : 0;
+  return unsigned(clamped(problem.queries.starts[b], 0, problem.queries.packed_rows)) /
+             problem.tile_queries +
+         b;
+}
+
+// A place in a pool of pages. `page` may be anything that the table holds.
+struct PagePlace {
+  int page, row;
+};
+
+FM_DEVICE PagePlace find_page(const fm_pages &pages, int b, unsigned row) {
+  unsigned size = pages.size;
+  return {pages.table[b * pages.batch_stride + row / size * pages.page_stride], int(row % size)};
+}
+
+}  // namespace fm

@@ -1,0 +1,141 @@
+// A slab's mask for one tile, as one bit for each value of a thread's fragment.
+#pragma once
+#include "templates/core/fragment.cuh"
+#include "templates/core/sequence.cuh"
+
+namespace fm {
+
+struct MaskBits {
+  static constexpr int kWords = FM_MASK_WORDS(config::kTileKv);
+  static constexpr int kWordBlocks = 32 / kBlockValues;
+  static constexpr unsigned kAllBlocks = kAllLanes >> (32 - Scores::kBlocks);
+  unsigned words[kWords];
+
+  // The bits of a word that stand for a value.
+  static FM_DEVICE constexpr unsigned used(int word) {
+    return Scores::kValues >= 32 * (word + 1) ? ~0u : ~(~0u << Scores::kValues % 32);
+  }
+
+  static FM_DEVICE unsigned *in_pool(const fm_problem &problem, const fm_plan_view &plan, int slot,
+                                     int slab) {
+    long long slabs = unsigned(problem.tile_queries) / FM_SLAB_ROWS;
+    return plan.pool + (slot * slabs + slab) * (kWords * 32) + lane_index();
+  }
+
+  FM_DEVICE void load(const unsigned *from) {
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) words[w] = from[32 * w];
+  }
+
+  FM_DEVICE void store(unsigned *to) const {
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) to[32 * w] = words[w];
+  }
+
+  // Keeps exactly the column blocks whose bits are set.
+  FM_DEVICE void keep_blocks(unsigned blocks) {
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
+      unsigned spread = blocks >> kWordBlocks * w & 0xffu;
+      spread = (spread | spread << 12) & 0x000f000fu;
+      spread = (spread | spread << 6) & 0x03030303u;
+      words[w] = ((spread | spread << 3) & 0x11111111u) * 0xfu;
+    }
+  }
+
+  // Adds what mask_mod keeps in those blocks. Positions past the lengths repeat the last ones, so
+  // they never make a tile look partial. The loop stays rolled, to need few registers.
+  FM_DEVICE void evaluate(const Scope &scope, const variant::MaskHead &head, int q_first,
+                          int kv_first, unsigned blocks) {
+    int q[2];
+    variant::MaskRow rows[2];
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      q[r] = smaller(q_first + lane_row() + 8 * r, scope.q_end - 1);
+      rows[r] = variant::mask_row(scope, head, q[r]);
+    }
+#pragma unroll 1
+    for (; blocks; blocks &= blocks - 1) {
+      unsigned block = lowest_bit(blocks);
+      unsigned kept = 0;
+#pragma unroll
+      for (int c = 0; c < 2; ++c) {
+        int kv =
+            smaller(kv_first + int(block) * kBlockColumns + lane_column() + c, scope.kv_end - 1);
+        variant::MaskColumn column = variant::mask_column(scope, head, kv);
+#pragma unroll
+        for (int r = 0; r < 2; ++r) {
+          kept |= unsigned(variant::mask(scope, head, rows[r], column, q[r], kv)) << (2 * r + c);
+        }
+      }
+#pragma unroll
+      for (int w = 0; w < kWords; ++w) {
+        words[w] |= block / kWordBlocks == w ? kept << block % kWordBlocks * kBlockValues : 0;
+      }
+    }
+  }
+
+  // Drops every column from `columns` on.
+  FM_DEVICE void clip(int columns) {
+    int own = columns - lane_column();
+    // Blocks in which this thread's first column is inside, and its second.
+    int first = (own + kBlockColumns - 1) / kBlockColumns;
+    int second = (own + kBlockColumns - 2) / kBlockColumns;
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) {
+      words[w] &= (low_blocks(first - kWordBlocks * w) & 0x55555555u) |
+                  (low_blocks(second - kWordBlocks * w) & 0xaaaaaaaau);
+    }
+  }
+
+  FM_DEVICE bool keeps(int i) const { return words[i / 32] & 1u << i % 32; }
+
+  FM_DEVICE void apply(Scores &scores, float dropped) const {
+#pragma unroll
+    for (int i = 0; i < Scores::kValues; ++i) {
+      if (!keeps(i)) scores.values[i] = dropped;
+    }
+  }
+
+ private:
+  static FM_DEVICE unsigned low_blocks(int count) {
+    return count >= kWordBlocks ? ~0u : ~(~0u << larger(count, 0) * kBlockValues);
+  }
+};
+
+// One step of a row: where its keys start, and how it is masked.
+struct Tile {
+  int kv;
+  int slot;
+};
+
+// The mask of a tile that needs one. Fetch it early, so that the load is hidden.
+class TileMask {
+ public:
+  static FM_DEVICE bool is_needed(int kv_end, Tile tile) {
+    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || kv_end - tile.kv < config::kTileKv;
+  }
+
+  FM_DEVICE void fetch(const fm_forward_args &args, const Scope &scope, int q, int slab,
+                       Tile tile) {
+    if (variant::kHasMask && tile.slot >= 0) {
+      bits_.load(MaskBits::in_pool(args.problem, args.plan, tile.slot, slab));
+      return;
+    }
+    if (variant::kHasMask && tile.slot == FM_SLOT_EVALUATE) {
+      bits_.keep_blocks(0);
+      bits_.evaluate(scope, variant::mask_head(scope), q, tile.kv, MaskBits::kAllBlocks);
+    } else {
+      bits_.keep_blocks(MaskBits::kAllBlocks);
+    }
+    bits_.clip(scope.kv_end - tile.kv);
+  }
+
+  FM_DEVICE void apply(Scores &scores, float dropped) const { bits_.apply(scores, dropped); }
+  FM_DEVICE MaskBits bits() const { return bits_; }
+
+ private:
+  MaskBits bits_;
+};
+
+}  // namespace fm

@@ -1,0 +1,293 @@
+// The mask analysis: a kernel that classifies every tile exactly, and keeps partial tiles' bits.
+//
+// Intervals decide most tiles, one to a thread. The rest are tested again in blocks of 16 x 8, and
+// only the blocks still undecided are evaluated pair by pair.
+#pragma once
+#include "templates/core/counter.cuh"
+#include "templates/mask/mask.cuh"
+#include "templates/mask/plan_rows.cuh"
+
+namespace fm {
+
+// The bounds of the summarised values over some queries or keys.
+template <int kCount>
+struct Bounds {
+  variant::Summary low[kAtLeastOne<kCount>], high[kAtLeastOne<kCount>];
+
+  FM_DEVICE void merge(const Bounds &other) {
+#pragma unroll
+    for (int i = 0; i != kCount; ++i) {
+      low[i] = smaller(low[i], other.low[i]);
+      high[i] = larger(high[i], other.high[i]);
+    }
+  }
+
+  // Over each aligned group of kLanes lanes.
+  template <int kLanes>
+  FM_DEVICE void merge_lanes() {
+#pragma unroll
+    for (int bit = 1; bit < kLanes; bit *= 2) {
+#pragma unroll
+      for (int i = 0; i != kCount; ++i) {
+        low[i] = smaller(low[i], from_lane_xor(low[i], bit));
+        high[i] = larger(high[i], from_lane_xor(high[i], bit));
+      }
+    }
+  }
+};
+
+using RowBounds = Bounds<variant::kRowSummaries>;
+using ColumnBounds = Bounds<variant::kColumnSummaries>;
+
+// A block takes its rows in batches of up to one tile, or cell, for each thread.
+struct PlanShared {
+  static constexpr int kCells = FM_PLAN_THREADS;
+  static constexpr int kWarps = FM_PLAN_THREADS / 32;
+  static constexpr int kBatchRows = kWarps;
+  // Static shared memory ends at 48 KB.
+  static constexpr int kChunkTiles = sizeof(ColumnBounds) <= 32    ? kCells
+                                     : sizeof(ColumnBounds) <= 128 ? kCells / 8
+                                                                   : kCells / 16;
+  static constexpr unsigned kSawKept = 1, kSawDropped = 2;
+
+  ColumnBounds columns[kChunkTiles];
+  RowBounds slabs[kBatchRows][config::kTileQ / FM_SLAB_ROWS];
+  int slots[kCells];        // by cell
+  short undecided[kCells];  // cells, in order
+  unsigned seen[kCells];    // by place in `undecided`
+  int warp_undecided[kWarps];
+  RowSorter sorter;
+  bool last_to_arrive;
+};
+
+// One block's share of a slice: every blocks_per_slice-th row.
+class Planner {
+ public:
+  FM_DEVICE Planner(const fm_plan_args &args, const Words &mod, PlanShared &shared)
+      : args_(args),
+        shared_(shared),
+        slice_(block_index() / args.blocks_per_slice),
+        part_(block_index() % args.blocks_per_slice),
+        sequence_(args.problem, slice_ / sliced_heads()),
+        scope_(make_scope(args.problem, mod, sequence_, slice_ % sliced_heads())),
+        span_(args.problem, scope_.b, scope_.h),
+        head_(variant::mask_head(scope_)),
+        slabs_(args.problem.tile_queries / FM_SLAB_ROWS) {}
+
+  FM_DEVICE void run() {
+    const fm_problem &problem = args_.problem;
+    Counter arrivals(args_.plan.arrivals + slice_);
+    bool alone = args_.blocks_per_slice == 1;
+    bool counts = thread_index() == FM_PLAN_THREADS - 1;
+    if (counts && !alone) arrivals.open();
+
+    int tiles = tile_count(sequence_.keys(problem));
+    int share = span_.count / args_.blocks_per_slice, extra = span_.count % args_.blocks_per_slice;
+    int own_rows = share + (part_ < extra);
+    long long rows_before = span_.first + part_ * share + smaller(part_, extra);
+    next_slot_ = int(rows_before * args_.slots_per_256_rows / 256);
+    slots_end_ = int((rows_before + own_rows) * args_.slots_per_256_rows / 256);
+    first_tile_ = 0;
+    do {
+      tiles_ = smaller(tiles - first_tile_, PlanShared::kChunkTiles);
+      summarise_columns();
+      int batch_rows = smaller(PlanShared::kCells / larger(tiles_, 1), PlanShared::kBatchRows);
+      for (first_row_ = 0; first_row_ < own_rows; first_row_ += batch_rows) {
+        rows_ = smaller(own_rows - first_row_, batch_rows);
+        plan_batch();
+      }
+      first_tile_ += tiles_;
+    } while (first_tile_ < tiles && own_rows);
+
+    if (counts) shared_.last_to_arrive = alone || is_last(arrivals);
+    sync_block();
+    if (shared_.last_to_arrive) shared_.sorter.sort(args_.plan, span_, scope_.b, tiles);
+  }
+
+ private:
+  // The last block to arrive sees all that the others wrote.
+  FM_DEVICE bool is_last(const Counter &arrivals) const {
+    fence_device();
+    bool last = arrivals.take(args_.blocks_per_slice) == args_.blocks_per_slice - 1u;
+    if (last) fence_device();
+    return last;
+  }
+
+  FM_DEVICE int sliced_heads() const { return config::kMaskUsesHead ? args_.problem.heads : 1; }
+  FM_DEVICE int row_of(int in_batch) const {
+    return part_ + (first_row_ + in_batch) * args_.blocks_per_slice;
+  }
+  FM_DEVICE int first_query(int in_batch) const {
+    Extent queries = sequence_.queries(args_.problem);
+    // A sequence may own more rows than it fills.
+    long long offset = (long long)row_of(in_batch) * args_.problem.tile_queries;
+    return queries.first + int(FM_RAGGED ? smaller<long long>(offset, queries.length()) : offset);
+  }
+  FM_DEVICE int first_key(int in_chunk) const {
+    return sequence_.keys(args_.problem).first + (first_tile_ + in_chunk) * config::kTileKv;
+  }
+
+  FM_DEVICE void plan_batch() {
+    summarise_rows();
+    int cell = thread_index();
+    fm_verdict verdict = cell < rows_ * tiles_ ? test_cell(cell) : FM_TILE_EMPTY;
+    int undecided_count;
+    int place = list_undecided(verdict == FM_TILE_UNDECIDED, undecided_count);
+    // Often one slab holds all of a row's hard work, so each slab's tiles go to different warps.
+    for (int task = warp_index(); task < undecided_count * slabs_; task += PlanShared::kWarps) {
+      evaluate_slab(task % undecided_count, task / undecided_count);
+    }
+    sync_block();
+
+    unsigned seen = verdict == FM_TILE_UNDECIDED ? shared_.seen[place]
+                    : verdict == FM_TILE_FULL    ? PlanShared::kSawKept
+                                                 : PlanShared::kSawDropped;
+    shared_.slots[cell] = seen == PlanShared::kSawKept      ? FM_SLOT_FULL
+                          : seen == PlanShared::kSawDropped ? FM_SLOT_EMPTY
+                                                            : slot_of(place);
+    next_slot_ = smaller(next_slot_ + undecided_count, slots_end_);
+    sync_block();
+
+    int row = warp_index();
+    if (row < rows_) {
+      RunWriter(args_.plan, span_.first + row_of(row), first_tile_ > 0)
+          .add_tiles(first_tile_, tiles_, shared_.slots + row * tiles_);
+    }
+    sync_block();
+  }
+
+  FM_DEVICE void summarise_columns() {
+    if constexpr (variant::kColumnSummaries > 0) {
+      constexpr int kLanes = 8;
+      for (int base = 0; base < tiles_; base += FM_PLAN_THREADS / kLanes) {
+        int tile = base + thread_index() / kLanes;
+        if (!any_lane(tile < tiles_)) break;
+        int first = first_key(smaller(tile, tiles_ - 1)) + thread_index() % kLanes;
+        ColumnBounds bounds = column_bounds(first);
+#pragma unroll
+        for (int step = kLanes; step < config::kTileKv; step += kLanes) {
+          bounds.merge(column_bounds(first + step));
+        }
+        bounds.merge_lanes<kLanes>();
+        if (tile < tiles_ && thread_index() % kLanes == 0) shared_.columns[tile] = bounds;
+      }
+    }
+  }
+
+  FM_DEVICE ColumnBounds column_bounds(int kv) const {
+    ColumnBounds bounds;
+    variant::summarise_column(scope_, head_, smaller(kv, scope_.kv_end - 1), bounds.low,
+                              bounds.high);
+    return bounds;
+  }
+
+  FM_DEVICE void summarise_rows() {
+    if constexpr (variant::kRowSummaries > 0) {
+      for (int task = warp_index(); task < rows_ * slabs_; task += PlanShared::kWarps) {
+        int row = task / slabs_, slab = task % slabs_;
+        int q = first_query(row) + slab * FM_SLAB_ROWS + lane_index() % FM_SLAB_ROWS;
+        RowBounds bounds;
+        variant::summarise_row(scope_, head_, smaller(q, larger(scope_.q_end - 1, 0)), bounds.low,
+                               bounds.high);
+        bounds.merge_lanes<FM_SLAB_ROWS>();
+        if (lane_index() == 0) shared_.slabs[row][slab] = bounds;
+      }
+    }
+    if (variant::kRowSummaries + variant::kColumnSummaries > 0) sync_block();
+  }
+
+  // A box that starts past a length shrinks to the last position, as MaskBits::evaluate has it.
+  FM_DEVICE fm_verdict test(int q, int queries, const RowBounds &rows, int kv, int keys,
+                            const ColumnBounds &columns) const {
+    int last_q = scope_.q_end - 1, last_kv = scope_.kv_end - 1;
+    fm_box box = {smaller(q, last_q), smaller(q + queries - 1, last_q), smaller(kv, last_kv),
+                  smaller(kv + keys - 1, last_kv)};
+    return variant::test_tile(scope_, head_, box, rows.low, rows.high, columns.low, columns.high);
+  }
+
+  FM_DEVICE fm_verdict test_cell(int cell) const {
+    int row = cell / tiles_, tile = cell % tiles_;
+    if (FM_RAGGED && first_query(row) >= scope_.q_end) return FM_TILE_EMPTY;
+    RowBounds bounds = shared_.slabs[row][0];
+#pragma unroll 1
+    for (int slab = 1; slab < slabs_; ++slab) bounds.merge(shared_.slabs[row][slab]);
+    return test(first_query(row), args_.problem.tile_queries, bounds, first_key(tile),
+                config::kTileKv, shared_.columns[tile]);
+  }
+
+  // Lists the undecided cells in order, so that neighbours get neighbouring slots. Returns this
+  // thread's place in the list.
+  FM_DEVICE int list_undecided(bool undecided, int &count) {
+    unsigned votes = ballot(undecided);
+    int warp = warp_index();
+    if (lane_index() == 0) shared_.warp_undecided[warp] = count_bits(votes);
+    sync_block();
+    int place = count_bits(votes & ~(kAllLanes << lane_index()));
+    count = 0;
+#pragma unroll
+    for (int other = 0; other < PlanShared::kWarps; ++other) {
+      count += shared_.warp_undecided[other];
+      if (other < warp) place += shared_.warp_undecided[other];
+    }
+    if (undecided) {
+      shared_.undecided[place] = short(thread_index());
+      shared_.seen[place] = 0;
+    }
+    sync_block();
+    return place;
+  }
+
+  FM_DEVICE int slot_of(int place) const {
+    return next_slot_ + place < slots_end_ ? next_slot_ + place : FM_SLOT_EVALUATE;
+  }
+
+  FM_DEVICE void evaluate_slab(int place, int slab) {
+    int row = shared_.undecided[place] / tiles_, tile = shared_.undecided[place] % tiles_;
+    int q = first_query(row) + slab * FM_SLAB_ROWS, kv = first_key(tile);
+    int block = smaller(lane_index(), Scores::kBlocks - 1);
+    fm_verdict verdict = test(q, FM_SLAB_ROWS, shared_.slabs[row][slab], kv + block * kBlockColumns,
+                              kBlockColumns, shared_.columns[tile]);
+    MaskBits bits;
+    bits.keep_blocks(ballot(verdict == FM_TILE_FULL) & MaskBits::kAllBlocks);
+    bits.evaluate(scope_, head_, q, kv,
+                  ballot(verdict == FM_TILE_UNDECIDED) & MaskBits::kAllBlocks);
+
+    bool kept = false, dropped = false;
+#pragma unroll
+    for (int w = 0; w < MaskBits::kWords; ++w) {
+      kept |= bits.words[w] != 0;
+      dropped |= bits.words[w] != MaskBits::used(w);
+    }
+    unsigned seen =
+        any_lane(kept) * PlanShared::kSawKept | any_lane(dropped) * PlanShared::kSawDropped;
+    if (lane_index() == 0) atomic_or(&shared_.seen[place], seen);
+
+    int slot = slot_of(place);
+    if (slot < 0) return;
+    if (scope_.kv_end - kv < config::kTileKv) bits.clip(scope_.kv_end - kv);
+    bits.store(MaskBits::in_pool(args_.problem, args_.plan, slot, slab));
+  }
+
+  const fm_plan_args &args_;
+  PlanShared &shared_;
+  int slice_, part_;
+  Sequence sequence_;
+  Scope scope_;
+  RowSpan span_;
+  variant::MaskHead head_;
+  int slabs_;  // in a row
+  int next_slot_, slots_end_;
+  int first_tile_, tiles_;  // the chunk whose keys are summarised
+  int first_row_, rows_;    // the batch, among this block's rows
+};
+
+}  // namespace fm
+
+extern "C" __global__ void __launch_bounds__(FM_PLAN_THREADS, 1)
+    fm_plan_mask(const __grid_constant__ fm_plan_args args, const __grid_constant__ fm::Words mod) {
+  __shared__ fm::PlanShared shared;
+  fm::wait_for_previous_kernel();
+  fm::let_next_kernel_start();
+
+  fm::Planner(args, mod, shared).run();
+}

@@ -1,0 +1,125 @@
+// The portable backward kernel's matrix products, between tiles in shared memory.
+#pragma once
+#include "templates/backward/softmax_grad.cuh"
+#include "templates/portable/loader.cuh"
+#include "templates/portable/mma.cuh"
+
+namespace fm {
+
+constexpr int kWarps = config::kThreads / 32;
+
+// Along the summed dimension. One f32 square already takes many instructions.
+constexpr int kUnrolledSquares = sizeof(Element) == 4 ? 1 : 16;
+
+using PairTile = SharedTile<kTileQueries>;  // of P or dS, with a row for each key
+
+// A warp's slab of keys against its queries: K . Q, or V . dO.
+template <class Tile>
+FM_DEVICE Products multiply_rows(Tile keys, Tile queries) {
+  Products products = {};
+#pragma unroll kUnrolledSquares
+  for (int k = 0; k < Tile::kColumns; k += kSquare) {
+    LeftSquare left = query_square(keys, 0, k);
+#pragma unroll
+    for (int query = 0; query < kWarpQueries; query += kSquare) {
+      add_scores(products.values + query / kSquare * kSquareValues, left,
+                 key_square(queries, query, k));
+    }
+  }
+  return products;
+}
+
+FM_DEVICE void store_pairs(PairTile slab, unsigned first_column, const Operand &operand) {
+#pragma unroll
+  for (int i = 0; i < Products::kValues; i += 2) {
+    unsigned to = slab.at(lane_row(), lane_column(), row_step(i), first_column + column_step(i));
+#if FM_ELEMENT_BYTES == 4
+    in_shared<Neighbours<float>>(to) = {{operand.values[i], operand.values[i + 1]}};
+#else
+    in_shared<unsigned>(to) = operand.pairs[i / 2];
+#endif
+  }
+}
+
+// The left operand of add_output(), from the square at (key, query) or from its transpose.
+template <bool kTransposed>
+FM_DEVICE LeftSquare stored_square(PairTile tile, int key, int query) {
+#if FM_ELEMENT_BYTES == 2 && FM_ARCH >= 75
+  if constexpr (!kTransposed) return query_square(tile, key, query);
+  LeftSquare square;
+  int lane = lane_index();
+  load_transposed(square.pairs, tile.at(lane % 8 + lane / 16 * 8, lane & 8, key, query));
+  return square;
+#else
+  Scores square = {};  // only its first square is used
+#pragma unroll
+  for (int i = 0; i < kSquareValues; ++i) {
+    int block = column_step(i) / kBlockColumns * kBlockColumns, own = lane_column() + i % 2;
+    square.values[i] = widen(in_shared<Element>(
+        kTransposed ? tile.at(own, lane_row(), key + block, query + row_step(i))
+                    : tile.at(lane_row(), own, key + row_step(i), query + block)));
+  }
+  Weights weights;
+  weights.pack(square);
+  return weight_square(weights, 0);
+#endif
+}
+
+// A warp's share of a result with kRows rows: dV, dK or dQ. Two slabs in a warp halve the reads of
+// the right operand.
+template <int kRows, class Tile>
+class WarpSums {
+ public:
+  static constexpr int kSlabs = kRows >= 2 * FM_SLAB_ROWS && sizeof(Element) == 2 ? 2 : 1;
+  static constexpr int kRowWarps = kRows / FM_SLAB_ROWS / kSlabs;
+  static constexpr int kColumnWarps = kWarps / kRowWarps;
+  static constexpr int kColumns =
+      (Tile::kColumns / kSquare + kColumnWarps - 1) / kColumnWarps * kSquare;
+  static_assert(kRowWarps * kColumnWarps == kWarps);
+  using Part = Fragment<kColumns>;
+
+  FM_DEVICE explicit WarpSums(unsigned warp)
+      : first_slab_(warp % kRowWarps * kSlabs), first_column_(warp / kRowWarps * kColumns) {}
+
+  // Adds pairs . right, summing over queries, or over keys if kTransposed.
+  template <bool kTransposed>
+  FM_DEVICE void add(PairTile pairs, Tile right) {
+#pragma unroll kUnrolledSquares
+    for (int k = 0; k < (kTransposed ? kTileKeys : kTileQueries); k += kSquare) {
+      LeftSquare left[kSlabs];
+#pragma unroll
+      for (int s = 0; s < kSlabs; ++s) {
+        unsigned row = (first_slab_ + s) * FM_SLAB_ROWS;
+        left[s] = stored_square<kTransposed>(pairs, kTransposed ? k : row, kTransposed ? row : k);
+      }
+#pragma unroll
+      for (int column = 0; column < kColumns; column += kSquare) {
+        if (column >= columns()) continue;
+        auto square = value_square(right, k, first_column_ + column);
+#pragma unroll
+        for (int s = 0; s < kSlabs; ++s) {
+          add_output(slabs_[s].values + column / kSquare * kSquareValues, left[s], square);
+        }
+      }
+    }
+  }
+
+  // Of this warp's, that lie inside the result.
+  FM_DEVICE int columns() const {
+    return kColumns * kColumnWarps > Tile::kColumns ? Tile::kColumns - int(first_column_)
+                                                    : kColumns;
+  }
+
+  // Calls use(slab, first column, fragment).
+  template <class Use>
+  FM_DEVICE void each_slab(Use use) const {
+#pragma unroll
+    for (int s = 0; s < kSlabs; ++s) use(first_slab_ + s, first_column_, slabs_[s]);
+  }
+
+ private:
+  unsigned first_slab_, first_column_;
+  Part slabs_[kSlabs] = {};
+};
+
+}  // namespace fm

@@ -1,0 +1,37 @@
+// The Hopper backward kernel: a persistent block of one producer warpgroup and two consumers.
+#include "templates/backward/gradients.cuh"
+#include "templates/sm90/backward_consumer.cuh"
+#include "templates/sm90/backward_producer.cuh"
+
+#ifndef FM_HELPERS_APART
+#include "templates/helpers.cuh"
+#endif
+
+extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
+    fm_backward(const __grid_constant__ fm_backward_args args,
+                const __grid_constant__ fm::Words mod,
+                const __grid_constant__ fm_backward_maps maps) {
+  using namespace fm;
+  HopperBuffers &shared = dynamic_shared<HopperBuffers>();
+
+  if (thread_index() == 0) {
+    shared.item_ring.init(1);
+    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
+  }
+  publish_barriers();
+
+  constexpr int kProducerRegisters = config::kProducerRegisters;
+  int warp = warp_index();
+  if (warp < 4) {
+    give_up_registers<kProducerRegisters>();
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    produce(args, maps, shared, warp);
+  } else {
+    take_registers<(512 - kProducerRegisters) / 2 / 8 * 8>();
+    wait_for_previous_kernel();
+    Consumer(args, mod, shared, warp - 4).run();
+  }
+}

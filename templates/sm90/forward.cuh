@@ -1,0 +1,42 @@
+// The Hopper forward kernel: a persistent block of one producer warpgroup and up to three
+// consumers.
+#include "templates/sm90/forward_consumer.cuh"
+#include "templates/sm90/forward_producer.cuh"
+
+#ifndef FM_HELPERS_APART
+#include "templates/helpers.cuh"
+#endif
+
+extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
+    fm_forward(const __grid_constant__ fm_forward_args args, const __grid_constant__ fm::Words mod,
+               const __grid_constant__ fm_tensor_maps maps) {
+  using namespace fm;
+  HopperShared &shared = dynamic_shared<HopperShared>();
+
+  if (thread_index() == 0) {
+    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.request_ring.init(kLoaders * kLoaderLanes);
+  } else if (thread_index() == 32 && args.problem.kv_len) {
+    prefetch_map(maps.q);
+    prefetch_map(maps.k);
+    prefetch_map(maps.v);
+  }
+  publish_barriers();
+  let_next_kernel_start();
+
+  // A lone consumer already has all the registers that a thread can address.
+  constexpr int kProducerRegisters = config::kProducerRegisters;
+  constexpr int kConsumerRegisters = (512 - kProducerRegisters) / kConsumers / 8 * 8;
+  int warp = warp_index();
+  if (warp < 4) {
+    if constexpr (kConsumers > 1) give_up_registers<kProducerRegisters>();
+    wait_for_previous_kernel();
+    produce(args, mod, maps, shared, warp);
+  } else {
+    if constexpr (kConsumers > 1) take_registers<kConsumerRegisters>();
+    wait_for_previous_kernel();
+    Consumer(args, mod, shared, warp - 4).run();
+  }
+}

@@ -1,0 +1,57 @@
+// Tiles in shared memory, as TMA writes them and wgmma reads them.
+#pragma once
+#include "templates/sm90/async.cuh"
+
+namespace fm {
+
+// A tile of Q, K or V, as panels that TMA fills one box at a time.
+template <int kRows, int kColumns>
+struct alignas(1024) Panels {
+  static constexpr int kCount = (kColumns + FM_TMA_COLUMNS - 1) / FM_TMA_COLUMNS;
+  static constexpr int kRowBytes = 2 * FM_TMA_COLUMNS;
+  static constexpr int kPanelBytes = kRows * kRowBytes;
+  unsigned char bytes[kCount][kPanelBytes];
+
+  // Fills a panel's rows from `first` on with one box.
+  FM_DEVICE void copy_rows(int panel, int first, const fm_tensor_map &map, Box box,
+                           Barrier &filled) {
+    copy_tensor(bytes[panel] + first * kRowBytes, map, corner_of(map, box, panel * FM_TMA_COLUMNS),
+                filled);
+  }
+
+  FM_DEVICE void copy(const fm_tensor_map &map, Box box, Barrier &filled) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) copy_rows(i, 0, map, box, filled);
+  }
+
+  FM_DEVICE void load(const fm_tensor_map &map, Box box, Barrier &filled) {
+    filled.arrive_expecting(sizeof bytes);
+    copy(map, box, filled);
+  }
+
+  // Brings a box as far as L2.
+  static FM_DEVICE void prefetch(const fm_tensor_map &map, Box box) {
+#pragma unroll 1
+    for (int i = 0; i < kCount; ++i) prefetch_tensor(map, corner_of(map, box, i * FM_TMA_COLUMNS));
+  }
+
+  static FM_DEVICE constexpr unsigned column_offset(int column) {
+    return column / FM_TMA_COLUMNS * kPanelBytes + column % FM_TMA_COLUMNS * 2;
+  }
+};
+
+// Names a matrix in shared memory: panels of 128-byte rows, swizzled as TMA writes them.
+struct MatrixDescriptor {
+  unsigned low;
+
+  // `panel_bytes` lies between panels. Only a transposed operand spans several.
+  FM_DEVICE MatrixDescriptor(unsigned address, unsigned panel_bytes)
+      : low(address >> 4 | (panel_bytes >> 4) << 16) {}
+
+  FM_DEVICE unsigned long long at(unsigned byte_offset) const {
+    constexpr unsigned long long kSwizzle128 = 1ull << 62, kEightRowsApart = (1024ull >> 4) << 32;
+    return kSwizzle128 | kEightRowsApart | (low + (byte_offset >> 4));
+  }
+};
+
+}  // namespace fm
