@@ -73,14 +73,14 @@ static void emit_score(const fm_variant *variant, fm_text *text) {
               "score_diagonal(" SCOPE ", const Head &head, int distance,\n    unsigned *words)",
               &split->at[FM_LEVEL_DIAGONAL]);
   self = speller(variant, text, split, EVERY_LEVEL);
-  self.q = "pair.q";
-  self.kv = "(pair.kv_base + pair.kv_step)";
-  self.distance = "(pair.distance_base + pair.distance_step)";
+  self.q = "element.q";
+  self.kv = "(element.kv_base + element.kv_step)";
+  self.distance = "(element.distance_base + element.distance_step)";
   fm_text_format(
       text,
       "\nFM_DEVICE float score(" SCOPE
       ", const Head &head, const Row &row,\n"
-      "    const unsigned *column, const unsigned *diagonal, float dot, fm_pair pair%s) {\n",
+      "    const unsigned *column, const unsigned *diagonal, float dot, fm_element element%s) {\n",
       variant->traits.backward ? ",\n    float *slopes" : "");
   fm_spell_statements(&self, split->roots, split->root_count);
   for (int i = 1; i < split->root_count; i++) {
@@ -174,8 +174,8 @@ static void emit_terms(const fm_speller *self) {
   fm_text *text = self->text;
   int count = traits->score_terms + traits->sink_terms;
   fm_text_format(text,
-                 "\nconstexpr bool kUnitSlope = %s, kBoundedSlopes = %s;\n"
-                 "constexpr int kScoreTerms = %d, kSinkTerms = %d;\n",
+                 "\nconstexpr bool kUnitDscore = %s, kBoundedGradients = %s;\n"
+                 "constexpr int kScoreParamGrads = %d, kSinkParamGrads = %d;\n",
                  traits->unit_slope ? "true" : "false", traits->bounded_slopes ? "true" : "false",
                  traits->score_terms, traits->sink_terms);
   emit_function(self, "float slope_factor()", variant->slope_factor);
@@ -184,7 +184,7 @@ static void emit_terms(const fm_speller *self) {
     fm_text_format(text, "  if (term == %d) return {FM_TERM_%s, %d};\n", i,
                    term_level(&variant->work, &variant->terms[i]), variant->terms[i].tensor);
   }
-  fm_text_add(text, "  return {FM_TERM_PAIR, 0};\n}\n");
+  fm_text_add(text, "  return {FM_TERM_ELEMENT, 0};\n}\n");
   emit_term_places(*self, count);
   fm_text_add(text, "\nFM_DEVICE float sink_slope(int term, " SCOPE ", int q) {\n");
   for (int i = traits->score_terms; i < count; i++) {

@@ -68,7 +68,7 @@ static int hopper_bytes(const fm_config *config, const fm_traits *traits) {
   int pairs =
       config->query_parts * config->pair_stages * panel_bytes(recipe->tile_q, recipe->tile_kv);
   int columns = recipe->tile_kv == 64 ? half_of(recipe->head_dim) : config->head_part;
-  int sums = config->stages_sums * columns * FM_SLAB_ROWS * 4;
+  int sums = config->stages_sums * columns * FM_WARP_TILE_ROWS * 4;
   return fm_round_up(
       config->kv_stages * recipe->tile_q * row +
           config->q_stages * (recipe->tile_kv * row + stats_bytes(recipe)) + pairs +
@@ -145,7 +145,7 @@ static int portable_bytes(const fm_target *target, const fm_traits *traits,
   int stage = fm_round_up(recipe->tile_kv * row + stats_bytes(recipe), 128);
   return recipe->tile_q * (head + value + 2 * fm_config_pitch(target, recipe->tile_kv)) +
          larger(config->q_stages, 1) * stage + PROGRESS_BYTES +
-         recipe->tile_q / FM_SLAB_ROWS * config->query_parts *
+         recipe->tile_q / FM_WARP_TILE_ROWS * config->query_parts *
              fm_config_stage_bytes(traits, recipe->tile_kv);
 }
 
@@ -169,7 +169,7 @@ static fm_config choose_portable(const fm_target *target, const fm_traits *trait
     config.recipe.threads = 32 * next->warps;
     config.q_stages = next->stages;
     config.recipe.shared_bytes = portable_bytes(target, traits, &config);
-    bool smallest = next->keys == FM_SLAB_ROWS;
+    bool smallest = next->keys == FM_WARP_TILE_ROWS;
     if (fm_config_fits_shared(target, &config.recipe) &&
         (smallest || portable_registers(target, traits, &config) <= PORTABLE_REGISTERS)) {
       break;

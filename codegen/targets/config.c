@@ -31,7 +31,8 @@ fm_config fm_config_start(const fm_target *target, const fm_traits *traits) {
 }
 
 int fm_config_stage_bytes(const fm_traits *traits, int tile_kv) {
-  int words = traits->column_words * tile_kv + traits->diagonal_words * (tile_kv + FM_SLAB_ROWS);
+  int words =
+      traits->column_words * tile_kv + traits->diagonal_words * (tile_kv + FM_WARP_TILE_ROWS);
   return 4 * (words ? words : 1);
 }
 
@@ -95,15 +96,15 @@ void fm_config_emit(const fm_target *target, const fm_config *config, const fm_v
   emit_int(text, "kValueDim", recipe->value_dim);
   emit_int(text, "kHeadPart", config->head_part);
   emit_int(text, "kValuePart", config->value_part);
-  emit_int(text, "kTileQ", recipe->tile_q);
-  emit_int(text, "kTileKv", recipe->tile_kv);
+  emit_int(text, "kTileM", recipe->tile_q);
+  emit_int(text, "kTileN", recipe->tile_kv);
   emit_int(text, "kThreads", recipe->threads);
   emit_int(text, "kSharedBytes", recipe->shared_bytes);
   emit_int(text, "kResidentBlocks", recipe->resident_blocks);
   emit_int(text, "kQStages", config->q_stages);
   emit_int(text, "kKvStages", config->kv_stages);
   emit_int(text, "kProducerRegisters", config->producer_registers);
-  emit_int(text, "kEarlySlabs", config->early_slabs);
+  emit_int(text, "kEarlyWarpTiles", config->early_slabs);
   emit_int(text, "kEarlyKeys", config->early_keys);
   emit_bool(text, "kAnyLayout", target->backend == FM_BACKEND_PORTABLE);
   emit_bool(text, "kQInRegisters", config->q_in_registers);

@@ -29,7 +29,7 @@ static int shared_bytes(const fm_config *config, const fm_traits *traits) {
   int value_row = 2 * fm_round_up(recipe->value_dim, FM_TMA_COLUMNS);
   int tiles = config->q_stages * recipe->tile_q * key_row +
               config->kv_stages * recipe->tile_kv * (key_row + value_row);
-  int stages = recipe->tile_q / FM_SLAB_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv);
+  int stages = recipe->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv);
   return fm_round_up(tiles + stages + BOOKKEEPING_BYTES, 1024);
 }
 

@@ -88,10 +88,11 @@ static int shared_bytes(const fm_target *target, const fm_traits *traits, const 
   int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
   int queries_end = queries + recipe->tile_q * fm_config_pitch(target, config->head_part);
   int note = recipe->features & FM_FEATURE_RAGGED ? 64 : recipe->splits ? 32 : 16;
-  int notes = recipe->tile_q / FM_SLAB_ROWS * note;
-  int staged = traits->column_words || traits->diagonal_words
-                   ? recipe->tile_q / FM_SLAB_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv)
-                   : 0;
+  int notes = recipe->tile_q / FM_WARP_TILE_ROWS * note;
+  int staged =
+      traits->column_words || traits->diagonal_words
+          ? recipe->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv)
+          : 0;
   return (queries_end > stages_end ? queries_end : stages_end) + notes + staged;
 }
 
@@ -118,7 +119,7 @@ static fm_config configure(const fm_target *target, const fm_traits *traits, kno
   config.kv_stages = chosen.kv_stages;
   config.q_in_registers = chosen.q_in_registers;
   config.early_slabs = chosen.early_slabs;
-  config.recipe.tile_q = chosen.warps * chosen.slabs_per_warp * FM_SLAB_ROWS;
+  config.recipe.tile_q = chosen.warps * chosen.slabs_per_warp * FM_WARP_TILE_ROWS;
   config.recipe.tile_kv = chosen.tile_kv;
   config.recipe.threads = chosen.warps * 32;
   config.recipe.resident_blocks = chosen.resident_blocks;
@@ -130,7 +131,7 @@ static fm_config configure(const fm_target *target, const fm_traits *traits, kno
 /* An estimate, fitted to what the compiler reports. */
 static int registers(const fm_target *target, const fm_traits *traits, const fm_config *config) {
   const fm_recipe *recipe = &config->recipe;
-  int slabs = recipe->tile_q / FM_SLAB_ROWS / (recipe->threads / 32);
+  int slabs = recipe->tile_q / FM_WARP_TILE_ROWS / (recipe->threads / 32);
   int square = target->dtype == FM_F32 ? 32 : target->arch < 75 ? 8 : 4;
   int scores = recipe->tile_kv / 2;
   int slab = config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;

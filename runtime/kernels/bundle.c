@@ -119,8 +119,8 @@ static bool is_sound(const fm_prebuilt *kernel) {
   return is_within(kernel->config, 1, FM_MAX_CONFIGS) && recipe->backend == kernel->backend &&
          recipe->dtype == demand->dtype && recipe->head_dim == demand->head_dim &&
          recipe->value_dim == demand->value_dim && recipe->features == demand->features &&
-         is_within(recipe->tile_q, FM_SLAB_ROWS, LARGEST_TILE) &&
-         recipe->tile_q % FM_SLAB_ROWS == 0 && is_within(recipe->tile_kv, 1, LARGEST_TILE) &&
+         is_within(recipe->tile_q, FM_WARP_TILE_ROWS, LARGEST_TILE) &&
+         recipe->tile_q % FM_WARP_TILE_ROWS == 0 && is_within(recipe->tile_kv, 1, LARGEST_TILE) &&
          is_within(recipe->threads, 1, LARGEST_TILE) && recipe->shared_bytes >= 0 &&
          is_within(recipe->word_count, 0, FM_MAX_WORDS);
 }

@@ -35,7 +35,7 @@ static fm_tiling tiling_with(int heads, const fm_recipe *recipe, const fm_shape 
 /* The packing that needs the fewest items. Among equals the most heads win, since fewer queries in
  * a tile follow a mask more closely. */
 fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape) {
-  int slabs = recipe->tile_q / FM_SLAB_ROWS;
+  int slabs = recipe->tile_q / FM_WARP_TILE_ROWS;
   bool packs = !recipe->mask_uses_head && !(recipe->features & FM_FEATURE_BACKWARD);
   int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
   fm_tiling best = tiling_with(1, recipe, shape);
@@ -92,7 +92,7 @@ fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
 
   int64_t queries = rows * tiling->tile_queries;
   int64_t slot_bytes =
-      tiling->tile_queries / FM_SLAB_ROWS * FM_MASK_WORDS(recipe->tile_kv) * 32L * 4;
+      tiling->tile_queries / FM_WARP_TILE_ROWS * FM_MASK_WORDS(recipe->tile_kv) * 32L * 4;
   int64_t pool_bytes = fm_clamp(POOL_BUDGET_BYTES, queries * LEAST_POOL_BYTES_PER_QUERY,
                                 queries * MOST_POOL_BYTES_PER_QUERY);
   layout.slots =

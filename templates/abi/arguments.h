@@ -3,7 +3,7 @@
 #define FM_TEMPLATES_ABI_ARGUMENTS_H
 
 /* A warp always works on a slab: this many consecutive queries of one head. */
-#define FM_SLAB_ROWS 16
+#define FM_WARP_TILE_ROWS 16
 
 #define FM_PLAN_THREADS 512
 
@@ -22,7 +22,7 @@ typedef struct fm_problem {
   int batch, heads, kv_heads;
   int q_len, kv_len; /* the longest */
   float scale;
-  int tile_queries; /* a multiple of FM_SLAB_ROWS; packed heads fill the rest of a tile */
+  int tile_queries; /* a multiple of FM_WARP_TILE_ROWS; packed heads fill the rest of a tile */
   int rows;         /* of tiles, in one head of one sequence */
   /* If set, `rows` is instead shared out among all the sequences of a packed batch. */
   int shares_rows;

@@ -12,9 +12,9 @@
  *   void  score_column(scope, head, int kv, unsigned *words)
  *   void  score_diagonal(scope, head, int distance, unsigned *words)        distance is kv - q
  *   float score(scope, head, row, const unsigned *column, const unsigned *diagonal,
- *               float dot, fm_pair pair)                      dot is Q.K, not yet scaled
+ *               float dot, fm_element element)                      dot is Q.K, not yet scaled
  *
- * The mask, pair by pair.
+ * The mask, element by element.
  *   kHasMask;  struct MaskHead, MaskRow, MaskColumn
  *   MaskHead   mask_head(scope)
  *   MaskRow    mask_row(scope, head, int q)
@@ -36,12 +36,12 @@
  * A backward kernel's variant has the axes swapped: q and q_len are the mod's kv and KV_LEN, and
  * the reverse, except that sink() still takes a query. A term is a read of a learned tensor;
  * score_mod's come first.
- *   kScoreTerms, kSinkTerms
+ *   kScoreParamGrads, kSinkParamGrads
  *   float score(..., float *slopes)    slope_factor() * slopes[0] is d score_mod / d score, and
  *                                      slopes[1 + t] is d score_mod / d term t
  *   float slope_factor()
- *   kUnitSlope                         slopes[0] is 1
- *   kBoundedSlopes                     every slope is finite where the dot product is
+ *   kUnitDscore                         slopes[0] is 1
+ *   kBoundedGradients                     every slope is finite where the dot product is
  *   float sink_slope(int term, scope, int query)
  *   constexpr fm_term_kind term_kind(int term)
  *   fm_place term_place(int term, scope, float dot, int q, int kv, int distance)
@@ -71,11 +71,11 @@ typedef struct fm_scope {
 
 /* kv is kv_base + kv_step, and kv - q is distance_base + distance_step. A thread's bases are fixed
  * for a tile, and its steps are small constants once loops are unrolled. */
-typedef struct fm_pair {
+typedef struct fm_element {
   int q;
   int kv_base, kv_step;
   int distance_base, distance_step;
-} fm_pair;
+} fm_element;
 
 /* Inclusive, not empty, and inside the lengths. */
 typedef struct fm_box {
@@ -88,7 +88,7 @@ typedef enum fm_term_level {
   FM_TERM_ROW,
   FM_TERM_COLUMN,
   FM_TERM_DIAGONAL,
-  FM_TERM_PAIR
+  FM_TERM_ELEMENT
 } fm_term_level;
 
 typedef struct fm_term_kind {

@@ -75,8 +75,9 @@ class Sums {
   int pass_;
 };
 
-// The sums of a slab lie as a warp holds them, block by block. Where the GPU adds four floats at
-// once, a thread's four values are neighbours; elsewhere neighbours belong to neighbouring lanes.
+// The sums of a warp tile lie as a warp holds them, block by block. Where the GPU adds four floats
+// at once, a thread's four values are neighbours; elsewhere neighbours belong to neighbouring
+// lanes.
 constexpr bool kVectorSums = config::kStagesSums || (kAddsFour && !config::kDeterministic);
 constexpr int kBlockSums = 32 * kBlockValues;
 
@@ -84,10 +85,11 @@ struct alignas(16) BlockValues {
   float values[kBlockValues];
 };
 
-// Where the columns from `column` on start, in a slab of a tile with kRows rows of kWidth columns.
+// Where the columns from `column` on start, in a warp tile of a tile with kRows rows of kWidth
+// columns.
 template <int kRows, int kWidth>
-FM_DEVICE long long slab_sums(unsigned tile, int slab, int column) {
-  return (long long)tile * (kRows * kWidth) + (slab * kWidth + column) * FM_SLAB_ROWS;
+FM_DEVICE long long warp_tile_sums(unsigned tile, int warp_tile, int column) {
+  return (long long)tile * (kRows * kWidth) + (warp_tile * kWidth + column) * FM_WARP_TILE_ROWS;
 }
 
 FM_DEVICE int lane_sums(int block, int value) {

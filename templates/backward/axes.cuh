@@ -1,6 +1,6 @@
 // The backward kernels' names for their tiles, and where a tile lies in the workspace.
 //
-// Rows are keys and columns are queries. The shared templates, and the variant, call them q and kv.
+// Rows are keys and columns are queries. Only the variant still calls them q and kv.
 #pragma once
 #include "variant.cuh"  // first, for FM_LEARNED_COUNT
 
@@ -9,24 +9,16 @@
 
 namespace fm {
 
-constexpr int kTileKeys = config::kTileQ;
-constexpr int kTileQueries = config::kTileKv;
-constexpr int kKeySlabs = kTileKeys / FM_SLAB_ROWS;
+constexpr int kTileKeys = config::kTileM;
+constexpr int kTileQueries = config::kTileN;
+constexpr int kKeyWarpTiles = kTileKeys / FM_WARP_TILE_ROWS;
 
-// Warps that share a slab of keys share out a tile's queries.
+// Warps that share a warp tile of keys share out a tile's queries.
 constexpr int kWarpQueries = kTileQueries / config::kQueryParts;
 
 // The head dims, as whole products.
 constexpr int kHeadColumns = FM_SUM_COLUMNS(config::kHeadDim);
 constexpr int kValueColumns = FM_SUM_COLUMNS(config::kValueDim);
-
-FM_DEVICE Extent keys_of(const fm_backward_args &args, const Sequence &sequence) {
-  return sequence.queries(args.walk.problem);
-}
-
-FM_DEVICE Extent queries_of(const fm_backward_args &args, const Sequence &sequence) {
-  return sequence.keys(args.walk.problem);
-}
 
 // The number of the tile that starts at `position`. Packed sequences each get one tile more than
 // the tile boundaries that they cross.
@@ -41,13 +33,13 @@ FM_DEVICE unsigned tile_number(const fm_numbering &numbering, const fm_side &sid
 FM_DEVICE unsigned query_tile_number(const fm_backward_args &args, const Sequence &sequence, int h,
                                      int query) {
   return tile_number<kTileQueries>(args.query_tiles, args.walk.problem.keys,
-                                   queries_of(args, sequence), sequence.b, h, query);
+                                   sequence.cols(args.walk.problem), sequence.b, h, query);
 }
 
 FM_DEVICE unsigned key_tile_number(const fm_backward_args &args, const Sequence &sequence,
                                    int kv_head, int key) {
-  return tile_number<kTileKeys>(args.key_tiles, args.walk.problem.queries, keys_of(args, sequence),
-                                sequence.b, kv_head, key);
+  return tile_number<kTileKeys>(args.key_tiles, args.walk.problem.queries,
+                                sequence.rows(args.walk.problem), sequence.b, kv_head, key);
 }
 
 // The rows of one head of one sequence, by position.
@@ -92,29 +84,29 @@ FM_DEVICE QueryStats &stats_of(const fm_backward_args &args, unsigned tile) {
   return static_cast<QueryStats *>(args.stats)[tile];
 }
 
-// One tile of queries that an item meets.
+// One tile of queries that a work tile meets.
 struct alignas(16) Step {
-  enum : unsigned { kStartsHead = 1, kEndsHead = 2, kEndsItem = 4, kMasked = 8, kFlagBits = 4 };
+  enum : unsigned { kStartsHead = 1, kEndsHead = 2, kEndsWorkTile = 4, kMasked = 8, kFlagBits = 4 };
   Tile tile;
   unsigned number;  // of the tile
-  unsigned flags;   // under the head's place in the item
+  unsigned flags;   // under the head's place in the work tile
 
-  FM_DEVICE int head(const Item &item) const { return item.h + (flags >> kFlagBits); }
-  FM_DEVICE bool ends_item() const { return flags & kEndsItem; }
+  FM_DEVICE int head(const WorkTile &work_tile) const { return work_tile.h + (flags >> kFlagBits); }
+  FM_DEVICE bool ends_work_tile() const { return flags & kEndsWorkTile; }
 };
 
-// An item's steps: the same tiles in each of its heads.
+// A work tile's steps: the same tiles in each of its heads.
 class StepWalk {
  public:
   FM_DEVICE StepWalk(const fm_backward_args &args, const Assignment &found)
       : tiles_(args.walk.problem, found) {}
 
   FM_DEVICE Step next(const fm_backward_args &args, const Assignment &found) {
-    const Item &item = found.item;
+    const WorkTile &work_tile = found.work_tile;
     Step step = {tiles_.next(), 0, flags_};
-    step.number = query_tile_number(args, item, step.head(item), step.tile.kv);
-    if (TileMask::is_needed(queries_of(args, item).end, step.tile) ||
-        keys_of(args, item).end - item.q < kTileKeys) {
+    step.number = query_tile_number(args, work_tile, step.head(work_tile), step.tile.col);
+    if (TileMask::is_needed(work_tile.cols(args.walk.problem).end, step.tile) ||
+        work_tile.rows(args.walk.problem).end - work_tile.row < kTileKeys) {
       step.flags |= Step::kMasked;
     }
     flags_ &= ~Step::kStartsHead;
@@ -122,8 +114,9 @@ class StepWalk {
 
     tiles_ = TileWalk(args.walk.problem, found);
     flags_ += (1 << Step::kFlagBits) + Step::kStartsHead;
-    bool last = flags_ >> Step::kFlagBits == smaller(item.heads, args.walk.schedule.packed_heads);
-    step.flags |= Step::kEndsHead | last * Step::kEndsItem;
+    bool last =
+        flags_ >> Step::kFlagBits == smaller(work_tile.heads, args.walk.schedule.packed_heads);
+    step.flags |= Step::kEndsHead | last * Step::kEndsWorkTile;
     return step;
   }
 

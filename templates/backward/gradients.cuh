@@ -11,7 +11,8 @@ FM_DEVICE float dot_scale(const fm_backward_args &args) {
   return args.walk.problem.scale * variant::slope_factor();
 }
 
-// Stores the slab whose first row is `position`, from first_column on, in a tensor kWidth wide.
+// Stores the warp tile whose first row is `position`, from first_column on, in a tensor kWidth
+// wide.
 template <int kWidth, bool kAnyLayout, int kColumns>
 FM_DEVICE void store_gradient(const HeadRows<Element> &rows, const Extent &extent, int position,
                               int first_column, const Fragment<kColumns> &fragment, float scale) {
@@ -32,7 +33,7 @@ FM_DEVICE void store_gradient(const HeadRows<Element> &rows, const Extent &exten
   }
 }
 
-// One item's dK, or its dV.
+// One work tile's dK, or its dV.
 template <int kWidth>
 struct KeyGradient {
   const fm_backward_args &args;
@@ -41,20 +42,20 @@ struct KeyGradient {
   float scale;
 
   template <int kColumns>
-  FM_DEVICE void store(const Item &item, int kv_head, int slab, int first_column,
+  FM_DEVICE void store(const WorkTile &work_tile, int kv_head, int warp_tile, int first_column,
                        const Fragment<kColumns> &fragment) const {
     constexpr int kSumColumns = FM_SUM_COLUMNS(kWidth);
     if (sums.totals) {
-      unsigned tile = key_tile_number(args, item, kv_head, item.q);
+      unsigned tile = key_tile_number(args, work_tile, kv_head, work_tile.row);
       add_fragment(Sums(sums, args.pass),
-                   slab_sums<kTileKeys, kSumColumns>(tile, slab, first_column), fragment,
+                   warp_tile_sums<kTileKeys, kSumColumns>(tile, warp_tile, first_column), fragment,
                    kSumColumns - first_column);
       return;
     }
-    Extent keys = keys_of(args, item);
-    store_gradient<kWidth, config::kAnyLayout>({view, item.b, kv_head, keys}, keys,
-                                               item.q + slab * FM_SLAB_ROWS, first_column, fragment,
-                                               scale);
+    Extent keys = work_tile.rows(args.walk.problem);
+    store_gradient<kWidth, config::kAnyLayout>({view, work_tile.b, kv_head, keys}, keys,
+                                               work_tile.row + warp_tile * FM_WARP_TILE_ROWS,
+                                               first_column, fragment, scale);
   }
 };
 

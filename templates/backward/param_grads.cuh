@@ -55,7 +55,7 @@ class Terms {
       lines_[term][column] += gradient;
     } else if (level == FM_TERM_DIAGONAL) {
       lines_[term][column + 2 - 2 * which_row(i)] += gradient;
-    } else if (level == FM_TERM_PAIR) {
+    } else if (level == FM_TERM_ELEMENT) {
       key += lane_row() + row_step(i);
       query += lane_column() + column_step(i);
       add_to_term(args, scope, term, gradient, dot, key, query, query - key);
@@ -90,7 +90,7 @@ class Terms {
   }
 
  private:
-  static constexpr int kCount = variant::kScoreTerms;
+  static constexpr int kCount = variant::kScoreParamGrads;
   static constexpr int kBlocks = kWarpQueries / kBlockColumns;
   static constexpr int kLine = 2 * (kBlocks + 1);
 

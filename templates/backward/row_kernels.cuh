@@ -49,35 +49,35 @@ FM_DEVICE float widen(const Vector &vector, int i) {
   return widen(Element(vector.words[i / 2] >> i % 2 * 16));
 }
 
-// Neighbouring threads share a row, and a block takes a slab of rows at a time.
+// Neighbouring threads share a row, and a block takes a warp tile of rows at a time.
 class Preparation {
  public:
   FM_DEVICE Preparation(const fm_backward_args &args, const Words &mod, const TileTask &task)
-      : args_(args), mod_(mod), task_(task), queries_(queries_of(args, task.sequence)) {}
+      : args_(args), mod_(mod), task_(task), queries_(task.sequence.cols(args.walk.problem)) {}
 
   FM_DEVICE void run() const {
     int first = queries_.first + task_.offset;
     if (first >= queries_.end) return;
     int own = first + thread_index() / kRowThreads;
-    // Thread s of a row ends up with that row of slab s.
-    int query = own + in_row() * FM_SLAB_ROWS;
-    bool valid = in_row() < kSlabs && query < queries_.end;
+    // Thread s of a row ends up with that row of warp tile s.
+    int query = own + in_row() * FM_WARP_TILE_ROWS;
+    bool valid = in_row() < kWarpTiles && query < queries_.end;
     float lse = valid ? *row<float>(args_.walk.lse, query) : -infinity();
     float delta = valid && args_.dlse.data ? -*row<float>(args_.dlse, query) : 0.0f;
     unsigned tile = query_tile_number(args_, task_.sequence, task_.head, first);
     Sums(args_.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
 
-    float dots[kSlabs] = {};
+    float dots[kWarpTiles] = {};
     if (config::kValueDim % kVectorElements == 0 && args_.dout.vectors && args_.walk.out.vectors &&
         !args_.dout_copy.data) {
       add_vectors(own, dots);
     } else {
 #pragma unroll
-      for (int s = 0; s < kSlabs; ++s) dots[s] = add_elements(own + s * FM_SLAB_ROWS);
+      for (int s = 0; s < kWarpTiles; ++s) dots[s] = add_elements(own + s * FM_WARP_TILE_ROWS);
     }
-    static_assert(kSlabs <= kRowThreads);
+    static_assert(kWarpTiles <= kRowThreads);
 #pragma unroll
-    for (int s = 0; s < kSlabs; ++s) {
+    for (int s = 0; s < kWarpTiles; ++s) {
 #pragma unroll
       for (int bit = 1; bit < kRowThreads; bit *= 2) dots[s] += from_lane_xor(dots[s], bit);
       if (s == in_row()) delta += dots[s];
@@ -86,8 +86,8 @@ class Preparation {
   }
 
  private:
-  static constexpr int kRowThreads = FM_ROW_THREADS / FM_SLAB_ROWS;
-  static constexpr int kSlabs = kTileQueries / FM_SLAB_ROWS;
+  static constexpr int kRowThreads = FM_ROW_THREADS / FM_WARP_TILE_ROWS;
+  static constexpr int kWarpTiles = kTileQueries / FM_WARP_TILE_ROWS;
   static constexpr float kLargeLse = 1024.0f, kLargeFactor = 1e18f;
 
   static FM_DEVICE int in_row() { return thread_index() % kRowThreads; }
@@ -98,21 +98,21 @@ class Preparation {
   }
 
   // Rows past the end repeat the last, so that no branch keeps the loads from overlapping.
-  FM_DEVICE void add_vectors(int query, float (&dots)[kSlabs]) const {
+  FM_DEVICE void add_vectors(int query, float (&dots)[kWarpTiles]) const {
     constexpr int kVectors = config::kValueDim / kVectorElements;
 #pragma unroll
     for (int first = 0; first < kVectors; first += kRowThreads) {
       int own = first + in_row();
       if (first + kRowThreads > kVectors && own >= kVectors) break;
-      Vector outs[kSlabs], douts[kSlabs];
+      Vector outs[kWarpTiles], douts[kWarpTiles];
 #pragma unroll
-      for (int s = 0; s < kSlabs; ++s) {
-        int inside = smaller(query + s * FM_SLAB_ROWS, queries_.end - 1);
+      for (int s = 0; s < kWarpTiles; ++s) {
+        int inside = smaller(query + s * FM_WARP_TILE_ROWS, queries_.end - 1);
         outs[s] = reinterpret_cast<const Vector *>(row<Element>(args_.walk.out, inside))[own];
         douts[s] = reinterpret_cast<const Vector *>(row<Element>(args_.dout, inside))[own];
       }
 #pragma unroll
-      for (int s = 0; s < kSlabs; ++s) {
+      for (int s = 0; s < kWarpTiles; ++s) {
 #pragma unroll
         for (int i = 0; i < kVectorElements; ++i) {
           dots[s] = multiply_add(widen(outs[s], i), widen(douts[s], i), dots[s]);
@@ -152,7 +152,7 @@ class Preparation {
                              float delta) const {
     bool empty = lse == -infinity();
     bool is_extreme = any_thread((!empty && magnitude(lse) > kLargeLse) || !folds_factor());
-    if (in_row() >= kSlabs) return;
+    if (in_row() >= kWarpTiles) return;
     int pair = (query - first) / 2, side = (query - first) % 2;
     if (query == first) stats.is_extreme = is_extreme;
     stats.offsets[pair].of[side] = empty ? lse : is_extreme ? -lse : lse * -kLog2E;
@@ -170,7 +170,7 @@ class Preparation {
 };
 
 FM_DEVICE void clear_key_sums(const fm_backward_args &args, const TileTask &task) {
-  Extent keys = keys_of(args, task.sequence);
+  Extent keys = task.sequence.rows(args.walk.problem);
   if (task.offset >= keys.length()) return;
   unsigned tile = key_tile_number(args, task.sequence, task.head, keys.first + task.offset);
   Sums(args.dk_sums, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
@@ -187,7 +187,7 @@ FM_DEVICE long long grid_threads() { return (long long)block_count() * FM_ROW_TH
 FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod,
                                   const TileTask &task) {
   static_assert(kTileQueries <= FM_ROW_THREADS);
-  Extent queries = queries_of(args, task.sequence);
+  Extent queries = task.sequence.cols(args.walk.problem);
   int first = queries.first + task.offset;
   if (first >= queries.end) return;
   const QueryStats &stats =
@@ -201,7 +201,8 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
     delta = stats.deltas[own / 2].of[own % 2];
   }
 #pragma unroll
-  for (int t = variant::kScoreTerms; t != variant::kScoreTerms + variant::kSinkTerms; ++t) {
+  for (int t = variant::kScoreParamGrads; t != variant::kScoreParamGrads + variant::kSinkParamGrads;
+       ++t) {
     float gradient = weight == 0.0f ? 0.0f : -weight * delta * variant::sink_slope(t, scope, query);
     if (variant::term_kind(t).level == FM_TERM_HEAD) {
       gradient = warp_sum(gradient);
@@ -213,7 +214,7 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
 
 // ---- After -------------------------------------------------------------------------------------
 
-// One tile's sums, with a slab and up to 64 columns at a time for each warp.
+// One tile's sums, with a warp tile and up to 64 columns at a time for each warp.
 template <int kRows, int kWidth>
 FM_DEVICE void convert_tile(const fm_sums &sums, unsigned tile, const HeadRows<Element> &rows,
                             const Extent &extent, int position, float scale) {
@@ -221,20 +222,21 @@ FM_DEVICE void convert_tile(const fm_sums &sums, unsigned tile, const HeadRows<E
   constexpr int kPart = kSumColumns % 64 == 0 ? 64 : kSumColumns % 32 == 0 ? 32 : 16;
   constexpr int kParts = kSumColumns / kPart;
 #pragma unroll 1
-  for (int part = thread_index() / 32; part < kRows / FM_SLAB_ROWS * kParts; part += kRowWarps) {
-    int slab = part / kParts, column = part % kParts * kPart;
+  for (int part = thread_index() / 32; part < kRows / FM_WARP_TILE_ROWS * kParts;
+       part += kRowWarps) {
+    int warp_tile = part / kParts, column = part % kParts * kPart;
     Fragment<kPart> fragment = {};
     if (!FM_RAGGED || position < extent.end) {
-      fragment =
-          read_fragment<kPart>(Sums(sums, 0), slab_sums<kRows, kSumColumns>(tile, slab, column));
+      fragment = read_fragment<kPart>(Sums(sums, 0),
+                                      warp_tile_sums<kRows, kSumColumns>(tile, warp_tile, column));
     }
-    store_gradient<kWidth, true>(rows, extent, position + slab * FM_SLAB_ROWS, column, fragment,
-                                 scale);
+    store_gradient<kWidth, true>(rows, extent, position + warp_tile * FM_WARP_TILE_ROWS, column,
+                                 fragment, scale);
   }
 }
 
 FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &task) {
-  Extent queries = queries_of(args, task.sequence);
+  Extent queries = task.sequence.cols(args.walk.problem);
   int first = queries.first + task.offset;
   if (first >= queries.stop) return;
   convert_tile<kTileQueries, config::kHeadDim>(
@@ -243,7 +245,7 @@ FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &tas
 }
 
 FM_DEVICE void convert_keys(const fm_backward_args &args, const TileTask &task) {
-  Extent keys = keys_of(args, task.sequence);
+  Extent keys = task.sequence.rows(args.walk.problem);
   int first = keys.first + task.offset, b = task.sequence.b;
   if (first >= keys.stop) return;
   unsigned tile = key_tile_number(args, task.sequence, task.head, first);
@@ -289,7 +291,7 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
   using namespace fm;
   wait_for_previous_kernel();
   let_next_kernel_start();
-  if constexpr (variant::kSinkTerms > 0)
+  if constexpr (variant::kSinkParamGrads > 0)
     differentiate_sink(args, mod, query_task(args, block_index()));
 }
 

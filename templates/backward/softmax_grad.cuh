@@ -23,32 +23,33 @@ FM_DEVICE void set_pair(Operand &operand, int i, const float (&values)[2]) {
 using Operand = PackedFragment<kWarpQueries>;
 
 FM_DEVICE void set_pair(Operand &operand, int i, const float (&values)[2]) {
-  operand.pairs[i / 2] = pack_pair(values[0], values[1]);
+  operand.half2s[i / 2] = pack_half2(values[0], values[1]);
 }
 #endif
 
-// A warp's slab of keys, against its part of each tile of queries.
+// A warp's warp tile of keys, against its part of each tile of queries.
 class Pairs {
  public:
-  FM_DEVICE Pairs(const fm_backward_args &args, const Words &mod, const Item &item, unsigned warp,
-                  ScoreStage &stage)
+  FM_DEVICE Pairs(const fm_backward_args &args, const Words &mod, const WorkTile &work_tile,
+                  unsigned warp, ScoreStage &stage)
       : args_(args),
         mod_(mod),
-        item_(item),
+        work_tile_(work_tile),
         stage_(stage),
-        slab_(warp % kKeySlabs),
-        column_(config::kQueryParts > 1 ? warp / kKeySlabs * kWarpQueries : 0),
-        key_(item.q + slab_ * FM_SLAB_ROWS) {}
+        warp_tile_(warp % kKeyWarpTiles),
+        column_(config::kQueryParts > 1 ? warp / kKeyWarpTiles * kWarpQueries : 0),
+        key_(work_tile.row + warp_tile_ * FM_WARP_TILE_ROWS) {}
 
   // Begins a tile. Call it early, so that its loads are hidden.
   FM_DEVICE void open(const Step &step, const QueryStats &stats) {
     stats_ = &stats;
-    query_ = step.tile.kv;
+    query_ = step.tile.col;
     key_ = opaque(key_);  // or what derives from it stays in registers
-    if (step.flags & Step::kStartsHead) begin_head(step.head(item_));
+    if (step.flags & Step::kStartsHead) begin_head(step.head(work_tile_));
     is_extreme_ = stats.is_extreme;
     is_masked_ = step.flags & Step::kMasked;
-    if (variant::kHasMask && is_masked_) mask_.fetch(args_.walk, scope(), key_, slab_, step.tile);
+    if (variant::kHasMask && is_masked_)
+      mask_.fetch(args_.walk, scope(), key_, warp_tile_, step.tile);
     score_mod_.stage(scope(), key_, query_, stage_);
   }
 
@@ -88,7 +89,7 @@ class Pairs {
         kept[c] = keep ? pair[c].value : 0.0f;
         sloped[c] = pair[c].times(gradient, 0);
 #pragma unroll
-        for (int t = 0; t != variant::kScoreTerms; ++t) {
+        for (int t = 0; t != variant::kScoreParamGrads; ++t) {
           terms_.add(args_, scope(), t, i + c, pair[c].times(gradient, 1 + t), dots.values[i + c],
                      key_, query_ + column_);
         }
@@ -99,7 +100,7 @@ class Pairs {
   }
 
   FM_DEVICE void close(const Step &step) const {
-    if constexpr (variant::kScoreTerms > 0) {
+    if constexpr (variant::kScoreParamGrads > 0) {
       terms_.end_tile(args_, scope(), key_, query_ + column_);
       if (step.flags & Step::kEndsHead) terms_.end_head(args_, scope(), key_);
     }
@@ -110,7 +111,7 @@ class Pairs {
   enum Care { kFullTile, kMaskedTile, kAnyScore };
   static constexpr bool kHasMaskedForm = variant::kHasMask && config::kCheapScore;
 
-  static constexpr int kSlopes = 1 + variant::kScoreTerms;
+  static constexpr int kSlopes = 1 + variant::kScoreParamGrads;
 
   struct Weight {
     float value;
@@ -118,12 +119,12 @@ class Pairs {
 
     // A pair of no weight adds nothing, even where its slope is NaN.
     FM_DEVICE float times(float x, int slope) const {
-      return !variant::kBoundedSlopes && value == 0.0f ? 0.0f : x * slopes[slope];
+      return !variant::kBoundedGradients && value == 0.0f ? 0.0f : x * slopes[slope];
     }
   };
 
-  FM_DEVICE Scope scope() const { return make_scope(args_.walk.problem, mod_, item_, h_); }
-  FM_DEVICE int keys_left() const { return scope().q_end - key_; }
+  FM_DEVICE Scope scope() const { return make_scope(args_.walk.problem, mod_, work_tile_, h_); }
+  FM_DEVICE int keys_left() const { return scope().row_end - key_; }
 
   // Of value i's query and its neighbour, in a QueryStats.
   FM_DEVICE int place(int i) const { return column_ / 2 + quad_lane() + column_step(i) / 2; }
@@ -133,7 +134,7 @@ class Pairs {
     score_mod_.begin(scope(), key_);
     terms_.begin_head();
     if constexpr (FM_DROPOUT) {
-      key_words_.begin(find_dropout_head(args_.walk.dropout, item_.b, h).keys, key_);
+      key_words_.begin(find_dropout_head(args_.walk.dropout, work_tile_.b, h).keys, key_);
     }
   }
 
@@ -153,7 +154,8 @@ class Pairs {
                     (lane_row() + 8 < keys_left() ? 0xccccccccu : 0);
     TileMask mask = mask_;
     // Without a mod's mask the bits are cheap to make, and need no registers until now.
-    if (!variant::kHasMask) mask.fetch(args_.walk, scope(), key_, slab_, {query_, FM_SLOT_FULL});
+    if (!variant::kHasMask)
+      mask.fetch(args_.walk, scope(), key_, warp_tile_, {query_, FM_SLOT_FULL});
     MaskBits bits = mask.bits();
 #pragma unroll
     for (int w = 0; w < MaskBits::kWords; ++w) {
@@ -217,9 +219,9 @@ class Pairs {
 
   const fm_backward_args &args_;
   const Words &mod_;
-  const Item &item_;
+  const WorkTile &work_tile_;
   ScoreStage &stage_;
-  int slab_, column_;  // in the tile
+  int warp_tile_, column_;  // in the tile
   int key_, query_ = 0, h_ = 0;
   const QueryStats *stats_ = nullptr;
   unsigned is_masked_ = 0, is_extreme_ = 0;

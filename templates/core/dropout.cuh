@@ -30,8 +30,8 @@ struct RowWords {
   }
 };
 
-// A forward kernel's slab. It zeroes weights once they are summed, and leaves the scale of the rest
-// to the epilogue.
+// A forward kernel's warp tile. It zeroes weights once they are summed, and leaves the scale of the
+// rest to the epilogue.
 class Dropout {
  public:
   FM_DEVICE void begin(const fm_dropout_args &dropout, int b, int h, int q) {
@@ -43,7 +43,7 @@ class Dropout {
   }
 
   // Each lane makes one key's word in every 32, and the warp shares them.
-  template <int kFirst = 0, int kEnd = config::kTileKv>
+  template <int kFirst = 0, int kEnd = config::kTileN>
   FM_DEVICE void apply(const fm_dropout_args &dropout, int kv, Scores &weights) const {
     if constexpr (FM_DROPOUT) {
       fm_dropout_side own = fm_dropout_advance(keys_, kv + lane_index());

@@ -48,18 +48,18 @@ struct Fragment {
 // Rounded to the kernel's dtype. Four pairs in a row are the left operand of a 16-deep product.
 template <int kColumns>
 struct PackedFragment {
-  static constexpr int kPairs = Fragment<kColumns>::kValues / 2;
-  unsigned pairs[kPairs];
+  static constexpr int kHalf2s = Fragment<kColumns>::kValues / 2;
+  unsigned half2s[kHalf2s];
 
   FM_DEVICE void pack(const Fragment<kColumns> &from) {
 #pragma unroll
-    for (int i = 0; i < kPairs; ++i) {
-      pairs[i] = pack_pair(from.values[2 * i], from.values[2 * i + 1]);
+    for (int i = 0; i < kHalf2s; ++i) {
+      half2s[i] = pack_half2(from.values[2 * i], from.values[2 * i + 1]);
     }
   }
 };
 
-using Scores = Fragment<config::kTileKv>;
+using Scores = Fragment<config::kTileN>;
 
 FM_DEVICE float quad_max(float x) {
   x = max_ignoring_nan(x, from_quad_xor(x, 1));

@@ -95,9 +95,9 @@ FM_DEVICE unsigned shared_address(const void *pointer) {
 }
 
 // Loads four 8 x 8 matrices of 16-bit elements. Each lane names one row.
-FM_DEVICE void load_matrices(unsigned *pairs, unsigned address) {
+FM_DEVICE void load_matrices(unsigned *half2s, unsigned address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "=r"(half2s[0]), "=r"(half2s[1]), "=r"(half2s[2]), "=r"(half2s[3])
                : "r"(address)
                : "memory");
 }
@@ -128,18 +128,18 @@ FM_DEVICE float fast_reciprocal(float x) {
 }
 
 // Two elements of the kernel's dtype, the first in the low half.
-FM_DEVICE unsigned pack_pair(float first, float second) {
-  unsigned pair;
+FM_DEVICE unsigned pack_half2(float first, float second) {
+  unsigned half2;
   if constexpr (config::kBfloat16) {
-    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(half2) : "f"(first), "f"(second));
   } else if constexpr (FM_ARCH >= 80) {
-    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair) : "f"(first), "f"(second));
+    asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(half2) : "f"(first), "f"(second));
   } else {
     asm("{ .reg .b16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
-        : "=r"(pair)
+        : "=r"(half2)
         : "f"(first), "f"(second));
   }
-  return pair;
+  return half2;
 }
 
 }  // namespace fm

@@ -1,4 +1,4 @@
-// Applies score_mod to a slab, with each hoisted value worked out as seldom as it can be.
+// Applies score_mod to a warp tile, with each hoisted value worked out as seldom as it can be.
 #pragma once
 #include "templates/core/fragment.cuh"
 
@@ -6,8 +6,8 @@ namespace fm {
 
 // One warp's values that depend on kv alone, or on kv - q alone, for the current tile.
 struct ScoreStage {
-  static constexpr int kColumns = config::kTileKv;
-  static constexpr int kDiagonals = config::kTileKv + FM_SLAB_ROWS;
+  static constexpr int kColumns = config::kTileN;
+  static constexpr int kDiagonals = config::kTileN + FM_WARP_TILE_ROWS;
   static constexpr int kWords =
       variant::kColumnWords * kColumns + variant::kDiagonalWords * kDiagonals;
   unsigned words[kAtLeastOne<kWords>];
@@ -19,11 +19,11 @@ struct ScoreStage {
 
 class ScoreMod {
  public:
-  // Begins the slab whose first query is q.
-  FM_DEVICE void begin(const fm_scope &scope, int q) {
+  // Begins the warp tile whose first row is `row`.
+  FM_DEVICE void begin(const fm_scope &scope, int row) {
     head_ = variant::score_head(scope);
-    rows_[0] = variant::score_row(scope, head_, q + lane_row());
-    rows_[1] = variant::score_row(scope, head_, q + lane_row() + 8);
+    rows_[0] = variant::score_row(scope, head_, row + lane_row());
+    rows_[1] = variant::score_row(scope, head_, row + lane_row() + 8);
   }
 
   FM_DEVICE float whole_factor(const fm_scope &scope) const {
@@ -41,16 +41,16 @@ class ScoreMod {
     return factor > 1e-18f && factor < 1e18f;
   }
 
-  FM_DEVICE void stage(const fm_scope &scope, int q, int kv, ScoreStage &stage) const {
+  FM_DEVICE void stage(const fm_scope &scope, int row, int col, ScoreStage &stage) const {
     if constexpr (ScoreStage::kWords > 0) {
       sync_warp();
       fill<ScoreStage::kColumns, variant::kColumnWords>(
           stage.columns(), [&](int index, unsigned *words) {
-            variant::score_column(scope, head_, kv + index, words);
+            variant::score_column(scope, head_, col + index, words);
           });
       fill<ScoreStage::kDiagonals, variant::kDiagonalWords>(
           stage.diagonals(), [&](int index, unsigned *words) {
-            variant::score_diagonal(scope, head_, kv - q - kMainDiagonal + index, words);
+            variant::score_diagonal(scope, head_, col - row - kMainDiagonal + index, words);
           });
       sync_warp();
     }
@@ -58,30 +58,30 @@ class ScoreMod {
 
   // The score of value i, in a fragment that starts at `first_column` of the tile.
   template <class... Slopes>
-  FM_DEVICE float at(const fm_scope &scope, int q, int kv, ScoreStage &stage, int first_column,
+  FM_DEVICE float at(const fm_scope &scope, int row, int col, ScoreStage &stage, int first_column,
                      int i, float dot, Slopes... slopes) const {
     int own_column = first_column + lane_column(), own_distance = own_column - lane_row();
     const unsigned *columns = stage.columns() + own_column;
     const unsigned *diagonals = stage.diagonals() + kMainDiagonal + own_distance;
-    fm_pair pair = {q + lane_row() + row_step(i), kv + own_column, column_step(i),
-                    kv - q + own_distance, column_step(i) - row_step(i)};
+    fm_element element = {row + lane_row() + row_step(i), col + own_column, column_step(i),
+                          col - row + own_distance, column_step(i) - row_step(i)};
     unsigned column[kAtLeastOne<variant::kColumnWords>];
     unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
 #pragma unroll
     for (int w = 0; w != variant::kColumnWords; ++w) {
-      column[w] = columns[w * ScoreStage::kColumns + pair.kv_step];
+      column[w] = columns[w * ScoreStage::kColumns + element.kv_step];
     }
 #pragma unroll
     for (int w = 0; w != variant::kDiagonalWords; ++w) {
-      diagonal[w] = diagonals[w * ScoreStage::kDiagonals + pair.distance_step];
+      diagonal[w] = diagonals[w * ScoreStage::kDiagonals + element.distance_step];
     }
-    return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, pair,
+    return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, element,
                           slopes...);
   }
 
   // at() for every value of a fragment, as a loop. What it indexes so lives in local memory.
   template <int kColumns, class... Slopes>
-  FM_DEVICE Fragment<kColumns> in_a_loop(const fm_scope &scope, int q, int kv, ScoreStage &stage,
+  FM_DEVICE Fragment<kColumns> in_a_loop(const fm_scope &scope, int row, int col, ScoreStage &stage,
                                          int first_column, const Fragment<kColumns> &dots,
                                          Slopes... slopes) const {
     Fragment<kColumns> scores = dots;
@@ -90,7 +90,7 @@ class ScoreMod {
 #pragma unroll
       for (int i = 0; i < kBlockValues; ++i) {
         float &score = scores.values[block * kBlockValues + i];
-        score = at(scope, q, kv, stage, first_column + block * kBlockColumns, i, score,
+        score = at(scope, row, col, stage, first_column + block * kBlockColumns, i, score,
                    slopes[block * kBlockValues + i]...);
       }
     }
@@ -98,14 +98,14 @@ class ScoreMod {
   }
 
   template <int kColumns>
-  FM_DEVICE void apply(const fm_scope &scope, int q, int kv, ScoreStage &stage,
+  FM_DEVICE void apply(const fm_scope &scope, int row, int col, ScoreStage &stage,
                        Fragment<kColumns> &scores) const {
     if constexpr (config::kLongScore) {
-      scores = in_a_loop(scope, q, kv, stage, 0, scores);
+      scores = in_a_loop(scope, row, col, stage, 0, scores);
     } else {
 #pragma unroll
       for (int i = 0; i < scores.kValues; ++i) {
-        scores.values[i] = at(scope, q, kv, stage, 0, i, scores.values[i]);
+        scores.values[i] = at(scope, row, col, stage, 0, i, scores.values[i]);
       }
     }
   }
@@ -117,7 +117,7 @@ class ScoreMod {
   }
 
  private:
-  static constexpr int kMainDiagonal = FM_SLAB_ROWS - 1;
+  static constexpr int kMainDiagonal = FM_WARP_TILE_ROWS - 1;
 
   // Every value is worked out before any is stored, so that their tensor reads overlap.
   template <int kCount, int kWords, class Compute>

@@ -1,5 +1,6 @@
-// One batch element's queries and keys. Kernels count both in the positions that the mod sees, and
-// only loads and stores turn those into rows of a tensor.
+// One batch element's rows and columns: queries and keys, or the reverse in a backward kernel.
+// Kernels count both in the positions that the mod sees, and only loads and stores turn those into
+// rows of a tensor.
 #pragma once
 #include "templates/core/common.cuh"
 
@@ -42,20 +43,20 @@ class Sequence {
 
   Sequence() = default;
   FM_DEVICE Sequence(const fm_problem &problem, int batch_index) : b(batch_index) {
-    queries_ = find_rows(problem.queries, b, problem.q_len);
-    keys_ = find_rows(problem.keys, b, problem.kv_len);
+    rows_ = find_rows(problem.queries, b, problem.q_len);
+    cols_ = find_rows(problem.keys, b, problem.kv_len);
     // A backward kernel's problem has its sides swapped.
-    Extent &keys = FM_BACKWARD ? queries_ : keys_, &queries = FM_BACKWARD ? keys_ : queries_;
+    Extent &keys = FM_BACKWARD ? rows_ : cols_, &queries = FM_BACKWARD ? cols_ : rows_;
     keys = at_position(keys, FM_BACKWARD ? problem.queries : problem.keys, b, 0);
     int base = problem.queries_at_end ? larger(keys.end - queries.end, 0) : 0;
     queries = at_position(queries, FM_BACKWARD ? problem.keys : problem.queries, b, base);
   }
 
-  FM_DEVICE Extent queries(const fm_problem &) const { return queries_; }
-  FM_DEVICE Extent keys(const fm_problem &) const { return keys_; }
+  FM_DEVICE Extent rows(const fm_problem &) const { return rows_; }
+  FM_DEVICE Extent cols(const fm_problem &) const { return cols_; }
 
  private:
-  Extent queries_, keys_;
+  Extent rows_, cols_;
 };
 
 #else
@@ -67,8 +68,8 @@ class Sequence {
   Sequence() = default;
   FM_DEVICE Sequence(const fm_problem &, int batch_index) : b(batch_index) {}
 
-  FM_DEVICE Extent queries(const fm_problem &problem) const { return whole(problem.q_len); }
-  FM_DEVICE Extent keys(const fm_problem &problem) const { return whole(problem.kv_len); }
+  FM_DEVICE Extent rows(const fm_problem &problem) const { return whole(problem.q_len); }
+  FM_DEVICE Extent cols(const fm_problem &problem) const { return whole(problem.kv_len); }
 
  private:
   static FM_DEVICE Extent whole(int length) { return {0, length, length, 0, length}; }
@@ -78,20 +79,20 @@ class Sequence {
 
 // What the mod sees of one head, and where the valid positions end.
 struct Scope : fm_scope {
-  int q_end, kv_end;
+  int row_end, col_end;
 };
 
 FM_DEVICE Scope make_scope(const fm_problem &problem, const Words &mod, const Sequence &sequence,
                            int h) {
-  Extent queries = sequence.queries(problem), keys = sequence.keys(problem);
-  return {{mod.words, problem.batch, problem.heads, problem.kv_heads, queries.global_length,
-           keys.global_length, sequence.b, h, problem.scale},
-          queries.end,
-          keys.end};
+  Extent rows = sequence.rows(problem), cols = sequence.cols(problem);
+  return {{mod.words, problem.batch, problem.heads, problem.kv_heads, rows.global_length,
+           cols.global_length, sequence.b, h, problem.scale},
+          rows.end,
+          cols.end};
 }
 
-FM_DEVICE int tile_count(const Extent &keys) {
-  return unsigned(keys.length() + config::kTileKv - 1) / config::kTileKv;
+FM_DEVICE int tile_count(const Extent &cols) {
+  return unsigned(cols.length() + config::kTileN - 1) / config::kTileN;
 }
 
 // Where sequences share the rows of tiles, each has one more than the tile boundaries that it

@@ -68,7 +68,7 @@ FM_DEVICE void store_out(const fm_merge_target &target, Row row, const Partial &
 #if FM_ELEMENT_BYTES == 4
     row.in<float>(target.out)[offset] = value;
 #else
-    row.in<unsigned short>(target.out)[offset] = (unsigned short)pack_pair(value, 0.0f);
+    row.in<unsigned short>(target.out)[offset] = (unsigned short)pack_half2(value, 0.0f);
 #endif
   }
 }

@@ -35,9 +35,9 @@ FM_DEVICE float polynomial_exp2(float a, float b) {
 
 // A weight is 2^(score * factor * log2(e) - offset): one FMA and one ex2. The offset need not be
 // the row's maximum, only near enough to it that no weight overflows, so most tiles rescale nothing
-// and share nothing between lanes. A kernel learns that it must follow() the maximum either
-// beforehand, from lags(), or afterwards and more cheaply, from overflows(), which needs
-// anchor(). Bounded scores need no offset at all.
+// and share nothing between lanes. A kernel learns that it must rescale() the maximum either
+// beforehand, from needs_rescale(), or afterwards and more cheaply, from overflows(), which needs
+// init_max(). Bounded scores need no offset at all.
 class Softmax {
  public:
   FM_DEVICE void begin(float factor) {
@@ -45,35 +45,35 @@ class Softmax {
     headroom_ = kHeadroom * fast_reciprocal(to_log2_);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      max_[r] = -infinity();
-      offset_[r] = sum_[r] = 0.0f;
+      row_max_[r] = -infinity();
+      offset_[r] = row_sum_[r] = 0.0f;
     }
   }
 
   // Whether this thread's scores are too far above the offset.
-  FM_DEVICE bool lags(const Scores &scores) const {
+  FM_DEVICE bool needs_rescale(const Scores &scores) const {
     float top[2] = {own_max(scores, 0), own_max(scores, 1)};
-    return !(top[0] - max_[0] <= headroom_ && top[1] - max_[1] <= headroom_);
+    return !(top[0] - row_max_[0] <= headroom_ && top[1] - row_max_[1] <= headroom_);
   }
 
   // Gives an offset to each row that has met its first key, and so has no output to correct yet. A
   // row with a base is made to overflow. Returns whether the warp's next tile can do without this.
-  FM_DEVICE bool anchor(const Scores &scores) {
+  FM_DEVICE bool init_max(const Scores &scores) {
     bool settled = true;
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       float max = quad_max(own_max(scores, r));
-      if (max_[r] == -infinity() && max > -infinity()) {
-        max_[r] = max;
+      if (row_max_[r] == -infinity() && max > -infinity()) {
+        row_max_[r] = max;
         offset_[r] = multiply_unfused(max, to_log2_);
       }
-      if (base(max_[r]) != 0.0f) offset_[r] = not_a_number();
-      settled &= max_[r] > -infinity() && base(max_[r]) == 0.0f;
+      if (base(row_max_[r]) != 0.0f) offset_[r] = not_a_number();
+      settled &= row_max_[r] > -infinity() && base(row_max_[r]) == 0.0f;
     }
     return !any_lane(!settled);
   }
 
-  // Whether this thread's weights must be found again, after follow().
+  // Whether this thread's weights must be found again, after rescale().
   static FM_DEVICE bool overflows(const TileSums &sums) {
     constexpr float kLargest = config::kBfloat16 ? 16777216.0f : 32768.0f;
     return !(sums.row(0) <= kLargest && sums.row(1) <= kLargest);
@@ -81,18 +81,18 @@ class Softmax {
 
   // Moves the offsets to the maxima, for the whole warp. The output so far must then be multiplied
   // by `corrections`. Returns false if a row has a base.
-  FM_DEVICE bool follow(Scores &scores, float (&corrections)[2]) {
+  FM_DEVICE bool rescale(Scores &scores, float (&corrections)[2]) {
     float bases[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      float max = max_ignoring_nan(max_[r], quad_max(own_max(scores, r)));
+      float max = max_ignoring_nan(row_max_[r], quad_max(own_max(scores, r)));
       bases[r] = base(max);
       float offset = max == -infinity() ? 0.0f : multiply_unfused(max - bases[r], to_log2_);
-      float old_base = base(max_[r]), old_offset = old_base == 0.0f ? offset_[r] : 0.0f;
+      float old_base = base(row_max_[r]), old_offset = old_base == 0.0f ? offset_[r] : 0.0f;
       float shift = multiply_add(old_base - bases[r], to_log2_, old_offset - offset);
-      corrections[r] = max_[r] == -infinity() ? 0.0f : fast_exp2(shift);
-      sum_[r] *= corrections[r];
-      max_[r] = max;
+      corrections[r] = row_max_[r] == -infinity() ? 0.0f : fast_exp2(shift);
+      row_sum_[r] *= corrections[r];
+      row_max_[r] = max;
       offset_[r] = offset;
     }
     if (!FM_RARELY(any_lane(bases[0] != 0.0f || bases[1] != 0.0f))) return true;
@@ -103,8 +103,8 @@ class Softmax {
   }
 
   // Finds the weights of the columns from kFirst to kEnd. `weights` may be `scores`.
-  template <int kFirst = 0, int kEnd = config::kTileKv>
-  FM_DEVICE void weigh(const Scores &scores, Scores &weights, TileSums &sums) const {
+  template <int kFirst = 0, int kEnd = config::kTileN>
+  FM_DEVICE void exp_scores(const Scores &scores, Scores &weights, TileSums &sums) const {
 #pragma unroll
     for (int i = kFirst / 2; i != kEnd / 2; ++i) {
       float exponent = multiply_add(scores.values[i], to_log2_, -offset_[which_row(i)]);
@@ -113,8 +113,8 @@ class Softmax {
     }
   }
 
-  // In place of weigh(), for bounded scores. It needs no state and may come before the mask.
-  static FM_DEVICE void weigh_bounded(Scores &scores, float factor) {
+  // In place of exp_scores(), for bounded scores. It needs no state and may come before the mask.
+  static FM_DEVICE void exp_bounded_scores(Scores &scores, float factor) {
     float to_log2 = factor * kLog2E;
 #pragma unroll
     for (int i = 0; i < Scores::kValues; ++i) {
@@ -132,8 +132,8 @@ class Softmax {
   }
 
   FM_DEVICE void add(const TileSums &sums) {
-    sum_[0] += sums.row(0);
-    sum_[1] += sums.row(1);
+    row_sum_[0] += sums.row(0);
+    row_sum_[1] += sums.row(1);
   }
 
   FM_DEVICE RowTotals totals() const {
@@ -141,8 +141,8 @@ class Softmax {
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       totals.reference[r] =
-          config::kBoundedScores ? 0.0f : base(max_[r]) * (to_log2_ * kLn2) + offset_[r] * kLn2;
-      totals.sum[r] = sum_[r];
+          config::kBoundedScores ? 0.0f : base(row_max_[r]) * (to_log2_ * kLn2) + offset_[r] * kLn2;
+      totals.sum[r] = row_sum_[r];
     }
     return totals;
   }
@@ -167,7 +167,7 @@ class Softmax {
   }
 
   float to_log2_, headroom_;
-  float max_[2], offset_[2], sum_[2];
+  float row_max_[2], offset_[2], row_sum_[2];
 };
 
 }  // namespace fm

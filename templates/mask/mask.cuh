@@ -1,4 +1,4 @@
-// A slab's mask for one tile, as one bit for each value of a thread's fragment.
+// A warp tile's mask for one tile, as one bit for each value of a thread's fragment.
 #pragma once
 #include "templates/core/fragment.cuh"
 #include "templates/core/sequence.cuh"
@@ -6,7 +6,7 @@
 namespace fm {
 
 struct MaskBits {
-  static constexpr int kWords = FM_MASK_WORDS(config::kTileKv);
+  static constexpr int kWords = FM_MASK_WORDS(config::kTileN);
   static constexpr int kWordBlocks = 32 / kBlockValues;
   static constexpr unsigned kAllBlocks = kAllLanes >> (32 - Scores::kBlocks);
   unsigned words[kWords];
@@ -17,9 +17,9 @@ struct MaskBits {
   }
 
   static FM_DEVICE unsigned *in_pool(const fm_problem &problem, const fm_plan_view &plan, int slot,
-                                     int slab) {
-    long long slabs = unsigned(problem.tile_queries) / FM_SLAB_ROWS;
-    return plan.pool + (slot * slabs + slab) * (kWords * 32) + lane_index();
+                                     int warp_tile) {
+    long long warp_tiles = unsigned(problem.tile_queries) / FM_WARP_TILE_ROWS;
+    return plan.pool + (slot * warp_tiles + warp_tile) * (kWords * 32) + lane_index();
   }
 
   FM_DEVICE void load(const unsigned *from) {
@@ -45,14 +45,14 @@ struct MaskBits {
 
   // Adds what mask_mod keeps in those blocks. Positions past the lengths repeat the last ones, so
   // they never make a tile look partial. The loop stays rolled, to need few registers.
-  FM_DEVICE void evaluate(const Scope &scope, const variant::MaskHead &head, int q_first,
-                          int kv_first, unsigned blocks) {
-    int q[2];
+  FM_DEVICE void evaluate(const Scope &scope, const variant::MaskHead &head, int first_row,
+                          int first_col, unsigned blocks) {
+    int row[2];
     variant::MaskRow rows[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      q[r] = smaller(q_first + lane_row() + 8 * r, scope.q_end - 1);
-      rows[r] = variant::mask_row(scope, head, q[r]);
+      row[r] = smaller(first_row + lane_row() + 8 * r, scope.row_end - 1);
+      rows[r] = variant::mask_row(scope, head, row[r]);
     }
 #pragma unroll 1
     for (; blocks; blocks &= blocks - 1) {
@@ -60,12 +60,12 @@ struct MaskBits {
       unsigned kept = 0;
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
-        int kv =
-            smaller(kv_first + int(block) * kBlockColumns + lane_column() + c, scope.kv_end - 1);
-        variant::MaskColumn column = variant::mask_column(scope, head, kv);
+        int col =
+            smaller(first_col + int(block) * kBlockColumns + lane_column() + c, scope.col_end - 1);
+        variant::MaskColumn column = variant::mask_column(scope, head, col);
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-          kept |= unsigned(variant::mask(scope, head, rows[r], column, q[r], kv)) << (2 * r + c);
+          kept |= unsigned(variant::mask(scope, head, rows[r], column, row[r], col)) << (2 * r + c);
         }
       }
 #pragma unroll
@@ -105,30 +105,30 @@ struct MaskBits {
 
 // One step of a row: where its keys start, and how it is masked.
 struct Tile {
-  int kv;
+  int col;
   int slot;
 };
 
 // The mask of a tile that needs one. Fetch it early, so that the load is hidden.
 class TileMask {
  public:
-  static FM_DEVICE bool is_needed(int kv_end, Tile tile) {
-    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || kv_end - tile.kv < config::kTileKv;
+  static FM_DEVICE bool is_needed(int col_end, Tile tile) {
+    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || col_end - tile.col < config::kTileN;
   }
 
-  FM_DEVICE void fetch(const fm_forward_args &args, const Scope &scope, int q, int slab,
+  FM_DEVICE void fetch(const fm_forward_args &args, const Scope &scope, int row, int warp_tile,
                        Tile tile) {
     if (variant::kHasMask && tile.slot >= 0) {
-      bits_.load(MaskBits::in_pool(args.problem, args.plan, tile.slot, slab));
+      bits_.load(MaskBits::in_pool(args.problem, args.plan, tile.slot, warp_tile));
       return;
     }
     if (variant::kHasMask && tile.slot == FM_SLOT_EVALUATE) {
       bits_.keep_blocks(0);
-      bits_.evaluate(scope, variant::mask_head(scope), q, tile.kv, MaskBits::kAllBlocks);
+      bits_.evaluate(scope, variant::mask_head(scope), row, tile.col, MaskBits::kAllBlocks);
     } else {
       bits_.keep_blocks(MaskBits::kAllBlocks);
     }
-    bits_.clip(scope.kv_end - tile.kv);
+    bits_.clip(scope.col_end - tile.col);
   }
 
   FM_DEVICE void apply(Scores &scores, float dropped) const { bits_.apply(scores, dropped); }

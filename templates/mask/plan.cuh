@@ -1,7 +1,7 @@
 // The mask analysis: a kernel that classifies every tile exactly, and keeps partial tiles' bits.
 //
 // Intervals decide most tiles, one to a thread. The rest are tested again in blocks of 16 x 8, and
-// only the blocks still undecided are evaluated pair by pair.
+// only the blocks still undecided are evaluated element by element.
 #pragma once
 #include "templates/core/counter.cuh"
 #include "templates/mask/mask.cuh"
@@ -51,7 +51,7 @@ struct PlanShared {
   static constexpr unsigned kSawKept = 1, kSawDropped = 2;
 
   ColumnBounds columns[kChunkTiles];
-  RowBounds slabs[kBatchRows][config::kTileQ / FM_SLAB_ROWS];
+  RowBounds warp_tiles[kBatchRows][config::kTileM / FM_WARP_TILE_ROWS];
   int slots[kCells];        // by cell
   short undecided[kCells];  // cells, in order
   unsigned seen[kCells];    // by place in `undecided`
@@ -72,7 +72,7 @@ class Planner {
         scope_(make_scope(args.problem, mod, sequence_, slice_ % sliced_heads())),
         span_(args.problem, scope_.b, scope_.h),
         head_(variant::mask_head(scope_)),
-        slabs_(args.problem.tile_queries / FM_SLAB_ROWS) {}
+        warp_tiles_(args.problem.tile_queries / FM_WARP_TILE_ROWS) {}
 
   FM_DEVICE void run() {
     const fm_problem &problem = args_.problem;
@@ -81,7 +81,7 @@ class Planner {
     bool counts = thread_index() == FM_PLAN_THREADS - 1;
     if (counts && !alone) arrivals.open();
 
-    int tiles = tile_count(sequence_.keys(problem));
+    int tiles = tile_count(sequence_.cols(problem));
     int share = span_.count / args_.blocks_per_slice, extra = span_.count % args_.blocks_per_slice;
     int own_rows = share + (part_ < extra);
     long long rows_before = span_.first + part_ * share + smaller(part_, extra);
@@ -117,14 +117,14 @@ class Planner {
   FM_DEVICE int row_of(int in_batch) const {
     return part_ + (first_row_ + in_batch) * args_.blocks_per_slice;
   }
-  FM_DEVICE int first_query(int in_batch) const {
-    Extent queries = sequence_.queries(args_.problem);
+  FM_DEVICE int first_m(int in_batch) const {
+    Extent extent = sequence_.rows(args_.problem);
     // A sequence may own more rows than it fills.
     long long offset = (long long)row_of(in_batch) * args_.problem.tile_queries;
-    return queries.first + int(FM_RAGGED ? smaller<long long>(offset, queries.length()) : offset);
+    return extent.first + int(FM_RAGGED ? smaller<long long>(offset, extent.length()) : offset);
   }
-  FM_DEVICE int first_key(int in_chunk) const {
-    return sequence_.keys(args_.problem).first + (first_tile_ + in_chunk) * config::kTileKv;
+  FM_DEVICE int first_n(int in_chunk) const {
+    return sequence_.cols(args_.problem).first + (first_tile_ + in_chunk) * config::kTileN;
   }
 
   FM_DEVICE void plan_batch() {
@@ -133,9 +133,11 @@ class Planner {
     fm_verdict verdict = cell < rows_ * tiles_ ? test_cell(cell) : FM_TILE_EMPTY;
     int undecided_count;
     int place = list_undecided(verdict == FM_TILE_UNDECIDED, undecided_count);
-    // Often one slab holds all of a row's hard work, so each slab's tiles go to different warps.
-    for (int task = warp_index(); task < undecided_count * slabs_; task += PlanShared::kWarps) {
-      evaluate_slab(task % undecided_count, task / undecided_count);
+    // Often one warp tile holds all of a row's hard work, so each warp tile's tiles go to different
+    // warps.
+    for (int task = warp_index(); task < undecided_count * warp_tiles_;
+         task += PlanShared::kWarps) {
+      evaluate_warp_tile(task % undecided_count, task / undecided_count);
     }
     sync_block();
 
@@ -162,10 +164,10 @@ class Planner {
       for (int base = 0; base < tiles_; base += FM_PLAN_THREADS / kLanes) {
         int tile = base + thread_index() / kLanes;
         if (!any_lane(tile < tiles_)) break;
-        int first = first_key(smaller(tile, tiles_ - 1)) + thread_index() % kLanes;
+        int first = first_n(smaller(tile, tiles_ - 1)) + thread_index() % kLanes;
         ColumnBounds bounds = column_bounds(first);
 #pragma unroll
-        for (int step = kLanes; step < config::kTileKv; step += kLanes) {
+        for (int step = kLanes; step < config::kTileN; step += kLanes) {
           bounds.merge(column_bounds(first + step));
         }
         bounds.merge_lanes<kLanes>();
@@ -174,45 +176,46 @@ class Planner {
     }
   }
 
-  FM_DEVICE ColumnBounds column_bounds(int kv) const {
+  FM_DEVICE ColumnBounds column_bounds(int n) const {
     ColumnBounds bounds;
-    variant::summarise_column(scope_, head_, smaller(kv, scope_.kv_end - 1), bounds.low,
+    variant::summarise_column(scope_, head_, smaller(n, scope_.col_end - 1), bounds.low,
                               bounds.high);
     return bounds;
   }
 
   FM_DEVICE void summarise_rows() {
     if constexpr (variant::kRowSummaries > 0) {
-      for (int task = warp_index(); task < rows_ * slabs_; task += PlanShared::kWarps) {
-        int row = task / slabs_, slab = task % slabs_;
-        int q = first_query(row) + slab * FM_SLAB_ROWS + lane_index() % FM_SLAB_ROWS;
+      for (int task = warp_index(); task < rows_ * warp_tiles_; task += PlanShared::kWarps) {
+        int row = task / warp_tiles_, warp_tile = task % warp_tiles_;
+        int m = first_m(row) + warp_tile * FM_WARP_TILE_ROWS + lane_index() % FM_WARP_TILE_ROWS;
         RowBounds bounds;
-        variant::summarise_row(scope_, head_, smaller(q, larger(scope_.q_end - 1, 0)), bounds.low,
+        variant::summarise_row(scope_, head_, smaller(m, larger(scope_.row_end - 1, 0)), bounds.low,
                                bounds.high);
-        bounds.merge_lanes<FM_SLAB_ROWS>();
-        if (lane_index() == 0) shared_.slabs[row][slab] = bounds;
+        bounds.merge_lanes<FM_WARP_TILE_ROWS>();
+        if (lane_index() == 0) shared_.warp_tiles[row][warp_tile] = bounds;
       }
     }
     if (variant::kRowSummaries + variant::kColumnSummaries > 0) sync_block();
   }
 
   // A box that starts past a length shrinks to the last position, as MaskBits::evaluate has it.
-  FM_DEVICE fm_verdict test(int q, int queries, const RowBounds &rows, int kv, int keys,
+  FM_DEVICE fm_verdict test(int m, int height, const RowBounds &rows, int n, int width,
                             const ColumnBounds &columns) const {
-    int last_q = scope_.q_end - 1, last_kv = scope_.kv_end - 1;
-    fm_box box = {smaller(q, last_q), smaller(q + queries - 1, last_q), smaller(kv, last_kv),
-                  smaller(kv + keys - 1, last_kv)};
+    int last_m = scope_.row_end - 1, last_n = scope_.col_end - 1;
+    fm_box box = {smaller(m, last_m), smaller(m + height - 1, last_m), smaller(n, last_n),
+                  smaller(n + width - 1, last_n)};
     return variant::test_tile(scope_, head_, box, rows.low, rows.high, columns.low, columns.high);
   }
 
   FM_DEVICE fm_verdict test_cell(int cell) const {
     int row = cell / tiles_, tile = cell % tiles_;
-    if (FM_RAGGED && first_query(row) >= scope_.q_end) return FM_TILE_EMPTY;
-    RowBounds bounds = shared_.slabs[row][0];
+    if (FM_RAGGED && first_m(row) >= scope_.row_end) return FM_TILE_EMPTY;
+    RowBounds bounds = shared_.warp_tiles[row][0];
 #pragma unroll 1
-    for (int slab = 1; slab < slabs_; ++slab) bounds.merge(shared_.slabs[row][slab]);
-    return test(first_query(row), args_.problem.tile_queries, bounds, first_key(tile),
-                config::kTileKv, shared_.columns[tile]);
+    for (int warp_tile = 1; warp_tile < warp_tiles_; ++warp_tile)
+      bounds.merge(shared_.warp_tiles[row][warp_tile]);
+    return test(first_m(row), args_.problem.tile_queries, bounds, first_n(tile), config::kTileN,
+                shared_.columns[tile]);
   }
 
   // Lists the undecided cells in order, so that neighbours get neighbouring slots. Returns this
@@ -241,16 +244,15 @@ class Planner {
     return next_slot_ + place < slots_end_ ? next_slot_ + place : FM_SLOT_EVALUATE;
   }
 
-  FM_DEVICE void evaluate_slab(int place, int slab) {
+  FM_DEVICE void evaluate_warp_tile(int place, int warp_tile) {
     int row = shared_.undecided[place] / tiles_, tile = shared_.undecided[place] % tiles_;
-    int q = first_query(row) + slab * FM_SLAB_ROWS, kv = first_key(tile);
+    int m = first_m(row) + warp_tile * FM_WARP_TILE_ROWS, n = first_n(tile);
     int block = smaller(lane_index(), Scores::kBlocks - 1);
-    fm_verdict verdict = test(q, FM_SLAB_ROWS, shared_.slabs[row][slab], kv + block * kBlockColumns,
-                              kBlockColumns, shared_.columns[tile]);
+    fm_verdict verdict = test(m, FM_WARP_TILE_ROWS, shared_.warp_tiles[row][warp_tile],
+                              n + block * kBlockColumns, kBlockColumns, shared_.columns[tile]);
     MaskBits bits;
     bits.keep_blocks(ballot(verdict == FM_TILE_FULL) & MaskBits::kAllBlocks);
-    bits.evaluate(scope_, head_, q, kv,
-                  ballot(verdict == FM_TILE_UNDECIDED) & MaskBits::kAllBlocks);
+    bits.evaluate(scope_, head_, m, n, ballot(verdict == FM_TILE_UNDECIDED) & MaskBits::kAllBlocks);
 
     bool kept = false, dropped = false;
 #pragma unroll
@@ -264,8 +266,8 @@ class Planner {
 
     int slot = slot_of(place);
     if (slot < 0) return;
-    if (scope_.kv_end - kv < config::kTileKv) bits.clip(scope_.kv_end - kv);
-    bits.store(MaskBits::in_pool(args_.problem, args_.plan, slot, slab));
+    if (scope_.col_end - n < config::kTileN) bits.clip(scope_.col_end - n);
+    bits.store(MaskBits::in_pool(args_.problem, args_.plan, slot, warp_tile));
   }
 
   const fm_plan_args &args_;
@@ -275,7 +277,7 @@ class Planner {
   Scope scope_;
   RowSpan span_;
   variant::MaskHead head_;
-  int slabs_;  // in a row
+  int warp_tiles_;  // in a row
   int next_slot_, slots_end_;
   int first_tile_, tiles_;  // the chunk whose keys are summarised
   int first_row_, rows_;    // the batch, among this block's rows

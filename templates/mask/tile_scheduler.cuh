@@ -1,4 +1,5 @@
-// The order of work: which item comes next, which tiles it visits, and which slab a warp takes.
+// The order of work: which work tile comes next, which tiles it visits, and which warp tile a warp
+// takes.
 #pragma once
 #include "templates/core/counter.cuh"
 #include "templates/mask/mask.cuh"
@@ -8,7 +9,7 @@ namespace fm {
 // Without a mask, a row visits all of its sequence's tiles, and a plan only says whose row it is.
 constexpr bool kReadsRuns = FM_PLANNED && variant::kHasMask;
 
-// Which part of a row's tiles an item takes.
+// Which part of a row's tiles a work tile takes.
 struct Split {
 #if FM_SPLITS
   int split;
@@ -17,19 +18,19 @@ struct Split {
 #endif
 };
 
-// Queries of one head. As a warp's share of an item it has FM_SLAB_ROWS of them.
-struct Slab : Sequence, Split {
-  int h, q;
+// Queries of one head. As a warp's share of a work tile it has FM_WARP_TILE_ROWS of them.
+struct WarpTile : Sequence, Split {
+  int h, row;
 };
 
-// One row of tiles, for heads that share their keys. As a Slab it is the first head's.
-struct alignas(16) Item : Slab {
+// One row of tiles, for heads that share their keys. As a WarpTile it is the first head's.
+struct alignas(16) WorkTile : WarpTile {
   int heads;  // the key head's last unit may have fewer than a tile packs
 };
 
-// An item, and where to find its tiles.
+// A work tile, and where to find its tiles.
 struct Assignment {
-  Item item;
+  WorkTile work_tile;
   int kv_head;
   const fm_run *runs_end;
   int skipped;  // tiles at the row's end that belong to later splits
@@ -69,91 +70,92 @@ FM_DEVICE void keep_split(const fm_schedule &schedule, fm_row_size size, int spl
   found.tiles = from_split(split) - found.skipped;
 }
 
-FM_DEVICE Assignment find_item(const fm_forward_args &args, unsigned index) {
+FM_DEVICE Assignment find_work_tile(const fm_forward_args &args, unsigned index) {
   const fm_problem &problem = args.problem;
   const fm_schedule &schedule = args.schedule;
   Assignment found;
 #if FM_SPLITS
-  found.item.split = divide(index, schedule.splits).rest;
+  found.work_tile.split = divide(index, schedule.splits).rest;
   index = divide(index, schedule.splits).whole;
 #endif
   unsigned rows = problem.rows;
-  unsigned first_unit =
+  unsigned first_head_group =
       divide(index, schedule.rows_per_kv_head).whole * schedule.units_per_kv_head.value;
-  bool in_tail = first_unit >= schedule.tail_first_unit;
-  first_unit = smaller(first_unit, schedule.tail_first_unit);
-  auto [rank, lane] =
-      divide(index - first_unit * rows, in_tail ? schedule.tail_units : schedule.units_per_kv_head);
-  auto [stream, unit] = divide(first_unit + lane, schedule.units_per_kv_head);
-  int in_group = unit * schedule.packed_heads;
+  bool in_tail = first_head_group >= schedule.tail_first_unit;
+  first_head_group = smaller(first_head_group, schedule.tail_first_unit);
+  auto [rank, lane] = divide(index - first_head_group * rows,
+                             in_tail ? schedule.tail_units : schedule.units_per_kv_head);
+  auto [stream, head_group] = divide(first_head_group + lane, schedule.units_per_kv_head);
+  int in_group = head_group * schedule.packed_heads;
   int b = divide(stream, schedule.kv_heads).whole;
   found.kv_head = divide(stream, schedule.kv_heads).rest;
-  found.item.h = found.kv_head * schedule.group + in_group;
-  found.item.heads = schedule.group - in_group;
+  found.work_tile.h = found.kv_head * schedule.group + in_group;
+  found.work_tile.heads = schedule.group - in_group;
 
   fm_ranked_row ranked = {b, int(rank)};
   found.runs_end = nullptr;
   if (kReadsRuns || (FM_RAGGED && problem.shares_rows)) {
     long long slice = config::kMaskUsesBatch || FM_RAGGED ? b : 0;
-    if (config::kMaskUsesHead) slice = slice * problem.heads + found.item.h;
+    if (config::kMaskUsesHead) slice = slice * problem.heads + found.work_tile.h;
     ranked = args.plan.order[slice * rows + rank];
     if (FM_RAGGED) b = ranked.b;
     long long row = slice * rows + ranked.row;
     if (FM_RAGGED && problem.shares_rows) row += first_shared_row(problem, b);
     found.runs_end = args.plan.runs + row * args.plan.runs_per_row + ranked.size.runs;
   }
-  static_cast<Sequence &>(found.item) = Sequence(problem, b);
-  Extent queries = found.item.queries(problem);
-  found.item.q = queries.first + ranked.row * problem.tile_queries;
+  static_cast<Sequence &>(found.work_tile) = Sequence(problem, b);
+  Extent extent = found.work_tile.rows(problem);
+  found.work_tile.row = extent.first + ranked.row * problem.tile_queries;
   if (!kReadsRuns) {
-    bool is_padding = FM_RAGGED && (long long)ranked.row * problem.tile_queries >= queries.length();
-    ranked.size.tiles = is_padding ? 0 : tile_count(found.item.keys(problem));
+    bool is_padding = FM_RAGGED && (long long)ranked.row * problem.tile_queries >= extent.length();
+    ranked.size.tiles = is_padding ? 0 : tile_count(found.work_tile.cols(problem));
   }
   found.skipped = 0;
   found.tiles = ranked.size.tiles;
-  if (FM_SPLITS) keep_split(schedule, ranked.size, found.item.split, found);
+  if (FM_SPLITS) keep_split(schedule, ranked.size, found.work_tile.split, found);
   return found;
 }
 
-// A block starts on the item of its own index, and one of its threads calls this once for each item
-// that it takes. Items that all cost the same are dealt in turn, as are very many; others are
-// claimed.
-FM_DEVICE unsigned next_item_index(const fm_forward_args &args, unsigned index) {
-  unsigned items = args.schedule.items;
-  if (!(FM_PLANNED || variant::kHasMask) || items <= block_count() || items > Counter::kMost) {
+// A block starts on the work tile of its own index, and one of its threads calls this once for each
+// work tile that it takes. Work tiles that all cost the same are dealt in turn, as are very many;
+// others are claimed.
+FM_DEVICE unsigned next_work_tile_index(const fm_forward_args &args, unsigned index) {
+  unsigned work_tiles = args.schedule.items;
+  if (!(FM_PLANNED || variant::kHasMask) || work_tiles <= block_count() ||
+      work_tiles > Counter::kMost) {
     return block_count() + index;
   }
   Counter claims(args.claims);
   if (index < block_count()) claims.open();
-  return block_count() + claims.take(items);
+  return block_count() + claims.take(work_tiles);
 }
 
-// Calls use(), with the whole warp, for this block's share of the items that visit no tile. Each is
-// put in `found`, in shared memory, which spares a producer warp's few registers.
+// Calls use(), with the whole warp, for this block's share of the work tiles that visit no tile.
+// Each is put in `found`, in shared memory, which spares a producer warp's few registers.
 template <class Use>
-FM_DEVICE void each_empty_item(const fm_forward_args &args, Assignment &found, Use use) {
+FM_DEVICE void each_empty_work_tile(const fm_forward_args &args, Assignment &found, Use use) {
   for (unsigned first = block_index(); first < args.schedule.items; first += 32 * block_count()) {
     unsigned own = first + lane_index() * block_count();
-    unsigned empty = ballot(own < args.schedule.items && !find_item(args, own).tiles);
+    unsigned empty = ballot(own < args.schedule.items && !find_work_tile(args, own).tiles);
     for (; empty; empty &= empty - 1) {
       sync_warp();
       if (lane_index() == lowest_bit(empty))
-        found = find_item(args, first + lane_index() * block_count());
+        found = find_work_tile(args, first + lane_index() * block_count());
       sync_warp();
       use();
     }
   }
 }
 
-// Walks an item's tiles from the last key to the first. The largest scores tend to lie at the end,
-// so the softmax's maximum seldom moves after the first tile.
+// Walks a work tile's tiles from the last key to the first. The largest scores tend to lie at the
+// end, so the softmax's maximum seldom moves after the first tile.
 class TileWalk {
  public:
   FM_DEVICE TileWalk(const fm_problem &problem, const Assignment &assignment)
       : next_run_(assignment.runs_end),
         tiles_left_(assignment.tiles),
-        first_key_(assignment.item.keys(problem).first),
-        run_{0, kReadsRuns ? 0 : tile_count(assignment.item.keys(problem)), FM_SLOT_FULL} {
+        first_col_(assignment.work_tile.cols(problem).first),
+        run_{0, kReadsRuns ? 0 : tile_count(assignment.work_tile.cols(problem)), FM_SLOT_FULL} {
     if (FM_SPLITS && tiles_left_) {
       run_.count -= assignment.skipped;
       while (kReadsRuns && run_.count < 0) {
@@ -170,33 +172,34 @@ class TileWalk {
     if (kReadsRuns && run_.count == 0) run_ = *--next_run_;
     --run_.count;
     --tiles_left_;
-    return {first_key_ + (run_.first + run_.count) * config::kTileKv,
+    return {first_col_ + (run_.first + run_.count) * config::kTileN,
             run_.slot >= 0 ? run_.slot + run_.count : run_.slot};
   }
 
  private:
   const fm_run *next_run_;
   int tiles_left_;
-  int first_key_;
+  int first_col_;
   fm_run run_;
 };
 
-// A slab's place in every tile: a tile holds all of one head's slabs, then the next head's.
-struct SlabPlace {
-  int head, slab;
+// A warp tile's place in every tile: a tile holds all of one head's warp tiles, then the next
+// head's.
+struct WarpTilePlace {
+  int head, warp_tile;
 
-  FM_DEVICE SlabPlace(const fm_problem &problem, unsigned index) {
-    unsigned slabs = unsigned(problem.tile_queries) / FM_SLAB_ROWS;
-    head = index / slabs;
-    slab = index % slabs;
+  FM_DEVICE WarpTilePlace(const fm_problem &problem, unsigned index) {
+    unsigned warp_tiles = unsigned(problem.tile_queries) / FM_WARP_TILE_ROWS;
+    head = index / warp_tiles;
+    warp_tile = index % warp_tiles;
   }
 
   // A spare warp gets a real head, and queries that are all past the end.
-  FM_DEVICE Slab in(const fm_problem &problem, const Item &item) const {
-    Slab own = item;
-    bool spare = head >= item.heads;
+  FM_DEVICE WarpTile in(const fm_problem &problem, const WorkTile &work_tile) const {
+    WarpTile own = work_tile;
+    bool spare = head >= work_tile.heads;
     own.h += spare ? 0 : head;
-    own.q = spare ? item.queries(problem).stop : item.q + slab * FM_SLAB_ROWS;
+    own.row = spare ? work_tile.rows(problem).stop : work_tile.row + warp_tile * FM_WARP_TILE_ROWS;
     return own;
   }
 };

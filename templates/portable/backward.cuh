@@ -1,4 +1,4 @@
-// The portable backward kernel: one block for each item, whose warps all load and compute.
+// The portable backward kernel: one block for each work tile, whose warps all load and compute.
 //
 // A step has two halves, with a barrier between. In the first, warps share out the pairs and leave
 // P and dS in shared memory. In the second they share out dV, dK and dQ.
@@ -11,7 +11,7 @@
 
 namespace fm {
 
-// The item and its latest steps. One thread keeps it, which spares the others' registers.
+// The work tile and its latest steps. One thread keeps it, which spares the others' registers.
 struct Progress {
   static constexpr int kSteps = 4;
   Assignment found;
@@ -34,7 +34,7 @@ struct PortableBuffers {
   static constexpr unsigned kStageBytes = (kStats + sizeof(QueryStats) + 127) / 128 * 128;
   static constexpr unsigned kProgress = kStages + kAtLeastOne<config::kQStages> * kStageBytes;
   static constexpr unsigned kScoreStages = kProgress + sizeof(Progress);
-  static_assert(kScoreStages + kKeySlabs * config::kQueryParts * sizeof(ScoreStage) <=
+  static_assert(kScoreStages + kKeyWarpTiles * config::kQueryParts * sizeof(ScoreStage) <=
                 config::kSharedBytes);
 
   static FM_DEVICE unsigned at(unsigned offset) { return dynamic_shared_address() + offset; }
@@ -66,43 +66,43 @@ class BackwardPass {
       : args_(args),
         found_(found),
         warp_(warp_index()),
-        pairs_(args, mod, found.item, warp_, Shared::score_stage(warp_ % kPairWarps)),
+        pairs_(args, mod, found.work_tile, warp_, Shared::score_stage(warp_ % kPairWarps)),
         key_sums_(warp_),
         value_sums_(warp_) {}
 
   FM_DEVICE void run() {
     if (found_.tiles) visit_tiles();
     if (!found_.tiles && args_.dk_sums.totals) return;
-    value_sums_.each_slab([&](int slab, int column, const ValueSums::Part &sums) {
-      value_gradient(args_).store(found_.item, found_.kv_head, slab, column, sums);
+    value_sums_.each_warp_tile([&](int warp_tile, int column, const ValueSums::Part &sums) {
+      value_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, sums);
     });
-    key_sums_.each_slab([&](int slab, int column, const KeySums::Part &sums) {
-      key_gradient(args_).store(found_.item, found_.kv_head, slab, column, sums);
+    key_sums_.each_warp_tile([&](int warp_tile, int column, const KeySums::Part &sums) {
+      key_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, sums);
     });
   }
 
  private:
   using Shared = PortableBuffers;
-  static constexpr int kPairWarps = kKeySlabs * config::kQueryParts;
+  static constexpr int kPairWarps = kKeyWarpTiles * config::kQueryParts;
   static constexpr bool kTwoStages = config::kQStages == 2;
 
   template <int kWidth, int kRows, class Tile>
   FM_DEVICE void start_rows(Tile tile, const fm_view &view, int head, const Extent &extent,
                             int position) const {
-    RowCopier<Tile, kWidth, kRows, config::kThreads>(Rows(view, found_.item.b, head, extent))
+    RowCopier<Tile, kWidth, kRows, config::kThreads>(Rows(view, found_.work_tile.b, head, extent))
         .start(tile, position, 0);
   }
 
   FM_DEVICE void start_queries(const Step &step, int stage) const {
-    start_rows<config::kHeadDim, kTileQueries>(Shared::queries(stage), args_.walk.q,
-                                               step.head(found_.item),
-                                               queries_of(args_, found_.item), step.tile.kv);
+    start_rows<config::kHeadDim, kTileQueries>(
+        Shared::queries(stage), args_.walk.q, step.head(found_.work_tile),
+        found_.work_tile.cols(args_.walk.problem), step.tile.col);
   }
 
   FM_DEVICE void start_douts(const Step &step, int stage) const {
-    start_rows<config::kValueDim, kTileQueries>(Shared::douts(stage), args_.dout,
-                                                step.head(found_.item),
-                                                queries_of(args_, found_.item), step.tile.kv);
+    start_rows<config::kValueDim, kTileQueries>(
+        Shared::douts(stage), args_.dout, step.head(found_.work_tile),
+        found_.work_tile.cols(args_.walk.problem), step.tile.col);
   }
 
   FM_DEVICE void start_step(const Step &step, int stage) const {
@@ -131,38 +131,38 @@ class BackwardPass {
   }
 
   FM_DEVICE void visit_tiles() {
-    Extent keys = keys_of(args_, found_.item);
+    Extent keys = found_.work_tile.rows(args_.walk.problem);
     start_rows<config::kHeadDim, kTileKeys>(Shared::keys(), args_.walk.k, found_.kv_head, keys,
-                                            found_.item.q);
+                                            found_.work_tile.row);
     start_rows<config::kValueDim, kTileKeys>(Shared::values(), args_.walk.v, found_.kv_head, keys,
-                                             found_.item.q);
+                                             found_.work_tile.row);
     const Step *steps = Shared::progress().steps;
     start_step(steps[0], 0);
     for (unsigned count = 0;; ++count) {
       const Step &step = steps[count % Progress::kSteps];
       const Step &next = steps[(count + 1) % Progress::kSteps];
       int stage = kTwoStages * count % 2;
-      if (thread_index() == 0 && !step.ends_item()) find_step(args_, count + 1);
+      if (thread_index() == 0 && !step.ends_work_tile()) find_step(args_, count + 1);
       finish_loads();
-      if (kTwoStages && !step.ends_item()) start_step(next, stage ^ 1);
+      if (kTwoStages && !step.ends_work_tile()) start_step(next, stage ^ 1);
       find_pairs(step, stage);
       sync_block();
       value_sums_.add<false>(Shared::weights(), Shared::douts(stage));
       make_room<false>(step);
       key_sums_.add<false>(Shared::gradients(), Shared::queries(stage));
-      if (!kTwoStages && !step.ends_item()) {
+      if (!kTwoStages && !step.ends_work_tile()) {
         sync_block();
         start_step(next, 0);
       }
       add_query_sums(step);
-      if (step.ends_item()) return;
+      if (step.ends_work_tile()) return;
     }
   }
 
   FM_DEVICE void find_pairs(const Step &step, int stage) {
     bool works = kPairWarps == kWarps || warp_ < kPairWarps;
-    unsigned key = warp_ % kKeySlabs * FM_SLAB_ROWS;
-    unsigned query = warp_ / kKeySlabs % config::kQueryParts * kWarpQueries;
+    unsigned key = warp_ % kKeyWarpTiles * FM_WARP_TILE_ROWS;
+    unsigned query = warp_ / kKeyWarpTiles % config::kQueryParts * kWarpQueries;
     if (works) pairs_.open(step, in_shared<QueryStats>(Shared::stats(stage)));
     Products dots =
         multiply_rows(Shared::keys().from_row(key), Shared::queries(stage).from_row(query));
@@ -180,9 +180,9 @@ class BackwardPass {
   FM_DEVICE void add_query_sums(const Step &step) const {
     QuerySums query_sums(warp_);
     query_sums.add<true>(Shared::gradients(), Shared::keys());
-    query_sums.each_slab([&](int slab, int column, const QuerySums::Part &sums) {
+    query_sums.each_warp_tile([&](int warp_tile, int column, const QuerySums::Part &sums) {
       add_fragment(Sums(args_.dq_sums, args_.pass),
-                   slab_sums<kTileQueries, kHeadColumns>(step.number, slab, column), sums,
+                   warp_tile_sums<kTileQueries, kHeadColumns>(step.number, warp_tile, column), sums,
                    query_sums.columns());
     });
   }
@@ -205,7 +205,7 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   let_next_kernel_start();
   Assignment &found = PortableBuffers::progress().found;
   if (thread_index() == 0) {
-    found = find_item(args.walk, block_index());
+    found = find_work_tile(args.walk, block_index());
     PortableBuffers::progress().walk = StepWalk(args, found);
     if (found.tiles) find_step(args, 0);
   }

@@ -13,7 +13,7 @@ constexpr int kUnrolledSquares = sizeof(Element) == 4 ? 1 : 16;
 
 using PairTile = SharedTile<kTileQueries>;  // of P or dS, with a row for each key
 
-// A warp's slab of keys against its queries: K . Q, or V . dO.
+// A warp's warp tile of keys against its queries: K . Q, or V . dO.
 template <class Tile>
 FM_DEVICE Products multiply_rows(Tile keys, Tile queries) {
   Products products = {};
@@ -29,14 +29,15 @@ FM_DEVICE Products multiply_rows(Tile keys, Tile queries) {
   return products;
 }
 
-FM_DEVICE void store_pairs(PairTile slab, unsigned first_column, const Operand &operand) {
+FM_DEVICE void store_pairs(PairTile warp_tile, unsigned first_column, const Operand &operand) {
 #pragma unroll
   for (int i = 0; i < Products::kValues; i += 2) {
-    unsigned to = slab.at(lane_row(), lane_column(), row_step(i), first_column + column_step(i));
+    unsigned to =
+        warp_tile.at(lane_row(), lane_column(), row_step(i), first_column + column_step(i));
 #if FM_ELEMENT_BYTES == 4
     in_shared<Neighbours<float>>(to) = {{operand.values[i], operand.values[i + 1]}};
 #else
-    in_shared<unsigned>(to) = operand.pairs[i / 2];
+    in_shared<unsigned>(to) = operand.half2s[i / 2];
 #endif
   }
 }
@@ -48,7 +49,7 @@ FM_DEVICE LeftSquare stored_square(PairTile tile, int key, int query) {
   if constexpr (!kTransposed) return query_square(tile, key, query);
   LeftSquare square;
   int lane = lane_index();
-  load_transposed(square.pairs, tile.at(lane % 8 + lane / 16 * 8, lane & 8, key, query));
+  load_transposed(square.half2s, tile.at(lane % 8 + lane / 16 * 8, lane & 8, key, query));
   return square;
 #else
   Scores square = {};  // only its first square is used
@@ -65,13 +66,13 @@ FM_DEVICE LeftSquare stored_square(PairTile tile, int key, int query) {
 #endif
 }
 
-// A warp's share of a result with kRows rows: dV, dK or dQ. Two slabs in a warp halve the reads of
-// the right operand.
+// A warp's share of a result with kRows rows: dV, dK or dQ. Two warp tiles in a warp halve the
+// reads of the right operand.
 template <int kRows, class Tile>
 class WarpSums {
  public:
-  static constexpr int kSlabs = kRows >= 2 * FM_SLAB_ROWS && sizeof(Element) == 2 ? 2 : 1;
-  static constexpr int kRowWarps = kRows / FM_SLAB_ROWS / kSlabs;
+  static constexpr int kWarpTiles = kRows >= 2 * FM_WARP_TILE_ROWS && sizeof(Element) == 2 ? 2 : 1;
+  static constexpr int kRowWarps = kRows / FM_WARP_TILE_ROWS / kWarpTiles;
   static constexpr int kColumnWarps = kWarps / kRowWarps;
   static constexpr int kColumns =
       (Tile::kColumns / kSquare + kColumnWarps - 1) / kColumnWarps * kSquare;
@@ -79,17 +80,18 @@ class WarpSums {
   using Part = Fragment<kColumns>;
 
   FM_DEVICE explicit WarpSums(unsigned warp)
-      : first_slab_(warp % kRowWarps * kSlabs), first_column_(warp / kRowWarps * kColumns) {}
+      : first_warp_tile_(warp % kRowWarps * kWarpTiles),
+        first_column_(warp / kRowWarps * kColumns) {}
 
   // Adds pairs . right, summing over queries, or over keys if kTransposed.
   template <bool kTransposed>
   FM_DEVICE void add(PairTile pairs, Tile right) {
 #pragma unroll kUnrolledSquares
     for (int k = 0; k < (kTransposed ? kTileKeys : kTileQueries); k += kSquare) {
-      LeftSquare left[kSlabs];
+      LeftSquare left[kWarpTiles];
 #pragma unroll
-      for (int s = 0; s < kSlabs; ++s) {
-        unsigned row = (first_slab_ + s) * FM_SLAB_ROWS;
+      for (int s = 0; s < kWarpTiles; ++s) {
+        unsigned row = (first_warp_tile_ + s) * FM_WARP_TILE_ROWS;
         left[s] = stored_square<kTransposed>(pairs, kTransposed ? k : row, kTransposed ? row : k);
       }
 #pragma unroll
@@ -97,8 +99,8 @@ class WarpSums {
         if (column >= columns()) continue;
         auto square = value_square(right, k, first_column_ + column);
 #pragma unroll
-        for (int s = 0; s < kSlabs; ++s) {
-          add_output(slabs_[s].values + column / kSquare * kSquareValues, left[s], square);
+        for (int s = 0; s < kWarpTiles; ++s) {
+          add_output(warp_tiles_[s].values + column / kSquare * kSquareValues, left[s], square);
         }
       }
     }
@@ -110,16 +112,16 @@ class WarpSums {
                                                     : kColumns;
   }
 
-  // Calls use(slab, first column, fragment).
+  // Calls use(warp tile, first column, fragment).
   template <class Use>
-  FM_DEVICE void each_slab(Use use) const {
+  FM_DEVICE void each_warp_tile(Use use) const {
 #pragma unroll
-    for (int s = 0; s < kSlabs; ++s) use(first_slab_ + s, first_column_, slabs_[s]);
+    for (int s = 0; s < kWarpTiles; ++s) use(first_warp_tile_ + s, first_column_, warp_tiles_[s]);
   }
 
  private:
-  unsigned first_slab_, first_column_;
-  Part slabs_[kSlabs] = {};
+  unsigned first_warp_tile_, first_column_;
+  Part warp_tiles_[kWarpTiles] = {};
 };
 
 }  // namespace fm

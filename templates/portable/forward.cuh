@@ -1,4 +1,4 @@
-// The portable forward kernel: one block for each item, whose warps all load and compute.
+// The portable forward kernel: one block for each work tile, whose warps all load and compute.
 #include "templates/portable/forward_pass.cuh"
 
 #ifndef FM_HELPERS_APART
@@ -17,10 +17,10 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   for (int column = 0; column < config::kValueDim; column += config::kValuePart) {
     if (column) sync_block();
     // Found again for each pass, so that it holds no registers through the one before.
-    Assignment found = find_item(
+    Assignment found = find_work_tile(
         args, config::kValuePart < config::kValueDim ? opaque(block_index()) : block_index());
-    KeyLoader loader(args, found.item, found.kv_head);
-    AttentionPass<KeyLoader>(args, mod, found.item, loader, column)
+    KeyLoader loader(args, found.work_tile, found.kv_head);
+    AttentionPass<KeyLoader>(args, mod, found.work_tile, loader, column)
         .run(TileWalk(args.problem, found));
   }
 }

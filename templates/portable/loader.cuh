@@ -123,15 +123,15 @@ using KeyTile = SharedTile<config::kHeadPart>;
 using ValueTile = SharedTile<config::kValuePart>;
 using QueryTile = KeyTile;
 
-// A warp loads its own slabs.
-using QueryCopier = RowCopier<QueryTile, config::kHeadDim, FM_SLAB_ROWS, 32>;
+// A warp loads its own warp tiles.
+using QueryCopier = RowCopier<QueryTile, config::kHeadDim, FM_WARP_TILE_ROWS, 32>;
 
 // The keys and values of one head, from strided tensors or from pages. The whole block calls it.
 class KeyLoader {
  public:
   FM_DEVICE KeyLoader(const fm_forward_args &args, const Sequence &sequence, int kv_head)
-      : keys_(Rows(args.k, sequence.b, kv_head, sequence.keys(args.problem), &args.pages)),
-        values_(Rows(args.v, sequence.b, kv_head, sequence.keys(args.problem), &args.pages)) {}
+      : keys_(Rows(args.k, sequence.b, kv_head, sequence.cols(args.problem), &args.pages)),
+        values_(Rows(args.v, sequence.b, kv_head, sequence.cols(args.problem), &args.pages)) {}
 
   FM_DEVICE void start_keys(KeyTile tile, int kv, int column) const {
     keys_.start(tile, kv, column);
@@ -141,8 +141,8 @@ class KeyLoader {
   }
 
  private:
-  RowCopier<KeyTile, config::kHeadDim, config::kTileKv, config::kThreads> keys_;
-  RowCopier<ValueTile, config::kValueDim, config::kTileKv, config::kThreads> values_;
+  RowCopier<KeyTile, config::kHeadDim, config::kTileN, config::kThreads> keys_;
+  RowCopier<ValueTile, config::kValueDim, config::kTileN, config::kThreads> values_;
 };
 
 }  // namespace fm

@@ -7,7 +7,7 @@ namespace fm {
 // Four 8 x 8 matrices. A left operand's go down and then across. A right operand's first two make
 // the first block of the result.
 struct LeftSquare {
-  unsigned pairs[4];
+  unsigned half2s[4];
 };
 using KeySquare = LeftSquare;
 using ValueSquare = LeftSquare;
@@ -16,22 +16,22 @@ template <class Tile>
 FM_DEVICE LeftSquare query_square(Tile tile, int row, int column) {
   LeftSquare square;
   int lane = lane_index();
-  load_matrices(square.pairs, tile.at(lane % 16, lane / 16 * 8, row, column));
+  load_matrices(square.half2s, tile.at(lane % 16, lane / 16 * 8, row, column));
   return square;
 }
 
-using Weights = PackedFragment<config::kTileKv>;
+using Weights = PackedFragment<config::kTileN>;
 
 FM_DEVICE LeftSquare weight_square(const Weights &weights, int column) {
-  const unsigned *pairs = weights.pairs + column / 4;
-  return {{pairs[0], pairs[1], pairs[2], pairs[3]}};
+  const unsigned *half2s = weights.half2s + column / 4;
+  return {{half2s[0], half2s[1], half2s[2], half2s[3]}};
 }
 
 template <class Tile>
 FM_DEVICE KeySquare key_square(Tile tile, int row, int column) {
   KeySquare square;
   int lane = lane_index();
-  load_matrices(square.pairs, tile.at(lane % 8 + lane / 16 * 8, lane & 8, row, column));
+  load_matrices(square.half2s, tile.at(lane % 8 + lane / 16 * 8, lane & 8, row, column));
   return square;
 }
 
@@ -39,7 +39,7 @@ template <class Tile>
 FM_DEVICE ValueSquare value_square(Tile tile, int row, int column) {
   ValueSquare square;
   int lane = lane_index();
-  load_transposed(square.pairs, tile.at(lane % 16, lane / 16 * 8, row, column));
+  load_transposed(square.half2s, tile.at(lane % 16, lane / 16 * 8, row, column));
   return square;
 }
 
@@ -47,12 +47,12 @@ FM_DEVICE void add_scores(float *values, const LeftSquare &left, const KeySquare
 #pragma unroll
   for (int block = 0; block < 2; ++block) {
     float *sums = values + block * kBlockValues;
-    const unsigned *column = right.pairs + 2 * block;
+    const unsigned *column = right.half2s + 2 * block;
     if constexpr (FM_ARCH >= 80) {
-      mma_m16n8k16(sums, left.pairs, column);
+      mma_m16n8k16(sums, left.half2s, column);
     } else {
-      mma_m16n8k8(sums, left.pairs, column);
-      mma_m16n8k8(sums, left.pairs + 2, column + 1);
+      mma_m16n8k8(sums, left.half2s, column);
+      mma_m16n8k8(sums, left.half2s + 2, column + 1);
     }
   }
 }

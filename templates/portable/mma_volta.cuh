@@ -9,7 +9,7 @@ namespace fm {
 
 // A whole row of a square, or for values a quarter of four rows: two pairs for each of four steps.
 struct LeftSquare {
-  unsigned pairs[8];
+  unsigned half2s[8];
 };
 using KeySquare = LeftSquare;
 using ValueSquare = LeftSquare;
@@ -24,7 +24,7 @@ FM_DEVICE LeftSquare row_of_square(Tile tile, int own_row, int row, int column) 
   for (int half = 0; half < 2; ++half) {
     Vector vector = in_shared<Vector>(tile.at(own_row, 0, row, column + 8 * half));
 #pragma unroll
-    for (int i = 0; i < 4; ++i) square.pairs[4 * half + i] = vector.words[i];
+    for (int i = 0; i < 4; ++i) square.half2s[4 * half + i] = vector.words[i];
   }
   return square;
 }
@@ -39,7 +39,7 @@ FM_DEVICE KeySquare key_square(Tile tile, int row, int column) {
   return row_of_square(tile, lane_index() % 8 + lane_index() / 16 * 8, row, column);
 }
 
-using Weights = PackedFragment<config::kTileKv>;
+using Weights = PackedFragment<config::kTileN>;
 
 // Gathers a row from the quad. In each block, the four keys that this half of the quad held come
 // first.
@@ -47,14 +47,14 @@ FM_DEVICE LeftSquare weight_square(const Weights &weights, int column) {
   LeftSquare square;
 #pragma unroll
   for (int block = 0; block < 2; ++block) {
-    const unsigned *own = weights.pairs + column / 4 + 2 * block;
-    unsigned *pairs = square.pairs + 4 * block;
+    const unsigned *own = weights.half2s + column / 4 + 2 * block;
+    unsigned *half2s = square.half2s + 4 * block;
     unsigned upper = own[0], lower = own[1];
     unsigned received = from_quad_xor(supplied_row() ? upper : lower, 1);
-    pairs[0] = supplied_row() ? received : upper;
-    pairs[1] = supplied_row() ? lower : received;
-    pairs[2] = from_quad_xor(pairs[0], 2);
-    pairs[3] = from_quad_xor(pairs[1], 2);
+    half2s[0] = supplied_row() ? received : upper;
+    half2s[1] = supplied_row() ? lower : received;
+    half2s[2] = from_quad_xor(half2s[0], 2);
+    half2s[3] = from_quad_xor(half2s[1], 2);
   }
   return square;
 }
@@ -71,20 +71,20 @@ FM_DEVICE ValueSquare value_square(Tile tile, int row, int column) {
   for (int step = 0; step < 4; ++step) {
     Quarter quarter = in_shared<Quarter>(
         tile.at(lane % 8 ^ step % 2 * 4, lane / 16 * 8 + (lane & 4), row + step / 2 * 8, column));
-    square.pairs[2 * step] = quarter.first;
-    square.pairs[2 * step + 1] = quarter.second;
+    square.half2s[2 * step] = quarter.first;
+    square.half2s[2 * step + 1] = quarter.second;
   }
   return square;
 }
 
 FM_DEVICE void add_scores(float *values, const LeftSquare &left, const KeySquare &right) {
 #pragma unroll
-  for (int i = 0; i < 8; i += 2) mma_m8n8k4_column(values, left.pairs + i, right.pairs + i);
+  for (int i = 0; i < 8; i += 2) mma_m8n8k4_column(values, left.half2s + i, right.half2s + i);
 }
 
 FM_DEVICE void add_output(float *values, const LeftSquare &left, const ValueSquare &right) {
 #pragma unroll
-  for (int i = 0; i < 8; i += 2) mma_m8n8k4_row(values, left.pairs + i, right.pairs + i);
+  for (int i = 0; i < 8; i += 2) mma_m8n8k4_row(values, left.half2s + i, right.half2s + i);
 }
 
 }  // namespace fm

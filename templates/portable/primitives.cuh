@@ -33,9 +33,9 @@ FM_DEVICE void wait_for_copies() {
 }
 
 // load_matrices(), with each matrix transposed.
-FM_DEVICE void load_transposed(unsigned *pairs, unsigned address) {
+FM_DEVICE void load_transposed(unsigned *half2s, unsigned address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+               : "=r"(half2s[0]), "=r"(half2s[1]), "=r"(half2s[2]), "=r"(half2s[3])
                : "r"(address)
                : "memory");
 }

@@ -12,10 +12,10 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
                 const __grid_constant__ fm::Words mod,
                 const __grid_constant__ fm_backward_maps maps) {
   using namespace fm;
-  HopperBuffers &shared = dynamic_shared<HopperBuffers>();
+  BackwardStorage &shared = dynamic_shared<BackwardStorage>();
 
   if (thread_index() == 0) {
-    shared.item_ring.init(1);
+    shared.work_tile_ring.init(1);
     shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
     shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
     shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);

@@ -11,7 +11,8 @@
 namespace fm {
 
 // In LLVM's PTX, a product that runs from one turn of a loop into the next is serialised, unless it
-// adds to its own last result. dQ then starts in the next step, and is wasted in an item's first.
+// adds to its own last result. dQ then starts in the next step, and is wasted in a work tile's
+// first.
 #ifdef __clang__
 constexpr bool kStartsSumsLate = true;
 #else
@@ -20,14 +21,14 @@ constexpr bool kStartsSumsLate = false;
 
 class Consumer {
  public:
-  FM_DEVICE Consumer(const fm_backward_args &args, const Words &mod, HopperBuffers &shared,
+  FM_DEVICE Consumer(const fm_backward_args &args, const Words &mod, BackwardStorage &shared,
                      int warp)
       : args_(args), mod_(mod), shared_(shared), warp_(warp) {}
 
   FM_DEVICE void run() {
-    for (unsigned items = 0;; ++items, keys_ = keys_.next()) {
+    for (unsigned work_tiles = 0;; ++work_tiles, keys_ = keys_.next()) {
       shared_.key_ring.wait(keys_);
-      const KeyItem &own = shared_.items[items % HopperBuffers::kItems];
+      const KeyWorkTile &own = shared_.work_tiles[work_tiles % BackwardStorage::kWorkTiles];
       if (own.kv_head < 0) break;
       shared_.value_ring.wait(keys_);
       differentiate(own);
@@ -46,22 +47,22 @@ class Consumer {
 
   FM_DEVICE int group() const { return warp_ / 4; }
 
-  FM_DEVICE void differentiate(const KeyItem &own) {
-    Pairs pairs(args_, mod_, own.item, warp_, shared_.stages[warp_]);
+  FM_DEVICE void differentiate(const KeyWorkTile &own) {
+    Pairs pairs(args_, mod_, own.work_tile, warp_, shared_.stages[warp_]);
     Step step = {};
     for (bool first = true;; first = false) {
       step = kSharesKeys ? follow_shared_step(pairs, first) : follow_own_step(pairs, step, first);
       start_products(products_, shared_.values[keys_.stage], shared_.douts[queries_.stage]);
       find_gradients(pairs, !first);
       step = shared_.steps[queries_.stage];  // read again, to spare its registers meanwhile
-      shared_.value_ring.release(keys_, step.ends_item());
+      shared_.value_ring.release(keys_, step.ends_work_tile());
       start_sums(!first);
       pairs.close(step);
       if constexpr (kSharesKeys) {
         wgmma_wait<1>();
         add_query_sums(step);
       }
-      if (step.ends_item()) break;
+      if (step.ends_work_tile()) break;
       if constexpr (!kSharesKeys && !kStartsSumsLate) turn_to_query_sums(true);
     }
     if constexpr (!kSharesKeys) start_query_sums();
@@ -132,7 +133,7 @@ class Consumer {
   }
 
   // Where the slope is 1, weigh() leaves the weights in dots_, and they need no second copy yet.
-  static constexpr bool kPacksLate = variant::kUnitSlope && !kEarlyValues;
+  static constexpr bool kPacksLate = variant::kUnitDscore && !kEarlyValues;
 
   FM_DEVICE void start_sums(bool accumulate) {
     if constexpr (kSharesKeys) {
@@ -177,26 +178,26 @@ class Consumer {
   // Puts dS, and P if it is needed, where both consumers' products can read them.
   FM_DEVICE void share_pairs() {
     if constexpr (config::kPairStages == 1) {
-      pair_wait(kPairsFree);
+      named_barrier_sync(kPairsFree);
     } else {
       pair_stage_ ^= 1;
     }
     store_pairs(gradient_tile(), gradients_);
     if constexpr (kSharesKeys) store_pairs(weight_tile(), weights_);
     fence_for_async_reads();
-    pair_wait(kPairsStored);
+    named_barrier_sync(kPairsStored);
   }
 
   FM_DEVICE void store_pairs(PairTile &tile, const Operand &operand) const {
     unsigned lane = opaque(thread_index()) % 32;
-    unsigned row = warp_ % kKeySlabs * FM_SLAB_ROWS + lane % 16;
+    unsigned row = warp_ % kKeyWarpTiles * FM_WARP_TILE_ROWS + lane % 16;
     unsigned swizzle = (lane / 16 ^ kSharesKeys * group() * 4 ^ row % 8) * 16;
 #pragma unroll
     for (int k = 0; k < kWarpQueries; k += kDepth) {
       unsigned offset = PairTile::column_offset(k);
       store_matrices(shared_address(&tile) + row * kRowBytes + (offset % kRowBytes ^ swizzle) +
                          offset / kRowBytes * kRowBytes,
-                     operand.pairs + k / 4);
+                     operand.half2s + k / 4);
     }
   }
 
@@ -216,7 +217,7 @@ class Consumer {
         wgmma<false, true>(sums, left.at(PairTile::column_offset(k)), right.at(k * kRowBytes),
                            k > 0 || accumulate);
       } else {
-        wgmma<true>(sums, operand.pairs + k / 4, right.at(k * kRowBytes), k > 0 || accumulate);
+        wgmma<true>(sums, operand.half2s + k / 4, right.at(k * kRowBytes), k > 0 || accumulate);
       }
     }
   }
@@ -255,7 +256,7 @@ class Consumer {
     int columns = kSharesQueries && 2 * kOwnQueryColumns > kHeadColumns
                       ? clamped(kHeadColumns - first_column, 0, kOwnQueryColumns)
                       : kOwnQueryColumns;
-    long long first = slab_sums<kTileQueries, kHeadColumns>(
+    long long first = warp_tile_sums<kTileQueries, kHeadColumns>(
         step.number, kSharesQueries ? warp_ % 4 : warp_, first_column);
     Sums sums(args_.dq_sums, args_.pass);
     if constexpr (config::kStagesSums) {
@@ -271,23 +272,25 @@ class Consumer {
       fence_for_async_reads();
       sync_warp();
       add_bytes_once(sums.floats() + first, shared_.sums[warp_],
-                     columns * FM_SLAB_ROWS * sizeof(float));
+                     columns * FM_WARP_TILE_ROWS * sizeof(float));
     } else {
       add_fragment(sums, first, query_sums_, columns);
     }
   }
 
-  FM_DEVICE void store_key_sums(const KeyItem &own) const {
-    int slab = warp_ % kKeySlabs, half = kSharesKeys * group();
-    value_gradient(args_).store(own.item, own.kv_head, slab, half * kOwnValueColumns, value_sums_);
-    key_gradient(args_).store(own.item, own.kv_head, slab, half * kOwnHeadColumns, key_sums_);
+  FM_DEVICE void store_key_sums(const KeyWorkTile &own) const {
+    int warp_tile = warp_ % kKeyWarpTiles, half = kSharesKeys * group();
+    value_gradient(args_).store(own.work_tile, own.kv_head, warp_tile, half * kOwnValueColumns,
+                                value_sums_);
+    key_gradient(args_).store(own.work_tile, own.kv_head, warp_tile, half * kOwnHeadColumns,
+                              key_sums_);
   }
 
   enum { kPairsStored = 1, kPairsFree };  // named barriers
 
   const fm_backward_args &args_;
   const Words &mod_;
-  HopperBuffers &shared_;
+  BackwardStorage &shared_;
   unsigned warp_;
   Cursor<config::kQStages> queries_ = Cursor<config::kQStages>::before_start();
   Cursor<config::kKvStages> keys_;

@@ -28,16 +28,16 @@ using QueryTile = Panels<kTileQueries, config::kHeadDim>;
 using DoutTile = Panels<kTileQueries, config::kValueDim>;
 using PairTile = Panels<kTileKeys, kTileQueries>;  // of P or dS
 
-struct alignas(16) KeyItem {
-  Item item;
+struct alignas(16) KeyWorkTile {
+  WorkTile work_tile;
   int kv_head;  // negative at the end of the block's work
 };
 
-struct HopperBuffers {
-  // The producer gets ahead of a consumer's epilogue by at most one item more than K's stages.
-  static constexpr int kItems = 4;
+struct BackwardStorage {
+  // The producer gets ahead of a consumer's epilogue by at most one work tile more than K's stages.
+  static constexpr int kWorkTiles = 4;
   static constexpr int kPairTiles = config::kQueryParts * config::kPairStages;
-  static constexpr int kStagedSums = config::kStagesSums ? kOwnQueryColumns * FM_SLAB_ROWS : 4;
+  static constexpr int kStagedSums = config::kStagesSums ? kOwnQueryColumns * FM_WARP_TILE_ROWS : 4;
 
   // Half of a head dim may reach one panel past its tile, into the next buffer. Nothing keeps the
   // columns that come of it.
@@ -49,16 +49,16 @@ struct HopperBuffers {
   alignas(128) float sums[kConsumerWarps][kStagedSums];  // dQ, on its way out
   QueryStats stats[config::kQStages];
   Step steps[config::kQStages];
-  KeyItem items[kItems];
+  KeyWorkTile work_tiles[kWorkTiles];
   Assignment found, empty;  // these four are here since the producer has few registers
   StepWalk walk;
   Step step;
-  Ring<1> item_ring;
+  Ring<1> work_tile_ring;
   Ring<config::kQStages> query_ring;
   Ring<config::kKvStages> key_ring, value_ring;
   ScoreStage stages[kConsumerWarps];
 };
 
-static_assert(sizeof(HopperBuffers) <= config::kSharedBytes);
+static_assert(sizeof(BackwardStorage) <= config::kSharedBytes);
 
 }  // namespace fm

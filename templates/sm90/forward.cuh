@@ -11,7 +11,7 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
     fm_forward(const __grid_constant__ fm_forward_args args, const __grid_constant__ fm::Words mod,
                const __grid_constant__ fm_tensor_maps maps) {
   using namespace fm;
-  HopperShared &shared = dynamic_shared<HopperShared>();
+  ForwardStorage &shared = dynamic_shared<ForwardStorage>();
 
   if (thread_index() == 0) {
     shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);

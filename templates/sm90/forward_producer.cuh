@@ -9,22 +9,24 @@ namespace fm {
 // Scanning a mask takes a whole warp.
 constexpr int kSchedulerLanes = config::kScansMask ? 32 : 1;
 
-// Turns items into requests, and loads each item's queries.
+// Turns work tiles into requests, and loads each work tile's queries.
 class Scheduler {
  public:
-  FM_DEVICE Scheduler(const fm_forward_args &args, const fm_tensor_maps &maps, HopperShared &shared)
+  FM_DEVICE Scheduler(const fm_forward_args &args, const fm_tensor_maps &maps,
+                      ForwardStorage &shared)
       : args_(args), maps_(maps), shared_(shared) {}
 
   FM_DEVICE void run(const Words &mod) {
     const fm_problem &problem = args_.problem;
     bool backwards = config::kScansMask && TileScan(problem, mod).rows_grow();
     for (unsigned index = block_index(); index < args_.schedule.items; index = claim_after(index)) {
-      Assignment found = find_item(args_, index);
+      Assignment found = find_work_tile(args_, index);
       if (!found.tiles) continue;
       if constexpr (config::kScansMask) {
-        if (backwards) found.item.q = (problem.rows - 1) * problem.tile_queries - found.item.q;
+        if (backwards)
+          found.work_tile.row = (problem.rows - 1) * problem.tile_queries - found.work_tile.row;
         TileScan scan(problem, mod);
-        scan.begin(found.item.q);
+        scan.begin(found.work_tile.row);
         request_tiles(found, scan);
       } else {
         request_tiles(found, TileWalk(problem, found));
@@ -37,24 +39,24 @@ class Scheduler {
   static FM_DEVICE bool leads() { return kSchedulerLanes == 1 || lane_index() == 0; }
 
   FM_DEVICE unsigned claim_after(unsigned index) const {
-    if (leads()) index = next_item_index(args_, index);
+    if (leads()) index = next_work_tile_index(args_, index);
     return kSchedulerLanes == 1 ? index : from_lane(index, 0);
   }
 
   template <class Tiles>
   FM_DEVICE void request_tiles(const Assignment &found, Tiles tiles) {
     const fm_problem &problem = args_.problem;
-    Item &item = shared_.items[items_++ % HopperShared::kItems];
-    if (leads()) item = found.item;
+    WorkTile &work_tile = shared_.work_tiles[work_tiles_++ % ForwardStorage::kWorkTiles];
+    if (leads()) work_tile = found.work_tile;
     for (bool first = true; !tiles.done(); first = false) {
       Tile tile = tiles.next();
       if (!leads()) continue;
-      Extent keys = item.keys(problem);
+      Extent keys = work_tile.cols(problem);
       int flags = first * Step::kFirst | tiles.done() * Step::kLast |
                   TileMask::is_needed(keys.end, tile) * Step::kMasked;
       request({{tile, flags},
-               box_at(problem.keys, keys, tile.kv, config::kTileKv, found.kv_head, item.b)});
-      if (first) load_queries(item);
+               box_at(problem.keys, keys, tile.col, config::kTileN, found.kv_head, work_tile.b)});
+      if (first) load_queries(work_tile);
     }
   }
 
@@ -66,21 +68,21 @@ class Scheduler {
     requests_at_ = requests_at_.next();
   }
 
-  FM_DEVICE void load_queries(const Item &item) {
+  FM_DEVICE void load_queries(const WorkTile &work_tile) {
     const fm_problem &problem = args_.problem;
     Barrier &filled = shared_.query_ring.acquire(queries_at_);
-    Box box = box_at(problem.queries, item.queries(problem), item.q, problem.tile_queries, item.h,
-                     item.b);
+    Box box = box_at(problem.queries, work_tile.rows(problem), work_tile.row, problem.tile_queries,
+                     work_tile.h, work_tile.b);
     shared_.queries[queries_at_.stage].load(maps_.q, box, filled);
     queries_at_ = queries_at_.next();
   }
 
   const fm_forward_args &args_;
   const fm_tensor_maps &maps_;
-  HopperShared &shared_;
-  Cursor<HopperShared::kRequests> requests_at_;
+  ForwardStorage &shared_;
+  Cursor<ForwardStorage::kRequests> requests_at_;
   Cursor<config::kQStages> queries_at_;
-  unsigned items_ = 0;
+  unsigned work_tiles_ = 0;
 };
 
 // A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages. One warp cannot
@@ -112,7 +114,7 @@ FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, 
   if (lane_index() == 0) filled.arrive_expecting(sizeof tile.bytes);
   sync_warp();
 #pragma unroll 1
-  while (first_row() < config::kTileKv) {
+  while (first_row() < config::kTileN) {
     tile.copy_rows(copy % Tile::kCount, first_row(), map, box, filled);
     copy += kLoaderLanes;
     box = box_in_page(args, whole, first_row());
@@ -122,10 +124,10 @@ FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, 
 // V trails K by a step, which is the order in which consumers need them. V's own loader keeps to
 // that too, by waiting for the next K's buffer: the consumers' first wait for V relies on it.
 FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &maps,
-                          HopperShared &shared, int loader) {
+                          ForwardStorage &shared, int loader) {
   bool loads_keys = loader == 0, loads_values = loader == kLoaders - 1;
   bool leads = kLoaderLanes == 1 || lane_index() == 0;
-  Cursor<HopperShared::kRequests> requests;
+  Cursor<ForwardStorage::kRequests> requests;
   Cursor<config::kKvStages> keys, values;
   Box previous = {};
   for (bool first = true;; first = false, requests = requests.next()) {
@@ -158,27 +160,28 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
   }
 }
 
-// One warp: items that visit no tile never reach the consumers.
-FM_DEVICE void store_empty_items(const fm_forward_args &args, const Words &mod,
-                                 HopperShared &shared) {
+// One warp: work tiles that visit no tile never reach the consumers.
+FM_DEVICE void store_empty_work_tiles(const fm_forward_args &args, const Words &mod,
+                                      ForwardStorage &shared) {
   if (!FM_PLANNED && !FM_SPLITS && args.problem.kv_len) return;
-  each_empty_item(args, shared.empty, [&] {
+  each_empty_work_tile(args, shared.empty, [&] {
 #pragma unroll 1
-    for (int slab = 0; slab < kConsumerWarps; ++slab) {
-      store_empty_slab(args, mod,
-                       SlabPlace(args.problem, slab).in(args.problem, shared.empty.item));
+    for (int warp_tile = 0; warp_tile < kConsumerWarps; ++warp_tile) {
+      store_empty_warp_tile(
+          args, mod,
+          WarpTilePlace(args.problem, warp_tile).in(args.problem, shared.empty.work_tile));
     }
   });
 }
 
 FM_DEVICE void produce(const fm_forward_args &args, const Words &mod, const fm_tensor_maps &maps,
-                       HopperShared &shared, int warp) {
+                       ForwardStorage &shared, int warp) {
   if (warp == 0) {
     if (lane_index() < kSchedulerLanes) Scheduler(args, maps, shared).run(mod);
   } else if (warp <= kLoaders) {
     if (lane_index() < kLoaderLanes) load_tiles(args, maps, shared, kLoaders > 1 ? warp - 1 : 0);
   } else if (warp == kLoaders + 1) {
-    store_empty_items(args, mod, shared);
+    store_empty_work_tiles(args, mod, shared);
   }
 }
 

@@ -6,16 +6,16 @@
 
 namespace fm {
 
-constexpr int kConsumers = config::kTileQ / 64;  // warpgroups
+constexpr int kConsumers = config::kTileM / 64;  // warpgroups
 constexpr int kConsumerWarps = 4 * kConsumers;
 
-using QueryTile = Panels<config::kTileQ, config::kHeadDim>;
-using KeyTile = Panels<config::kTileKv, config::kHeadDim>;
-using ValueTile = Panels<config::kTileKv, config::kValueDim>;
+using QueryTile = Panels<config::kTileM, config::kHeadDim>;
+using KeyTile = Panels<config::kTileN, config::kHeadDim>;
+using ValueTile = Panels<config::kTileN, config::kValueDim>;
 
-// A block's work is one stream of steps, which runs on from each item into the next.
+// A block's work is one stream of steps, which runs on from each work tile into the next.
 struct alignas(16) Step {
-  // The first and last of its item, one that needs a mask, and the end of the stream.
+  // The first and last of its work tile, one that needs a mask, and the end of the stream.
   enum : int { kFirst = 1, kLast = 2, kMasked = 4, kEnd = 8 };
   Tile tile;
   int flags;
@@ -26,18 +26,19 @@ struct Request {
   Box keys;  // of the whole tile; with pages, its row is the logical one
 };
 
-struct HopperShared {
-  // Requests hide the latency of finding the next item. More would claim it too early.
+struct ForwardStorage {
+  // Requests hide the latency of finding the next work tile. More would claim it too early.
   static constexpr int kRequests = 2;
-  // The scheduler gets ahead of a consumer's epilogue by at most two items more than Q's stages.
-  static constexpr int kItems = 8;
+  // The scheduler gets ahead of a consumer's epilogue by at most two work tiles more than Q's
+  // stages.
+  static constexpr int kWorkTiles = 8;
 
   QueryTile queries[config::kQStages];
   KeyTile keys[config::kKvStages];
   ValueTile values[config::kKvStages];
   Step steps[config::kKvStages];  // travels with the keys
   Request requests[kRequests];
-  Item items[kItems];
+  WorkTile work_tiles[kWorkTiles];
   Assignment empty;
   Ring<config::kQStages> query_ring;
   Ring<config::kKvStages> key_ring, value_ring;
@@ -45,6 +46,6 @@ struct HopperShared {
   ScoreStage stages[kConsumerWarps];
 };
 
-static_assert(sizeof(HopperShared) <= config::kSharedBytes);
+static_assert(sizeof(ForwardStorage) <= config::kSharedBytes);
 
 }  // namespace fm

@@ -128,15 +128,19 @@ FM_DEVICE void wait_for_bulk_reads() {
 FM_DEVICE void wait_for_bulk_writes() { asm volatile("cp.async.bulk.wait_group 0;" ::: "memory"); }
 
 // The reverse of load_matrices().
-FM_DEVICE void store_matrices(unsigned address, const unsigned *pairs) {
+FM_DEVICE void store_matrices(unsigned address, const unsigned *half2s) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
-               "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+               "r"(half2s[0]), "r"(half2s[1]), "r"(half2s[2]), "r"(half2s[3])
                : "memory");
 }
 
 // Named barriers between two warpgroups. Barrier 0 is sync_block()'s.
-FM_DEVICE void pair_wait(int id) { asm volatile("bar.sync %0, 256;" ::"r"(id) : "memory"); }
-FM_DEVICE void pair_signal(int id) { asm volatile("bar.arrive %0, 256;" ::"r"(id) : "memory"); }
+FM_DEVICE void named_barrier_sync(int id) {
+  asm volatile("bar.sync %0, 256;" ::"r"(id) : "memory");
+}
+FM_DEVICE void named_barrier_arrive(int id) {
+  asm volatile("bar.arrive %0, 256;" ::"r"(id) : "memory");
+}
 
 template <int kRegisters>
 FM_DEVICE void give_up_registers() {

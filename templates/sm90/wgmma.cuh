@@ -102,10 +102,10 @@ FM_DEVICE void pin(Fragment<kColumns> &d) {
 template <int kColumns>
 FM_DEVICE void pin(PackedFragment<kColumns> &a) {
 #pragma unroll
-  for (int i = 0; i < a.kPairs; i += 4) {
+  for (int i = 0; i < a.kHalf2s; i += 4) {
     asm volatile(""
-                 : "+r"(a.pairs[i]), "+r"(a.pairs[i + 1]), "+r"(a.pairs[i + 2]),
-                   "+r"(a.pairs[i + 3]));
+                 : "+r"(a.half2s[i]), "+r"(a.half2s[i + 1]), "+r"(a.half2s[i + 2]),
+                   "+r"(a.half2s[i + 3]));
   }
 }
 

@@ -12,9 +12,9 @@ static float score(const fm_scope *scope, float dot, int q, int kv) {
   v::score_column(*scope, head, kv, column);
   v::score_diagonal(*scope, head, kv - q, diagonal);
   const int kv_step = kv & 0x79, distance_step = kv_step - (q & 8);
-  const fm_pair pair = {q, kv - kv_step, kv_step, kv - q - distance_step, distance_step};
+  const fm_element element = {q, kv - kv_step, kv_step, kv - q - distance_step, distance_step};
   return v::score_factor(*scope, head) *
-         v::score(*scope, head, v::score_row(*scope, head, q), column, diagonal, dot, pair);
+         v::score(*scope, head, v::score_row(*scope, head, q), column, diagonal, dot, element);
 }
 
 static float sink(const fm_scope *scope, int q) { return v::sink(*scope, q); }

@@ -74,8 +74,8 @@ static void terms_are_sorted_by_their_swapped_indices(void **state) {
       {"t: f32[_]\n" SCORE("score + t[kv]"), "{FM_TERM_ROW, 0}"},
       {"t: f32[_]\n" SCORE("score * t[q // 2]"), "{FM_TERM_COLUMN, 0}"},
       {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[abs(q - kv) // 8]"), "{FM_TERM_DIAGONAL, 1}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[q + kv]"), "{FM_TERM_PAIR, 1}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[int(score)]"), "{FM_TERM_PAIR, 1}"}};
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[q + kv]"), "{FM_TERM_ELEMENT, 1}"},
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[int(score)]"), "{FM_TERM_ELEMENT, 1}"}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     assert_int_equal(traits_of(cases[i][0]).score_terms, 1);
     assert_int_equal(count_in_code(cases[i][0], cases[i][1]), 1);

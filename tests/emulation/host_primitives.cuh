@@ -91,7 +91,7 @@ inline float fast_exp2(float x) { return flushed(exp2f(x)); }
 inline float fast_log2(float x) { return log2f(flushed(x)); }
 inline float fast_reciprocal(float x) { return flushed(1.0f / flushed(x)); }
 
-inline unsigned pack_pair(float first, float second) {
+inline unsigned pack_half2(float first, float second) {
   return emulated_narrow(first, config::kBfloat16) | emulated_narrow(second, config::kBfloat16)
                                                          << 16;
 }
@@ -112,11 +112,11 @@ inline void start_copy(unsigned to, const void *from) {
 
 inline void wait_for_copies() { emulated_wait_for_copies(); }
 
-inline void load_matrices(unsigned *pairs, unsigned address) {
-  emulated_ldmatrix(pairs, address, false);
+inline void load_matrices(unsigned *half2s, unsigned address) {
+  emulated_ldmatrix(half2s, address, false);
 }
-inline void load_transposed(unsigned *pairs, unsigned address) {
-  emulated_ldmatrix(pairs, address, true);
+inline void load_transposed(unsigned *half2s, unsigned address) {
+  emulated_ldmatrix(half2s, address, true);
 }
 
 inline void mma_m16n8k16(float *c, const unsigned *a, const unsigned *b) {
