@@ -1,6 +1,8 @@
 # make            the libraries, the command and the examples; installs nothing
 # make demo       compile a mod, run it and verify it        } these two first install
 # make test       every test; those for a GPU may be skipped } whatever is missing
+# make test ONLY='dsl cli/test_run'   some folders or programs of tests/, and only what they need
+# make check      the tests that are quick to run again after a change
 # make test-gpu   the GPU tests alone; fails without a GPU
 # make sanitize-gpu   small GPU tests under compute-sanitizer
 # make gpu-kit    gather them in build/gpu-kit, for `make test-gpu KIT=build/gpu-kit` elsewhere
@@ -134,9 +136,17 @@ demo:
 	$(BUILD)/flashmod emit examples/alibi.mod --arch sm_90 --format cubin -v -o $(BUILD)/alibi.cubin
 	$(BUILD)/flashmod run examples/alibi.mod --shape 1,4,2,1024,1024,128 --verify
 
-test-programs: all $(TESTS)
-gpu-test-programs: all $(GPU_TESTS)
-test-programs gpu-test-programs: $(BUILD)/examples/ahead_of_time
+# ONLY names folders or programs under tests/, and SKIP leaves some out: ONLY='dsl cli/test_run'.
+EVERY_TEST = $(TESTS) $(wildcard tests/*/test_*.py)
+named = $(foreach name,$(1),$(BUILD)/tests/$(name) $(BUILD)/tests/$(name)/% tests/$(name).py tests/$(name)/%)
+CHOSEN = $(filter-out $(call named,$(SKIP)),$(filter $(if $(ONLY),$(call named,$(ONLY)),%),$(EVERY_TEST)))
+$(foreach name,$(ONLY),$(if $(filter $(call named,$(name)),$(EVERY_TEST)),,$(error no test is named $(name))))
+
+# A script needs `all`. Its folder's .mk file adds what else it runs, as `needs/SCRIPT: ...`.
+SCRIPT_NEEDS = $(addprefix needs/,$(filter %.py,$(EVERY_TEST)))
+$(SCRIPT_NEEDS): all
+test-programs: $(BUILD)/flashmod $(patsubst tests/%.py,needs/tests/%.py,$(CHOSEN))
+gpu-test-programs: all $(GPU_TESTS) $(BUILD)/examples/ahead_of_time
 
 test-setup gpu-test-setup: %-setup:
 	@$(SETUP) install build test
@@ -144,7 +154,11 @@ test-setup gpu-test-setup: %-setup:
 	@$(SETUP) install nvrtc
 
 test: test-setup
-	@$(RUN_TESTS) --build $(BUILD) $(TESTS) $(wildcard tests/*/test_*.py)
+	@$(RUN_TESTS) --build $(BUILD) $(CHOSEN)
+
+# Leaves out the tests that compile dozens of kernels anew after any change to the library.
+check:
+	@$(MAKE) --no-print-directory test SKIP='gpu aot/test_replay aot/test_build $(SKIP)'
 
 test-gpu: $(if $(KIT),,gpu-test-setup)
 	@FLASHMOD_REQUIRE_GPU=1 $(RUN_TESTS) --build $(or $(KIT),$(BUILD)) --stream \
@@ -175,5 +189,5 @@ include packaging/packaging.mk
 MAKEFLAGS += --no-builtin-rules
 .SECONDARY:
 .DELETE_ON_ERROR:
-.PHONY: all demo test test-gpu gpu-kit bench pairs print-cflags clean
-.PHONY: test-programs gpu-test-programs test-setup gpu-test-setup
+.PHONY: all demo test check test-gpu gpu-kit bench pairs print-cflags clean
+.PHONY: $(SCRIPT_NEEDS) test-programs gpu-test-programs test-setup gpu-test-setup

@@ -2,15 +2,17 @@
 
 import argparse
 import collections
+import contextlib
 import os
 import pathlib
 import re
 import subprocess
 import sys
-import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 Tally = collections.Counter[str]
+KEPT_SECONDS = 3 * 24 * 3600
 
 
 def total(pattern: str, output: str) -> int:
@@ -48,14 +50,29 @@ def run(program: pathlib.Path, stream: bool) -> Tally:
             lines.append(line)
             if stream and not line.startswith("[       OK ]"):
                 print(f"{program.stem}: {line}", end="", flush=True)
+        _, ending, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(ending)
     output = "".join(lines)
     tally = tally_unittest(output) if is_script else tally_cmocka(output)
     if process.returncode or not tally.total():
         tally["failed"] = max(tally["failed"], 1)
     details = output if tally["failed"] and not stream else ""
     status = f" (exit status {process.returncode})" if process.returncode else ""
-    print(f"{details}{program}: {describe(tally)}{status}\n", end="", flush=True)
+    cost = f"{usage.ru_utime + usage.ru_stime:.1f} s of CPU"
+    print(f"{details}{program}: {describe(tally)}{status}, {cost}\n", end="", flush=True)
     return tally
+
+
+def share_cache() -> None:
+    """Compiled kernels are kept between runs and build folders, apart from the user's own."""
+    caches = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
+    cache = pathlib.Path(os.environ.get("FLASHMOD_TEST_CACHE") or caches / "flashmod-tests")
+    os.environ["FLASHMOD_TEST_CACHE"] = str(cache.absolute())
+    os.environ.setdefault("FLASHMOD_CACHE_DIR", str(cache.absolute() / "kernels"))
+    for path in cache.glob("emulated/*.*"):
+        with contextlib.suppress(FileNotFoundError):
+            if time.time() - path.stat().st_mtime > KEPT_SECONDS:
+                path.unlink()
 
 
 def main() -> None:
@@ -69,8 +86,8 @@ def main() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     os.environ["FLASHMOD_BUILD"] = str(build)
     os.environ.pop("CMOCKA_MESSAGE_OUTPUT", None)
-    with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(os.cpu_count()) as pool:
-        os.environ.setdefault("FLASHMOD_CACHE_DIR", cache)  # leaves the user's own cache alone
+    share_cache()
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         tally = sum(pool.map(lambda program: run(program, given.stream), given.programs), Tally())
     print(describe(tally))
     sys.exit(tally["failed"] > 0)

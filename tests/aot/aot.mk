@@ -20,5 +20,6 @@ $(BUILD)/tests/aot/libcuda.so.1: tests/aot/recording_driver.c runtime/cuda/drive
 	$(CC) $(ALL_CFLAGS) -fvisibility=default -Wno-missing-prototypes -shared $< \
 	  $(@D)/idle_driver.c -o $@
 
-test-programs: $(BUILD)/tests/aot/replay $(BUILD)/tests/aot/libcuda.so.1
+needs/tests/aot/test_replay.py: $(BUILD)/tests/aot/replay $(BUILD)/tests/aot/libcuda.so.1 \
+  $(BUILD)/examples/ahead_of_time
 pairs: $(BUILD)/pairs/replayed.c

@@ -20,5 +20,6 @@ $(COMPATIBILITY_CLIENTS): $(BUILD)/tests/compatibility/client-%: tests/compatibi
 	$(LINK) -std=c11 $(WARNINGS) -Itests/compatibility/$* -Iinclude $< $(BUILD)/libflashmod.so -lm \
 	  -Wl,-rpath,'$$ORIGIN/../..' -o $@
 
-test-programs: $(COMPATIBILITY_CLIENTS)
+needs/tests/compatibility/test_compatibility.py: $(COMPATIBILITY_CLIENTS) \
+  $(BUILD)/tests/aot/libcuda.so.1
 .PHONY: compatibility-records

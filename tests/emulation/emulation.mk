@@ -6,14 +6,13 @@
 EMULATION_SANITIZERS = -fsanitize=address,undefined -fno-sanitize-recover=all
 EMULATION = $(call objects,$(filter-out tests/emulation/test_%,$(wildcard tests/emulation/*.c)))
 EMULATED_CLIENT = $(EMULATION) $(BUILD)/cli.a $(BUILD)/libflashmod.a
-LINK_EMULATED = mkdir -p $(@D) $(BUILD)/emulated && $(LINK) $(EMULATION_SANITIZERS) -rdynamic \
+LINK_EMULATED = mkdir -p $(@D) && $(LINK) $(EMULATION_SANITIZERS) -rdynamic \
   -Wl,--wrap=fm_runtime_binary $^ -lcmocka -lpng $(LIBS) -o $@
 
-EMULATION_FLAGS = -DKERNEL_FOLDER='"$(BUILD)/emulated"' \
-  -DHOST_COMPILER='"$(CC) -g1 $(EMULATION_SANITIZERS)"'
-$(EMULATION): ALL_CFLAGS += $(EMULATION_FLAGS)
+$(call objects,tests/emulation/host_compiler.c): \
+  ALL_CFLAGS += -DHOST_COMPILER='"$(CC) $(EMULATION_SANITIZERS)"'
 
-$(addprefix $(BUILD)/tests/emulation/test_,kernels backward hopper): \
+$(filter $(BUILD)/tests/emulation/%,$(TESTS)): \
   $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(GPU_HARNESS) $(EMULATED_CLIENT)
 	$(LINK_EMULATED)
 
@@ -21,7 +20,4 @@ $(BUILD)/emulated/test_%: $(BUILD)/obj/tests/gpu/test_%.o $(GPU_HARNESS) $(EMULA
 	$(LINK_EMULATED)
 
 $(BUILD)/emulated/flashmod: $(BUILD)/obj/cli/main.o $(EMULATED_CLIENT)
-	$(LINK_EMULATED)
-
-$(BUILD)/tests/emulation/test_merge: $(BUILD)/obj/tests/emulation/test_merge.o $(EMULATED_CLIENT)
 	$(LINK_EMULATED)

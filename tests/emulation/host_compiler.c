@@ -1,19 +1,15 @@
 /* Stands in for NVRTC and the caches: a kernel's "cubin" is the path of a shared object, built from
  * the real templates by the host's compiler, with sanitizers. */
-#include <limits.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
+#include "runtime/jit/subprocess.h"
 #include "runtime/kernels/runtime.h"
 
-/* emulation.mk sets these. */
+/* emulation.mk sets this. */
 #ifndef HOST_COMPILER
 #define HOST_COMPILER "cc"
-#define KERNEL_FOLDER "build/emulated"
 #endif
 
 static fm_binary *binaries;
@@ -38,33 +34,22 @@ static fm_status flatten_for_host(fm_source source, fm_text *text, fm_fault *fau
   return status;
 }
 
-static bool run_compiler(char *source_path, char *object_path) {
-  static char script[] = HOST_COMPILER
-      " -x c++ -std=c++17 -shared -fPIC -fno-exceptions -fno-rtti -fno-strict-aliasing"
-      " -ffp-contract=off -w -Wno-psabi -I. \"$0\" -o \"$1\" -lm";
-  char *arguments[] = {"sh", "-c", script, source_path, object_path, NULL};
-  pid_t child = 0;
-  int status = 0;
-  return posix_spawnp(&child, "sh", NULL, NULL, arguments, environ) == 0 &&
-         waitpid(child, &status, 0) == child && status == 0;
-}
-
+/* The script prints the path of the shared object. */
 static fm_status compile_text(const fm_text *text, fm_binary *binary, fm_fault *fault) {
-  char source_path[PATH_MAX];
-  snprintf(source_path, sizeof source_path, KERNEL_FOLDER "/%d-%016llx.cpp", (int)getpid(),
-           (unsigned long long)binary->signature.low);
-  fm_text *object = &binary->compiled.code;
-  fm_text_free(object);
-  fm_text_format(object, "%s.so", source_path);
-  FILE *file = fopen(source_path, "w");
-  if (!file) return FM_FAIL(fault, FM_ERROR_IO, "cannot write %s", source_path);
-  bool written = fputs(fm_text_string(text), file) >= 0;
-  if (fclose(file) || !written || object->failed || !run_compiler(source_path, object->bytes)) {
-    return FM_FAIL(fault, FM_ERROR_COMPILE, "cannot compile %s", source_path);
+  const char *arguments[] = {"tests/emulation/compile.sh", HOST_COMPILER, NULL};
+  fm_outcome outcome = {0};
+  fm_status status = fm_subprocess_run(arguments, text, &outcome, fault);
+  if (status == FM_OK && outcome.failed) {
+    fputs(fm_text_string(&outcome.errors), stderr);
+    status = FM_FAIL(fault, FM_ERROR_COMPILE, "the host's compiler failed; its errors are above");
   }
-  unlink(source_path);
-  binary->origin = FM_ORIGIN_COMPILED;
-  return FM_OK;
+  if (status == FM_OK) {
+    binary->compiled.code = outcome.output;
+    binary->origin = FM_ORIGIN_COMPILED;
+    outcome.output = (fm_text){0};
+  }
+  fm_outcome_free(&outcome);
+  return status;
 }
 
 static fm_binary *find_or_add(fm_hash signature) {
@@ -80,12 +65,6 @@ static fm_binary *find_or_add(fm_hash signature) {
   }
   pthread_mutex_unlock(&binaries_lock);
   return binary;
-}
-
-__attribute__((destructor)) static void remove_objects(void) {
-  for (fm_binary *binary = binaries; binary; binary = binary->next) {
-    unlink(fm_text_string(&binary->compiled.code));
-  }
 }
 
 __typeof__(fm_runtime_binary) __wrap_fm_runtime_binary;
