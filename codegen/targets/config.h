@@ -3,10 +3,10 @@
 #define FM_CODEGEN_TARGETS_CONFIG_H
 
 #include "codegen/variant.h"
-#include "templates/abi/recipe.h"
+#include "templates/abi/launch_config.h"
 
 /* The part of a signature that the caller fixes. Every field is resolved, with no defaults left. */
-typedef struct fm_target {
+typedef struct fm_kernel_spec {
   fm_backend backend; /* FM_BACKEND_HOPPER or FM_BACKEND_PORTABLE */
   int arch;
   fm_dtype dtype;
@@ -14,10 +14,10 @@ typedef struct fm_target {
   fm_math math;
   int features;       /* FM_FEATURE_* */
   fm_learned learned; /* the tensors that a backward kernel differentiates */
-} fm_target;
+} fm_kernel_spec;
 
 typedef struct fm_config {
-  fm_recipe recipe; /* what the host needs in order to choose and launch it */
+  fm_launch_config launch; /* what the host needs in order to choose and launch it */
   /* The rest only shapes the generated source. */
   int kv_stages, q_stages;
   int head_part, value_part; /* the columns that the portable template takes at a time */
@@ -38,20 +38,20 @@ typedef struct fm_config {
   int cheap_score; /* whether masked tiles get their own copy of the score's code */
 } fm_config;
 
-typedef struct fm_config_set {
+typedef struct fm_config_list {
   int count;
-  fm_config configs[FM_MAX_CONFIGS]; /* the first suits long rows */
-} fm_config_set;
+  fm_config items[FM_MAX_CONFIGS]; /* the first suits long rows */
+} fm_config_list;
 
-/* Fails with FM_ERROR_UNSUPPORTED, and the reason, when the template cannot take the target. */
-fm_status fm_configs_list(const fm_target *target, const fm_traits *traits, fm_config_set *set,
+/* Fails with FM_ERROR_UNSUPPORTED, and the reason, when the template cannot take the spec. */
+fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, fm_config_list *set,
                           fm_fault *fault);
 
 /* Appends the whole of variant.cuh. */
-void fm_config_emit(const fm_target *target, const fm_config *config, const fm_variant *variant,
+void fm_config_emit(const fm_kernel_spec *spec, const fm_config *config, const fm_variant *variant,
                     fm_text *text);
 
 /* The file of templates/ to compile. It includes "variant.cuh". */
-const char *fm_config_main_file(const fm_target *target);
+const char *fm_config_main_file(const fm_kernel_spec *spec);
 
 #endif

@@ -21,31 +21,31 @@ enum {
   SPECIAL_OP_CYCLES = 8,       /* for which a warp's ex2 or tanh holds the special-function unit */
 };
 
-static int consumers(const fm_config *config) { return config->recipe.tile_q / WARPGROUP_ROWS; }
+static int consumers(const fm_config *config) { return config->launch.tile_q / WARPGROUP_ROWS; }
 
 static int shared_bytes(const fm_config *config, const fm_traits *traits) {
-  const fm_recipe *recipe = &config->recipe;
-  int key_row = 2 * fm_round_up(recipe->head_dim, FM_TMA_COLUMNS);
-  int value_row = 2 * fm_round_up(recipe->value_dim, FM_TMA_COLUMNS);
-  int tiles = config->q_stages * recipe->tile_q * key_row +
-              config->kv_stages * recipe->tile_kv * (key_row + value_row);
-  int stages = recipe->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv);
+  const fm_launch_config *launch = &config->launch;
+  int key_row = 2 * fm_round_up(launch->head_dim, FM_TMA_COLUMNS);
+  int value_row = 2 * fm_round_up(launch->value_dim, FM_TMA_COLUMNS);
+  int tiles = config->q_stages * launch->tile_q * key_row +
+              config->kv_stages * launch->tile_kv * (key_row + value_row);
+  int stages = launch->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, launch->tile_kv);
   return fm_round_up(tiles + stages + BOOKKEEPING_BYTES, 1024);
 }
 
 static int spare_registers(const fm_config *config, const fm_traits *traits) {
-  const fm_recipe *recipe = &config->recipe;
+  const fm_launch_config *launch = &config->launch;
   int budget =
       consumers(config) == 1 ? 248 : (512 - config->producer_registers) / consumers(config) / 8 * 8;
-  int operands = fm_round_up(recipe->value_dim, 16) / 2 + recipe->tile_kv * 3 / 4;
-  if (config->q_in_registers) operands += fm_round_up(recipe->head_dim, 16) / 4;
+  int operands = fm_round_up(launch->value_dim, 16) / 2 + launch->tile_kv * 3 / 4;
+  if (config->q_in_registers) operands += fm_round_up(launch->head_dim, 16) / 4;
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
-  int loop = LOOP_REGISTERS + (recipe->features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
+  int loop = LOOP_REGISTERS + (launch->features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
   if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
   if (traits->column_words || traits->diagonal_words) loop += STAGING_REGISTERS;
   int others = loop + traits->held_registers + busiest;
-  if (recipe->features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
+  if (launch->features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
   return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);
 }
 
@@ -56,14 +56,14 @@ static bool fits(const fm_config *config, const fm_traits *traits) {
 /* A step takes the longer of the tensor cores' time and one warp's own chain of instructions, which
  * slows as more warps share its scheduler. The constants are fitted to an H100. */
 static void estimate_cycles(fm_config *config, const fm_traits *traits) {
-  fm_recipe *recipe = &config->recipe;
-  int products = recipe->tile_kv * (recipe->head_dim + recipe->value_dim) / 32;
+  fm_launch_config *launch = &config->launch;
+  int products = launch->tile_kv * (launch->head_dim + launch->value_dim) / 32;
   int for_a_key = 8 + 6 * traits->score_special_ops + traits->score_cost * 3 / 4;
   int crowding_tenths = consumers(config) == 3 ? 14 : 8 + consumers(config);
-  int chain = 500 + products / 2 + recipe->tile_kv * for_a_key * crowding_tenths / 10;
+  int chain = 500 + products / 2 + launch->tile_kv * for_a_key * crowding_tenths / 10;
   int tensor = consumers(config) * products * 11 / 10;
-  recipe->tile_cycles = chain > tensor ? chain : tensor;
-  recipe->row_cycles = 800 + 6 * recipe->value_dim;
+  launch->tile_cycles = chain > tensor ? chain : tensor;
+  launch->row_cycles = 800 + 6 * launch->value_dim;
 }
 
 /* Takes a setting if there is room for it. */
@@ -76,7 +76,7 @@ static void try_setting(fm_config *config, const fm_traits *traits, int *setting
 /* Spends what the tiles leave over, on the most useful things first. A third warpgroup hides a
  * warp's wait for P.V better than early weights do. */
 static void use_spare_room(fm_config *config, const fm_traits *traits) {
-  if (consumers(config) < 3 && !config->bounded_scores && config->recipe.tile_kv > EARLY_KEYS) {
+  if (consumers(config) < 3 && !config->bounded_scores && config->launch.tile_kv > EARLY_KEYS) {
     try_setting(config, traits, &config->early_keys, EARLY_KEYS);
   }
   try_setting(config, traits, &config->q_in_registers, true);
@@ -88,45 +88,45 @@ static void use_spare_room(fm_config *config, const fm_traits *traits) {
 
 /* With narrow heads the softmax sets the pace, and not the tensor cores. */
 static void suit_short_products(fm_config *config, const fm_traits *traits) {
-  if (config->recipe.head_dim + config->recipe.value_dim > SHORT_PRODUCT_COLUMNS) return;
+  if (config->launch.head_dim + config->launch.value_dim > SHORT_PRODUCT_COLUMNS) return;
   bool has_spare_slots = traits->score_cost < SPECIAL_OP_CYCLES * traits->score_special_ops;
   config->polynomial_weights = config->bounded_scores && has_spare_slots;
   config->long_turns = !config->bounded_scores && consumers(config) == 2;
 }
 
 /* A lone consumer takes any mod: one that still does not fit runs with spills. */
-static bool add_config(const fm_target *target, const fm_traits *traits, int consumer_count,
-                       int narrowest_kv, bool splits, fm_config_set *set) {
-  fm_config config = fm_config_start(target, traits);
-  fm_recipe *recipe = &config.recipe;
-  recipe->tile_q = consumer_count * WARPGROUP_ROWS;
-  recipe->tile_kv = WIDEST_KV;
-  recipe->threads = (consumer_count + 1) * WARPGROUP_THREADS;
-  recipe->splits = splits;
-  recipe->scans_mask = traits->mask_is_linear && !splits && !(recipe->features & FM_FEATURE_RAGGED);
+static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int consumer_count,
+                       int narrowest_kv, bool splits, fm_config_list *set) {
+  fm_config config = fm_config_start(spec, traits);
+  fm_launch_config *launch = &config.launch;
+  launch->tile_q = consumer_count * WARPGROUP_ROWS;
+  launch->tile_kv = WIDEST_KV;
+  launch->threads = (consumer_count + 1) * WARPGROUP_THREADS;
+  launch->splits = splits;
+  launch->scans_mask = traits->mask_is_linear && !splits && !(launch->features & FM_FEATURE_RAGGED);
   config.producer_registers = consumer_count == 3 ? 32 : 40;
   config.q_stages = 1;
   config.kv_stages = 2;
-  while (!fits(&config, traits) && recipe->tile_kv > narrowest_kv) recipe->tile_kv -= KV_STEP;
+  while (!fits(&config, traits) && launch->tile_kv > narrowest_kv) launch->tile_kv -= KV_STEP;
   if (!fits(&config, traits) && consumer_count > 1) return false;
   use_spare_room(&config, traits);
   suit_short_products(&config, traits);
-  recipe->shared_bytes = shared_bytes(&config, traits);
+  launch->shared_bytes = shared_bytes(&config, traits);
   estimate_cycles(&config, traits);
-  set->configs[set->count++] = config;
+  set->items[set->count++] = config;
   return true;
 }
 
-fm_status fm_config_check_hopper(const fm_target *target, fm_fault *fault) {
-  if (target->arch != 90) {
+fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
+  if (spec->arch != 90) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template needs sm_90, not sm_%d",
-                   target->arch);
+                   spec->arch);
   }
-  if (target->dtype != FM_BF16 && target->dtype != FM_F16) {
+  if (spec->dtype != FM_BF16 && spec->dtype != FM_F16) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template takes bf16 and f16, not f32");
   }
   for (int i = 0; i < 2; ++i) {
-    int dim = i ? target->value_dim : target->head_dim;
+    int dim = i ? spec->value_dim : spec->head_dim;
     if (dim > 0 && dim <= MAX_HEAD_DIM && dim % 8 == 0) continue;
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "the Hopper template takes head dims that are multiples of 8 up to %d, not %d",
@@ -135,13 +135,13 @@ fm_status fm_config_check_hopper(const fm_target *target, fm_fault *fault) {
   return FM_OK;
 }
 
-fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
-                                 fm_config_set *set, fm_fault *fault) {
-  FM_TRY(fm_config_check_hopper(target, fault));
-  add_config(target, traits, 3, 96, false, set);
-  add_config(target, traits, 2, 48, false, set);
-  add_config(target, traits, 1, KV_STEP, false, set);
-  add_config(target, traits, 2, 48, true, set);
-  add_config(target, traits, 1, KV_STEP, true, set);
+fm_status fm_configs_list_hopper(const fm_kernel_spec *spec, const fm_traits *traits,
+                                 fm_config_list *set, fm_fault *fault) {
+  FM_TRY(fm_config_check_hopper(spec, fault));
+  add_config(spec, traits, 3, 96, false, set);
+  add_config(spec, traits, 2, 48, false, set);
+  add_config(spec, traits, 1, KV_STEP, false, set);
+  add_config(spec, traits, 2, 48, true, set);
+  add_config(spec, traits, 1, KV_STEP, true, set);
   return FM_OK;
 }

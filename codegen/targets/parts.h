@@ -6,30 +6,30 @@
 
 static inline int fm_round_up(int value, int step) { return (value + step - 1) / step * step; }
 
-static inline int fm_config_element_bytes(const fm_target *target) {
-  return target->dtype == FM_F32 ? 4 : 2;
+static inline int fm_config_element_bytes(const fm_kernel_spec *spec) {
+  return spec->dtype == FM_F32 ? 4 : 2;
 }
 
 /* A configuration with all that does not depend on the template or the tiles filled in. */
-fm_config fm_config_start(const fm_target *target, const fm_traits *traits);
+fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits);
 
 /* The size of one warp's ScoreStage. */
 int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
 
 /* SharedTile::kPitch. */
-int fm_config_pitch(const fm_target *target, int columns);
+int fm_config_pitch(const fm_kernel_spec *spec, int columns);
 
-bool fm_config_fits_shared(const fm_target *target, const fm_recipe *recipe);
+bool fm_config_fits_shared(const fm_kernel_spec *spec, const fm_launch_config *launch);
 
 /* Whether a template takes the architecture, the dtype and the head dims. */
-fm_status fm_config_check_hopper(const fm_target *target, fm_fault *fault);
-fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault);
+fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault);
+fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault);
 
-fm_status fm_configs_list_backward(const fm_target *target, const fm_traits *traits,
-                                   fm_config_set *set, fm_fault *fault);
-fm_status fm_configs_list_hopper(const fm_target *target, const fm_traits *traits,
-                                 fm_config_set *set, fm_fault *fault);
-fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
-                                   fm_config_set *set, fm_fault *fault);
+fm_status fm_configs_list_backward(const fm_kernel_spec *spec, const fm_traits *traits,
+                                   fm_config_list *set, fm_fault *fault);
+fm_status fm_configs_list_hopper(const fm_kernel_spec *spec, const fm_traits *traits,
+                                 fm_config_list *set, fm_fault *fault);
+fm_status fm_configs_list_portable(const fm_kernel_spec *spec, const fm_traits *traits,
+                                   fm_config_list *set, fm_fault *fault);
 
 #endif

@@ -74,118 +74,119 @@ static int part_of(int dim, int widest) {
   return fm_round_up((dim + parts - 1) / parts, SQUARE);
 }
 
-int fm_config_pitch(const fm_target *target, int columns) {
-  int bytes = columns * fm_config_element_bytes(target);
-  return target->dtype != FM_F32 && bytes % LINE_BYTES == 0 ? bytes : bytes + VECTOR_BYTES;
+int fm_config_pitch(const fm_kernel_spec *spec, int columns) {
+  int bytes = columns * fm_config_element_bytes(spec);
+  return spec->dtype != FM_F32 && bytes % LINE_BYTES == 0 ? bytes : bytes + VECTOR_BYTES;
 }
 
 /* PortableShared. */
-static int shared_bytes(const fm_target *target, const fm_traits *traits, const fm_config *config) {
-  const fm_recipe *recipe = &config->recipe;
-  int keys = recipe->tile_kv * fm_config_pitch(target, config->head_part);
-  int stage = keys + recipe->tile_kv * fm_config_pitch(target, config->value_part);
+static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
+                        const fm_config *config) {
+  const fm_launch_config *launch = &config->launch;
+  int keys = launch->tile_kv * fm_config_pitch(spec, config->head_part);
+  int stage = keys + launch->tile_kv * fm_config_pitch(spec, config->value_part);
   int stages_end = config->kv_stages * stage;
   int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
-  int queries_end = queries + recipe->tile_q * fm_config_pitch(target, config->head_part);
-  int note = recipe->features & FM_FEATURE_RAGGED ? 64 : recipe->splits ? 32 : 16;
-  int notes = recipe->tile_q / FM_WARP_TILE_ROWS * note;
+  int queries_end = queries + launch->tile_q * fm_config_pitch(spec, config->head_part);
+  int note = launch->features & FM_FEATURE_RAGGED ? 64 : launch->splits ? 32 : 16;
+  int notes = launch->tile_q / FM_WARP_TILE_ROWS * note;
   int staged =
       traits->column_words || traits->diagonal_words
-          ? recipe->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, recipe->tile_kv)
+          ? launch->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, launch->tile_kv)
           : 0;
   return (queries_end > stages_end ? queries_end : stages_end) + notes + staged;
 }
 
 /* In the time of a multiprocessor that its blocks keep busy. */
 static void estimate_cycles(const fm_traits *traits, int slabs_per_warp, fm_config *config) {
-  fm_recipe *recipe = &config->recipe;
-  int passes = (recipe->value_dim + config->value_part - 1) / config->value_part;
-  int depth = fm_round_up(recipe->head_dim, config->head_part) + config->value_part;
+  fm_launch_config *launch = &config->launch;
+  int passes = (launch->value_dim + config->value_part - 1) / config->value_part;
+  int depth = fm_round_up(launch->head_dim, config->head_part) + config->value_part;
   int per_score = depth * (slabs_per_warp > 1 ? 4 : 5) + 32 * (5 + traits->score_cost);
-  int loads = recipe->tile_kv * depth / 64, barriers = 100;
-  recipe->tile_cycles =
-      passes * (recipe->tile_q * recipe->tile_kv / 64 * per_score / 72 + loads + barriers);
-  recipe->row_cycles = passes * (600 + recipe->tile_q * depth / 32);
+  int loads = launch->tile_kv * depth / 64, barriers = 100;
+  launch->tile_cycles =
+      passes * (launch->tile_q * launch->tile_kv / 64 * per_score / 72 + loads + barriers);
+  launch->row_cycles = passes * (600 + launch->tile_q * depth / 32);
 }
 
 /* Completes a configuration from its knobs. `narrowing` halves the parts of the head dims. */
-static fm_config configure(const fm_target *target, const fm_traits *traits, knobs chosen,
+static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, knobs chosen,
                            int narrowing, bool splits) {
-  fm_config config = fm_config_start(target, traits);
-  config.recipe.splits = splits;
-  int widest = (target->dtype == FM_F32 ? 128 : 256) >> narrowing;
-  config.head_part = part_of(target->head_dim, widest);
-  config.value_part = part_of(target->value_dim, widest);
+  fm_config config = fm_config_start(spec, traits);
+  config.launch.splits = splits;
+  int widest = (spec->dtype == FM_F32 ? 128 : 256) >> narrowing;
+  config.head_part = part_of(spec->head_dim, widest);
+  config.value_part = part_of(spec->value_dim, widest);
   config.kv_stages = chosen.kv_stages;
   config.q_in_registers = chosen.q_in_registers;
   config.early_slabs = chosen.early_slabs;
-  config.recipe.tile_q = chosen.warps * chosen.slabs_per_warp * FM_WARP_TILE_ROWS;
-  config.recipe.tile_kv = chosen.tile_kv;
-  config.recipe.threads = chosen.warps * 32;
-  config.recipe.resident_blocks = chosen.resident_blocks;
-  config.recipe.shared_bytes = shared_bytes(target, traits, &config);
+  config.launch.tile_q = chosen.warps * chosen.slabs_per_warp * FM_WARP_TILE_ROWS;
+  config.launch.tile_kv = chosen.tile_kv;
+  config.launch.threads = chosen.warps * 32;
+  config.launch.resident_blocks = chosen.resident_blocks;
+  config.launch.shared_bytes = shared_bytes(spec, traits, &config);
   estimate_cycles(traits, chosen.slabs_per_warp, &config);
   return config;
 }
 
 /* An estimate, fitted to what the compiler reports. */
-static int registers(const fm_target *target, const fm_traits *traits, const fm_config *config) {
-  const fm_recipe *recipe = &config->recipe;
-  int slabs = recipe->tile_q / FM_WARP_TILE_ROWS / (recipe->threads / 32);
-  int square = target->dtype == FM_F32 ? 32 : target->arch < 75 ? 8 : 4;
-  int scores = recipe->tile_kv / 2;
+static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const fm_config *config) {
+  const fm_launch_config *launch = &config->launch;
+  int slabs = launch->tile_q / FM_WARP_TILE_ROWS / (launch->threads / 32);
+  int square = spec->dtype == FM_F32 ? 32 : spec->arch < 75 ? 8 : 4;
+  int scores = launch->tile_kv / 2;
   int slab = config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
-  if (recipe->features & FM_FEATURE_DROPOUT) slab += DROPOUT_REGISTERS;
+  if (launch->features & FM_FEATURE_DROPOUT) slab += DROPOUT_REGISTERS;
   if (config->q_in_registers) slab += config->head_part / SQUARE * square;
   int total = slabs * slab + square + LOOP_REGISTERS + (slabs - 1) * SECOND_SLAB_REGISTERS;
   /* A mask is evaluated while there are no scores. */
   int mask = traits->mask_registers - slabs * scores;
   total += traits->score_registers > mask ? traits->score_registers : mask;
-  bool ragged = recipe->features & FM_FEATURE_RAGGED;
+  bool ragged = launch->features & FM_FEATURE_RAGGED;
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (slabs - config->early_slabs);
-  return target->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
+  return spec->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
 
-bool fm_config_fits_shared(const fm_target *target, const fm_recipe *recipe) {
-  int block = recipe->shared_bytes + (target->arch >= FIRST_AMPERE ? RESERVED_SHARED_BYTES : 0);
-  return block * recipe->resident_blocks <= multiprocessor_shared_bytes(target->arch);
+bool fm_config_fits_shared(const fm_kernel_spec *spec, const fm_launch_config *launch) {
+  int block = launch->shared_bytes + (spec->arch >= FIRST_AMPERE ? RESERVED_SHARED_BYTES : 0);
+  return block * launch->resident_blocks <= multiprocessor_shared_bytes(spec->arch);
 }
 
-static bool fits(const fm_target *target, const fm_traits *traits, const fm_config *config) {
-  const fm_recipe *recipe = &config->recipe;
-  bool splits_head = config->head_part < recipe->head_dim;
+static bool fits(const fm_kernel_spec *spec, const fm_traits *traits, const fm_config *config) {
+  const fm_launch_config *launch = &config->launch;
+  bool splits_head = config->head_part < launch->head_dim;
   if (splits_head && (config->q_in_registers || config->kv_stages > 1)) return false;
-  int share = REGISTER_FILE / (recipe->threads * recipe->resident_blocks) / 8 * 8;
+  int share = REGISTER_FILE / (launch->threads * launch->resident_blocks) / 8 * 8;
   int budget = share < MAX_REGISTERS ? share - SPARE_REGISTERS : MAX_REGISTERS;
-  return fm_config_fits_shared(target, recipe) && registers(target, traits, config) <= budget;
+  return fm_config_fits_shared(spec, launch) && registers(spec, traits, config) <= budget;
 }
 
-static bool add_first_fit(const fm_target *target, const fm_traits *traits, const knobs *list,
-                          int count, int narrowing, bool splits, fm_config_set *set) {
+static bool add_first_fit(const fm_kernel_spec *spec, const fm_traits *traits, const knobs *list,
+                          int count, int narrowing, bool splits, fm_config_list *set) {
   for (int i = 0; i < count; ++i) {
-    fm_config config = configure(target, traits, list[i], narrowing, splits);
-    if (!fits(target, traits, &config)) continue;
-    set->configs[set->count++] = config;
+    fm_config config = configure(spec, traits, list[i], narrowing, splits);
+    if (!fits(spec, traits, &config)) continue;
+    set->items[set->count++] = config;
     return true;
   }
   return false;
 }
 
-fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault) {
-  if (!multiprocessor_shared_bytes(target->arch)) {
+fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault) {
+  if (!multiprocessor_shared_bytes(spec->arch)) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "flashmod has no kernel for sm_%d; choose sm_70, sm_75, sm_80 or a later "
                    "architecture, or the CPU back end",
-                   target->arch);
+                   spec->arch);
   }
-  if (target->dtype == FM_BF16 && target->arch < FIRST_AMPERE) {
+  if (spec->dtype == FM_BF16 && spec->arch < FIRST_AMPERE) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                   "bf16 needs sm_80 or later; on sm_%d choose f16 or f32", target->arch);
+                   "bf16 needs sm_80 or later; on sm_%d choose f16 or f32", spec->arch);
   }
   for (int i = 0; i < 2; ++i) {
-    int dim = i ? target->value_dim : target->head_dim;
+    int dim = i ? spec->value_dim : spec->head_dim;
     if (dim > 0 && dim <= MAX_HEAD_DIM) continue;
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "the portable template takes head dims from 1 to %d, not %d", MAX_HEAD_DIM, dim);
@@ -193,31 +194,31 @@ fm_status fm_config_check_portable(const fm_target *target, fm_fault *fault) {
   return FM_OK;
 }
 
-static fm_status add_short_tiles(const fm_target *target, const fm_traits *traits, bool splits,
-                                 fm_config_set *set, fm_fault *fault) {
+static fm_status add_short_tiles(const fm_kernel_spec *spec, const fm_traits *traits, bool splits,
+                                 fm_config_list *set, fm_fault *fault) {
   enum { MOST_NARROWING = 2 };
   for (int narrowing = 0; narrowing <= MOST_NARROWING; ++narrowing) {
-    if (add_first_fit(target, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, set)) {
+    if (add_first_fit(spec, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, set)) {
       return FM_OK;
     }
   }
   /* A mod that needs more registers than there are still runs, with spills. */
   fm_config last =
-      configure(target, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING, splits);
-  if (!fm_config_fits_shared(target, &last.recipe)) {
+      configure(spec, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING, splits);
+  if (!fm_config_fits_shared(spec, &last.launch)) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "this score_mod needs more shared memory than sm_%d has",
-                   target->arch);
+                   spec->arch);
   }
-  set->configs[set->count++] = last;
+  set->items[set->count++] = last;
   return FM_OK;
 }
 
-fm_status fm_configs_list_portable(const fm_target *target, const fm_traits *traits,
-                                   fm_config_set *set, fm_fault *fault) {
-  FM_TRY(fm_config_check_portable(target, fault));
-  if (target->dtype != FM_F32) {
-    add_first_fit(target, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, set);
+fm_status fm_configs_list_portable(const fm_kernel_spec *spec, const fm_traits *traits,
+                                   fm_config_list *set, fm_fault *fault) {
+  FM_TRY(fm_config_check_portable(spec, fault));
+  if (spec->dtype != FM_F32) {
+    add_first_fit(spec, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, set);
   }
-  FM_TRY(add_short_tiles(target, traits, false, set, fault));
-  return add_short_tiles(target, traits, true, set, fault);
+  FM_TRY(add_short_tiles(spec, traits, false, set, fault));
+  return add_short_tiles(spec, traits, true, set, fault);
 }

@@ -3,11 +3,11 @@
 #define FM_RUNTIME_AOT_AOT_H
 
 #include "runtime/kernels/mod.h"
-#include "runtime/launch/aot_kernel.h"
+#include "runtime/launch/prebuilt.h"
 
 /* One kernel to compile. */
 typedef struct fm_aot_task {
-  const fm_family *family; /* both are NULL for a kernel of fm_merge */
+  const fm_kernel_set *set; /* both are NULL for a kernel of fm_merge */
   const fm_kernel *kernel;
   fm_prebuilt prebuilt; /* as yet without its code */
   char label[FM_LABEL_SIZE];
@@ -19,20 +19,20 @@ typedef struct fm_aot_task {
 fm_status fm_aot_compile(const fm_build_desc *desc, fm_compiler compiler, fm_aot_task *tasks,
                          size_t count, fm_fault *fault);
 
-/* What a .c/.h pair is made from. */
-typedef struct fm_pair_desc {
+/* What standalone C is made from. */
+typedef struct fm_standalone_desc {
   const fm_mod *mod;
   const fm_variant *variant;
   const char *name;
   const fm_prebuilt *kernels;
   size_t kernel_count;
-} fm_pair_desc;
+} fm_standalone_desc;
 
 /* aot_pair.c */
-void fm_aot_write_pair(const fm_pair_desc *pair, fm_text *header, fm_text *source);
+void fm_aot_write_standalone(const fm_standalone_desc *built, fm_text *header, fm_text *source);
 
 /* aot_names.c: identifiers that are safe in C and C++, and in the arena; NULL without memory. */
-const char *fm_aot_pair_name(const char *wanted, fm_arena *arena);
+const char *fm_aot_safe_name(const char *wanted, fm_arena *arena);
 const char *const *fm_aot_argument_names(const fm_interface *interface, fm_arena *arena);
 
 #endif

@@ -32,20 +32,20 @@ static fm_aot_task *add_task(fm_build *build, const fm_prebuilt *prebuilt, fm_fo
   return task;
 }
 
-static void add_kernel(fm_build *build, const fm_family *family, const fm_kernel *kernel,
+static void add_kernel(fm_build *build, const fm_kernel_set *set, const fm_kernel *kernel,
                        fm_format format) {
   for (size_t i = 0; i < build->task_count; i++) {
     if (build->tasks[i].kernel == kernel) return;
   }
-  const fm_target *target = &family->target;
-  fm_prebuilt prebuilt = {.demand = fm_demand_of(target),
-                          .backend = (int)target->backend,
-                          .arch = target->arch,
-                          .math = (int)target->math,
+  const fm_kernel_spec *spec = &set->spec;
+  fm_prebuilt prebuilt = {.demand = fm_demand_of(spec),
+                          .backend = (int)spec->backend,
+                          .arch = spec->arch,
+                          .math = (int)spec->math,
                           .config = kernel->info.config,
-                          .recipe = kernel->recipe};
+                          .launch = kernel->launch};
   fm_aot_task *task = add_task(build, &prebuilt, format);
-  task->family = family;
+  task->set = set;
   task->kernel = kernel;
   memcpy(task->label, kernel->label, sizeof task->label);
 }
@@ -71,16 +71,16 @@ static void add_merges(fm_build *build, fm_format format) {
 }
 
 /* Adds one template's kernels, and says which template that was. */
-static fm_status add_family(fm_build *build, fm_mod *mod, const fm_request *request,
-                            fm_format format, fm_backend *backend, fm_fault *fault) {
-  fm_family *family = NULL;
+static fm_status add_kernel_set(fm_build *build, fm_mod *mod, const fm_request *request,
+                                fm_format format, fm_backend *backend, fm_fault *fault) {
+  fm_kernel_set *set = NULL;
   fm_kernel *pinned = NULL;
-  FM_TRY(fm_select(mod, request, &family, &pinned, fault));
-  for (int i = 0; i < family->set.count; i++) {
-    const fm_kernel *kernel = &family->kernels[i];
-    if (!request->desc.config || kernel == pinned) add_kernel(build, family, kernel, format);
+  FM_TRY(fm_select(mod, request, &set, &pinned, fault));
+  for (int i = 0; i < set->configs.count; i++) {
+    const fm_kernel *kernel = &set->kernels[i];
+    if (!request->desc.config || kernel == pinned) add_kernel(build, set, kernel, format);
   }
-  *backend = family->target.backend;
+  *backend = set->spec.backend;
   return FM_OK;
 }
 
@@ -93,18 +93,18 @@ static fm_status add_kernels(fm_build *build, fm_mod *mod, const fm_kernel_desc 
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "each kernel of a build must name a GPU architecture");
   }
   fm_backend first = FM_BACKEND_GPU;
-  FM_TRY(add_family(build, mod, &request, format, &first, fault));
+  FM_TRY(add_kernel_set(build, mod, &request, format, &first, fault));
   if (desc->backend != FM_BACKEND_GPU || desc->config || first == FM_BACKEND_PORTABLE) return FM_OK;
   /* A call whose layout the first template cannot address falls back to this one. */
   desc->backend = FM_BACKEND_PORTABLE;
-  fm_status status = add_family(build, mod, &request, format, &first, fault);
+  fm_status status = add_kernel_set(build, mod, &request, format, &first, fault);
   return status == FM_ERROR_UNSUPPORTED ? FM_OK : status;
 }
 
 static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *desc,
                             fm_fault *fault) {
   bool ptx_only = (desc->flags & FM_BUILD_PTX_ONLY) ||
-                  fm_runtime_supply(mod->runtime)->compiler == FM_COMPILER_LLVM;
+                  fm_runtime_sources(mod->runtime)->compiler == FM_COMPILER_LLVM;
   fm_format format = ptx_only ? FM_FORMAT_PTX : FM_FORMAT_CUBIN;
   build->tasks = FM_ARENA_NEW(&build->arena, fm_aot_task, desc->kernel_count * MOST_TASKS_OF_DESC);
   if (!build->tasks) return FM_FAIL_MEMORY(fault);
@@ -113,11 +113,11 @@ static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *d
     const void *kernel = (const char *)desc->kernels + i * desc->kernels->struct_size;
     FM_TRY(add_kernels(build, mod, kernel, format, fault));
   }
-  /* A pair's caller has no way to choose between modes. f32 is always precise. */
+  /* A caller of standalone C has no way to choose between modes. f32 is always precise. */
   unsigned modes = 0;
   for (size_t i = 0; i < build->task_count; i++) {
-    const fm_target *target = &build->tasks[i].family->target;
-    if (target->dtype != FM_F32) modes |= 1U << target->math;
+    const fm_kernel_spec *spec = &build->tasks[i].set->spec;
+    if (spec->dtype != FM_F32) modes |= 1U << spec->math;
   }
   if (modes & (modes - 1)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the kernels of a build must have the same math mode");
@@ -164,7 +164,7 @@ static bool add_images(fm_build *build, const char *name, size_t index, const fm
 static fm_status gather_files(fm_build *build, const fm_mod *mod, const fm_build_desc *desc,
                               fm_fault *fault) {
   size_t count = build->task_count;
-  const char *name = fm_aot_pair_name(desc->name, &build->arena);
+  const char *name = fm_aot_safe_name(desc->name, &build->arena);
   fm_prebuilt *kernels = FM_ARENA_NEW(&build->arena, fm_prebuilt, count);
   build->files = FM_ARENA_NEW(&build->arena, fm_build_file, JOINED_FILES + 2 * count);
   if (!name || !kernels || !build->files) return FM_FAIL_MEMORY(fault);
@@ -175,8 +175,8 @@ static fm_status gather_files(fm_build *build, const fm_mod *mod, const fm_build
   if (!contents.mod.source_size) contents.mod.source_size = strlen(contents.mod.source);
   contents.mod.file_name = name; /* a path would differ from one checkout to another */
   fm_bundle_encode(&contents, &build->joined[BUNDLE]);
-  fm_pair_desc pair = {mod, build->tasks[0].family->variant, name, kernels, count};
-  fm_aot_write_pair(&pair, &build->joined[HEADER], &build->joined[SOURCE]);
+  fm_standalone_desc built = {mod, build->tasks[0].set->variant, name, kernels, count};
+  fm_aot_write_standalone(&built, &build->joined[HEADER], &build->joined[SOURCE]);
 
   static const char *const suffixes[] = {[BUNDLE] = "fmb", [HEADER] = "h", [SOURCE] = "c"};
   bool whole = true;
@@ -207,7 +207,7 @@ static fm_status run_build(const fm_build_desc *desc, fm_mod *mod, fm_build **bu
   *build = calloc(1, sizeof **build);
   if (!*build) return FM_FAIL_MEMORY(fault);
   FM_TRY(list_tasks(*build, mod, desc, fault));
-  FM_TRY(fm_aot_compile(desc, fm_runtime_supply(mod->runtime)->compiler, (*build)->tasks,
+  FM_TRY(fm_aot_compile(desc, fm_runtime_sources(mod->runtime)->compiler, (*build)->tasks,
                         (*build)->task_count, fault));
   return gather_files(*build, mod, desc, fault);
 }

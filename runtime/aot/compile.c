@@ -7,7 +7,7 @@
 
 enum { MOST_THREADS = 256 };
 
-typedef struct workshop {
+typedef struct compile_pool {
   const fm_build_desc *desc;
   fm_aot_task *tasks;
   size_t count;
@@ -16,40 +16,40 @@ typedef struct workshop {
   size_t taken, done;
   size_t first_failed; /* `count` while none has; the earliest, so that a failure repeats */
   fm_fault *fault;
-} workshop;
+} compile_pool;
 
-static void record(workshop *shop, size_t index, fm_status status, const fm_fault *fault) {
-  const fm_build_desc *desc = shop->desc;
-  const char *label = shop->tasks[index].label;
+static void record(compile_pool *pool, size_t index, fm_status status, const fm_fault *fault) {
+  const fm_build_desc *desc = pool->desc;
+  const char *label = pool->tasks[index].label;
   if (status == FM_OK) {
-    shop->done++;
-    if (desc->progress) desc->progress(desc->progress_user, shop->done, shop->count, label);
-  } else if (index < shop->first_failed) {
-    shop->first_failed = index;
-    fm_fault_set(shop->fault, status, "%s: %s", label, fault->message);
+    pool->done++;
+    if (desc->progress) desc->progress(desc->progress_user, pool->done, pool->count, label);
+  } else if (index < pool->first_failed) {
+    pool->first_failed = index;
+    fm_fault_set(pool->fault, status, "%s: %s", label, fault->message);
   }
 }
 
 static fm_status compile_task(fm_compiler compiler, fm_aot_task *task, fm_fault *fault) {
   if (task->kernel) {
-    return fm_kernel_compile(task->family, task->kernel, task->format, &task->compiled, fault);
+    return fm_kernel_compile(task->set, task->kernel, task->format, &task->compiled, fault);
   }
   return fm_merge_compile(compiler, task->prebuilt.arch, (fm_dtype)task->prebuilt.demand.dtype,
                           task->format, &task->compiled, fault);
 }
 
 static void *work(void *user) {
-  workshop *shop = user;
-  pthread_mutex_lock(&shop->lock);
-  while (shop->taken < shop->first_failed) {
-    size_t index = shop->taken++;
-    pthread_mutex_unlock(&shop->lock);
+  compile_pool *pool = user;
+  pthread_mutex_lock(&pool->lock);
+  while (pool->taken < pool->first_failed) {
+    size_t index = pool->taken++;
+    pthread_mutex_unlock(&pool->lock);
     fm_fault fault;
-    fm_status status = compile_task(shop->compiler, &shop->tasks[index], &fault);
-    pthread_mutex_lock(&shop->lock);
-    record(shop, index, status, &fault);
+    fm_status status = compile_task(pool->compiler, &pool->tasks[index], &fault);
+    pthread_mutex_lock(&pool->lock);
+    record(pool, index, status, &fault);
   }
-  pthread_mutex_unlock(&shop->lock);
+  pthread_mutex_unlock(&pool->lock);
   return NULL;
 }
 
@@ -60,16 +60,16 @@ static size_t processor_count(void) {
 
 fm_status fm_aot_compile(const fm_build_desc *desc, fm_compiler compiler, fm_aot_task *tasks,
                          size_t count, fm_fault *fault) {
-  workshop shop = {desc, tasks, count, compiler, PTHREAD_MUTEX_INITIALIZER, 0, 0, count, fault};
+  compile_pool pool = {desc, tasks, count, compiler, PTHREAD_MUTEX_INITIALIZER, 0, 0, count, fault};
   size_t jobs = desc->jobs ? (size_t)desc->jobs : processor_count(), started = 0;
   pthread_t threads[MOST_THREADS];
   /* This thread works too, so one that cannot be started only costs time. */
   while (started + 1 < jobs && started + 1 < count && started < MOST_THREADS &&
-         pthread_create(&threads[started], NULL, work, &shop) == 0) {
+         pthread_create(&threads[started], NULL, work, &pool) == 0) {
     started++;
   }
-  work(&shop);
+  work(&pool);
   while (started) pthread_join(threads[--started], NULL);
-  pthread_mutex_destroy(&shop.lock);
-  return shop.first_failed == count ? FM_OK : fault->status;
+  pthread_mutex_destroy(&pool.lock);
+  return pool.first_failed == count ? FM_OK : fault->status;
 }

@@ -23,8 +23,8 @@ static const char *keep(fm_text *text, fm_arena *arena) {
   return kept;
 }
 
-/* Every symbol of a pair adds a suffix to this, so a keyword is harmless. */
-const char *fm_aot_pair_name(const char *wanted, fm_arena *arena) {
+/* Every symbol of standalone C adds a suffix to this, so a keyword is harmless. */
+const char *fm_aot_safe_name(const char *wanted, fm_arena *arena) {
   fm_text words = {0}, name = {0};
   append_words(&words, wanted ? wanted : "");
   const char *text = fm_text_string(&words);

@@ -130,15 +130,15 @@ static fm_status analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call 
   } else if (!request.desc.arch) {
     request.desc.arch = FM_ASSUMED_ARCH;
   }
-  fm_family *family = NULL;
+  fm_kernel_set *set = NULL;
   fm_kernel *kernel = NULL;
-  FM_TRY(fm_select(mod, &request, &family, &kernel, fault));
-  fm_analysis totals = {.tile_q = kernel->recipe.tile_q,
-                        .tile_kv = kernel->recipe.tile_kv,
-                        .notes = fm_variant_notes(family->variant)};
+  FM_TRY(fm_select(mod, &request, &set, &kernel, fault));
+  fm_analysis totals = {.tile_q = kernel->launch.tile_q,
+                        .tile_kv = kernel->launch.tile_kv,
+                        .notes = fm_variant_notes(set->variant)};
   if (!fm_shape_is_empty(&checked.job.shape)) {
-    totals.tile_q = fm_launch_tile_queries(&kernel->recipe, &checked.job.shape);
-    FM_TRY(count_all(mod, family->variant, &checked, &totals, fault));
+    totals.tile_q = fm_launch_tile_queries(&kernel->launch, &checked.job.shape);
+    FM_TRY(count_all(mod, set->variant, &checked, &totals, fault));
   }
   return fm_descriptor_write(analysis, &totals, sizeof totals, "fm_analysis", fault);
 }

@@ -9,7 +9,7 @@
 enum { SCRATCH_ALIGNMENT = 16 };
 
 static fm_status check_fit(const fm_kernel *kernel, const fm_job *job, fm_fault *fault) {
-  return fm_kernel_is_cpu(kernel) ? FM_OK : fm_validate_fit(&kernel->recipe, job, fault);
+  return fm_kernel_is_cpu(kernel) ? FM_OK : fm_validate_fit(&kernel->launch, job, fault);
 }
 
 static const void *plan_memory(const fm_call *call) {
@@ -18,7 +18,7 @@ static const void *plan_memory(const fm_call *call) {
 
 static size_t workspace_bytes(const fm_kernel *kernel, const fm_job *job) {
   if (fm_kernel_is_cpu(kernel)) return 0;
-  return fm_enqueue_workspace_size(&kernel->recipe, job, plan_memory(job->call));
+  return fm_enqueue_workspace_size(&kernel->launch, job, plan_memory(job->call));
 }
 
 static fm_status run_on_cpu(const fm_kernel *kernel, const fm_checked *checked, fm_fault *fault) {
@@ -39,8 +39,8 @@ static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_che
   FM_TRY(fm_check_mask_reach(context, &kernel->mod->interface, job, &checked->arguments, fault));
   const fm_loaded *loaded = NULL;
   FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
-  if (!may_borrow) return fm_enqueue(loaded, &kernel->recipe, job, plan_memory(call), fault);
-  return fm_enqueue_borrowing(context, loaded, &kernel->recipe, job, plan_memory(call), fault);
+  if (!may_borrow) return fm_enqueue(loaded, &kernel->launch, job, plan_memory(call), fault);
+  return fm_enqueue_borrowing(context, loaded, &kernel->launch, job, plan_memory(call), fault);
 }
 
 static fm_status check_whole_call(const fm_mod *mod, const fm_call *call, bool on_cpu,
@@ -104,7 +104,7 @@ static fm_status size_of(const fm_kernel *kernel, const fm_call *call, bool of_p
   if (of_plan) FM_TRY(check_plannable(job, fault));
   if (job->call->gradients) FM_TRY(fm_check_sizes(kernel->mod, call, &checked, fault));
   FM_TRY(check_fit(kernel, job, fault));
-  *bytes = of_plan ? fm_plan_bytes(&kernel->recipe, &job->shape) : workspace_bytes(kernel, job);
+  *bytes = of_plan ? fm_plan_bytes(&kernel->launch, &job->shape) : workspace_bytes(kernel, job);
   return FM_OK;
 }
 
@@ -120,7 +120,7 @@ fm_status fm_plan_size(const fm_kernel *kernel, const fm_call *call, size_t *byt
 
 static fm_status fill_plan(fm_kernel *kernel, const fm_checked *checked, void *memory, size_t bytes,
                            fm_plan *plan, fm_fault *fault) {
-  size_t needed = fm_plan_bytes(&kernel->recipe, &checked->job.shape);
+  size_t needed = fm_plan_bytes(&kernel->launch, &checked->job.shape);
   if (!needed) return FM_OK;
   FM_REQUIRE(fault, memory);
   if (bytes < needed || (uintptr_t)memory % SCRATCH_ALIGNMENT) {
@@ -137,7 +137,7 @@ static fm_status fill_plan(fm_kernel *kernel, const fm_checked *checked, void *m
   FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
   plan->memory = memory;
   plan->ordinal = context->ordinal;
-  return fm_launch_plan(loaded, &kernel->recipe, &checked->job, memory, fault);
+  return fm_launch_plan(loaded, &kernel->launch, &checked->job, memory, fault);
 }
 
 static fm_status create_plan(fm_kernel *kernel, const fm_call *call, void *memory, size_t bytes,

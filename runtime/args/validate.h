@@ -26,7 +26,7 @@ fm_status fm_validate_result(const fm_tensor *tensor, const char *name, int rank
                              const int64_t *sizes, bool is_written, fm_fault *fault);
 
 /* Fails, and says why, unless a GPU kernel was built to take the job. */
-fm_status fm_validate_fit(const fm_recipe *recipe, const fm_job *job, fm_fault *fault);
+fm_status fm_validate_fit(const fm_launch_config *config, const fm_job *job, fm_fault *fault);
 
 /* Whether a call has no queries. A backward pass still has gradients to zero. */
 static inline bool fm_shape_is_empty(const fm_shape *shape) {

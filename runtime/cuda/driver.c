@@ -11,13 +11,13 @@ enum { OLDEST_DRIVER = 12000 };
 
 #define DRIVER_SYMBOL(name) \
   { #name, offsetof(fm_driver, name), false }
-#define CHAIN_SYMBOL(name) \
+#define GRAPH_SYMBOL(name) \
   { #name, offsetof(fm_driver, name), true }
 
 static const struct {
   const char *name;
   size_t offset;
-  bool only_chains;
+  bool only_graphs;
 } driver_symbols[] = {
     DRIVER_SYMBOL(cuLaunchKernelEx),
     DRIVER_SYMBOL(cuTensorMapEncodeTiled),
@@ -64,12 +64,12 @@ static const struct {
     DRIVER_SYMBOL(cuEventSynchronize),
     DRIVER_SYMBOL(cuEventElapsedTime),
     DRIVER_SYMBOL(cuEventDestroy_v2),
-    CHAIN_SYMBOL(cuStreamGetId),
-    CHAIN_SYMBOL(cuStreamGetGreenCtx),
-    CHAIN_SYMBOL(cuGraphCreate),
-    CHAIN_SYMBOL(cuGraphAddKernelNode_v2),
-    CHAIN_SYMBOL(cuGraphAddDependencies_v2),
-    CHAIN_SYMBOL(cuGraphExecKernelNodeSetParams_v2),
+    GRAPH_SYMBOL(cuStreamGetId),
+    GRAPH_SYMBOL(cuStreamGetGreenCtx),
+    GRAPH_SYMBOL(cuGraphCreate),
+    GRAPH_SYMBOL(cuGraphAddKernelNode_v2),
+    GRAPH_SYMBOL(cuGraphAddDependencies_v2),
+    GRAPH_SYMBOL(cuGraphExecKernelNodeSetParams_v2),
 };
 
 static fm_driver driver_table;
@@ -86,11 +86,11 @@ static void open_driver(void) {
     return;
   }
   const char *missing = NULL;
-  driver_table.can_chain = true;
+  driver_table.can_launch_graphs = true;
   for (size_t i = 0; i < sizeof driver_symbols / sizeof *driver_symbols; i++) {
     void *symbol = dlsym(library, driver_symbols[i].name);
-    if (!symbol && driver_symbols[i].only_chains) driver_table.can_chain = false;
-    if (!symbol && !driver_symbols[i].only_chains) missing = driver_symbols[i].name;
+    if (!symbol && driver_symbols[i].only_graphs) driver_table.can_launch_graphs = false;
+    if (!symbol && !driver_symbols[i].only_graphs) missing = driver_symbols[i].name;
     memcpy((char *)&driver_table + driver_symbols[i].offset, (const void *)&symbol, sizeof symbol);
   }
   if (driver_table.cuDriverGetVersion) (void)driver_table.cuDriverGetVersion(&driver_table.version);

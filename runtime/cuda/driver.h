@@ -131,7 +131,7 @@ typedef struct fm_driver {
   fm_cu_result (*cuEventElapsedTime)(float *milliseconds, void *start, void *end);
   fm_cu_result (*cuEventDestroy_v2)(void *event);
 
-  bool can_chain; /* whether it has the rest, as drivers do from CUDA 12.4 on */
+  bool can_launch_graphs; /* whether it has the rest, as drivers do from CUDA 12.4 on */
   fm_cu_result (*cuStreamGetId)(void *stream, unsigned long long *id);
   fm_cu_result (*cuStreamGetGreenCtx)(void *stream, void **green_context);
   fm_cu_result (*cuGraphCreate)(void **graph, unsigned flags);

@@ -29,7 +29,7 @@ fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *use
 }
 
 typedef struct compile_request {
-  const fm_source *source;
+  const fm_jit_source *source;
   fm_format format;
   fm_compiled *compiled;
 } compile_request;
@@ -39,7 +39,7 @@ static fm_status compile_with(void *user, const fm_nvrtc_file *file, fm_fault *f
   return fm_nvrtc_run(file, request->source, request->format, request->compiled, fault);
 }
 
-fm_status fm_compile(fm_compiler compiler, const fm_source *source, fm_format format,
+fm_status fm_compile(fm_compiler compiler, const fm_jit_source *source, fm_format format,
                      fm_compiled *compiled, fm_fault *fault) {
   if (compiler == FM_COMPILER_NVRTC) {
     compile_request request = {source, format, compiled};

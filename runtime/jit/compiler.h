@@ -22,7 +22,7 @@ typedef fm_status fm_compiler_attempt(void *user, const fm_nvrtc_file *file, fm_
 fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *user, fm_fault *fault);
 
 /* Compiles with the best copy of the given compiler, and no cache. */
-fm_status fm_compile(fm_compiler compiler, const fm_source *source, fm_format format,
+fm_status fm_compile(fm_compiler compiler, const fm_jit_source *source, fm_format format,
                      fm_compiled *compiled, fm_fault *fault);
 
 #endif

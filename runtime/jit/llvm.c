@@ -59,7 +59,7 @@ fm_status fm_clang_find(fm_clang *clang, fm_fault *fault) {
                  OLDEST_CLANG);
 }
 
-fm_hash fm_clang_key(const fm_clang *clang, const fm_source *source) {
+fm_hash fm_clang_key(const fm_clang *clang, const fm_jit_source *source) {
   fm_hash key = fm_source_hash(source);
   fm_hash_add(&key, &clang->identity, sizeof clang->identity);
   for (int i = 0; i < CLANG_OPTION_COUNT; i++) fm_hash_add_string(&key, clang_options[i]);
@@ -74,14 +74,14 @@ static int ptx_version(int arch) {
   return arch == 103 || arch == 121 ? 88 : 90;
 }
 
-static fm_status write_input(const fm_source *source, fm_text *input, fm_fault *fault) {
-  fm_source prelude = *source;
+static fm_status write_input(const fm_jit_source *source, fm_text *input, fm_fault *fault) {
+  fm_jit_source prelude = *source;
   prelude.main_file = PRELUDE_FILE;
   FM_TRY(fm_source_flatten(&prelude, input, fault));
   return fm_source_flatten(source, input, fault);
 }
 
-fm_status fm_clang_run(const fm_clang *clang, const fm_source *source, fm_compiled *compiled,
+fm_status fm_clang_run(const fm_clang *clang, const fm_jit_source *source, fm_compiled *compiled,
                        fm_fault *fault) {
   char arch[48], ptx[48];
   (void)snprintf(arch, sizeof arch, "--cuda-gpu-arch=sm_%d%s", source->arch,

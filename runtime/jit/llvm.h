@@ -15,9 +15,9 @@ typedef struct fm_clang {
 fm_status fm_clang_find(fm_clang *clang, fm_fault *fault);
 
 /* Covers all that decides what it makes of the source. */
-fm_hash fm_clang_key(const fm_clang *clang, const fm_source *source);
+fm_hash fm_clang_key(const fm_clang *clang, const fm_jit_source *source);
 
-fm_status fm_clang_run(const fm_clang *clang, const fm_source *source, fm_compiled *compiled,
+fm_status fm_clang_run(const fm_clang *clang, const fm_jit_source *source, fm_compiled *compiled,
                        fm_fault *fault);
 
 #endif

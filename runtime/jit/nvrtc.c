@@ -23,7 +23,7 @@ typedef struct option_list {
   char arch[48];
 } option_list;
 
-static void list_options(int version, const fm_source *source, fm_format format,
+static void list_options(int version, const fm_jit_source *source, fm_format format,
                          option_list *list) {
   (void)snprintf(list->arch, sizeof list->arch, "--gpu-architecture=%s_%d%s",
                  format == FM_FORMAT_PTX ? "compute" : "sm", source->arch,
@@ -44,7 +44,7 @@ static void list_options(int version, const fm_source *source, fm_format format,
   list->count = (int)(next - list->items);
 }
 
-fm_hash fm_nvrtc_key(const fm_nvrtc_file *file, const fm_source *source) {
+fm_hash fm_nvrtc_key(const fm_nvrtc_file *file, const fm_jit_source *source) {
   fm_hash key = fm_source_hash(source);
   fm_hash_add(&key, &file->identity, sizeof file->identity);
   option_list options;
@@ -127,7 +127,7 @@ static fm_status check_arch(const nvrtc *api, const fm_nvrtc_file *file, int arc
                  api->version / 1000, api->version % 1000 / 10, file->path, arch, wanted);
 }
 
-static fm_status create_program(const nvrtc *api, const fm_source *source, void **program,
+static fm_status create_program(const nvrtc *api, const fm_jit_source *source, void **program,
                                 fm_fault *fault) {
   const char *main_text = NULL;
   FM_TRY(fm_source_main_text(source, &main_text, fault));
@@ -160,8 +160,8 @@ static fm_status fetch(const nvrtc *api, void *program, size_getter *get_size, t
   return FM_OK;
 }
 
-static fm_status build(const nvrtc *api, void *program, const fm_source *source, fm_format format,
-                       fm_compiled *compiled, fm_fault *fault) {
+static fm_status build(const nvrtc *api, void *program, const fm_jit_source *source,
+                       fm_format format, fm_compiled *compiled, fm_fault *fault) {
   bool ptx = format == FM_FORMAT_PTX;
   option_list options;
   list_options(api->version, source, format, &options);
@@ -187,25 +187,25 @@ static fm_status build(const nvrtc *api, void *program, const fm_source *source,
                ptx ? api->nvrtcGetPTX : api->nvrtcGetCUBIN, ptx, &compiled->code, fault);
 }
 
-typedef struct errand {
+typedef struct compile_job {
   const fm_nvrtc_file *file;
-  const fm_source *source;
+  const fm_jit_source *source;
   fm_compiled *compiled;
   fm_fault *fault;
   fm_format format;
   bool is_helpers;
-} errand;
+} compile_job;
 
 static fm_status compile(void *user);
 
 /* NVRTC's front end takes one program at a time. The helpers' thread starts at the last moment, so
  * that the longer compile goes first. */
-static fm_status build_beside_helpers(const nvrtc *api, void *program, const errand *whole) {
-  fm_source source = *whole->source;
+static fm_status build_beside_helpers(const nvrtc *api, void *program, const compile_job *whole) {
+  fm_jit_source source = *whole->source;
   source.main_file = source.helper_file;
   fm_compiled helpers = {0}, *compiled = whole->compiled;
   fm_fault fault;
-  errand beside = {whole->file, &source, &helpers, &fault, whole->format, true};
+  compile_job beside = {whole->file, &source, &helpers, &fault, whole->format, true};
   fm_task task;
   fm_task_start(&task, NVRTC_STACK_BYTES, compile, &beside);
   fm_status status = build(api, program, whole->source, whole->format, compiled, whole->fault);
@@ -221,7 +221,7 @@ static fm_status build_beside_helpers(const nvrtc *api, void *program, const err
 }
 
 static fm_status compile(void *user) {
-  const errand *self = user;
+  const compile_job *self = user;
   fm_fault *fault = self->fault;
   nvrtc api;
   void *program = NULL;
@@ -237,9 +237,9 @@ static fm_status compile(void *user) {
 }
 
 /* NVRTC recurses deeply and the caller's stack may be small, so it gets a thread if one starts. */
-fm_status fm_nvrtc_run(const fm_nvrtc_file *file, const fm_source *source, fm_format format,
+fm_status fm_nvrtc_run(const fm_nvrtc_file *file, const fm_jit_source *source, fm_format format,
                        fm_compiled *compiled, fm_fault *fault) {
-  errand asked = {file, source, compiled, fault, format, false};
+  compile_job asked = {file, source, compiled, fault, format, false};
   return fm_run_with_stack(NVRTC_STACK_BYTES, compile, &asked);
 }
 

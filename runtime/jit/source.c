@@ -9,18 +9,18 @@ static bool is_named(const char *name, const char *wanted, size_t size) {
 }
 
 /* The variant's index is file_count, and -1 means no such file. */
-static long find_file(const fm_source *source, const char *name, size_t size) {
+static long find_file(const fm_jit_source *source, const char *name, size_t size) {
   for (size_t i = 0; i < source->file_count; i++) {
     if (is_named(source->files[i].name, name, size)) return (long)i;
   }
   return is_named(FM_VARIANT_FILE, name, size) ? (long)source->file_count : -1;
 }
 
-static const char *file_text(const fm_source *source, long index) {
+static const char *file_text(const fm_jit_source *source, long index) {
   return (size_t)index < source->file_count ? source->files[index].text : source->variant;
 }
 
-fm_status fm_source_main_text(const fm_source *source, const char **text, fm_fault *fault) {
+fm_status fm_source_main_text(const fm_jit_source *source, const char **text, fm_fault *fault) {
   long index = find_file(source, source->main_file, strlen(source->main_file));
   if (index < 0) {
     return FM_FAIL(fault, FM_ERROR_COMPILE, "this build lacks the template %s", source->main_file);
@@ -29,7 +29,7 @@ fm_status fm_source_main_text(const fm_source *source, const char **text, fm_fau
   return FM_OK;
 }
 
-fm_hash fm_source_hash(const fm_source *source) {
+fm_hash fm_source_hash(const fm_jit_source *source) {
   fm_hash hash = {0};
   fm_hash_add_string(&hash, source->main_file);
   fm_hash_add_string(&hash, source->helper_file ? source->helper_file : "");
@@ -48,7 +48,7 @@ static const char *after(const char *line, const char *directive) {
   return strncmp(line, directive, strlen(directive)) == 0 ? line + strlen(directive) : NULL;
 }
 
-static void append_file(const fm_source *source, const char *line, bool *seen, fm_text *text) {
+static void append_file(const fm_jit_source *source, const char *line, bool *seen, fm_text *text) {
   while (*line) {
     size_t size = strcspn(line, "\n");
     const char *name = after(line, "#include \"");
@@ -67,7 +67,7 @@ static void append_file(const fm_source *source, const char *line, bool *seen, f
   }
 }
 
-fm_status fm_source_flatten(const fm_source *source, fm_text *text, fm_fault *fault) {
+fm_status fm_source_flatten(const fm_jit_source *source, fm_text *text, fm_fault *fault) {
   const char *main_text = NULL;
   FM_TRY(fm_source_main_text(source, &main_text, fault));
   bool *seen = calloc(source->file_count + 1, sizeof *seen);

@@ -11,7 +11,7 @@ enum {
   MAGIC_BYTES = sizeof MAGIC - 1,
   NUMBER_BYTES = 4,
   CHECKSUM_BYTES = 16,
-  RECIPE_NUMBERS = sizeof(fm_recipe) / sizeof(int),
+  CONFIG_NUMBERS = sizeof(fm_launch_config) / sizeof(int),
   LEAST_KERNEL_BYTES = 13 * NUMBER_BYTES,
   LARGEST_TILE = 1024,
 };
@@ -41,10 +41,10 @@ static void put_kernel(fm_text *bytes, const fm_prebuilt *kernel) {
   for (size_t i = 0; i < FM_MAX_WORDS; i++) {
     if (FM_LEARNED_HAS(demand->learned, i)) put_number(bytes, i);
   }
-  int recipe[RECIPE_NUMBERS];
-  memcpy(recipe, &kernel->recipe, sizeof recipe);
-  put_number(bytes, RECIPE_NUMBERS);
-  for (int i = 0; i < RECIPE_NUMBERS; i++) put_number(bytes, (size_t)recipe[i]);
+  int config[CONFIG_NUMBERS];
+  memcpy(config, &kernel->launch, sizeof config);
+  put_number(bytes, CONFIG_NUMBERS);
+  for (int i = 0; i < CONFIG_NUMBERS; i++) put_number(bytes, (size_t)config[i]);
   put_string(bytes, kernel->cubin.bytes, kernel->cubin.size);
   put_string(bytes, kernel->ptx.bytes, kernel->ptx.size);
 }
@@ -60,7 +60,7 @@ void fm_bundle_encode(const fm_bundle_contents *contents, fm_text *bytes) {
   const fm_mod_desc *mod = &contents->mod;
   fm_text_append(bytes, MAGIC, MAGIC_BYTES);
   put_number(bytes, FORMAT_VERSION);
-  put_number(bytes, FM_RECIPE_VERSION);
+  put_number(bytes, FM_KERNEL_ABI_VERSION);
   put_string(bytes, FM_VERSION, strlen(FM_VERSION));
   put_string(bytes, mod->file_name, strlen(mod->file_name));
   put_string(bytes, mod->source, mod->source_size);
@@ -112,17 +112,17 @@ static bool is_within(int value, int least, int most) { return value >= least &&
 
 /* Launches divide by these, and address memory by them. */
 static bool is_sound(const fm_prebuilt *kernel) {
-  const fm_recipe *recipe = &kernel->recipe;
+  const fm_launch_config *config = &kernel->launch;
   const fm_demand *demand = &kernel->demand;
   if (!kernel->cubin.size && !kernel->ptx.size) return false;
   if (kernel->backend == FM_PREBUILT_MERGE) return true;
-  return is_within(kernel->config, 1, FM_MAX_CONFIGS) && recipe->backend == kernel->backend &&
-         recipe->dtype == demand->dtype && recipe->head_dim == demand->head_dim &&
-         recipe->value_dim == demand->value_dim && recipe->features == demand->features &&
-         is_within(recipe->tile_q, FM_WARP_TILE_ROWS, LARGEST_TILE) &&
-         recipe->tile_q % FM_WARP_TILE_ROWS == 0 && is_within(recipe->tile_kv, 1, LARGEST_TILE) &&
-         is_within(recipe->threads, 1, LARGEST_TILE) && recipe->shared_bytes >= 0 &&
-         is_within(recipe->word_count, 0, FM_MAX_WORDS);
+  return is_within(kernel->config, 1, FM_MAX_CONFIGS) && config->backend == kernel->backend &&
+         config->dtype == demand->dtype && config->head_dim == demand->head_dim &&
+         config->value_dim == demand->value_dim && config->features == demand->features &&
+         is_within(config->tile_q, FM_WARP_TILE_ROWS, LARGEST_TILE) &&
+         config->tile_q % FM_WARP_TILE_ROWS == 0 && is_within(config->tile_kv, 1, LARGEST_TILE) &&
+         is_within(config->threads, 1, LARGEST_TILE) && config->shared_bytes >= 0 &&
+         is_within(config->word_count, 0, FM_MAX_WORDS);
 }
 
 static void take_kernel(reader *from, fm_prebuilt *kernel, bool *is_current) {
@@ -138,14 +138,14 @@ static void take_kernel(reader *from, fm_prebuilt *kernel, bool *is_current) {
     from->is_damaged |= declaration >= FM_MAX_WORDS;
     if (!from->is_damaged) FM_LEARNED_ADD(demand->learned, declaration);
   }
-  int recipe[RECIPE_NUMBERS] = {0};
+  int config[CONFIG_NUMBERS] = {0};
   size_t count = take_count(from, NUMBER_BYTES);
-  *is_current &= count == RECIPE_NUMBERS;
+  *is_current &= count == CONFIG_NUMBERS;
   for (size_t i = 0; i < count; i++) {
     int number = (int)take_number(from);
-    if (*is_current) recipe[i] = number;
+    if (*is_current) config[i] = number;
   }
-  memcpy(&kernel->recipe, recipe, sizeof recipe);
+  memcpy(&kernel->launch, config, sizeof config);
   kernel->cubin = take_string(from);
   kernel->ptx = take_string(from);
   from->is_damaged |= *is_current && !is_sound(kernel);
@@ -153,7 +153,7 @@ static void take_kernel(reader *from, fm_prebuilt *kernel, bool *is_current) {
 
 static void take_contents(reader *from, fm_bundle_contents *contents) {
   fm_mod_desc *mod = &contents->mod;
-  contents->is_current = take_number(from) == FM_RECIPE_VERSION;
+  contents->is_current = take_number(from) == FM_KERNEL_ABI_VERSION;
   contents->release = take_string(from).bytes;
   mod->file_name = take_string(from).bytes;
   fm_image source = take_string(from);

@@ -5,12 +5,12 @@
 
 #include "base/arena.h"
 #include "base/text.h"
-#include "runtime/launch/aot_kernel.h"
+#include "runtime/launch/prebuilt.h"
 
 typedef struct fm_bundle_contents {
   fm_mod_desc mod;     /* its source, defines and name */
   const char *release; /* that wrote it */
-  /* Whether this release can launch its kernels. If not, their recipes are zero. */
+  /* Whether this release can launch its kernels. If not, their launch configs are zero. */
   bool is_current;
   const fm_prebuilt *kernels;
   size_t kernel_count;

@@ -69,17 +69,17 @@ fm_status fm_bundle_load(fm_runtime *runtime, const void *bytes, size_t size, fm
     fm_bundles_free(bundle);
     return status;
   }
-  fm_supply *supply = fm_runtime_supply(bundle->contents.mod.runtime);
-  while (!atomic_compare_exchange_weak(&supply->bundles, &bundle->older, bundle)) continue;
+  fm_kernel_sources *sources = fm_runtime_sources(bundle->contents.mod.runtime);
+  while (!atomic_compare_exchange_weak(&sources->bundles, &bundle->older, bundle)) continue;
   return FM_OK;
 }
 
-fm_demand fm_demand_of(const fm_target *target) {
-  return (fm_demand){.dtype = (int)target->dtype,
-                     .head_dim = target->head_dim,
-                     .value_dim = target->value_dim,
-                     .features = target->features,
-                     .learned = target->learned};
+fm_demand fm_demand_of(const fm_kernel_spec *spec) {
+  return (fm_demand){.dtype = (int)spec->dtype,
+                     .head_dim = spec->head_dim,
+                     .value_dim = spec->value_dim,
+                     .features = spec->features,
+                     .learned = spec->learned};
 }
 
 /* Walks the kernels that have a signature, whatever their architecture and configuration. */
@@ -87,17 +87,17 @@ typedef struct search {
   const fm_bundle *bundle;
   size_t next;
   const fm_mod *mod;
-  const fm_target *target;
+  const fm_kernel_spec *spec;
 } search;
 
 static const fm_prebuilt *next_match(search *at) {
   for (; at->bundle; at->bundle = at->bundle->older, at->next = 0) {
     const fm_bundle_contents *contents = &at->bundle->contents;
     if (!fm_hash_equal(at->bundle->mod_hash, at->mod->program.hash)) continue;
-    fm_demand demand = fm_demand_of(at->target);
+    fm_demand demand = fm_demand_of(at->spec);
     while (at->next < contents->kernel_count) {
       const fm_prebuilt *kernel = &contents->kernels[at->next++];
-      if (kernel->backend == (int)at->target->backend && kernel->math == (int)at->target->math &&
+      if (kernel->backend == (int)at->spec->backend && kernel->math == (int)at->spec->math &&
           fm_demands_equal(&kernel->demand, &demand)) {
         return kernel;
       }
@@ -126,53 +126,53 @@ fm_binary *fm_bundles_find_merge(const fm_bundle *bundles, fm_dtype dtype, int d
   return nearest;
 }
 
-void fm_bundles_supply(const fm_mod *mod, fm_family *family) {
-  search at = {family->bundles, 0, mod, &family->target};
-  for (const fm_prebuilt *kernel; !family->refusal && (kernel = next_match(&at));) {
-    const fm_image *image = fm_prebuilt_image(kernel, family->code_arch);
-    if (!at.bundle->contents.is_current || !image || kernel->arch != family->target.arch) continue;
+void fm_bundles_attach(const fm_mod *mod, fm_kernel_set *set) {
+  search at = {set->bundles, 0, mod, &set->spec};
+  for (const fm_prebuilt *kernel; !set->refusal && (kernel = next_match(&at));) {
+    const fm_image *image = fm_prebuilt_image(kernel, set->code_arch);
+    if (!at.bundle->contents.is_current || !image || kernel->arch != set->spec.arch) continue;
     /* Another release's set may be longer than this one's. */
     int index = kernel->config - 1;
-    if (index > family->set.count || family->bundled[index]) continue;
-    if (index == family->set.count) family->set.count++;
-    family->set.configs[index].recipe = kernel->recipe;
-    family->bundled[index] = binary_of(at.bundle, kernel, family->code_arch);
+    if (index > set->configs.count || set->bundled[index]) continue;
+    if (index == set->configs.count) set->configs.count++;
+    set->configs.items[index].launch = kernel->launch;
+    set->bundled[index] = binary_of(at.bundle, kernel, set->code_arch);
   }
 }
 
-int fm_bundles_nearest_arch(const fm_bundle *bundles, const fm_mod *mod, const fm_target *target,
+int fm_bundles_nearest_arch(const fm_bundle *bundles, const fm_mod *mod, const fm_kernel_spec *spec,
                             const fm_device *device) {
   int nearest = 0;
-  search at = {bundles, 0, mod, target};
+  search at = {bundles, 0, mod, spec};
   for (const fm_prebuilt *kernel; (kernel = next_match(&at));) {
     if (at.bundle->contents.is_current && kernel->arch > nearest &&
         fm_prebuilt_runs_on(kernel, device)) {
       nearest = kernel->arch;
     }
   }
-  return nearest ? nearest : target->arch;
+  return nearest ? nearest : spec->arch;
 }
 
-static bool is_ready(const fm_family *family, int index, const fm_device *device) {
-  /* A family for another architecture than the device's is not about to run. */
-  return family->bundled[index] && (!device || device->arch != family->code_arch ||
-                                    fm_recipe_fits(&family->kernels[index].recipe, device));
+static bool is_ready(const fm_kernel_set *set, int index, const fm_device *device) {
+  /* A kernel set for another architecture than the device's is not about to run. */
+  return set->bundled[index] && (!device || device->arch != set->code_arch ||
+                                 fm_config_fits_device(&set->kernels[index].launch, device));
 }
 
-fm_offer fm_bundles_offer(const fm_family *family, const fm_device *device) {
-  fm_offer ready = {0}, all = {0};
-  for (int i = 0; i < family->set.count; i++) {
+fm_candidates fm_bundles_candidates(const fm_kernel_set *set, const fm_device *device) {
+  fm_candidates ready = {0}, all = {0};
+  for (int i = 0; i < set->configs.count; i++) {
     all.indices[all.count++] = i;
-    if (is_ready(family, i, device)) ready.indices[ready.count++] = i;
+    if (is_ready(set, i, device)) ready.indices[ready.count++] = i;
   }
   return ready.count ? ready : all;
 }
 
-fm_status fm_bundles_require(const fm_mod *mod, const fm_family *family, const fm_device *device,
+fm_status fm_bundles_require(const fm_mod *mod, const fm_kernel_set *set, const fm_device *device,
                              fm_fault *fault) {
-  const fm_target *target = &family->target;
-  if (is_ready(family, fm_bundles_offer(family, device).indices[0], device)) return FM_OK;
-  search at = {family->bundles, 0, mod, target};
+  const fm_kernel_spec *spec = &set->spec;
+  if (is_ready(set, fm_bundles_candidates(set, device).indices[0], device)) return FM_OK;
+  search at = {set->bundles, 0, mod, spec};
   while (next_match(&at)) {
     if (at.bundle->contents.is_current) continue;
     return FM_FAIL(fault, FM_ERROR_NO_COMPILER,
@@ -181,16 +181,16 @@ fm_status fm_bundles_require(const fm_mod *mod, const fm_family *family, const f
                    "build it again, or turn the JIT on to compile its source",
                    at.bundle->contents.release, at.bundle->contents.mod.file_name);
   }
-  const fm_bundle *of_mod = family->bundles;
+  const fm_bundle *of_mod = set->bundles;
   while (of_mod && !fm_hash_equal(of_mod->mod_hash, mod->program.hash)) of_mod = of_mod->older;
   if (!of_mod) {
     return FM_FAIL(fault, FM_ERROR_NO_COMPILER,
                    "the JIT is off, and no bundle was built from this mod with these defines");
   }
-  fm_demand demand = fm_demand_of(target);
+  fm_demand demand = fm_demand_of(spec);
   return FM_FAIL(fault, FM_ERROR_NO_COMPILER,
                  "the JIT is off, and no bundle holds this mod's %s kernel for sm_%d and %s%s",
-                 target->backend == FM_BACKEND_HOPPER ? "Hopper" : "portable", target->arch,
+                 spec->backend == FM_BACKEND_HOPPER ? "Hopper" : "portable", spec->arch,
                  fm_demand_describe(&demand).text,
-                 target->math == FM_MATH_PRECISE ? ", in precise math" : "");
+                 spec->math == FM_MATH_PRECISE ? ", in precise math" : "");
 }

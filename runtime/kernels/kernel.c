@@ -7,31 +7,31 @@
 #include "runtime/args/validate.h"
 
 /* The source points into the text, which the caller frees whatever the result. */
-static fm_status generate(const fm_family *family, const fm_kernel *kernel, fm_text *variant,
-                          fm_source *source, fm_fault *fault) {
-  const fm_target *target = &family->target;
-  fm_config_emit(target, &family->set.configs[kernel->info.config - 1], fm_family_variant(family),
+static fm_status generate(const fm_kernel_set *set, const fm_kernel *kernel, fm_text *variant,
+                          fm_jit_source *source, fm_fault *fault) {
+  const fm_kernel_spec *spec = &set->spec;
+  fm_config_emit(spec, &set->configs.items[kernel->info.config - 1], fm_kernel_set_variant(set),
                  variant);
   const char *racecheck = secure_getenv("FLASHMOD_RACECHECK");
   if (racecheck && racecheck[0]) fm_text_add(variant, "#define FM_RACECHECK\n");
-  *source = (fm_source){.main_file = fm_config_main_file(target),
-                        .variant = fm_text_string(variant),
-                        .files = fm_templates,
-                        .file_count = fm_template_count,
-                        .arch = family->code_arch,
-                        .arch_specific = target->backend == FM_BACKEND_HOPPER};
+  *source = (fm_jit_source){.main_file = fm_config_main_file(spec),
+                            .variant = fm_text_string(variant),
+                            .files = fm_templates,
+                            .file_count = fm_template_count,
+                            .arch = set->code_arch,
+                            .arch_specific = spec->backend == FM_BACKEND_HOPPER};
   return variant->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
 }
 
-static bool has_helpers(const fm_recipe *recipe) {
-  return fm_recipe_has_plan(recipe) || recipe->splits || (recipe->features & FM_FEATURE_BACKWARD);
+static bool has_helpers(const fm_launch_config *config) {
+  return fm_config_has_plan(config) || config->splits || (config->features & FM_FEATURE_BACKWARD);
 }
 
-static fm_status find_binary(const fm_family *family, const fm_kernel *kernel, bool helpers_apart,
+static fm_status find_binary(const fm_kernel_set *set, const fm_kernel *kernel, bool helpers_apart,
                              fm_binary **binary, fm_fault *fault) {
   fm_text variant = {0};
-  fm_source source;
-  fm_status status = generate(family, kernel, &variant, &source, fault);
+  fm_jit_source source;
+  fm_status status = generate(set, kernel, &variant, &source, fault);
   if (helpers_apart) source.helper_file = FM_HELPER_FILE;
   if (status == FM_OK)
     status = fm_runtime_binary(kernel->mod->runtime, &source, kernel->label, binary, fault);
@@ -39,11 +39,11 @@ static fm_status find_binary(const fm_family *family, const fm_kernel *kernel, b
   return status;
 }
 
-static fm_status attach_binary(const fm_family *family, fm_kernel *kernel, fm_fault *fault) {
+static fm_status attach_binary(const fm_kernel_set *set, fm_kernel *kernel, fm_fault *fault) {
   if (atomic_load(&kernel->binary)) return FM_OK;
   fm_mod *mod = kernel->mod;
   fm_binary *binary = NULL;
-  FM_TRY(find_binary(family, kernel, has_helpers(&kernel->recipe), &binary, fault));
+  FM_TRY(find_binary(set, kernel, has_helpers(&kernel->launch), &binary, fault));
 
   pthread_mutex_lock(&mod->lock);
   if (!atomic_load(&kernel->binary)) {
@@ -58,9 +58,9 @@ static fm_status attach_binary(const fm_family *family, fm_kernel *kernel, fm_fa
 
 fm_status fm_kernel_build(fm_mod *mod, const fm_request *request, fm_kernel **kernel,
                           fm_fault *fault) {
-  fm_family *family = NULL;
-  FM_TRY(fm_select(mod, request, &family, kernel, fault));
-  return attach_binary(family, *kernel, fault);
+  fm_kernel_set *set = NULL;
+  FM_TRY(fm_select(mod, request, &set, kernel, fault));
+  return attach_binary(set, *kernel, fault);
 }
 
 static bool runs_on(const fm_kernel *kernel, const fm_device *device) {
@@ -74,7 +74,7 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
                    "the kernel was compiled for sm_%d, and the current device is sm_%d",
                    kernel->code_arch, context->device.arch);
   }
-  return fm_binary_load(atomic_load(&kernel->binary), context, &kernel->recipe, loaded, fault);
+  return fm_binary_load(atomic_load(&kernel->binary), context, &kernel->launch, loaded, fault);
 }
 
 static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
@@ -118,12 +118,12 @@ const fm_kernel_info *fm_kernel_get_info(const fm_kernel *kernel) {
   return kernel ? &kernel->info : NULL;
 }
 
-fm_status fm_kernel_compile(const fm_family *family, const fm_kernel *kernel, fm_format format,
+fm_status fm_kernel_compile(const fm_kernel_set *set, const fm_kernel *kernel, fm_format format,
                             fm_compiled *compiled, fm_fault *fault) {
-  fm_compiler compiler = fm_runtime_supply(kernel->mod->runtime)->compiler;
+  fm_compiler compiler = fm_runtime_sources(kernel->mod->runtime)->compiler;
   fm_text variant = {0};
-  fm_source source;
-  fm_status status = generate(family, kernel, &variant, &source, fault);
+  fm_jit_source source;
+  fm_status status = generate(set, kernel, &variant, &source, fault);
   if (status == FM_OK) {
     status = format == FM_FORMAT_CUDA ? fm_source_flatten(&source, &compiled->code, fault)
                                       : fm_compile(compiler, &source, format, compiled, fault);
@@ -132,17 +132,17 @@ fm_status fm_kernel_compile(const fm_family *family, const fm_kernel *kernel, fm
   return status;
 }
 
-static fm_status write_code(const fm_family *family, const fm_kernel *kernel, fm_format format,
+static fm_status write_code(const fm_kernel_set *set, const fm_kernel *kernel, fm_format format,
                             fm_text *code, fm_fault *fault) {
-  const fm_supply *supply = fm_runtime_supply(kernel->mod->runtime);
-  if (format == FM_FORMAT_CUBIN && supply->has_jit && supply->compiler == FM_COMPILER_NVRTC) {
+  const fm_kernel_sources *sources = fm_runtime_sources(kernel->mod->runtime);
+  if (format == FM_FORMAT_CUBIN && sources->has_jit && sources->compiler == FM_COMPILER_NVRTC) {
     fm_binary *binary = NULL;
-    FM_TRY(find_binary(family, kernel, false, &binary, fault));
+    FM_TRY(find_binary(set, kernel, false, &binary, fault));
     fm_text_append(code, binary->compiled.code.bytes, binary->compiled.code.size);
     return code->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
   }
   fm_compiled compiled = {0};
-  fm_status status = fm_kernel_compile(family, kernel, format, &compiled, fault);
+  fm_status status = fm_kernel_compile(set, kernel, format, &compiled, fault);
   *code = compiled.code;
   fm_text_free(&compiled.log);
   return status;
@@ -167,11 +167,11 @@ static fm_status emit(fm_mod *mod, const fm_kernel_desc *desc, fm_format format,
     FM_TRY(fm_context_peek(&ordinal, &device, fault));
     request.device = &device;
   }
-  fm_family *family = NULL;
+  fm_kernel_set *set = NULL;
   fm_kernel *kernel = NULL;
   fm_text text = {0};
-  FM_TRY(fm_select(mod, &request, &family, &kernel, fault));
-  fm_status status = write_code(family, kernel, format, &text, fault);
+  FM_TRY(fm_select(mod, &request, &set, &kernel, fault));
+  fm_status status = write_code(set, kernel, format, &text, fault);
   if (status != FM_OK) fm_text_free(&text);
   *code = text.bytes;
   if (size) *size = text.size;

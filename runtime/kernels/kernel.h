@@ -9,7 +9,7 @@ fm_status fm_kernel_build(fm_mod *mod, const fm_request *request, fm_kernel **ke
                           fm_fault *fault);
 
 /* Gives a selected kernel's code, with no cache. Free it whatever the result. */
-fm_status fm_kernel_compile(const fm_family *family, const fm_kernel *kernel, fm_format format,
+fm_status fm_kernel_compile(const fm_kernel_set *set, const fm_kernel *kernel, fm_format format,
                             fm_compiled *compiled, fm_fault *fault);
 
 /* Loads a built kernel into the current context, unless it is there already. */
@@ -17,7 +17,7 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
                          fm_fault *fault);
 
 static inline bool fm_kernel_is_cpu(const fm_kernel *kernel) {
-  return kernel->recipe.backend == FM_BACKEND_CPU;
+  return kernel->launch.backend == FM_BACKEND_CPU;
 }
 
 #endif

@@ -1,4 +1,4 @@
-/* The families of kernels that a mod gathers, one for each target that it is asked for. */
+/* The sets of kernels that a mod gathers, one for each spec that it is asked for. */
 #include <stdio.h>
 #include <string.h>
 
@@ -6,110 +6,108 @@
 #include "runtime/kernels/bundle_lookup.h"
 #include "runtime/kernels/mod.h"
 
-static fm_family *find_family(fm_mod *mod, const fm_target *target, int code_arch,
-                              const fm_bundle *bundles) {
-  for (fm_family *family = atomic_load(&mod->families); family; family = family->older) {
-    const fm_target *its = &family->target;
-    if (its->backend == target->backend && its->arch == target->arch &&
-        its->dtype == target->dtype && its->head_dim == target->head_dim &&
-        its->value_dim == target->value_dim && its->math == target->math &&
-        its->features == target->features && family->code_arch == code_arch &&
-        family->bundles == bundles &&
+static fm_kernel_set *find_kernel_set(fm_mod *mod, const fm_kernel_spec *spec, int code_arch,
+                                      const fm_bundle *bundles) {
+  for (fm_kernel_set *set = atomic_load(&mod->kernel_sets); set; set = set->older) {
+    const fm_kernel_spec *its = &set->spec;
+    if (its->backend == spec->backend && its->arch == spec->arch && its->dtype == spec->dtype &&
+        its->head_dim == spec->head_dim && its->value_dim == spec->value_dim &&
+        its->math == spec->math && its->features == spec->features && set->code_arch == code_arch &&
+        set->bundles == bundles &&
         (!(its->features & FM_FEATURE_BACKWARD) ||
-         memcmp(&its->learned, &target->learned, sizeof its->learned) == 0)) {
-      return family;
+         memcmp(&its->learned, &spec->learned, sizeof its->learned) == 0)) {
+      return set;
     }
   }
   return NULL;
 }
 
-static void describe_kernel(fm_mod *mod, fm_family *family, int index) {
-  const fm_target *target = &family->target;
-  const fm_recipe *recipe = &family->set.configs[index].recipe;
-  fm_kernel *kernel = &family->kernels[index];
-  int features = target->features;
-  int tile_q = family->backward ? recipe->tile_kv : recipe->tile_q;
-  int tile_kv = family->backward ? recipe->tile_q : recipe->tile_kv;
+static void describe_kernel(fm_mod *mod, fm_kernel_set *set, int index) {
+  const fm_kernel_spec *spec = &set->spec;
+  const fm_launch_config *config = &set->configs.items[index].launch;
+  fm_kernel *kernel = &set->kernels[index];
+  int features = spec->features;
+  int tile_q = set->backward ? config->tile_kv : config->tile_q;
+  int tile_kv = set->backward ? config->tile_q : config->tile_kv;
   char value_dim[16] = "";
-  if (target->value_dim != target->head_dim) {
-    (void)snprintf(value_dim, sizeof value_dim, "/%d", target->value_dim);
+  if (spec->value_dim != spec->head_dim) {
+    (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
   }
   (void)snprintf(kernel->label, sizeof kernel->label, "%s sm_%d %s d%d%s %dx%d%s%s%s%s%s",
-                 target->backend == FM_BACKEND_HOPPER ? "hopper" : "portable", target->arch,
-                 fm_dtype_label((int)target->dtype), target->head_dim, value_dim, tile_q, tile_kv,
-                 recipe->splits ? " split" : "", features & FM_FEATURE_RAGGED ? " ragged" : "",
+                 spec->backend == FM_BACKEND_HOPPER ? "hopper" : "portable", spec->arch,
+                 fm_dtype_label((int)spec->dtype), spec->head_dim, value_dim, tile_q, tile_kv,
+                 config->splits ? " split" : "", features & FM_FEATURE_RAGGED ? " ragged" : "",
                  features & FM_FEATURE_DROPOUT ? " dropout" : "",
                  features & FM_FEATURE_BACKWARD ? " backward" : "",
                  features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "");
   kernel->mod = mod;
-  kernel->recipe = *recipe;
-  kernel->code_arch = family->code_arch;
+  kernel->launch = *config;
+  kernel->code_arch = set->code_arch;
   kernel->info = (fm_kernel_info){.label = kernel->label,
-                                  .backend = (int32_t)target->backend,
-                                  .arch = target->arch,
+                                  .backend = (int32_t)spec->backend,
+                                  .arch = spec->arch,
                                   .config = index + 1,
-                                  .config_count = family->set.count,
+                                  .config_count = set->configs.count,
                                   .tile_q = tile_q,
                                   .tile_kv = tile_kv,
-                                  .threads = recipe->threads,
-                                  .shared_bytes = recipe->shared_bytes};
-  if (!family->bundled[index]) return;
-  kernel->binary = family->bundled[index];
+                                  .threads = config->threads,
+                                  .shared_bytes = config->shared_bytes};
+  if (!set->bundled[index]) return;
+  kernel->binary = set->bundled[index];
   kernel->info.log = "";
   kernel->info.origin = FM_ORIGIN_BUNDLE;
 }
 
-static fm_status list_configs(const fm_mod *mod, fm_family *family, fm_fault *fault) {
-  const fm_target *target = &family->target;
-  if (target->features & FM_FEATURE_BACKWARD) {
+static fm_status list_configs(const fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
+  const fm_kernel_spec *spec = &set->spec;
+  if (spec->features & FM_FEATURE_BACKWARD) {
     bool learned[FM_MAX_WORDS] = {false};
-    for (int i = 0; i < mod->interface.count; i++) learned[i] = FM_LEARNED_HAS(target->learned, i);
-    FM_TRY(
-        fm_variant_build_backward(&mod->program, target->math, learned, &family->backward, fault));
+    for (int i = 0; i < mod->interface.count; i++) learned[i] = FM_LEARNED_HAS(spec->learned, i);
+    FM_TRY(fm_variant_build_backward(&mod->program, spec->math, learned, &set->backward, fault));
   }
   fm_status status =
-      fm_configs_list(target, fm_variant_traits(fm_family_variant(family)), &family->set, fault);
+      fm_configs_list(spec, fm_variant_traits(fm_kernel_set_variant(set)), &set->configs, fault);
   if (status == FM_OK) return FM_OK;
-  fm_variant_free(family->backward);
-  family->backward = NULL;
+  fm_variant_free(set->backward);
+  set->backward = NULL;
   return status;
 }
 
-static fm_status add_family(fm_mod *mod, const fm_target *target, int code_arch,
-                            const fm_bundle *bundles, fm_family **added, fm_fault *fault) {
-  if (!mod->variants[target->math]) {
+static fm_status add_kernel_set(fm_mod *mod, const fm_kernel_spec *spec, int code_arch,
+                                const fm_bundle *bundles, fm_kernel_set **added, fm_fault *fault) {
+  if (!mod->variants[spec->math]) {
     fm_variant *variant = NULL;
-    FM_TRY(fm_variant_build(&mod->program, target->math, &variant, fault));
-    mod->variants[target->math] = variant;
+    FM_TRY(fm_variant_build(&mod->program, spec->math, &variant, fault));
+    mod->variants[spec->math] = variant;
   }
-  fm_family *family = FM_ARENA_NEW(&mod->arena, fm_family, 1);
-  if (!family) return FM_FAIL_MEMORY(fault);
-  family->target = *target;
-  family->code_arch = code_arch;
-  family->bundles = bundles;
-  family->variant = mod->variants[target->math];
-  fm_status status = list_configs(mod, family, fault);
+  fm_kernel_set *set = FM_ARENA_NEW(&mod->arena, fm_kernel_set, 1);
+  if (!set) return FM_FAIL_MEMORY(fault);
+  set->spec = *spec;
+  set->code_arch = code_arch;
+  set->bundles = bundles;
+  set->variant = mod->variants[spec->math];
+  fm_status status = list_configs(mod, set, fault);
   if (status == FM_ERROR_UNSUPPORTED) {
-    family->set.count = 0;
-    family->refusal = fm_arena_string(&mod->arena, fault->message, strlen(fault->message));
-    status = family->refusal ? FM_OK : FM_FAIL_MEMORY(fault);
+    set->configs.count = 0;
+    set->refusal = fm_arena_string(&mod->arena, fault->message, strlen(fault->message));
+    status = set->refusal ? FM_OK : FM_FAIL_MEMORY(fault);
   }
   FM_TRY(status);
-  fm_bundles_supply(mod, family);
-  for (int i = 0; i < family->set.count; i++) describe_kernel(mod, family, i);
-  family->older = atomic_load(&mod->families);
-  atomic_store(&mod->families, family);
-  *added = family;
+  fm_bundles_attach(mod, set);
+  for (int i = 0; i < set->configs.count; i++) describe_kernel(mod, set, i);
+  set->older = atomic_load(&mod->kernel_sets);
+  atomic_store(&mod->kernel_sets, set);
+  *added = set;
   return FM_OK;
 }
 
-fm_status fm_mod_family(fm_mod *mod, const fm_target *target, int code_arch,
-                        const fm_bundle *bundles, fm_family **family, fm_fault *fault) {
-  *family = find_family(mod, target, code_arch, bundles);
-  if (*family) return FM_OK;
+fm_status fm_mod_kernel_set(fm_mod *mod, const fm_kernel_spec *spec, int code_arch,
+                            const fm_bundle *bundles, fm_kernel_set **set, fm_fault *fault) {
+  *set = find_kernel_set(mod, spec, code_arch, bundles);
+  if (*set) return FM_OK;
   pthread_mutex_lock(&mod->lock);
-  *family = find_family(mod, target, code_arch, bundles);
-  fm_status status = *family ? FM_OK : add_family(mod, target, code_arch, bundles, family, fault);
+  *set = find_kernel_set(mod, spec, code_arch, bundles);
+  fm_status status = *set ? FM_OK : add_kernel_set(mod, spec, code_arch, bundles, set, fault);
   pthread_mutex_unlock(&mod->lock);
   return status;
 }

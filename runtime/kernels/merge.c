@@ -18,25 +18,25 @@ void fm_merge_label(int arch, fm_dtype dtype, char *label) {
 }
 
 /* The source points into `variant`, which gets VARIANT_SIZE bytes. */
-static fm_source merge_source(int arch, fm_dtype dtype, char *variant) {
+static fm_jit_source merge_source(int arch, fm_dtype dtype, char *variant) {
   (void)snprintf(variant, VARIANT_SIZE,
                  "#pragma once\n#include \"templates/mod/basics.h\"\n#define FM_ARCH %d\n#define "
                  "FM_ELEMENT_BYTES %zu\n"
                  "namespace fm::config {\nconstexpr bool kBfloat16 = %d;\n}\n",
                  arch, fm_dtype_size(dtype), dtype == FM_BF16);
-  return (fm_source){"templates/forward/merge_parts.cuh",
-                     variant,
-                     fm_templates,
-                     fm_template_count,
-                     arch,
-                     false,
-                     NULL};
+  return (fm_jit_source){"templates/forward/merge_parts.cuh",
+                         variant,
+                         fm_templates,
+                         fm_template_count,
+                         arch,
+                         false,
+                         NULL};
 }
 
 fm_status fm_merge_compile(fm_compiler compiler, int arch, fm_dtype dtype, fm_format format,
                            fm_compiled *compiled, fm_fault *fault) {
   char variant[VARIANT_SIZE];
-  fm_source source = merge_source(arch, dtype, variant);
+  fm_jit_source source = merge_source(arch, dtype, variant);
   return fm_compile(compiler, &source, format, compiled, fault);
 }
 
@@ -49,7 +49,7 @@ fm_status fm_merge_binary(fm_runtime *runtime, int arch, fm_dtype dtype, fm_bina
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "a bf16 out needs sm_80 or later, not sm_%d", arch);
   }
   char variant[VARIANT_SIZE], label[FM_LABEL_SIZE];
-  fm_source source = merge_source(arch, dtype, variant);
+  fm_jit_source source = merge_source(arch, dtype, variant);
   fm_merge_label(arch, dtype, label);
   FM_TRY(fm_runtime_binary(runtime, &source, label, binary, fault));
   if (slot) atomic_store(slot, *binary);
@@ -60,12 +60,12 @@ static fm_status merge_on_gpu(const fm_merge_desc *desc, const fm_context *conte
                               fm_fault *fault) {
   fm_runtime *runtime = desc->runtime;
   FM_TRY(fm_runtime_resolve(&runtime, fault));
-  fm_supply *supply = fm_runtime_supply(runtime);
+  fm_kernel_sources *sources = fm_runtime_sources(runtime);
   fm_dtype dtype = (fm_dtype)desc->out.dtype;
   int arch = 0;
   fm_binary *binary =
-      fm_bundles_find_merge(atomic_load(&supply->bundles), dtype, context->device.arch, &arch);
-  if (!binary || (supply->has_jit && arch != context->device.arch)) {
+      fm_bundles_find_merge(atomic_load(&sources->bundles), dtype, context->device.arch, &arch);
+  if (!binary || (sources->has_jit && arch != context->device.arch)) {
     arch = context->device.arch;
     FM_TRY(fm_merge_binary(runtime, arch, dtype, &binary, fault));
   }

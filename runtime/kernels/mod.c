@@ -125,7 +125,7 @@ static fm_status parse(const fm_mod_desc *desc, fm_mod **mod, fm_fault *fault) {
   pthread_mutex_init(&made->lock, NULL);
   made->runtime = resolved.runtime;
   made->cpu_kernel.mod = made;
-  made->cpu_kernel.recipe.backend = FM_BACKEND_CPU;
+  made->cpu_kernel.launch.backend = FM_BACKEND_CPU;
   made->cpu_kernel.info = (fm_kernel_info){
       .label = "cpu", .log = "", .backend = FM_BACKEND_CPU, .config = 1, .config_count = 1};
   status = describe_interface(made, fault);
@@ -147,8 +147,8 @@ void fm_mod_free(fm_mod *mod) {
   for (int math = FM_MATH_FAST; math <= FM_MATH_PRECISE; math++) {
     if (mod->variants[math]) fm_variant_free(mod->variants[math]);
   }
-  for (fm_family *family = atomic_load(&mod->families); family; family = family->older) {
-    fm_variant_free(family->backward);
+  for (fm_kernel_set *set = atomic_load(&mod->kernel_sets); set; set = set->older) {
+    fm_variant_free(set->backward);
   }
   fm_program_free(&mod->program);
   fm_arena_free(&mod->arena);

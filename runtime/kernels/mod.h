@@ -11,33 +11,33 @@
 
 struct fm_kernel {
   fm_mod *mod;
-  fm_recipe recipe;            /* only the back end is set for the CPU */
+  fm_launch_config launch;     /* only the back end is set for the CPU */
   _Atomic(fm_binary *) binary; /* NULL for the CPU, and until it is built; set last */
-  int code_arch;               /* that of its family */
+  int code_arch;               /* that of its kernel set */
   fm_kernel_info info;
   char label[FM_LABEL_SIZE];
 };
 
 enum { FM_REMEMBERED_CHOICES = 256 };
 
-/* A mod's kernels for one target, one for each configuration. */
-typedef struct fm_family {
-  struct fm_family *older;
-  fm_target target;
-  int code_arch; /* later than the target's where an older template is forced on a GPU */
+/* A mod's kernels for one spec, one for each configuration. */
+typedef struct fm_kernel_set {
+  struct fm_kernel_set *older;
+  fm_kernel_spec spec;
+  int code_arch; /* later than the spec's where an older template is forced on a GPU */
   const struct fm_bundle *bundles;    /* the list that it drew on; NULL for none */
   fm_binary *bundled[FM_MAX_CONFIGS]; /* NULL for each configuration that they lack */
   const fm_variant *variant;
   fm_variant *backward; /* what a backward kernel is built from, in its place; else NULL */
-  const char *refusal;  /* why the template cannot take the target; NULL if it can */
-  fm_config_set set;
+  const char *refusal;  /* why the template cannot take the spec; NULL if it can */
+  fm_config_list configs;
   fm_kernel kernels[FM_MAX_CONFIGS];
   atomic_uint_least64_t choices[FM_REMEMBERED_CHOICES];
-} fm_family;
+} fm_kernel_set;
 
 /* The variant in its kernels' source. */
-static inline const fm_variant *fm_family_variant(const fm_family *family) {
-  return family->backward ? family->backward : family->variant;
+static inline const fm_variant *fm_kernel_set_variant(const fm_kernel_set *set) {
+  return set->backward ? set->backward : set->variant;
 }
 
 struct fm_mod {
@@ -52,7 +52,7 @@ struct fm_mod {
   pthread_mutex_t lock; /* held to change what follows, but never during a compile */
   fm_arena arena;
   fm_variant *variants[2]; /* by fm_math */
-  _Atomic(fm_family *) families;
+  _Atomic(fm_kernel_set *) kernel_sets;
 };
 
 /* Fills an evaluator's inputs, FM_INPUT_COUNT of them, with sizes and zeros. */
@@ -61,8 +61,8 @@ void fm_shape_inputs(const fm_shape *shape, fm_value *inputs);
 /* Fills an evaluator's entry for each declaration. */
 void fm_mod_bound(const fm_mod *mod, const fm_arguments *arguments, fm_bound *bound);
 
-/* The family for a target, made on first use. One that is refused is still returned. */
-fm_status fm_mod_family(fm_mod *mod, const fm_target *target, int code_arch,
-                        const struct fm_bundle *bundles, fm_family **family, fm_fault *fault);
+/* The kernel set for a spec, made on first use. One that is refused is still returned. */
+fm_status fm_mod_kernel_set(fm_mod *mod, const fm_kernel_spec *spec, int code_arch,
+                            const struct fm_bundle *bundles, fm_kernel_set **set, fm_fault *fault);
 
 #endif

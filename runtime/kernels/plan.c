@@ -10,12 +10,12 @@
 #define SHAPE_SIZES(shape) \
   (shape).batch, (shape).heads, (shape).kv_heads, (shape).q_len, (shape).kv_len
 
-static bool has_analysis(const fm_recipe *recipe, const fm_shape *shape) {
-  return fm_recipe_has_plan(recipe) && !fm_shape_is_empty(shape);
+static bool has_analysis(const fm_launch_config *config, const fm_shape *shape) {
+  return fm_config_has_plan(config) && !fm_shape_is_empty(shape);
 }
 
-size_t fm_plan_bytes(const fm_recipe *recipe, const fm_shape *shape) {
-  return has_analysis(recipe, shape) ? fm_launch_plan_size(recipe, shape) : 0;
+size_t fm_plan_bytes(const fm_launch_config *config, const fm_shape *shape) {
+  return has_analysis(config, shape) ? fm_launch_plan_size(config, shape) : 0;
 }
 
 /* The words that a declaration adds to a plan. */
@@ -31,13 +31,13 @@ fm_plan *fm_plan_record(const fm_kernel *kernel, const fm_job *job) {
   if (!plan) return NULL;
   plan->mask_hash = mod->program.mask_hash;
   plan->shape = job->shape;
-  plan->is_ragged = kernel->recipe.features & FM_FEATURE_RAGGED;
+  plan->is_ragged = kernel->launch.features & FM_FEATURE_RAGGED;
   plan->queries = job->call->queries;
   plan->keys = job->call->keys;
   plan->queries_at_end = job->call->flags & FM_CALL_QUERIES_AT_END;
-  if (has_analysis(&kernel->recipe, &job->shape)) {
-    plan->tile_queries = fm_launch_tile_queries(&kernel->recipe, &job->shape);
-    plan->tile_kv = kernel->recipe.tile_kv;
+  if (has_analysis(&kernel->launch, &job->shape)) {
+    plan->tile_queries = fm_launch_tile_queries(&kernel->launch, &job->shape);
+    plan->tile_kv = kernel->launch.tile_kv;
   }
   for (int i = 0; i < mod->interface.count; i++) {
     for (int j = 0; j < recorded_words(mod, i); j++) {
@@ -47,10 +47,10 @@ fm_plan *fm_plan_record(const fm_kernel *kernel, const fm_job *job) {
   return plan;
 }
 
-bool fm_plan_has_tiles(const fm_plan *plan, const fm_recipe *recipe, const fm_shape *shape) {
-  return !has_analysis(recipe, shape) ||
-         (plan->tile_kv == recipe->tile_kv &&
-          plan->tile_queries == fm_launch_tile_queries(recipe, shape));
+bool fm_plan_has_tiles(const fm_plan *plan, const fm_launch_config *config, const fm_shape *shape) {
+  return !has_analysis(config, shape) ||
+         (plan->tile_kv == config->tile_kv &&
+          plan->tile_queries == fm_launch_tile_queries(config, shape));
 }
 
 static fm_status check_bindings(const fm_plan *plan, const fm_mod *mod, const fm_job *job,
@@ -87,7 +87,7 @@ static fm_status check_extents(const fm_plan *plan, const fm_job *job, fm_fault 
 fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_context *context,
                         fm_fault *fault) {
   const fm_plan *plan = job->call->plan;
-  const fm_recipe *recipe = &kernel->recipe;
+  const fm_launch_config *config = &kernel->launch;
   if (job->call->gradients) return FM_OK; /* it goes key by key, and makes its own */
   if (!fm_hash_equal(plan->mask_hash, kernel->mod->program.mask_hash)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "plan was made for another mask");
@@ -98,16 +98,16 @@ fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_con
                    "plan was made for " SHAPE_FORMAT ", but the call has " SHAPE_FORMAT,
                    SHAPE_SIZES(plan->shape), SHAPE_SIZES(job->shape));
   }
-  if (has_analysis(recipe, &job->shape) &&
-      plan->is_ragged != !!(recipe->features & FM_FEATURE_RAGGED)) {
+  if (has_analysis(config, &job->shape) &&
+      plan->is_ragged != !!(config->features & FM_FEATURE_RAGGED)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "plan was made by a kernel that differs in FM_FEATURE_RAGGED");
   }
-  if (!fm_plan_has_tiles(plan, recipe, &job->shape)) {
+  if (!fm_plan_has_tiles(plan, config, &job->shape)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "plan was made for tiles of %dx%d, but the kernel's are %dx%d",
-                   plan->tile_queries, plan->tile_kv, fm_launch_tile_queries(recipe, &job->shape),
-                   recipe->tile_kv);
+                   plan->tile_queries, plan->tile_kv, fm_launch_tile_queries(config, &job->shape),
+                   config->tile_kv);
   }
   if (plan->memory && context && plan->ordinal != context->ordinal) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "plan was made on device %d, but the call is on %d",

@@ -18,12 +18,12 @@ struct fm_plan {
 };
 
 /* Zero where there is nothing to analyse: no mask, no queries, or the CPU back end. */
-size_t fm_plan_bytes(const fm_recipe *recipe, const fm_shape *shape);
+size_t fm_plan_bytes(const fm_launch_config *config, const fm_shape *shape);
 
 /* A record of the job, as yet without memory; NULL when out of host memory. */
 fm_plan *fm_plan_record(const fm_kernel *kernel, const fm_job *job);
 
-bool fm_plan_has_tiles(const fm_plan *plan, const fm_recipe *recipe, const fm_shape *shape);
+bool fm_plan_has_tiles(const fm_plan *plan, const fm_launch_config *config, const fm_shape *shape);
 
 /* Fails, and says what differs, unless the job's plan fits it. The context is NULL for the CPU. */
 fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_context *context,

@@ -17,7 +17,7 @@ enum { BUCKET_COUNT = 256, MERGE_ARCHS = 256 };
 
 struct fm_runtime {
   fm_disk_cache disk;
-  fm_supply supply;
+  fm_kernel_sources sources;
   atomic_uint_least64_t compiles, disk_hits;
   pthread_mutex_t lock; /* guards the buckets alone, so different kernels compile side by side */
   fm_binary *buckets[BUCKET_COUNT];
@@ -49,8 +49,8 @@ static fm_status create(const fm_runtime_desc *given, fm_runtime **runtime, fm_f
     return FM_FAIL_MEMORY(fault);
   }
   (*runtime)->disk = disk;
-  (*runtime)->supply.compiler = (fm_compiler)desc.compiler;
-  (*runtime)->supply.has_jit = !(desc.flags & FM_RUNTIME_NO_JIT);
+  (*runtime)->sources.compiler = (fm_compiler)desc.compiler;
+  (*runtime)->sources.has_jit = !(desc.flags & FM_RUNTIME_NO_JIT);
   pthread_mutex_init(&(*runtime)->lock, NULL);
   return FM_OK;
 }
@@ -72,13 +72,13 @@ void fm_runtime_free(fm_runtime *runtime) {
       free(binary);
     }
   }
-  fm_bundles_free(atomic_load(&runtime->supply.bundles));
+  fm_bundles_free(atomic_load(&runtime->sources.bundles));
   pthread_mutex_destroy(&runtime->lock);
   free(runtime->disk.folder);
   free(runtime);
 }
 
-fm_supply *fm_runtime_supply(fm_runtime *runtime) { return &runtime->supply; }
+fm_kernel_sources *fm_runtime_sources(fm_runtime *runtime) { return &runtime->sources; }
 
 fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -109,7 +109,7 @@ static fm_binary *find_or_add(fm_runtime *runtime, fm_hash signature) {
 
 typedef struct miss {
   fm_runtime *runtime;
-  const fm_source *source;
+  const fm_jit_source *source;
   const char *label;
   fm_binary *binary;
 } miss;
@@ -146,9 +146,9 @@ static fm_status fill_with_llvm(const miss *missed, fm_fault *fault) {
   return FM_OK;
 }
 
-fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
+fm_status fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source, const char *label,
                             fm_binary **binary, fm_fault *fault) {
-  if (!runtime->supply.has_jit) {
+  if (!runtime->sources.has_jit) {
     return FM_FAIL(fault, FM_ERROR_NO_COMPILER, "the JIT is off, and no bundle holds the kernel %s",
                    label);
   }
@@ -159,7 +159,7 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const 
   pthread_mutex_lock(&found->lock);
   if (found->origin == FM_ORIGIN_NONE) {
     miss missed = {runtime, source, label, found};
-    status = runtime->supply.compiler == FM_COMPILER_LLVM
+    status = runtime->sources.compiler == FM_COMPILER_LLVM
                  ? fill_with_llvm(&missed, fault)
                  : fm_compiler_try_each(source->arch, fill_with_nvrtc, &missed, fault);
     found->seconds = (float)(fm_clock_seconds() - start);
@@ -169,12 +169,13 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const 
   return status;
 }
 
-fm_status fm_binary_load(fm_binary *binary, const fm_context *context, const fm_recipe *recipe,
-                         const fm_loaded **loaded, fm_fault *fault) {
+fm_status fm_binary_load(fm_binary *binary, const fm_context *context,
+                         const fm_launch_config *config, const fm_loaded **loaded,
+                         fm_fault *fault) {
   const fm_compiled *compiled = &binary->compiled;
   fm_images images = {compiled->code.bytes, compiled->helpers.size ? compiled->helpers.bytes : NULL,
                       compiled->compiler_version};
-  return fm_modules_get(&binary->modules, context, images, recipe, loaded, fault);
+  return fm_modules_get(&binary->modules, context, images, config, loaded, fault);
 }
 
 _Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype) {

@@ -19,25 +19,25 @@ typedef struct fm_binary {
 } fm_binary;
 
 /* How a runtime comes by kernels that it lacks. */
-typedef struct fm_supply {
+typedef struct fm_kernel_sources {
   fm_compiler compiler;
   bool has_jit;
   _Atomic(struct fm_bundle *) bundles; /* newest first; the runtime frees them */
-} fm_supply;
+} fm_kernel_sources;
 
-fm_supply *fm_runtime_supply(fm_runtime *runtime);
+fm_kernel_sources *fm_runtime_sources(fm_runtime *runtime);
 
 /* Replaces NULL by the default runtime. */
 fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);
 
-/* The signature is the source's hash. That is a function of the mod's graph, the target and the
+/* The signature is the source's hash. That is a function of the mod's graph, the spec and the
  * configuration, and cannot leave out anything that shapes the code. */
-fm_status fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
+fm_status fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source, const char *label,
                             fm_binary **binary, fm_fault *fault);
 
 /* fm_modules_get, for a binary's code. */
-fm_status fm_binary_load(fm_binary *binary, const fm_context *context, const fm_recipe *recipe,
-                         const fm_loaded **loaded, fm_fault *fault);
+fm_status fm_binary_load(fm_binary *binary, const fm_context *context,
+                         const fm_launch_config *config, const fm_loaded **loaded, fm_fault *fault);
 
 /* Where the runtime remembers the module of fm_merge, so that a warm call hashes no source. NULL
  * for an architecture beyond its table. */

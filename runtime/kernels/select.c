@@ -1,4 +1,4 @@
-/* Settles a request's target, its template, and its configuration. */
+/* Settles a request's spec, its template, and its configuration. */
 #include "runtime/kernels/select.h"
 
 #include <stdlib.h>
@@ -60,28 +60,27 @@ static fm_status settle(const char *field, int asked, int of_call, int *value, f
                  asked, of_call);
 }
 
-static fm_status settle_target(const fm_request *request, fm_target *target, fm_fault *fault) {
+static fm_status settle_spec(const fm_request *request, fm_kernel_spec *spec, fm_fault *fault) {
   const fm_kernel_desc *desc = &request->desc;
   const fm_call *call = request->checked ? request->checked->job.call : NULL;
   int dtype = 0, value_dim = desc->value_dim || call ? desc->value_dim : desc->head_dim;
   FM_TRY(settle("dtype", desc->dtype, call ? call->q.dtype : 0, &dtype, fault));
-  FM_TRY(settle("head_dim", desc->head_dim, call ? (int)call->q.sizes[3] : 0, &target->head_dim,
-                fault));
   FM_TRY(
-      settle("value_dim", value_dim, call ? (int)call->v.sizes[3] : 0, &target->value_dim, fault));
-  target->dtype = (fm_dtype)dtype;
-  target->arch = desc->arch ? desc->arch : request->device->arch;
-  target->math = dtype == FM_F32 ? FM_MATH_PRECISE : (fm_math)desc->math;
+      settle("head_dim", desc->head_dim, call ? (int)call->q.sizes[3] : 0, &spec->head_dim, fault));
+  FM_TRY(settle("value_dim", value_dim, call ? (int)call->v.sizes[3] : 0, &spec->value_dim, fault));
+  spec->dtype = (fm_dtype)dtype;
+  spec->arch = desc->arch ? desc->arch : request->device->arch;
+  spec->math = dtype == FM_F32 ? FM_MATH_PRECISE : (fm_math)desc->math;
   return FM_OK;
 }
 
-static fm_status settle_features(const fm_mod *mod, const fm_request *request, fm_target *target,
+static fm_status settle_features(const fm_mod *mod, const fm_request *request, fm_kernel_spec *spec,
                                  fm_fault *fault) {
   const fm_kernel_desc *desc = &request->desc;
   const fm_job *job = request->checked ? &request->checked->job : NULL;
-  target->features = (int)desc->features | (job ? job->features : 0);
-  if (!(target->features & FM_FEATURE_BACKWARD)) {
-    target->features &= ~FM_FEATURE_DETERMINISTIC; /* a forward pass always is */
+  spec->features = (int)desc->features | (job ? job->features : 0);
+  if (!(spec->features & FM_FEATURE_BACKWARD)) {
+    spec->features &= ~FM_FEATURE_DETERMINISTIC; /* a forward pass always is */
     if (!desc->learned_count) return FM_OK;
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "fm_kernel_desc.learned needs FM_FEATURE_BACKWARD, or a call with gradients");
@@ -89,53 +88,53 @@ static fm_status settle_features(const fm_mod *mod, const fm_request *request, f
   for (size_t i = 0; i < desc->learned_count; i++) {
     int index = 0;
     FM_TRY(fm_find_learned(&mod->interface, desc->learned[i], &index, fault));
-    FM_LEARNED_ADD(target->learned, index);
+    FM_LEARNED_ADD(spec->learned, index);
   }
   for (int i = 0; !desc->learned_count && job && job->learned && i < job->declaration_count; i++) {
-    if (job->learned[i]) FM_LEARNED_ADD(target->learned, i);
+    if (job->learned[i]) FM_LEARNED_ADD(spec->learned, i);
   }
   return FM_OK;
 }
 
-static fm_status try_template(fm_mod *mod, const fm_request *request, fm_target target,
-                              fm_backend backend, fm_family **family, fm_fault *fault) {
-  if (backend == FM_BACKEND_HOPPER && target.arch != HOPPER_ARCH) {
+static fm_status try_template(fm_mod *mod, const fm_request *request, fm_kernel_spec spec,
+                              fm_backend backend, fm_kernel_set **set, fm_fault *fault) {
+  if (backend == FM_BACKEND_HOPPER && spec.arch != HOPPER_ARCH) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template needs sm_90, not sm_%d",
-                   target.arch);
+                   spec.arch);
   }
-  target.backend = backend;
-  fm_supply *supply = fm_runtime_supply(mod->runtime);
-  const fm_bundle *bundles = request->ignores_bundles ? NULL : atomic_load(&supply->bundles);
-  bool needs_bundle = !request->ignores_bundles && !supply->has_jit;
+  spec.backend = backend;
+  fm_kernel_sources *sources = fm_runtime_sources(mod->runtime);
+  const fm_bundle *bundles = request->ignores_bundles ? NULL : atomic_load(&sources->bundles);
+  bool needs_bundle = !request->ignores_bundles && !sources->has_jit;
   if (needs_bundle && !request->desc.arch) {
-    target.arch = fm_bundles_nearest_arch(bundles, mod, &target, request->device);
+    spec.arch = fm_bundles_nearest_arch(bundles, mod, &spec, request->device);
   }
   bool forced =
-      backend == FM_BACKEND_PORTABLE && request->device && request->device->arch > target.arch;
-  FM_TRY(fm_mod_family(mod, &target, forced ? request->device->arch : target.arch, bundles, family,
-                       fault));
-  if ((*family)->refusal) return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "%s", (*family)->refusal);
-  if (needs_bundle) FM_TRY(fm_bundles_require(mod, *family, request->device, fault));
+      backend == FM_BACKEND_PORTABLE && request->device && request->device->arch > spec.arch;
+  FM_TRY(fm_mod_kernel_set(mod, &spec, forced ? request->device->arch : spec.arch, bundles, set,
+                           fault));
+  if ((*set)->refusal) return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "%s", (*set)->refusal);
+  if (needs_bundle) FM_TRY(fm_bundles_require(mod, *set, request->device, fault));
   if (!request->has_layout || fm_shape_is_empty(&request->checked->job.shape)) return FM_OK;
   return fm_launch_check_layout(backend, request->checked->job.call, fault);
 }
 
-static fm_status select_family(fm_mod *mod, const fm_request *request, fm_family **family,
-                               fm_fault *fault) {
-  fm_target target = {0};
-  FM_TRY(settle_target(request, &target, fault));
-  FM_TRY(settle_features(mod, request, &target, fault));
+static fm_status select_kernel_set(fm_mod *mod, const fm_request *request, fm_kernel_set **set,
+                                   fm_fault *fault) {
+  fm_kernel_spec spec = {0};
+  FM_TRY(settle_spec(request, &spec, fault));
+  FM_TRY(settle_features(mod, request, &spec, fault));
   if (request->desc.backend != FM_BACKEND_GPU) {
-    return try_template(mod, request, target, (fm_backend)request->desc.backend, family, fault);
+    return try_template(mod, request, spec, (fm_backend)request->desc.backend, set, fault);
   }
-  if (target.arch != HOPPER_ARCH) {
-    return try_template(mod, request, target, FM_BACKEND_PORTABLE, family, fault);
+  if (spec.arch != HOPPER_ARCH) {
+    return try_template(mod, request, spec, FM_BACKEND_PORTABLE, set, fault);
   }
-  fm_status status = try_template(mod, request, target, FM_BACKEND_HOPPER, family, fault);
+  fm_status status = try_template(mod, request, spec, FM_BACKEND_HOPPER, set, fault);
   if (status != FM_ERROR_UNSUPPORTED && status != FM_ERROR_NO_COMPILER) return status;
   /* Where both fail, the reason that matters most is that of the device's own template. */
   fm_fault second;
-  fm_status later = try_template(mod, request, target, FM_BACKEND_PORTABLE, family, &second);
+  fm_status later = try_template(mod, request, spec, FM_BACKEND_PORTABLE, set, &second);
   if (later == FM_OK) return FM_OK;
   if (later == status && later == FM_ERROR_UNSUPPORTED &&
       strcmp(fault->message, second.message) != 0) {
@@ -166,22 +165,23 @@ static bool may_keep(void *user, const fm_scope *scope, fm_box box) {
                              test->scratch);
 }
 
-static fm_status rank_configs(const fm_mod *mod, const fm_family *family, const fm_checked *checked,
-                              const fm_offer *offer, int multiprocessors, int *index,
-                              fm_fault *fault) {
-  fm_recipe recipes[FM_MAX_CONFIGS];
-  for (int i = 0; i < offer->count; i++) recipes[i] = family->kernels[offer->indices[i]].recipe;
+static fm_status rank_configs(const fm_mod *mod, const fm_kernel_set *set,
+                              const fm_checked *checked, const fm_candidates *candidates,
+                              int multiprocessors, int *index, fm_fault *fault) {
+  fm_launch_config configs[FM_MAX_CONFIGS];
+  for (int i = 0; i < candidates->count; i++)
+    configs[i] = set->kernels[candidates->indices[i]].launch;
   fm_bound bound[FM_MAX_WORDS];
   fm_mod_bound(mod, &checked->arguments, bound);
   for (int i = 0; i < mod->interface.count; i++) bound[i].tensor = NULL; /* on the device */
 
-  tile_test test = {family->variant, bound,
-                    calloc(fm_variant_scratch_count(family->variant) + 1, sizeof(fm_value))};
+  tile_test test = {set->variant, bound,
+                    calloc(fm_variant_scratch_count(set->variant) + 1, sizeof(fm_value))};
   if (!test.scratch) return FM_FAIL_MEMORY(fault);
-  bool can_test =
-      fm_variant_traits(family->variant)->has_mask && !checked->arguments.lacks_parameter;
-  *index = offer->indices[fm_launch_pick(recipes, offer->count, &checked->job, multiprocessors,
-                                         can_test ? may_keep : NULL, &test)];
+  bool can_test = fm_variant_traits(set->variant)->has_mask && !checked->arguments.lacks_parameter;
+  *index =
+      candidates->indices[fm_heuristic_pick(configs, candidates->count, &checked->job,
+                                            multiprocessors, can_test ? may_keep : NULL, &test)];
   free(test.scratch);
   return FM_OK;
 }
@@ -217,49 +217,49 @@ static uint64_t choice_hash(const fm_mod *mod, const fm_checked *checked, int mu
 
 /* A remembered choice is one word, so that it needs no lock: a hash, with the index plus one in
  * place of the low bits that picked its slot. */
-static fm_status best_config(const fm_mod *mod, fm_family *family, const fm_request *request,
+static fm_status best_config(const fm_mod *mod, fm_kernel_set *set, const fm_request *request,
                              int *index, fm_fault *fault) {
   const fm_checked *checked = request->checked;
-  fm_offer offer = fm_bundles_offer(family, request->device);
-  *index = offer.indices[0];
-  if (offer.count == 1 || !checked) return FM_OK;
+  fm_candidates candidates = fm_bundles_candidates(set, request->device);
+  *index = candidates.indices[0];
+  if (candidates.count == 1 || !checked) return FM_OK;
   int multiprocessors =
       request->device ? request->device->multiprocessors : FM_ASSUMED_MULTIPROCESSORS;
   uint64_t hash = choice_hash(mod, checked, multiprocessors), slot = hash % FM_REMEMBERED_CHOICES;
-  uint64_t choice = atomic_load(&family->choices[slot]) - (hash - slot);
-  if (choice >= 1 && choice <= (uint64_t)family->set.count) {
+  uint64_t choice = atomic_load(&set->choices[slot]) - (hash - slot);
+  if (choice >= 1 && choice <= (uint64_t)set->configs.count) {
     *index = (int)choice - 1;
     return FM_OK;
   }
-  FM_TRY(rank_configs(mod, family, checked, &offer, multiprocessors, index, fault));
-  atomic_store(&family->choices[slot], hash - slot + (uint64_t)*index + 1);
+  FM_TRY(rank_configs(mod, set, checked, &candidates, multiprocessors, index, fault));
+  atomic_store(&set->choices[slot], hash - slot + (uint64_t)*index + 1);
   return FM_OK;
 }
 
 /* A plan may come from a mod with the same mask and other scores, whose best tiles differ. */
-static int config_for_plan(const fm_family *family, const fm_job *job, int best) {
+static int config_for_plan(const fm_kernel_set *set, const fm_job *job, int best) {
   const fm_plan *plan = job->call->plan;
   if (!plan || job->call->gradients ||
-      fm_plan_has_tiles(plan, &family->kernels[best].recipe, &job->shape))
+      fm_plan_has_tiles(plan, &set->kernels[best].launch, &job->shape))
     return best;
-  for (int i = 0; i < family->set.count; i++) {
-    if (fm_plan_has_tiles(plan, &family->kernels[i].recipe, &job->shape)) return i;
+  for (int i = 0; i < set->configs.count; i++) {
+    if (fm_plan_has_tiles(plan, &set->kernels[i].launch, &job->shape)) return i;
   }
   return best;
 }
 
-fm_status fm_select(fm_mod *mod, const fm_request *request, fm_family **family, fm_kernel **kernel,
+fm_status fm_select(fm_mod *mod, const fm_request *request, fm_kernel_set **set, fm_kernel **kernel,
                     fm_fault *fault) {
-  FM_TRY(select_family(mod, request, family, fault));
-  int index = request->desc.config - 1, count = (*family)->set.count;
+  FM_TRY(select_kernel_set(mod, request, set, fault));
+  int index = request->desc.config - 1, count = (*set)->configs.count;
   if (index >= count) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "fm_kernel_desc.config is %d; expected 1 to %d",
                    index + 1, count);
   }
   if (index < 0) {
-    FM_TRY(best_config(mod, *family, request, &index, fault));
-    if (request->checked) index = config_for_plan(*family, &request->checked->job, index);
+    FM_TRY(best_config(mod, *set, request, &index, fault));
+    if (request->checked) index = config_for_plan(*set, &request->checked->job, index);
   }
-  *kernel = &(*family)->kernels[index];
+  *kernel = &(*set)->kernels[index];
   return FM_OK;
 }

@@ -1,4 +1,4 @@
-/* From what a caller asks for to one kernel of one family. Nothing here compiles. */
+/* From what a caller asks for to one kernel of one kernel set. Nothing here compiles. */
 #ifndef FM_RUNTIME_KERNELS_SELECT_H
 #define FM_RUNTIME_KERNELS_SELECT_H
 
@@ -32,7 +32,7 @@ typedef struct fm_request {
 } fm_request;
 
 /* The configuration's index is in the kernel's info. */
-fm_status fm_select(fm_mod *mod, const fm_request *request, fm_family **family, fm_kernel **kernel,
+fm_status fm_select(fm_mod *mod, const fm_request *request, fm_kernel_set **set, fm_kernel **kernel,
                     fm_fault *fault);
 
 /* The device that choices are made for where there is none: an H100. */

@@ -35,9 +35,9 @@ static void swap_axes(const fm_job *job, swapped_job *swapped) {
 }
 
 /* An item sums dK and dV over all of a key head's query heads, unless that leaves too few items. */
-static void group_heads(const fm_recipe *recipe, fm_tiling *tiling) {
+static void group_heads(const fm_launch_config *config, fm_tiling *tiling) {
   int64_t group = tiling->units_per_kv_head;
-  if (group <= 1 || recipe->mask_uses_head) return;
+  if (group <= 1 || config->mask_uses_head) return;
   int64_t streams = tiling->units / group;
   int64_t items = fm_clamp(streams, 0, INT32_MAX) * tiling->rows;
   int64_t parts = 1;
@@ -79,8 +79,8 @@ typedef struct workspace_layout {
   placed_sums dq, dk, dv;
 } workspace_layout;
 
-static bool is_deterministic(const fm_recipe *recipe) {
-  return recipe->features & FM_FEATURE_DETERMINISTIC;
+static bool is_deterministic(const fm_launch_config *config) {
+  return config->features & FM_FEATURE_DETERMINISTIC;
 }
 
 static int64_t element_count(const fm_tensor *tensor) {
@@ -89,57 +89,58 @@ static int64_t element_count(const fm_tensor *tensor) {
   return count;
 }
 
-static placed_sums place_sums(const fm_recipe *recipe, int64_t count, size_t *end) {
+static placed_sums place_sums(const fm_launch_config *config, int64_t count, size_t *end) {
   placed_sums sums = {*end, count};
-  *end = fm_after(*end, count, FM_SUM_BYTES(is_deterministic(recipe)));
+  *end = fm_after(*end, count, FM_SUM_BYTES(is_deterministic(config)));
   return sums;
 }
 
-static workspace_layout lay_out(const fm_recipe *recipe, const fm_job *job, const fm_shape *swapped,
-                                const fm_tiling *tiling, size_t plan_bytes) {
+static workspace_layout lay_out(const fm_launch_config *config, const fm_job *job,
+                                const fm_shape *swapped, const fm_tiling *tiling,
+                                size_t plan_bytes) {
   const fm_shape *shape = &job->shape;
   bool shares_keys = tiling->units_per_kv_head > 1;
   workspace_layout layout = {
       .queries = number_tiles(shape->batch, shape->heads, shape->q_len, shape->packed_queries,
-                              recipe->tile_kv),
+                              config->tile_kv),
       .keys = number_tiles(shape->batch, shares_keys ? shape->kv_heads : 0, swapped->q_len,
-                           shape->packed_keys, recipe->tile_q),
+                           shape->packed_keys, config->tile_q),
       .plan = fm_after(0, 1, sizeof(uint64_t))};
   layout.stats = fm_after(layout.plan, 1, plan_bytes);
   layout.dout_copy =
       fm_after(layout.stats, layout.queries.stored,
-               (size_t)FM_STATS_BYTES(recipe->tile_kv, recipe->features & FM_FEATURE_DROPOUT));
+               (size_t)FM_STATS_BYTES(config->tile_kv, config->features & FM_FEATURE_DROPOUT));
   /* The size follows from the call's sizes alone, so there is always room for a copy of dout. */
-  int64_t copied_rows = element_count(&job->call->q) / recipe->head_dim;
-  size_t end = fm_after(layout.dout_copy, recipe->backend == FM_BACKEND_HOPPER ? copied_rows : 0,
-                        2 * (size_t)recipe->value_dim);
-  int64_t head_columns = FM_SUM_COLUMNS((int64_t)recipe->head_dim);
-  int64_t keys = layout.keys.stored * recipe->tile_q;
-  layout.dq = place_sums(recipe, layout.queries.stored * recipe->tile_kv * head_columns, &end);
-  layout.dk = place_sums(recipe, keys * head_columns, &end);
-  layout.dv = place_sums(recipe, keys * FM_SUM_COLUMNS((int64_t)recipe->value_dim), &end);
+  int64_t copied_rows = element_count(&job->call->q) / config->head_dim;
+  size_t end = fm_after(layout.dout_copy, config->backend == FM_BACKEND_HOPPER ? copied_rows : 0,
+                        2 * (size_t)config->value_dim);
+  int64_t head_columns = FM_SUM_COLUMNS((int64_t)config->head_dim);
+  int64_t keys = layout.keys.stored * config->tile_q;
+  layout.dq = place_sums(config, layout.queries.stored * config->tile_kv * head_columns, &end);
+  layout.dk = place_sums(config, keys * head_columns, &end);
+  layout.dv = place_sums(config, keys * FM_SUM_COLUMNS((int64_t)config->value_dim), &end);
   layout.learned = end;
-  for (int i = 0; is_deterministic(recipe) && job->learned && i < job->declaration_count; ++i) {
-    if (job->learned[i]) place_sums(recipe, element_count(job->learned[i]), &end);
+  for (int i = 0; is_deterministic(config) && job->learned && i < job->declaration_count; ++i) {
+    if (job->learned[i]) place_sums(config, element_count(job->learned[i]), &end);
   }
   layout.bytes = end;
   return layout;
 }
 
-size_t fm_launch_backward_workspace_size(const fm_recipe *recipe, const fm_job *job) {
+size_t fm_launch_backward_workspace_size(const fm_launch_config *config, const fm_job *job) {
   swapped_job swapped;
   swap_axes(job, &swapped);
-  fm_tiling tiling = fm_tiling_of(recipe, &swapped.job.shape);
-  size_t plan_bytes = fm_plan_layout_of(recipe, &swapped.job.shape, &tiling).bytes;
-  group_heads(recipe, &tiling);
-  return lay_out(recipe, job, &swapped.job.shape, &tiling, plan_bytes).bytes;
+  fm_tiling tiling = fm_tiling_of(config, &swapped.job.shape);
+  size_t plan_bytes = fm_plan_layout_of(config, &swapped.job.shape, &tiling).bytes;
+  group_heads(config, &tiling);
+  return lay_out(config, job, &swapped.job.shape, &tiling, plan_bytes).bytes;
 }
 
 /* ---- The launch ------------------------------------------------------------------------------ */
 
 typedef struct backward_launch {
   const fm_loaded *loaded;
-  const fm_recipe *recipe;
+  const fm_launch_config *config;
   const fm_job *job;
   swapped_job swapped;
   fm_geometry geometry;
@@ -170,8 +171,8 @@ static void view_learned(backward_launch *self) {
     int64_t count = element_count(gradient);
     if (count > self->largest_learned) self->largest_learned = count;
     *view = (fm_learned_view){{gradient->data, count}, gradient->data};
-    if (is_deterministic(self->recipe))
-      view->sums = sums_of(self, place_sums(self->recipe, count, &end));
+    if (is_deterministic(self->config))
+      view->sums = sums_of(self, place_sums(self->config, count, &end));
     ++view;
   }
 }
@@ -202,7 +203,7 @@ static void fill_arguments(backward_launch *self) {
     /* Each of an item's heads has its own Q and dO, and sums of dQ that take as much again. */
     device.l2_bytes /= 2 * self->geometry.tiling.packed_heads;
     walk->schedule =
-        fm_schedule_of(&device, self->recipe, &self->swapped.job.shape, &self->geometry.tiling);
+        fm_schedule_of(&device, self->config, &self->swapped.job.shape, &self->geometry.tiling);
   }
   view_learned(self);
 }
@@ -220,35 +221,35 @@ static fm_tensor mappable_dout(backward_launch *self) {
 
 static fm_status encode_backward_maps(backward_launch *self, fm_fault *fault) {
   const fm_driver *driver = self->loaded->driver;
-  const fm_recipe *recipe = self->recipe;
+  const fm_launch_config *config = self->config;
   const fm_call *call = self->job->call;
   fm_tensor_maps *maps = &self->maps.inputs;
   fm_tensor dout = mappable_dout(self);
-  FM_TRY(fm_encode_map(driver, recipe, &call->q, recipe->tile_kv, 1, &maps->q, fault));
-  FM_TRY(fm_encode_map(driver, recipe, &call->k, recipe->tile_q, 1, &maps->k, fault));
-  FM_TRY(fm_encode_map(driver, recipe, &call->v, recipe->tile_q, 1, &maps->v, fault));
-  return fm_encode_map(driver, recipe, &dout, recipe->tile_kv, 1, &self->maps.dout, fault);
+  FM_TRY(fm_encode_map(driver, config, &call->q, config->tile_kv, 1, &maps->q, fault));
+  FM_TRY(fm_encode_map(driver, config, &call->k, config->tile_q, 1, &maps->k, fault));
+  FM_TRY(fm_encode_map(driver, config, &call->v, config->tile_q, 1, &maps->v, fault));
+  return fm_encode_map(driver, config, &dout, config->tile_kv, 1, &self->maps.dout, fault);
 }
 
 static fm_status enqueue_stage(backward_launch *self, void *function, fm_grid grid,
                                fm_fault *fault) {
   if (!grid.blocks) return FM_OK;
-  fm_step step = {function, grid, {&self->args, (void *)self->job->words, &self->maps}};
-  return fm_enqueue_step(self->loaded->driver, self->recipe->arch, &step, self->job->call->stream,
-                         fault);
+  fm_kernel_launch launch = {function, grid, {&self->args, (void *)self->job->words, &self->maps}};
+  return fm_enqueue_kernel(self->loaded->driver, self->config->arch, &launch,
+                           self->job->call->stream, fault);
 }
 
 static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
-  const fm_recipe *recipe = self->recipe;
-  fm_grid items = {self->args.walk.schedule.items, recipe->threads, recipe->shared_bytes};
-  if (recipe->backend == FM_BACKEND_HOPPER) {
+  const fm_launch_config *config = self->config;
+  fm_grid items = {self->args.walk.schedule.items, config->threads, config->shared_bytes};
+  if (config->backend == FM_BACKEND_HOPPER) {
     items.blocks = fm_clamp(items.blocks, 0, self->loaded->device.multiprocessors);
   }
-  bool sinks = recipe->learns_sink && self->args.walk.use_sink;
+  bool sinks = config->learns_sink && self->args.walk.use_sink;
   fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
-  for (; self->args.pass <= is_deterministic(recipe); ++self->args.pass) {
+  for (; self->args.pass <= is_deterministic(config); ++self->args.pass) {
     FM_TRY(enqueue_stage(self, self->loaded->sinks, sink_tiles, fault));
-    FM_TRY(enqueue_stage(self, self->loaded->forward, items, fault));
+    FM_TRY(enqueue_stage(self, self->loaded->main, items, fault));
   }
   return FM_OK;
 }
@@ -260,7 +261,7 @@ static fm_status enqueue_all(backward_launch *self, fm_fault *fault) {
       fm_clamp(self->layout.queries.tasks + self->layout.keys.tasks, learned_blocks, INT32_MAX),
       FM_ROW_THREADS, 0};
   if (self->args.follows_plan) {
-    FM_TRY(fm_enqueue_plan(self->loaded, self->recipe, &self->swapped.job, &self->geometry,
+    FM_TRY(fm_enqueue_plan(self->loaded, self->config, &self->swapped.job, &self->geometry,
                            in_workspace(self, self->layout.plan), fault));
   }
   FM_TRY(enqueue_stage(self, self->loaded->prepare, tiles, fault));
@@ -273,21 +274,21 @@ static bool has_too_many(const workspace_layout *layout) {
          layout->queries.stored > INT32_MAX || layout->keys.stored > INT32_MAX;
 }
 
-fm_status fm_launch_backward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                             fm_fault *fault) {
-  FM_TRY(fm_launch_check_layout((fm_backend)recipe->backend, job->call, fault));
-  backward_launch self = {.loaded = loaded, .recipe = recipe, .job = job};
+fm_status fm_launch_backward(const fm_loaded *loaded, const fm_launch_config *config,
+                             const fm_job *job, fm_fault *fault) {
+  FM_TRY(fm_launch_check_layout((fm_backend)config->backend, job->call, fault));
+  backward_launch self = {.loaded = loaded, .config = config, .job = job};
   swap_axes(job, &self.swapped);
   const fm_shape *swapped = &self.swapped.job.shape;
-  FM_TRY(fm_geometry_of(recipe, &self.swapped.job, &self.geometry, fault));
-  group_heads(recipe, &self.geometry.tiling);
-  self.layout = lay_out(recipe, job, swapped, &self.geometry.tiling, self.geometry.layout.bytes);
+  FM_TRY(fm_geometry_of(config, &self.swapped.job, &self.geometry, fault));
+  group_heads(config, &self.geometry.tiling);
+  self.layout = lay_out(config, job, swapped, &self.geometry.tiling, self.geometry.layout.bytes);
   if (has_too_many(&self.layout)) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 tiles");
   }
   FM_TRY(fm_check_workspace(job->call, self.layout.bytes, fault));
   fill_arguments(&self);
-  if (recipe->backend == FM_BACKEND_HOPPER && self.args.walk.schedule.items && swapped->kv_len) {
+  if (config->backend == FM_BACKEND_HOPPER && self.args.walk.schedule.items && swapped->kv_len) {
     FM_TRY(encode_backward_maps(&self, fault));
   }
   return enqueue_all(&self, fault);

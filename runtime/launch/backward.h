@@ -4,11 +4,11 @@
 
 #include "runtime/launch/launch.h"
 
-size_t fm_launch_backward_workspace_size(const fm_recipe *recipe, const fm_job *job);
+size_t fm_launch_backward_workspace_size(const fm_launch_config *config, const fm_job *job);
 
 /* Checks the layout and the workspace, and enqueues the pass's kernels. It takes no plan, since its
  * tiles are not the forward pass's. */
-fm_status fm_launch_backward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                             fm_fault *fault);
+fm_status fm_launch_backward(const fm_loaded *loaded, const fm_launch_config *config,
+                             const fm_job *job, fm_fault *fault);
 
 #endif

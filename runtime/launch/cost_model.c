@@ -59,7 +59,7 @@ typedef struct row_lengths {
   double mean, longest, shortest;
 } row_lengths;
 
-static row_lengths sample_rows(const fm_recipe *recipe, const fm_shape *shape,
+static row_lengths sample_rows(const fm_launch_config *config, const fm_shape *shape,
                                const fm_tiling *tiling, fm_may_keep *may_keep, void *user) {
   int64_t rows = fm_divide_up(shape->q_len, tiling->tile_queries);
   int64_t samples = may_keep ? fm_clamp(rows, 1, SAMPLED_ROWS) : 1;
@@ -67,34 +67,34 @@ static row_lengths sample_rows(const fm_recipe *recipe, const fm_shape *shape,
   for (int64_t i = 0; i < samples; ++i) {
     int q = (int)((2 * i + 1) * rows / (2 * samples)) * tiling->tile_queries;
     int q_last = (int)fm_clamp(q + tiling->tile_queries, 1, shape->q_len) - 1;
-    row_probe probe = {may_keep, user, q, q_last, recipe->tile_kv, shape->kv_len, TESTS_PER_ROW};
+    row_probe probe = {may_keep, user, q, q_last, config->tile_kv, shape->kv_len, TESTS_PER_ROW};
     double tiles =
         (double)(may_keep ? count_kept_tiles(&probe, tiling->kv_tiles) : tiling->kv_tiles);
     found.mean += tiles / (double)samples;
     found.longest = larger(found.longest, tiles);
     if (tiles < found.shortest) found.shortest = tiles;
   }
-  if ((recipe->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
+  if ((config->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
     found.mean *= RAGGED_FILL;
     found.shortest *= 2 * RAGGED_FILL - 1;
   }
   return found;
 }
 
-static double estimate_cycles(const fm_recipe *recipe, const fm_shape *shape, int multiprocessors,
-                              fm_may_keep *may_keep, void *user) {
-  fm_tiling tiling = fm_tiling_of(recipe, shape);
+static double estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
+                              int multiprocessors, fm_may_keep *may_keep, void *user) {
+  fm_tiling tiling = fm_tiling_of(config, shape);
   if (!tiling.rows || !tiling.units) return 0;
-  row_lengths rows = sample_rows(recipe, shape, &tiling, may_keep, user);
-  double splits = (double)fm_splits_of(recipe, shape, &tiling, multiprocessors).count;
+  row_lengths rows = sample_rows(config, shape, &tiling, may_keep, user);
+  double splits = (double)fm_splits_of(config, shape, &tiling, multiprocessors).count;
   double items = (double)tiling.units * (double)tiling.rows * splits;
   double waves = items / multiprocessors;
 
   /* Where one tile takes all of a sequence's queries, each key comes from device memory. */
-  double tile = recipe->tile_cycles;
+  double tile = config->tile_cycles;
   if (shape->q_len <= tiling.tile_queries) {
-    double bytes = (recipe->dtype == FM_F32 ? 4.0 : 2.0) * recipe->tile_kv *
-                   (recipe->head_dim + recipe->value_dim);
+    double bytes = (config->dtype == FM_F32 ? 4.0 : 2.0) * config->tile_kv *
+                   (config->head_dim + config->value_dim);
     double busy = waves < 1 ? waves : 1;
     double shared = bytes * busy / (double)tiling.units_per_kv_head / SHARED_BYTES_PER_CYCLE;
     double loading = larger(shared, bytes / MOST_BYTES_PER_CYCLE);
@@ -104,18 +104,18 @@ static double estimate_cycles(const fm_recipe *recipe, const fm_shape *shape, in
   /* Equal rows run in whole waves. Unequal ones even out, down to the length of the shortest. */
   double idle = items < 1e15 ? (double)fm_divide_up((int64_t)items, multiprocessors) - waves : 0;
   double total = (waves * rows.mean + idle * rows.shortest) / splits * tile +
-                 (waves + idle) * recipe->row_cycles;
-  return larger(total, rows.longest / splits * tile + recipe->row_cycles) +
-         (fm_needs_plan(recipe, &tiling) ? PLAN_CYCLES : 0) + (recipe->splits ? MERGE_CYCLES : 0);
+                 (waves + idle) * config->row_cycles;
+  return larger(total, rows.longest / splits * tile + config->row_cycles) +
+         (fm_needs_plan(config, &tiling) ? PLAN_CYCLES : 0) + (config->splits ? MERGE_CYCLES : 0);
 }
 
-int fm_launch_choose(const fm_recipe *recipes, int count, const fm_shape *shape,
-                     int multiprocessors, fm_may_keep *may_keep, void *user) {
+int fm_cost_model_best(const fm_launch_config *configs, int count, const fm_shape *shape,
+                       int multiprocessors, fm_may_keep *may_keep, void *user) {
   int best = 0;
   double least = 0;
   for (int i = 0; i < count && count > 1; ++i) {
-    if (shape->split_keys && recipes[i].splits) return i;
-    double cycles = estimate_cycles(&recipes[i], shape, multiprocessors, may_keep, user);
+    if (shape->split_keys && configs[i].splits) return i;
+    double cycles = estimate_cycles(&configs[i], shape, multiprocessors, may_keep, user);
     if (!i || cycles < least) {
       best = i;
       least = cycles;

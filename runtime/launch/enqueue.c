@@ -78,31 +78,32 @@ bool fm_job_has_no_output(const fm_job *job) {
   return fm_shape_is_empty(&job->shape) && !job->call->gradients;
 }
 
-size_t fm_enqueue_workspace_size(const fm_recipe *recipe, const fm_job *job, const void *plan) {
+size_t fm_enqueue_workspace_size(const fm_launch_config *config, const fm_job *job,
+                                 const void *plan) {
   if (fm_job_has_no_output(job)) return 0;
-  if (job->call->gradients) return fm_launch_backward_workspace_size(recipe, job);
-  return fm_launch_workspace_size(recipe, &job->shape, plan != NULL);
+  if (job->call->gradients) return fm_launch_backward_workspace_size(config, job);
+  return fm_launch_workspace_size(config, &job->shape, plan != NULL);
 }
 
-fm_status fm_enqueue(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                      const void *plan, fm_fault *fault) {
-  if (job->call->gradients) return fm_launch_backward(loaded, recipe, job, fault);
-  return fm_launch_forward(loaded, recipe, job, plan, fault);
+  if (job->call->gradients) return fm_launch_backward(loaded, config, job, fault);
+  return fm_launch_forward(loaded, config, job, plan, fault);
 }
 
 fm_status fm_enqueue_borrowing(fm_context *context, const fm_loaded *loaded,
-                               const fm_recipe *recipe, const fm_job *job, const void *plan,
+                               const fm_launch_config *config, const fm_job *job, const void *plan,
                                fm_fault *fault) {
   const fm_call *call = job->call;
-  size_t borrowed = call->workspace ? 0 : fm_enqueue_workspace_size(recipe, job, plan);
-  if (!borrowed) return fm_enqueue(loaded, recipe, job, plan, fault);
+  size_t borrowed = call->workspace ? 0 : fm_enqueue_workspace_size(config, job, plan);
+  if (!borrowed) return fm_enqueue(loaded, config, job, plan, fault);
 
   fm_call completed = *call;
   fm_job with_workspace = *job;
   with_workspace.call = &completed;
   completed.workspace_size = borrowed;
   FM_TRY(fm_context_borrow(context, borrowed, call->stream, &completed.workspace, fault));
-  fm_status status = fm_enqueue(loaded, recipe, &with_workspace, plan, fault);
+  fm_status status = fm_enqueue(loaded, config, &with_workspace, plan, fault);
   fm_context_return(context, completed.workspace, call->stream);
   return status;
 }

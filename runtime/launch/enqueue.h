@@ -1,4 +1,4 @@
-/* The last steps of a call on the GPU: a check of its addresses, a workspace, and its pass. */
+/* The last launches of a call on the GPU: a check of its addresses, a workspace, and its pass. */
 #ifndef FM_RUNTIME_LAUNCH_ENQUEUE_H
 #define FM_RUNTIME_LAUNCH_ENQUEUE_H
 
@@ -16,14 +16,15 @@ fm_status fm_check_mask_reach(const fm_context *context, const fm_interface *int
 bool fm_job_has_no_output(const fm_job *job);
 
 /* Here and below, `plan` is the device memory of the call's plan, or NULL. */
-size_t fm_enqueue_workspace_size(const fm_recipe *recipe, const fm_job *job, const void *plan);
+size_t fm_enqueue_workspace_size(const fm_launch_config *config, const fm_job *job,
+                                 const void *plan);
 
-fm_status fm_enqueue(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                      const void *plan, fm_fault *fault);
 
 /* Lends a workspace, in stream order, to a call that has none. */
 fm_status fm_enqueue_borrowing(fm_context *context, const fm_loaded *loaded,
-                               const fm_recipe *recipe, const fm_job *job, const void *plan,
+                               const fm_launch_config *config, const fm_job *job, const void *plan,
                                fm_fault *fault);
 
 #endif

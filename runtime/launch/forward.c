@@ -25,12 +25,12 @@ fm_status fm_launch_check_layout(fm_backend backend, const fm_call *call, fm_fau
   return check_vectors("dv", &call->gradients->dv, fault);
 }
 
-fm_status fm_launch_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                          void *plan, fm_fault *fault) {
   fm_geometry geometry;
-  FM_TRY(fm_geometry_of(recipe, job, &geometry, fault));
+  FM_TRY(fm_geometry_of(config, job, &geometry, fault));
   if (!geometry.layout.bytes) return FM_OK;
-  return fm_enqueue_plan(loaded, recipe, job, &geometry, plan, fault);
+  return fm_enqueue_plan(loaded, config, job, &geometry, plan, fault);
 }
 
 static fm_pages pages_of(const fm_call *call) {
@@ -40,13 +40,13 @@ static fm_pages pages_of(const fm_call *call) {
                     (int)call->k.sizes[0]};
 }
 
-static fm_status encode_forward_maps(const fm_driver *driver, const fm_recipe *recipe,
+static fm_status encode_forward_maps(const fm_driver *driver, const fm_launch_config *config,
                                      const fm_call *call, const fm_forward_args *args,
                                      fm_tensor_maps *maps, fm_fault *fault) {
-  FM_TRY(fm_encode_map(driver, recipe, &call->q, args->problem.tile_queries,
+  FM_TRY(fm_encode_map(driver, config, &call->q, args->problem.tile_queries,
                        args->schedule.packed_heads, &maps->q, fault));
-  FM_TRY(fm_encode_map(driver, recipe, &call->k, args->box_rows, 1, &maps->k, fault));
-  return fm_encode_map(driver, recipe, &call->v, args->box_rows, 1, &maps->v, fault);
+  FM_TRY(fm_encode_map(driver, config, &call->k, args->box_rows, 1, &maps->k, fault));
+  return fm_encode_map(driver, config, &call->v, args->box_rows, 1, &maps->v, fault);
 }
 
 /* One split's contiguous part, with a row of `width` for each of out's. */
@@ -71,50 +71,50 @@ static fm_partials redirect_to_partials(const fm_call *call, const fm_workspace_
   return partials;
 }
 
-fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                            const void *plan, fm_fault *fault) {
+fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *config,
+                            const fm_job *job, const void *plan, fm_fault *fault) {
   const fm_call *call = job->call;
-  FM_TRY(fm_launch_check_layout((fm_backend)recipe->backend, call, fault));
+  FM_TRY(fm_launch_check_layout((fm_backend)config->backend, call, fault));
   fm_geometry geometry;
-  FM_TRY(fm_geometry_of(recipe, job, &geometry, fault));
+  FM_TRY(fm_geometry_of(config, job, &geometry, fault));
   if (!geometry.tiling.units || !geometry.tiling.rows) return FM_OK;
-  fm_workspace_layout workspace = fm_workspace_layout_of(recipe, &job->shape, &geometry.tiling,
+  fm_workspace_layout workspace = fm_workspace_layout_of(config, &job->shape, &geometry.tiling,
                                                          plan ? 0 : geometry.layout.bytes);
   FM_TRY(fm_check_workspace(call, workspace.bytes, fault));
 
   fm_forward_args args = fm_forward_args_of(call);
   args.problem = geometry.problem;
-  args.schedule = fm_schedule_of(&loaded->device, recipe, &job->shape, &geometry.tiling);
+  args.schedule = fm_schedule_of(&loaded->device, config, &job->shape, &geometry.tiling);
   args.pages = pages_of(call);
-  args.box_rows = (int)fm_common_divisor(recipe->tile_kv, args.pages.size); /* within a page */
+  args.box_rows = (int)fm_common_divisor(config->tile_kv, args.pages.size); /* within a page */
 
   /* The portable kernel has a block for each item, and takes no maps. */
-  fm_grid grid = {args.schedule.items, recipe->threads, recipe->shared_bytes};
+  fm_grid grid = {args.schedule.items, config->threads, config->shared_bytes};
   fm_tensor_maps maps = {0};
-  if (recipe->backend == FM_BACKEND_HOPPER) {
+  if (config->backend == FM_BACKEND_HOPPER) {
     grid.blocks = fm_clamp(grid.blocks, 1, loaded->device.multiprocessors);
     if (job->shape.kv_len)
-      FM_TRY(encode_forward_maps(loaded->driver, recipe, call, &args, &maps, fault));
+      FM_TRY(encode_forward_maps(loaded->driver, config, call, &args, &maps, fault));
   }
   args.claims = call->workspace;
 
-  fm_step steps[FM_CHAIN_STEPS];
+  fm_kernel_launch launches[FM_GRAPH_KERNELS];
   fm_plan_args plan_args;
   fm_merge_splits_args merge_args;
   int count = 0;
   bool analyses = geometry.layout.bytes && !plan;
   if (analyses) {
     void *memory = (char *)call->workspace + workspace.plan;
-    steps[count++] = fm_plan_step(loaded, recipe->arch, job, &geometry, memory, &plan_args);
+    launches[count++] = fm_plan_launch(loaded, config->arch, job, &geometry, memory, &plan_args);
     plan = memory;
   }
   args.plan = fm_plan_view_of(&geometry.layout, plan);
-  steps[count++] = (fm_step){loaded->forward, grid, {&args, (void *)job->words, &maps}};
-  if (recipe->splits) {
+  launches[count++] = (fm_kernel_launch){loaded->main, grid, {&args, (void *)job->words, &maps}};
+  if (config->splits) {
     fm_partials partials = redirect_to_partials(call, &workspace, &args);
-    FM_TRY(fm_merge_splits_step(loaded, &partials, job, &merge_args, &steps[count++], fault));
+    FM_TRY(fm_merge_splits_launch(loaded, &partials, job, &merge_args, &launches[count++], fault));
   }
-  return fm_enqueue_steps(loaded->driver, recipe->arch,
-                          analyses ? loaded->with_plan : loaded->without_plan, steps, count,
-                          call->stream, fault);
+  return fm_enqueue_kernels(loaded->driver, config->arch,
+                            analyses ? loaded->with_plan : loaded->without_plan, launches, count,
+                            call->stream, fault);
 }

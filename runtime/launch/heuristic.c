@@ -24,8 +24,8 @@ static bool may_keep_shifted(void *user, fm_box box) {
   return shifted->rule(shifted->user, &shifted->scope, box);
 }
 
-int fm_launch_pick(const fm_recipe *recipes, int count, const fm_job *job, int multiprocessors,
-                   fm_box_rule *rule, void *user) {
+int fm_heuristic_pick(const fm_launch_config *configs, int count, const fm_job *job,
+                      int multiprocessors, fm_box_rule *rule, void *user) {
   const fm_shape *shape = &job->shape;
   if (fm_shape_is_empty(shape) || !shape->kv_len) return 0;
   int shift = fm_query_shift(job);
@@ -36,6 +36,6 @@ int fm_launch_pick(const fm_recipe *recipes, int count, const fm_job *job, int m
                     .q_len = shape->q_len + shift,
                     .kv_len = shape->kv_len};
   shifted_rule shifted = {rule, user, scope, shift};
-  return fm_launch_choose(recipes, count, shape, multiprocessors, rule ? may_keep_shifted : NULL,
-                          &shifted);
+  return fm_cost_model_best(configs, count, shape, multiprocessors, rule ? may_keep_shifted : NULL,
+                            &shifted);
 }

@@ -1,4 +1,4 @@
-/* The choice of a configuration for a call, which the JIT and a .c/.h pair must make alike. */
+/* The choice of a configuration for a call, which the JIT and standalone C must make alike. */
 #ifndef FM_RUNTIME_LAUNCH_HEURISTIC_H
 #define FM_RUNTIME_LAUNCH_HEURISTIC_H
 
@@ -11,8 +11,8 @@ int fm_query_shift(const fm_job *job);
 /* Whether the mask may keep a pair in the box, given the scope's sizes and parameters. */
 typedef bool fm_box_rule(void *user, const fm_scope *scope, fm_box box);
 
-/* The index of the best recipe. The rule is NULL without a mask. */
-int fm_launch_pick(const fm_recipe *recipes, int count, const fm_job *job, int multiprocessors,
-                   fm_box_rule *rule, void *user);
+/* The index of the best launch config. The rule is NULL without a mask. */
+int fm_heuristic_pick(const fm_launch_config *configs, int count, const fm_job *job,
+                      int multiprocessors, fm_box_rule *rule, void *user);
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "runtime/launch/launch_graph.h"
-#include "templates/abi/recipe.h"
+#include "templates/abi/launch_config.h"
 #include "templates/abi/scope.h"
 
 /* Where sequences differ, the lengths are the longest that the call allows. */
@@ -25,7 +25,8 @@ typedef struct fm_job {
   /* The Q_LEN and KV_LEN that the mod sees, or FM_DIM_ANY where arrays on the device decide. */
   int global_q_len, global_kv_len;
   /* For a backward pass, by declaration: a learned tensor's gradient, contiguous and in FM_F32, or
-   * else NULL. A kernel takes a call only if these are exactly its recipe's learned tensors. */
+   * else NULL. A kernel takes a call only if these are exactly its launch config's learned tensors.
+   */
   const fm_tensor *const *learned;
   int declaration_count;
 } fm_job;
@@ -34,14 +35,14 @@ typedef struct fm_job {
 typedef struct fm_loaded {
   const fm_driver *driver;
   fm_device device;
-  void *forward, *plan, *merge; /* CUfunctions; NULL where the recipe has no use for one */
+  void *main, *plan, *merge; /* CUfunctions; NULL where the launch config has no use for one */
   void *prepare, *sinks, *convert;
-  fm_chain *with_plan, *without_plan; /* a forward pass's kernels; either may be NULL */
+  fm_launch_graph *with_plan, *without_plan; /* a forward pass's kernels; either may be NULL */
 } fm_loaded;
 
 /* Whether a plan, which says what tiles to visit, may go before the kernel. */
-static inline bool fm_recipe_has_plan(const fm_recipe *recipe) {
-  return (recipe->has_mask && !recipe->scans_mask) || (recipe->features & FM_FEATURE_RAGGED);
+static inline bool fm_config_has_plan(const fm_launch_config *config) {
+  return (config->has_mask && !config->scans_mask) || (config->features & FM_FEATURE_RAGGED);
 }
 
 /* A planner that starts early fills the first multiprocessors to fall idle, several blocks to each.
@@ -57,24 +58,25 @@ fm_status fm_launch_check_layout(fm_backend backend, const fm_call *call, fm_fau
 /* Whether the mask may keep a pair in the box. */
 typedef bool fm_may_keep(void *user, fm_box box);
 
-/* The index of the recipe expected to be fastest. may_keep is NULL without a mask. */
-int fm_launch_choose(const fm_recipe *recipes, int count, const fm_shape *shape,
-                     int multiprocessors, fm_may_keep *may_keep, void *user);
+/* The index of the launch config expected to be fastest. may_keep is NULL without a mask. */
+int fm_cost_model_best(const fm_launch_config *configs, int count, const fm_shape *shape,
+                       int multiprocessors, fm_may_keep *may_keep, void *user);
 
 /* The queries in one tile. Heads that share their keys fill the rest of its rows. */
-int fm_launch_tile_queries(const fm_recipe *recipe, const fm_shape *shape);
+int fm_launch_tile_queries(const fm_launch_config *config, const fm_shape *shape);
 
-size_t fm_launch_plan_size(const fm_recipe *recipe, const fm_shape *shape);
-size_t fm_launch_workspace_size(const fm_recipe *recipe, const fm_shape *shape, bool has_plan);
+size_t fm_launch_plan_size(const fm_launch_config *config, const fm_shape *shape);
+size_t fm_launch_workspace_size(const fm_launch_config *config, const fm_shape *shape,
+                                bool has_plan);
 
-/* Enqueues the mask analysis into fm_launch_plan_size() bytes. A plan serves any recipe with the
- * same mask, tile_kv and fm_launch_tile_queries(). */
-fm_status fm_launch_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
+/* Enqueues the mask analysis into fm_launch_plan_size() bytes. A plan serves any launch config with
+ * the same mask, tile_kv and fm_launch_tile_queries(). */
+fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                          void *plan, fm_fault *fault);
 
 /* Checks the layout and the workspace, and enqueues the forward pass. Without a plan, the analysis
  * goes first. */
-fm_status fm_launch_forward(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                            const void *plan, fm_fault *fault);
+fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *config,
+                            const fm_job *job, const void *plan, fm_fault *fault);
 
 #endif

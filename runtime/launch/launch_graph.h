@@ -6,23 +6,25 @@
 #include "runtime/launch/kernel_launch.h"
 
 enum {
-  FM_CHAIN_STEPS = 3,
-  /* A launch may not allocate, so a chain's graphs are all made with it. */
-  FM_CHAIN_STREAMS = 4
+  FM_GRAPH_KERNELS = 3,
+  /* A launch may not allocate, so a launch graph's graphs are all made with it. */
+  FM_GRAPH_STREAMS = 4
 };
 
-typedef struct fm_chain fm_chain;
+typedef struct fm_launch_graph fm_launch_graph;
 
-/* Chains the functions that are not NULL, in the current context. A chain only saves time, so this
- * gives NULL where there would be no saving or the driver refuses. */
-fm_chain *fm_chain_create(const fm_driver *driver, int arch, void *const functions[FM_CHAIN_STEPS]);
+/* Makes a graph of the functions that are not NULL, in the current context. A launch graph only
+ * saves time, so this gives NULL where there would be no saving or the driver refuses. */
+fm_launch_graph *fm_launch_graph_create(const fm_driver *driver, int arch,
+                                        void *const functions[FM_GRAPH_KERNELS]);
 
 /* The graphs of a context that is not current go with that context. */
-void fm_chain_free(fm_chain *chain, bool in_its_context);
+void fm_launch_graph_free(fm_launch_graph *graphs, bool in_its_context);
 
-/* The steps are those of the chain's functions. They are launched one by one where the chain is
- * NULL, or has no graph for the stream. */
-fm_status fm_enqueue_steps(const fm_driver *driver, int arch, fm_chain *chain, const fm_step *steps,
-                           int count, void *stream, fm_fault *fault);
+/* The launches are those of the launch graph's functions. They are launched one by one where the
+ * launch graph is NULL, or has no graph for the stream. */
+fm_status fm_enqueue_kernels(const fm_driver *driver, int arch, fm_launch_graph *graphs,
+                             const fm_kernel_launch *launches, int count, void *stream,
+                             fm_fault *fault);
 
 #endif

@@ -17,10 +17,10 @@ enum {
   LEAST_RAGGED_SPLIT_KEYS = 1024,
 };
 
-static fm_tiling tiling_with(int heads, const fm_recipe *recipe, const fm_shape *shape) {
+static fm_tiling tiling_with(int heads, const fm_launch_config *config, const fm_shape *shape) {
   fm_tiling tiling = {.packed_heads = heads,
-                      .tile_queries = recipe->tile_q / heads,
-                      .kv_tiles = fm_divide_up(shape->kv_len, recipe->tile_kv)};
+                      .tile_queries = config->tile_q / heads,
+                      .kv_tiles = fm_divide_up(shape->kv_len, config->tile_kv)};
   tiling.rows = fm_divide_up(shape->q_len, tiling.tile_queries);
   int64_t shared_rows = (int64_t)shape->packed_queries / tiling.tile_queries + shape->batch;
   tiling.shares_rows = shape->packed_queries && shared_rows < tiling.rows * shape->batch;
@@ -34,14 +34,14 @@ static fm_tiling tiling_with(int heads, const fm_recipe *recipe, const fm_shape 
 
 /* The packing that needs the fewest items. Among equals the most heads win, since fewer queries in
  * a tile follow a mask more closely. */
-fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape) {
-  int slabs = recipe->tile_q / FM_WARP_TILE_ROWS;
-  bool packs = !recipe->mask_uses_head && !(recipe->features & FM_FEATURE_BACKWARD);
+fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape) {
+  int slabs = config->tile_q / FM_WARP_TILE_ROWS;
+  bool packs = !config->mask_uses_head && !(config->features & FM_FEATURE_BACKWARD);
   int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
-  fm_tiling best = tiling_with(1, recipe, shape);
+  fm_tiling best = tiling_with(1, config, shape);
   for (int heads = 2; heads <= slabs && heads / 2 < group; ++heads) {
     if (slabs % heads) continue;
-    fm_tiling tiling = tiling_with(heads, recipe, shape);
+    fm_tiling tiling = tiling_with(heads, config, shape);
     if ((double)tiling.rows * (double)tiling.units <= (double)best.rows * (double)best.units) {
       best = tiling;
     }
@@ -49,17 +49,17 @@ fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape) {
   return best;
 }
 
-fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_tiling *tiling,
-                       int multiprocessors) {
+fm_splits fm_splits_of(const fm_launch_config *config, const fm_shape *shape,
+                       const fm_tiling *tiling, int multiprocessors) {
   int64_t most = tiling->kv_tiles ? tiling->kv_tiles : 1;
-  if (!recipe->splits || !tiling->units || !tiling->rows) return (fm_splits){1, 0};
+  if (!config->splits || !tiling->units || !tiling->rows) return (fm_splits){1, 0};
   if (shape->split_keys) {
-    int64_t tiles = fm_divide_up(shape->split_keys, recipe->tile_kv);
+    int64_t tiles = fm_divide_up(shape->split_keys, config->tile_kv);
     return (fm_splits){fm_divide_up(most, tiles), tiles};
   }
-  int64_t wave = fm_clamp((int64_t)multiprocessors * recipe->resident_blocks, 1, MOST_SPLIT_ITEMS);
+  int64_t wave = fm_clamp((int64_t)multiprocessors * config->resident_blocks, 1, MOST_SPLIT_ITEMS);
   int64_t count = wave / tiling->units / tiling->rows;
-  if ((recipe->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
+  if ((config->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
     int64_t items = fm_clamp(RAGGED_WAVES * wave, 1, MOST_SPLIT_ITEMS);
     count = fm_clamp(shape->kv_len / LEAST_RAGGED_SPLIT_KEYS, count,
                      items / tiling->units / tiling->rows);
@@ -74,12 +74,12 @@ size_t fm_after(size_t offset, int64_t count, size_t element_bytes) {
   return (offset + bytes + PLAN_ALIGNMENT - 1) / PLAN_ALIGNMENT * PLAN_ALIGNMENT;
 }
 
-fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape *shape,
                                  const fm_tiling *tiling) {
   fm_plan_layout layout = {0};
-  if (!fm_needs_plan(recipe, tiling) || !tiling->units || !tiling->rows) return layout;
-  bool by_batch = recipe->mask_uses_batch || (recipe->features & FM_FEATURE_RAGGED);
-  int64_t heads = recipe->mask_uses_head ? shape->heads : 1;
+  if (!fm_needs_plan(config, tiling) || !tiling->units || !tiling->rows) return layout;
+  bool by_batch = config->mask_uses_batch || (config->features & FM_FEATURE_RAGGED);
+  int64_t heads = config->mask_uses_head ? shape->heads : 1;
   layout.slices = (by_batch ? shape->batch : 1) * heads;
   int64_t rows = fm_clamp(tiling->shares_rows ? heads : layout.slices, 1, INT32_MAX) * tiling->rows;
   layout.rows = rows = fm_clamp(rows, 1, (int64_t)1 << 32); /* a launch refuses more */
@@ -88,17 +88,17 @@ fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
   int least_runs =
       tiling->tile_queries > LEAST_RUNS_PER_ROW ? tiling->tile_queries : LEAST_RUNS_PER_ROW;
   layout.runs_per_row =
-      fm_clamp(affordable_runs, least_runs, recipe->has_mask ? tiling->kv_tiles : 1);
+      fm_clamp(affordable_runs, least_runs, config->has_mask ? tiling->kv_tiles : 1);
 
   int64_t queries = rows * tiling->tile_queries;
   int64_t slot_bytes =
-      tiling->tile_queries / FM_WARP_TILE_ROWS * FM_MASK_WORDS(recipe->tile_kv) * 32L * 4;
+      tiling->tile_queries / FM_WARP_TILE_ROWS * FM_MASK_WORDS(config->tile_kv) * 32L * 4;
   int64_t pool_bytes = fm_clamp(POOL_BUDGET_BYTES, queries * LEAST_POOL_BYTES_PER_QUERY,
                                 queries * MOST_POOL_BYTES_PER_QUERY);
   layout.slots =
       fm_clamp(pool_bytes / slot_bytes, 0, fm_clamp(rows * tiling->kv_tiles, 0, 1 << 30));
 
-  if (!recipe->has_mask) layout.slots = 0;
+  if (!config->has_mask) layout.slots = 0;
 
   layout.sizes = fm_after(0, layout.slices, sizeof(unsigned long long));
   layout.order = fm_after(layout.sizes, rows, sizeof(fm_row_size));
@@ -108,34 +108,35 @@ fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
   return layout;
 }
 
-fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+fm_workspace_layout fm_workspace_layout_of(const fm_launch_config *config, const fm_shape *shape,
                                            const fm_tiling *tiling, size_t plan_bytes) {
   fm_workspace_layout layout = {0};
   if (!tiling->units || !tiling->rows) return layout;
-  layout.plan = fm_after(0, recipe->has_mask || fm_recipe_has_plan(recipe), sizeof(uint64_t));
+  layout.plan = fm_after(0, config->has_mask || fm_config_has_plan(config), sizeof(uint64_t));
   layout.bytes = layout.sums = fm_after(layout.plan, 1, plan_bytes);
-  if (!recipe->splits) return layout;
-  int64_t splits = fm_splits_of(recipe, shape, tiling, MOST_SPLIT_ITEMS).count;
+  if (!config->splits) return layout;
+  int64_t splits = fm_splits_of(config, shape, tiling, MOST_SPLIT_ITEMS).count;
   int64_t queries =
       shape->packed_queries ? shape->packed_queries : (int64_t)shape->batch * shape->q_len;
   size_t parts = (size_t)splits * (size_t)shape->heads;
   layout.weights =
-      fm_after(layout.sums, queries, fm_after(0, recipe->value_dim, parts * sizeof(float)));
+      fm_after(layout.sums, queries, fm_after(0, config->value_dim, parts * sizeof(float)));
   layout.bytes = fm_after(layout.weights, queries, parts * sizeof(fm_row_weight));
   return layout;
 }
 
-int fm_launch_tile_queries(const fm_recipe *recipe, const fm_shape *shape) {
-  return fm_tiling_of(recipe, shape).tile_queries;
+int fm_launch_tile_queries(const fm_launch_config *config, const fm_shape *shape) {
+  return fm_tiling_of(config, shape).tile_queries;
 }
 
-size_t fm_launch_plan_size(const fm_recipe *recipe, const fm_shape *shape) {
-  fm_tiling tiling = fm_tiling_of(recipe, shape);
-  return fm_plan_layout_of(recipe, shape, &tiling).bytes;
+size_t fm_launch_plan_size(const fm_launch_config *config, const fm_shape *shape) {
+  fm_tiling tiling = fm_tiling_of(config, shape);
+  return fm_plan_layout_of(config, shape, &tiling).bytes;
 }
 
-size_t fm_launch_workspace_size(const fm_recipe *recipe, const fm_shape *shape, bool has_plan) {
-  fm_tiling tiling = fm_tiling_of(recipe, shape);
-  size_t plan = has_plan ? 0 : fm_plan_layout_of(recipe, shape, &tiling).bytes;
-  return fm_workspace_layout_of(recipe, shape, &tiling, plan).bytes;
+size_t fm_launch_workspace_size(const fm_launch_config *config, const fm_shape *shape,
+                                bool has_plan) {
+  fm_tiling tiling = fm_tiling_of(config, shape);
+  size_t plan = has_plan ? 0 : fm_plan_layout_of(config, shape, &tiling).bytes;
+  return fm_workspace_layout_of(config, shape, &tiling, plan).bytes;
 }

@@ -34,11 +34,11 @@ typedef struct fm_tiling {
   bool shares_rows; /* as in fm_problem; a unit then spans the whole batch */
 } fm_tiling;
 
-fm_tiling fm_tiling_of(const fm_recipe *recipe, const fm_shape *shape);
+fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape);
 
 /* With no mask, a plan only deals a packed batch's shared rows out to its sequences. */
-static inline bool fm_needs_plan(const fm_recipe *recipe, const fm_tiling *tiling) {
-  return fm_recipe_has_plan(recipe) && (recipe->has_mask || tiling->shares_rows);
+static inline bool fm_needs_plan(const fm_launch_config *config, const fm_tiling *tiling) {
+  return fm_config_has_plan(config) && (config->has_mask || tiling->shares_rows);
 }
 
 /* Offsets are in bytes. */
@@ -47,7 +47,7 @@ typedef struct fm_plan_layout {
   size_t sizes, order, runs, pool, bytes;
 } fm_plan_layout;
 
-fm_plan_layout fm_plan_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape *shape,
                                  const fm_tiling *tiling);
 
 /* How a row's tiles are divided, as in fm_schedule. */
@@ -56,8 +56,8 @@ typedef struct fm_splits {
 } fm_splits;
 
 /* No device gets more splits than a workspace has room for. */
-fm_splits fm_splits_of(const fm_recipe *recipe, const fm_shape *shape, const fm_tiling *tiling,
-                       int multiprocessors);
+fm_splits fm_splits_of(const fm_launch_config *config, const fm_shape *shape,
+                       const fm_tiling *tiling, int multiprocessors);
 
 /* A workspace starts with the counter of claimed items. Offsets are in bytes. */
 typedef struct fm_workspace_layout {
@@ -65,7 +65,7 @@ typedef struct fm_workspace_layout {
 } fm_workspace_layout;
 
 /* `plan_bytes` is 0 when the caller brings the plan. */
-fm_workspace_layout fm_workspace_layout_of(const fm_recipe *recipe, const fm_shape *shape,
+fm_workspace_layout fm_workspace_layout_of(const fm_launch_config *config, const fm_shape *shape,
                                            const fm_tiling *tiling, size_t plan_bytes);
 
 #endif

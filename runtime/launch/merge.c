@@ -20,9 +20,9 @@ static fm_status count_pieces(const fm_tensor *out, int64_t in_a_row, int64_t *p
   return FM_OK;
 }
 
-fm_status fm_merge_splits_step(const fm_loaded *loaded, const fm_partials *partials,
-                               const fm_job *job, fm_merge_splits_args *args, fm_step *step,
-                               fm_fault *fault) {
+fm_status fm_merge_splits_launch(const fm_loaded *loaded, const fm_partials *partials,
+                                 const fm_job *job, fm_merge_splits_args *args,
+                                 fm_kernel_launch *launch, fm_fault *fault) {
   const fm_call *call = job->call;
   const fm_tensor *out = &call->out;
   int64_t splits = partials->splits, blocks = 0;
@@ -36,7 +36,7 @@ fm_status fm_merge_splits_step(const fm_loaded *loaded, const fm_partials *parti
                                  .sequences = job->shape.batch,
                                  .strips = (int)strips};
   int64_t threads = fm_clamp(32 * fm_divide_up(splits * FM_MERGE_TEAM, 32), 32, FM_MERGE_THREADS);
-  *step = (fm_step){loaded->merge, {blocks, (int)threads, 0}, {args}};
+  *launch = (fm_kernel_launch){loaded->merge, {blocks, (int)threads, 0}, {args}};
   return FM_OK;
 }
 
@@ -53,6 +53,6 @@ fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merg
                                     out->dtype == FM_F32, out->dtype == FM_BF16};
   }
   fm_grid grid = {fm_divide_up(rows, FM_MERGE_THREADS / 32), FM_MERGE_THREADS, 0};
-  return fm_enqueue_step(loaded->driver, arch, &(fm_step){loaded->merge, grid, {&args}},
-                         desc->stream, fault);
+  return fm_enqueue_kernel(loaded->driver, arch, &(fm_kernel_launch){loaded->merge, grid, {&args}},
+                           desc->stream, fault);
 }

@@ -14,11 +14,11 @@ typedef struct fm_partials {
   int64_t splits;
 } fm_partials;
 
-/* The step that writes the job's out, which is not empty, and lse. It points to `args`. Appending
+/* The launch that writes the job's out, which is not empty, and lse. It points to `args`. Appending
  * empty splits changes no bit of the result. */
-fm_status fm_merge_splits_step(const fm_loaded *loaded, const fm_partials *partials,
-                               const fm_job *job, fm_merge_splits_args *args, fm_step *step,
-                               fm_fault *fault);
+fm_status fm_merge_splits_launch(const fm_loaded *loaded, const fm_partials *partials,
+                                 const fm_job *job, fm_merge_splits_args *args,
+                                 fm_kernel_launch *launch, fm_fault *fault);
 
 /* Takes a validated descriptor, and the module of merge_parts.cuh with its FM_ARCH. */
 fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merge_desc *desc,

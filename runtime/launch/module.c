@@ -28,15 +28,16 @@ static fm_status allow_shared_bytes(const fm_driver *driver, void *function, int
                FM_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
 }
 
-static fm_status find_functions(fm_module *module, const fm_recipe *recipe, fm_fault *fault) {
+static fm_status find_functions(fm_module *module, const fm_launch_config *config,
+                                fm_fault *fault) {
   fm_loaded *loaded = &module->loaded;
   const fm_driver *driver = loaded->driver;
-  if (!recipe) {
+  if (!config) {
     return FM_CU(driver, fault, cuModuleGetFunction, &loaded->merge, module->main,
                  "fm_merge_parts");
   }
-  bool backward = recipe->features & FM_FEATURE_BACKWARD;
-  FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, &loaded->forward, module->main,
+  bool backward = config->features & FM_FEATURE_BACKWARD;
+  FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, &loaded->main, module->main,
                backward ? FM_BACKWARD_KERNEL : FM_FORWARD_KERNEL));
   const struct {
     bool is_present;
@@ -45,24 +46,25 @@ static fm_status find_functions(fm_module *module, const fm_recipe *recipe, fm_f
   } helpers[] = {{backward, &loaded->prepare, FM_PREPARE_KERNEL},
                  {backward, &loaded->sinks, FM_SINKS_KERNEL},
                  {backward, &loaded->convert, FM_CONVERT_KERNEL},
-                 {recipe->splits, &loaded->merge, FM_MERGE_KERNEL},
-                 {fm_recipe_has_plan(recipe), &loaded->plan, FM_PLAN_KERNEL}};
+                 {config->splits, &loaded->merge, FM_MERGE_KERNEL},
+                 {fm_config_has_plan(config), &loaded->plan, FM_PLAN_KERNEL}};
   for (size_t i = 0; i < sizeof helpers / sizeof *helpers; i++) {
     if (!helpers[i].is_present) continue;
     FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, helpers[i].function,
                  module->helpers ? module->helpers : module->main, helpers[i].name));
   }
   FM_TRY(allow_shared_bytes(driver, loaded->plan,
-                            fm_plan_spacer_bytes(recipe->arch, &loaded->device), fault));
-  return allow_shared_bytes(driver, loaded->forward, recipe->shared_bytes, fault);
+                            fm_plan_spacer_bytes(config->arch, &loaded->device), fault));
+  return allow_shared_bytes(driver, loaded->main, config->shared_bytes, fault);
 }
 
-static void make_chains(fm_loaded *loaded, const fm_recipe *recipe) {
-  if (!recipe || (recipe->features & FM_FEATURE_BACKWARD)) return;
-  void *functions[FM_CHAIN_STEPS] = {NULL, loaded->forward, loaded->merge};
-  loaded->without_plan = fm_chain_create(loaded->driver, recipe->arch, functions);
+static void make_launch_graphs(fm_loaded *loaded, const fm_launch_config *config) {
+  if (!config || (config->features & FM_FEATURE_BACKWARD)) return;
+  void *functions[FM_GRAPH_KERNELS] = {NULL, loaded->main, loaded->merge};
+  loaded->without_plan = fm_launch_graph_create(loaded->driver, config->arch, functions);
   functions[0] = loaded->plan;
-  if (loaded->plan) loaded->with_plan = fm_chain_create(loaded->driver, recipe->arch, functions);
+  if (loaded->plan)
+    loaded->with_plan = fm_launch_graph_create(loaded->driver, config->arch, functions);
 }
 
 static fm_status load_image(const fm_driver *driver, const void *image, void **handle,
@@ -79,7 +81,8 @@ static void unload_images(const fm_module *module) {
 }
 
 static fm_status add_module(fm_modules *modules, const fm_context *context, fm_images images,
-                            const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault) {
+                            const fm_launch_config *config, const fm_loaded **loaded,
+                            fm_fault *fault) {
   fm_module *module = malloc(sizeof *module);
   if (!module) return FM_FAIL_MEMORY(fault);
   *module = (fm_module){.older = atomic_load(&modules->newest),
@@ -89,8 +92,8 @@ static fm_status add_module(fm_modules *modules, const fm_context *context, fm_i
   fm_status status = load_image(context->driver, images.main, &module->main, fault);
   if (status == FM_OK)
     status = load_image(context->driver, images.helpers, &module->helpers, fault);
-  if (status == FM_OK) status = find_functions(module, recipe, fault);
-  if (status == FM_OK) make_chains(&module->loaded, recipe);
+  if (status == FM_OK) status = find_functions(module, config, fault);
+  if (status == FM_OK) make_launch_graphs(&module->loaded, config);
   if (status != FM_OK) unload_images(module);
   fm_context_restore_capture(context, mode);
   if (status != FM_OK) {
@@ -115,12 +118,13 @@ static fm_status explain(fm_status status, const fm_context *context, int compil
 }
 
 fm_status fm_modules_get(fm_modules *modules, const fm_context *context, fm_images images,
-                         const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault) {
+                         const fm_launch_config *config, const fm_loaded **loaded,
+                         fm_fault *fault) {
   *loaded = find_loaded(modules, context);
   if (*loaded) return FM_OK;
   pthread_mutex_lock(&module_lock);
   *loaded = find_loaded(modules, context);
-  fm_status status = *loaded ? FM_OK : add_module(modules, context, images, recipe, loaded, fault);
+  fm_status status = *loaded ? FM_OK : add_module(modules, context, images, config, loaded, fault);
   pthread_mutex_unlock(&module_lock);
   return explain(status, context, images.compiler_version, fault);
 }
@@ -130,8 +134,8 @@ void fm_modules_free(fm_modules *modules) {
   while (module) {
     fm_module *older = module->older;
     bool is_current = fm_context_is_current(module->context);
-    fm_chain_free(module->loaded.with_plan, is_current);
-    fm_chain_free(module->loaded.without_plan, is_current);
+    fm_launch_graph_free(module->loaded.with_plan, is_current);
+    fm_launch_graph_free(module->loaded.without_plan, is_current);
     if (is_current) unload_images(module);
     free(module);
     module = older;

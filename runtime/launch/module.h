@@ -17,9 +17,9 @@ typedef struct fm_images {
 } fm_images;
 
 /* Gives the kernel in the current context, and loads it there the first time. The module of
- * fm_merge has no recipe. */
+ * fm_merge has no launch config. */
 fm_status fm_modules_get(fm_modules *modules, const fm_context *context, fm_images images,
-                         const fm_recipe *recipe, const fm_loaded **loaded, fm_fault *fault);
+                         const fm_launch_config *config, const fm_loaded **loaded, fm_fault *fault);
 
 /* Unloads the current context's copy. Any other goes with its context. */
 void fm_modules_free(fm_modules *modules);

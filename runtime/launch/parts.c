@@ -65,15 +65,15 @@ static fm_side side_of(const fm_extent *extent, int packed_rows) {
                    .global_length = extent->global_length};
 }
 
-fm_status fm_geometry_of(const fm_recipe *recipe, const fm_job *job, fm_geometry *geometry,
+fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_geometry *geometry,
                          fm_fault *fault) {
   const fm_shape *shape = &job->shape;
-  fm_tiling tiling = geometry->tiling = fm_tiling_of(recipe, shape);
-  int64_t splits = fm_splits_of(recipe, shape, &tiling, INT32_MAX).count;
+  fm_tiling tiling = geometry->tiling = fm_tiling_of(config, shape);
+  int64_t splits = fm_splits_of(config, shape, &tiling, INT32_MAX).count;
   if (tiling.rows && tiling.units > INT32_MAX / tiling.rows / splits) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 rows of tiles");
   }
-  geometry->layout = fm_plan_layout_of(recipe, shape, &tiling);
+  geometry->layout = fm_plan_layout_of(config, shape, &tiling);
   geometry->problem =
       (fm_problem){.batch = shape->batch,
                    .heads = shape->heads,
@@ -114,8 +114,8 @@ static int64_t blocks_per_slice(const fm_device *device, const fm_geometry *geom
   return fm_divide_up(rows, fm_divide_up(rows, fm_clamp(blocks, 1, rows)));
 }
 
-fm_step fm_plan_step(const fm_loaded *loaded, int arch, const fm_job *job,
-                     const fm_geometry *geometry, void *plan, fm_plan_args *args) {
+fm_kernel_launch fm_plan_launch(const fm_loaded *loaded, int arch, const fm_job *job,
+                                const fm_geometry *geometry, void *plan, fm_plan_args *args) {
   const fm_plan_layout *layout = &geometry->layout;
   *args = (fm_plan_args){geometry->problem, fm_plan_view_of(layout, plan),
                          (int)blocks_per_slice(&loaded->device, geometry),
@@ -123,14 +123,15 @@ fm_step fm_plan_step(const fm_loaded *loaded, int arch, const fm_job *job,
   fm_grid grid = {layout->slices * args->blocks_per_slice, FM_PLAN_THREADS, 0};
   if (grid.blocks <= loaded->device.multiprocessors)
     grid.shared_bytes = fm_plan_spacer_bytes(arch, &loaded->device);
-  return (fm_step){loaded->plan, grid, {args, (void *)job->words}};
+  return (fm_kernel_launch){loaded->plan, grid, {args, (void *)job->words}};
 }
 
-fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                          const fm_geometry *geometry, void *plan, fm_fault *fault) {
+fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_launch_config *config,
+                          const fm_job *job, const fm_geometry *geometry, void *plan,
+                          fm_fault *fault) {
   fm_plan_args args;
-  fm_step step = fm_plan_step(loaded, recipe->arch, job, geometry, plan, &args);
-  return fm_enqueue_step(loaded->driver, recipe->arch, &step, job->call->stream, fault);
+  fm_kernel_launch step = fm_plan_launch(loaded, config->arch, job, geometry, plan, &args);
+  return fm_enqueue_kernel(loaded->driver, config->arch, &step, job->call->stream, fault);
 }
 
 static fm_index_divisor divisor(int64_t value) {
@@ -140,19 +141,19 @@ static fm_index_divisor divisor(int64_t value) {
                             shift};
 }
 
-fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,
-                           const fm_tiling *tiling) {
+fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *config,
+                           const fm_shape *shape, const fm_tiling *tiling) {
   int64_t streams = tiling->units / tiling->units_per_kv_head;
   int64_t keys = tiling->shares_rows && shape->packed_keys ? shape->packed_keys : shape->kv_len;
   int64_t stream_bytes =
-      (recipe->dtype == FM_F32 ? 4L : 2L) * keys * (recipe->head_dim + recipe->value_dim);
+      (config->dtype == FM_F32 ? 4L : 2L) * keys * (config->head_dim + config->value_dim);
   int64_t wanted =
-      fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * recipe->resident_blocks,
+      fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * config->resident_blocks,
                    tiling->rows * tiling->units_per_kv_head);
   int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
-  bool uneven = recipe->has_mask || fm_recipe_has_plan(recipe);
+  bool uneven = config->has_mask || fm_config_has_plan(config);
   int64_t tail = uneven ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
-  fm_splits splits = fm_splits_of(recipe, shape, tiling, device->multiprocessors);
+  fm_splits splits = fm_splits_of(config, shape, tiling, device->multiprocessors);
   return (fm_schedule){.items = (unsigned)(tiling->units * tiling->rows * splits.count),
                        .units_per_kv_head = divisor(tiling->units_per_kv_head),
                        .rows_per_kv_head = divisor(tiling->rows * tiling->units_per_kv_head),

@@ -24,19 +24,20 @@ typedef struct fm_geometry {
   fm_problem problem;
 } fm_geometry;
 
-fm_status fm_geometry_of(const fm_recipe *recipe, const fm_job *job, fm_geometry *geometry,
+fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_geometry *geometry,
                          fm_fault *fault);
 
 fm_plan_view fm_plan_view_of(const fm_plan_layout *layout, const void *plan);
 
-/* The step that fills `plan`. It points to `args`. */
-fm_step fm_plan_step(const fm_loaded *loaded, int arch, const fm_job *job,
-                     const fm_geometry *geometry, void *plan, fm_plan_args *args);
+/* The launch that fills `plan`. It points to `args`. */
+fm_kernel_launch fm_plan_launch(const fm_loaded *loaded, int arch, const fm_job *job,
+                                const fm_geometry *geometry, void *plan, fm_plan_args *args);
 
-fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_recipe *recipe, const fm_job *job,
-                          const fm_geometry *geometry, void *plan, fm_fault *fault);
+fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_launch_config *config,
+                          const fm_job *job, const fm_geometry *geometry, void *plan,
+                          fm_fault *fault);
 
-fm_schedule fm_schedule_of(const fm_device *device, const fm_recipe *recipe, const fm_shape *shape,
-                           const fm_tiling *tiling);
+fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *config,
+                           const fm_shape *shape, const fm_tiling *tiling);
 
 #endif

@@ -48,12 +48,13 @@ static void add_dimension(map_shape *map, int64_t size, int64_t stride, int box)
   map->box[map->rank++] = (uint32_t)box;
 }
 
-fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
-                        int rows, int heads, fm_tensor_map *map, fm_fault *fault) {
+fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
+                        const fm_tensor *tensor, int rows, int heads, fm_tensor_map *map,
+                        fm_fault *fault) {
   map_shape shape = {0};
   int64_t row_stride = byte_stride(tensor, 2);
   add_dimension(&shape, tensor->sizes[3], MAP_ELEMENT_BYTES, FM_TMA_COLUMNS);
-  if (recipe->features & FM_FEATURE_RAGGED) {
+  if (config->features & FM_FEATURE_RAGGED) {
     const int64_t wrap = (int64_t)(UINT64_MAX / FM_MAP_WINDOW) + 1;
     map_places places = places_of(tensor);
     map->row_step = (unsigned)places.row_step;

@@ -8,7 +8,8 @@
 bool fm_is_mappable(const fm_tensor *tensor);
 
 /* Takes a [B, H, L, D] tensor, to be copied in boxes of so many rows of so many heads. */
-fm_status fm_encode_map(const fm_driver *driver, const fm_recipe *recipe, const fm_tensor *tensor,
-                        int rows, int heads, fm_tensor_map *map, fm_fault *fault);
+fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
+                        const fm_tensor *tensor, int rows, int heads, fm_tensor_map *map,
+                        fm_fault *fault);
 
 #endif

@@ -8,14 +8,14 @@
 
 #define SOURCE "LAG = 0\ndef mask_mod(b, h, q, kv): return q >= kv + LAG\n"
 
-enum { DIM = 64, FORMAT_AT = 8, RECIPE_VERSION_AT = 12, SUM_BYTES = 16 };
+enum { DIM = 64, FORMAT_AT = 8, ABI_VERSION_AT = 12, SUM_BYTES = 16 };
 
 static fm_prebuilt labelled(fm_backend backend, int arch, int config, int shared_bytes) {
   return (fm_prebuilt){.demand = {.dtype = FM_BF16, .head_dim = DIM, .value_dim = DIM},
                        .backend = (int)backend,
                        .arch = arch,
                        .config = config,
-                       .recipe = {.backend = (int)backend,
+                       .launch = {.backend = (int)backend,
                                   .arch = arch,
                                   .dtype = FM_BF16,
                                   .head_dim = DIM,
@@ -176,7 +176,8 @@ static void a_merge_is_taken_from_any_bundle(void **state) {
   unload(&made);
 }
 
-/* Format 1 as the manual gives it, with a recipe version that no release has. Never change it. */
+/* Format 1 as the manual gives it, with a launch config version that no release has. Never change
+ * it. */
 static const char first_format[] =
     "\211fmb\15\12\32\12\1\0\0\0\0\0\0\0"
     "\5\0\0\0000.1.0\6\0\0\0lagged"
@@ -222,7 +223,8 @@ static void damage_is_refused(void **state) {
   fm_text_free(&bytes);
 }
 
-/* A checksum does not vouch for the writer: no size or recipe may lead a read or a launch astray.
+/* A checksum does not vouch for the writer: no size or launch config may lead a read or a launch
+ * astray.
  */
 static void sealed_nonsense_is_contained(void **state) {
   (void)state;
@@ -232,7 +234,7 @@ static void sealed_nonsense_is_contained(void **state) {
   fm_call call = api_call((api_shape){1, 1, 1, 16, 16, DIM}, FM_BF16, fake_memory);
   const unsigned char values[] = {0, 0x7f, 0xff};
   int launched = 0;
-  for (size_t i = RECIPE_VERSION_AT * COUNT_OF(values); i / COUNT_OF(values) < bytes.size; i++) {
+  for (size_t i = ABI_VERSION_AT * COUNT_OF(values); i / COUNT_OF(values) < bytes.size; i++) {
     size_t at = i / COUNT_OF(values);
     char *copy = malloc(bytes.size);
     assert_non_null(copy);
@@ -244,7 +246,7 @@ static void sealed_nonsense_is_contained(void **state) {
       launched += fm_attention(made.mod, NULL, &call) == FM_OK;
     }
     unload(&made);
-    if (at >= RECIPE_VERSION_AT + SUM_BYTES && at < bytes.size - 1) {
+    if (at >= ABI_VERSION_AT + SUM_BYTES && at < bytes.size - 1) {
       memcpy(copy, bytes.bytes, at);
       reseal(copy, at);
       assert_refused(load(copy, at, 0, &made), FM_ERROR_ARGUMENT, "not well formed");

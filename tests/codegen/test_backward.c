@@ -84,7 +84,7 @@ static void terms_are_sorted_by_their_swapped_indices(void **state) {
   assert_int_equal(traits_of("t: f32[_]\ndef sink_mod(b, h, q): return t[h] * t[q]").sink_terms, 2);
 }
 
-static void expect_fit(fm_target target, int kilobytes) {
+static void expect_fit(fm_kernel_spec spec, int kilobytes) {
   static const fm_traits mods[] = {{.backward = true, .unit_slope = true},
                                    {.backward = true,
                                     .has_mask = true,
@@ -93,11 +93,11 @@ static void expect_fit(fm_target target, int kilobytes) {
                                     .score_registers = 200,
                                     .score_terms = 9}};
   for (int i = 0; i < 4; i++) {
-    target.features = FM_FEATURE_BACKWARD | (i / 2 ? FM_FEATURE_RAGGED | FM_FEATURE_DROPOUT : 0);
-    fm_config_set set;
+    spec.features = FM_FEATURE_BACKWARD | (i / 2 ? FM_FEATURE_RAGGED | FM_FEATURE_DROPOUT : 0);
+    fm_config_list set;
     fm_fault fault;
-    assert_int_equal(fm_configs_list(&target, &mods[i % 2], &set, &fault), FM_OK);
-    assert_in_range(set.configs[0].recipe.shared_bytes, 1, 1024 * kilobytes);
+    assert_int_equal(fm_configs_list(&spec, &mods[i % 2], &set, &fault), FM_OK);
+    assert_in_range(set.items[0].launch.shared_bytes, 1, 1024 * kilobytes);
   }
 }
 
@@ -106,10 +106,11 @@ static void tiles_fit_every_head_dim(void **state) {
   static const int limits[][2] = {{70, 96}, {75, 64}, {80, 163}, {86, 99}, {90, 227}};
   for (int head_dim = 8; head_dim <= 256; head_dim += 8) {
     for (int value_dim = 8; value_dim <= 256; value_dim += 8) {
-      expect_fit((fm_target){FM_BACKEND_HOPPER, 90, FM_F16, head_dim, .value_dim = value_dim}, 227);
+      expect_fit((fm_kernel_spec){FM_BACKEND_HOPPER, 90, FM_F16, head_dim, .value_dim = value_dim},
+                 227);
       for (size_t i = 0; i < 2 * sizeof limits / sizeof *limits; i++) {
-        expect_fit((fm_target){FM_BACKEND_PORTABLE, limits[i / 2][0], i % 2 ? FM_F32 : FM_F16,
-                               head_dim, .value_dim = value_dim},
+        expect_fit((fm_kernel_spec){FM_BACKEND_PORTABLE, limits[i / 2][0], i % 2 ? FM_F32 : FM_F16,
+                                    head_dim, .value_dim = value_dim},
                    limits[i / 2][1]);
       }
     }
@@ -118,10 +119,10 @@ static void tiles_fit_every_head_dim(void **state) {
 
 static void a_wider_head_is_refused(void **state) {
   (void)state;
-  fm_target target = {FM_BACKEND_PORTABLE, 80, FM_F16, 64, 264, .features = FM_FEATURE_BACKWARD};
-  fm_config_set set;
+  fm_kernel_spec spec = {FM_BACKEND_PORTABLE, 80, FM_F16, 64, 264, .features = FM_FEATURE_BACKWARD};
+  fm_config_list set;
   fm_fault fault;
-  assert_int_equal(fm_configs_list(&target, &(fm_traits){.backward = true}, &set, &fault),
+  assert_int_equal(fm_configs_list(&spec, &(fm_traits){.backward = true}, &set, &fault),
                    FM_ERROR_UNSUPPORTED);
   assert_non_null(strstr(fault.message, "up to 256, not 264"));
 }

@@ -14,21 +14,21 @@ static const fm_traits HEAVY = {.has_mask = true,
                                 .score_cost = 100,
                                 .score_bound = INFINITY};
 
-static fm_target target_of(int arch, fm_dtype dtype, int head_dim, int value_dim) {
-  return (fm_target){.backend = FM_BACKEND_PORTABLE,
-                     .arch = arch,
-                     .dtype = dtype,
-                     .head_dim = head_dim,
-                     .value_dim = value_dim};
+static fm_kernel_spec target_of(int arch, fm_dtype dtype, int head_dim, int value_dim) {
+  return (fm_kernel_spec){.backend = FM_BACKEND_PORTABLE,
+                          .arch = arch,
+                          .dtype = dtype,
+                          .head_dim = head_dim,
+                          .value_dim = value_dim};
 }
 
-static void expect_fit(fm_target target, const fm_traits *traits, int kilobytes) {
-  fm_config_set set;
+static void expect_fit(fm_kernel_spec spec, const fm_traits *traits, int kilobytes) {
+  fm_config_list set;
   fm_fault fault;
-  assert_int_equal(fm_configs_list(&target, traits, &set, &fault), FM_OK);
+  assert_int_equal(fm_configs_list(&spec, traits, &set, &fault), FM_OK);
   assert_in_range(set.count, 1, FM_MAX_CONFIGS);
   for (int i = 0; i < set.count; i++) {
-    assert_in_range(set.configs[i].recipe.shared_bytes, 1, 1024 * kilobytes);
+    assert_in_range(set.items[i].launch.shared_bytes, 1, 1024 * kilobytes);
   }
 }
 
@@ -50,10 +50,10 @@ static void tiles_fit_shared_memory(void **state) {
   }
 }
 
-static void expect_refusal(fm_target target, const char *advice) {
-  fm_config_set set;
+static void expect_refusal(fm_kernel_spec spec, const char *advice) {
+  fm_config_list set;
   fm_fault fault;
-  assert_int_equal(fm_configs_list(&target, &PLAIN, &set, &fault), FM_ERROR_UNSUPPORTED);
+  assert_int_equal(fm_configs_list(&spec, &PLAIN, &set, &fault), FM_ERROR_UNSUPPORTED);
   assert_non_null(strstr(fault.message, advice));
 }
 

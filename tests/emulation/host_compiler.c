@@ -15,7 +15,7 @@
 static fm_binary *binaries;
 static pthread_mutex_t binaries_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static fm_status flatten_for_host(fm_source source, fm_text *text, fm_fault *fault) {
+static fm_status flatten_for_host(fm_jit_source source, fm_text *text, fm_fault *fault) {
   fm_embedded_file *files = calloc(source.file_count, sizeof *files);
   if (!files) return FM_FAIL_MEMORY(fault);
   for (size_t i = 0; i < source.file_count; i++) {
@@ -69,8 +69,8 @@ static fm_binary *find_or_add(fm_hash signature) {
 
 __typeof__(fm_runtime_binary) __wrap_fm_runtime_binary;
 
-fm_status __wrap_fm_runtime_binary(fm_runtime *runtime, const fm_source *source, const char *label,
-                                   fm_binary **binary, fm_fault *fault) {
+fm_status __wrap_fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source,
+                                   const char *label, fm_binary **binary, fm_fault *fault) {
   (void)runtime;
   (void)label;
   *binary = find_or_add(fm_source_hash(source));

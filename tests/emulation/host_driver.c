@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "runtime/cuda/context.h"
-#include "templates/abi/recipe.h"
+#include "templates/abi/launch_config.h"
 #include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
 #include "tests/gpu/buffer.h"

@@ -52,7 +52,7 @@ static void check_plan(rig *ready, fm_kernel *kernel) {
   assert_int_equal(counts.full * heads_per_slice, exact.full_tiles);
   assert_int_equal(counts.stored * heads_per_slice, exact.partial_tiles);
   assert_int_equal(counts.evaluated, 0);
-  assert_int_equal(host_driver_last_overlapped(), kernel->recipe.arch >= 90);
+  assert_int_equal(host_driver_last_overlapped(), kernel->launch.arch >= 90);
 }
 
 static void check_overflow(rig *ready, fm_kernel *kernel) {
@@ -74,15 +74,15 @@ static void check_any_workspace(rig *ready, fm_kernel *kernel) {
   rig_check(ready, kernel); /* over what the last launch left */
 }
 
-static void add_families(void) {
+static void add_kernel_sets(void) {
   static const struct {
     int arch;
     fm_dtype dtype;
-  } families[] = {{70, FM_F16}, {75, FM_F16}, {80, FM_BF16}, {70, FM_F32}, {120, FM_F32}};
-  for (size_t i = 0; i < sizeof families / sizeof *families; i++) {
+  } kernel_sets[] = {{70, FM_F16}, {75, FM_F16}, {80, FM_BF16}, {70, FM_F32}, {120, FM_F32}};
+  for (size_t i = 0; i < sizeof kernel_sets / sizeof *kernel_sets; i++) {
     gpu_case spec = {.source = BUSY_MOD,
-                     .arch = families[i].arch,
-                     .dtype = families[i].dtype,
+                     .arch = kernel_sets[i].arch,
+                     .dtype = kernel_sets[i].dtype,
                      SHAPE(2, 2, 1, 75, 139, 64),
                      .check = check_plan};
     const char *dtype = fm_dtype_name(spec.dtype);
@@ -147,7 +147,7 @@ static void add_plans(void) {
 }
 
 int main(void) {
-  add_families();
+  add_kernel_sets();
   add_head_dims();
   add_shapes();
   add_plans();

@@ -51,9 +51,9 @@ static result merge(int splits, int columns) {
   fm_job job = {.call = &(fm_call){.out = out, .lse = lse}};
   fm_partials partials = {sums, weights[0], splits};
   fm_merge_splits_args args;
-  fm_step step;
-  assert_int_equal(fm_merge_splits_step(&loaded, &partials, &job, &args, &step, &fault), FM_OK);
-  assert_int_equal(fm_enqueue_step(loaded.driver, ARCH, &step, NULL, &fault), FM_OK);
+  fm_kernel_launch step;
+  assert_int_equal(fm_merge_splits_launch(&loaded, &partials, &job, &args, &step, &fault), FM_OK);
+  assert_int_equal(fm_enqueue_kernel(loaded.driver, ARCH, &step, NULL, &fault), FM_OK);
   return got;
 }
 

@@ -11,10 +11,10 @@ enum { RANDOM_MODS = 40 };
 
 static const char *folder;
 
-static void save(const char *target, const void *bytes, size_t size) {
+static void save(const char *spec, const void *bytes, size_t size) {
   static int count;
   fm_text path = {0};
-  fm_text_format(&path, "%s/%s", folder, target);
+  fm_text_format(&path, "%s/%s", folder, spec);
   REQUIRE(folder_create(path.bytes));
   fm_text_format(&path, "/%d", count++);
   REQUIRE(files_write(&(file_contents){path.bytes, bytes, size}, 1));
@@ -22,8 +22,8 @@ static void save(const char *target, const void *bytes, size_t size) {
 }
 
 /* The targets add the checksum themselves. Frees the text. */
-static void save_unsealed(const char *target, fm_text *sealed) {
-  save(target, sealed->bytes, sealed->size - sizeof(fm_hash));
+static void save_unsealed(const char *spec, fm_text *sealed) {
+  save(spec, sealed->bytes, sealed->size - sizeof(fm_hash));
   fm_text_free(sealed);
 }
 
@@ -59,28 +59,28 @@ static void save_cache_entry(void) {
   fm_compiled_free(&compiled);
 }
 
-/* Real recipes, with a word in place of each kernel's code. */
-static void save_bundle(const char *source, const fm_target *target) {
+/* Real launch configs, with a word in place of each kernel's code. */
+static void save_bundle(const char *source, const fm_kernel_spec *spec) {
   const char *define = "LAG=3";
   fm_mod_desc desc = {sizeof desc, source, strlen(source), "seed", &define, .define_count = 1};
   fm_mod *mod = NULL;
-  fm_family *family = NULL;
+  fm_kernel_set *set = NULL;
   fm_fault fault;
   REQUIRE(fm_mod_parse(&desc, &mod) == FM_OK);
-  REQUIRE(fm_mod_family(mod, target, target->arch, NULL, &family, &fault) == FM_OK);
+  REQUIRE(fm_mod_kernel_set(mod, spec, spec->arch, NULL, &set, &fault) == FM_OK);
   fm_prebuilt kernels[FM_MAX_CONFIGS + 1];
-  for (int i = 0; i < family->set.count; i++) {
-    kernels[i] = (fm_prebuilt){.demand = fm_demand_of(target),
-                               .backend = (int)target->backend,
-                               .arch = target->arch,
+  for (int i = 0; i < set->configs.count; i++) {
+    kernels[i] = (fm_prebuilt){.demand = fm_demand_of(spec),
+                               .backend = (int)spec->backend,
+                               .arch = spec->arch,
                                .config = i + 1,
-                               .recipe = family->set.configs[i].recipe,
+                               .launch = set->configs.items[i].launch,
                                .cubin = {"cubin", 5}};
   }
-  kernels[family->set.count] = kernels[0];
-  kernels[family->set.count].backend = FM_PREBUILT_MERGE;
+  kernels[set->configs.count] = kernels[0];
+  kernels[set->configs.count].backend = FM_PREBUILT_MERGE;
   fm_bundle_contents contents = {desc, .kernels = kernels,
-                                 .kernel_count = (size_t)family->set.count + 1};
+                                 .kernel_count = (size_t)set->configs.count + 1};
   fm_text bytes = {0};
   fm_bundle_encode(&contents, &bytes);
   save_unsealed("bundle", &bytes);
@@ -90,11 +90,11 @@ static void save_bundle(const char *source, const fm_target *target) {
 static void save_bundles(const char *source) {
   const int features[] = {0, FM_FEATURE_RAGGED, FM_FEATURE_DROPOUT, FM_FEATURE_BACKWARD};
   for (size_t i = 0; i < sizeof features / sizeof *features; i++) {
-    fm_target target = {FM_BACKEND_HOPPER, 90, FM_BF16, 64, 64, .features = features[i]};
-    save_bundle(source, &target);
-    target.backend = FM_BACKEND_PORTABLE;
-    target.arch = 80;
-    save_bundle(source, &target);
+    fm_kernel_spec spec = {FM_BACKEND_HOPPER, 90, FM_BF16, 64, 64, .features = features[i]};
+    save_bundle(source, &spec);
+    spec.backend = FM_BACKEND_PORTABLE;
+    spec.arch = 80;
+    save_bundle(source, &spec);
   }
 }
 

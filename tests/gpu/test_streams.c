@@ -11,7 +11,7 @@
 #include "tests/gpu/suite.h"
 
 /* Some streams get no graph, and two threads share each stream. */
-enum { STREAMS = FM_CHAIN_STREAMS + 2, THREADS = 2 * STREAMS, VARIANTS = 12, NON_BLOCKING = 1 };
+enum { STREAMS = FM_GRAPH_STREAMS + 2, THREADS = 2 * STREAMS, VARIANTS = 12, NON_BLOCKING = 1 };
 
 typedef struct launcher {
   const rig *ready;

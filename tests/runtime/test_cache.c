@@ -16,15 +16,15 @@ static const char tiny_text[] =
 static const fm_embedded_file tiny_file = {"tiny.cuh", tiny_text, sizeof tiny_text - 1};
 static const char *const variants[] = {"const int kValue = 1;", "const int kValue = 2;"};
 
-static fm_source tiny_source(const char *variant) {
-  return (fm_source){"tiny.cuh", variant, &tiny_file, 1, 90, false, NULL};
+static fm_jit_source tiny_source(const char *variant) {
+  return (fm_jit_source){"tiny.cuh", variant, &tiny_file, 1, 90, false, NULL};
 }
 
 /* NULL on failure. It asserts nothing, since threads and child processes call it. */
 static fm_binary *get(fm_runtime *runtime, const char *variant) {
   fm_fault fault;
   fm_binary *binary = NULL;
-  fm_source source = tiny_source(variant);
+  fm_jit_source source = tiny_source(variant);
   return fm_runtime_binary(runtime, &source, "tiny", &binary, &fault) == FM_OK ? binary : NULL;
 }
 
@@ -94,7 +94,7 @@ static void threads_share_one_compile_for_each_kernel(void **state) {
 
 static void a_failed_compile_gives_its_log_and_is_not_kept(void **state) {
   fm_runtime *runtime = api_runtime(*state);
-  fm_source source = tiny_source("const int kOther = 1;");
+  fm_jit_source source = tiny_source("const int kOther = 1;");
   for (int i = 0; i < 2; i++) {
     fm_fault fault;
     fm_binary *binary = NULL;

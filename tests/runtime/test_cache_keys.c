@@ -100,7 +100,7 @@ static void the_options_and_each_template_change_the_key(void **state) {
   fm_embedded_file *files = calloc(fm_template_count, sizeof *files);
   assert_non_null(files);
   memcpy(files, fm_templates, fm_template_count * sizeof *files);
-  const fm_source source = {"main.cuh", "", files, fm_template_count, 90, false, NULL};
+  const fm_jit_source source = {"main.cuh", "", files, fm_template_count, 90, false, NULL};
   const fm_nvrtc_file compiler = {.version = 12000}, with_more_options = {.version = 12040};
   const fm_hash key = fm_nvrtc_key(&compiler, &source);
   assert_false(fm_hash_equal(key, fm_nvrtc_key(&with_more_options, &source)));
@@ -109,7 +109,7 @@ static void the_options_and_each_template_change_the_key(void **state) {
     assert_false(fm_hash_equal(key, fm_nvrtc_key(&compiler, &source)));
     files[i].size++;
   }
-  fm_source others[] = {source, source, source, source};
+  fm_jit_source others[] = {source, source, source, source};
   others[0].main_file = "other.cuh";
   others[1].arch = 80;
   others[2].arch_specific = true;

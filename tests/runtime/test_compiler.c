@@ -97,7 +97,7 @@ static void includes_are_resolved_once(void **state) {
   const fm_embedded_file files[] = {
       {"main.cuh", "#include \"a.h\"\n#include \"variant.cuh\"\nlast", 0},
       {"a.h", "#pragma once\nfirst\n", 0}};
-  fm_source source = {"main.cuh", "#include \"a.h\"\nsecond\n", files, 2, 90, true, NULL};
+  fm_jit_source source = {"main.cuh", "#include \"a.h\"\nsecond\n", files, 2, 90, true, NULL};
   fm_text text = {0};
   fm_fault fault;
   assert_int_equal(fm_source_flatten(&source, &text, &fault), FM_OK);
@@ -109,7 +109,7 @@ static void includes_are_resolved_once(void **state) {
 
 static fm_status compile_alone(void *code, const fm_nvrtc_file *compiler, fm_fault *fault) {
   const fm_embedded_file file = {"whole.cu", code, strlen(code)};
-  fm_source source = {file.name, "", &file, 1, 90, true, NULL};
+  fm_jit_source source = {file.name, "", &file, 1, 90, true, NULL};
   fm_compiled compiled = {0};
   fm_status status = fm_nvrtc_run(compiler, &source, FM_FORMAT_CUBIN, &compiled, fault);
   fm_compiled_free(&compiled);
@@ -126,7 +126,7 @@ static fm_status compile_with_helper(const char *helper, fm_compiled *compiled, 
                                      "__global__ void large_kernel() {}\n",
                                      0},
                                     {"more.cuh", helper, 0}};
-  fm_source source = {"main.cuh", "", files, 2, 90, false, "more.cuh"};
+  fm_jit_source source = {"main.cuh", "", files, 2, 90, false, "more.cuh"};
   return fm_compile(FM_COMPILER_NVRTC, &source, FM_FORMAT_CUBIN, compiled, fault);
 }
 

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "runtime/cuda/driver.h"
-#include "templates/abi/recipe.h"
+#include "templates/abi/launch_config.h"
 
 enum { INVALID_VALUE = 1, LAUNCH_FAILED = 719, DEVICE_MEMORY_TYPE = 2, FAKE_MILLISECONDS = 2 };
 enum { NODE_COUNTS = 8 };
@@ -256,7 +256,7 @@ void fake_driver_install(int version) {
   fm_driver_substitute(&(fm_driver){.version = version,
                                     .cuLaunchKernelEx = launch,
                                     .cuTensorMapEncodeTiled = encode_map,
-                                    .can_chain = true,
+                                    .can_launch_graphs = true,
                                     .cuGraphExecKernelNodeSetParams_v2 = set_node,
                                     .cuGraphLaunch = launch_graph,
                                     FAKE_CALLS(TABLE_ROW) FAKE_RELEASES(TABLE_ROW)});

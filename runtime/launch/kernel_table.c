@@ -1,4 +1,4 @@
-#include "runtime/launch/aot_launch.h"
+#include "runtime/launch/kernel_table.h"
 
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
@@ -8,8 +8,8 @@
 #include "runtime/launch/merge.h"
 
 /* A call on its way to a kernel. It is large, so it is never zeroed or copied. */
-typedef struct catalogue_call {
-  const fm_catalogue *catalogue;
+typedef struct table_call {
+  const fm_kernel_table *table;
   fm_call call;
   fm_call_copy storage;
   fm_job job;
@@ -17,10 +17,10 @@ typedef struct catalogue_call {
   fm_context *context;
   const fm_prebuilt *kernel;
   const fm_loaded *loaded;
-} catalogue_call;
+} table_call;
 
 static fm_status accept_call(const fm_call *call, const fm_binding *bindings, fm_needs needs,
-                             catalogue_call *self, fm_fault *fault) {
+                             table_call *self, fm_fault *fault) {
   FM_REQUIRE(fault, call);
   FM_TRY(fm_descriptor_read(&self->call, sizeof self->call, call, "fm_call", fault));
   if (self->call.binding_count || self->call.plan) {
@@ -28,7 +28,7 @@ static fm_status accept_call(const fm_call *call, const fm_binding *bindings, fm
                    "an ahead-of-time function takes the mod's bindings as its own arguments, and "
                    "takes no plan; leave both out of the call");
   }
-  const fm_interface *interface = &self->catalogue->interface;
+  const fm_interface *interface = &self->table->interface;
   self->call.struct_size = sizeof self->call;
   self->call.bindings = bindings;
   self->call.binding_count = (size_t)interface->count;
@@ -51,15 +51,15 @@ static fm_demand demand_of_job(const fm_job *job) {
 typedef struct shortlist {
   int count;
   const fm_prebuilt *kernels[FM_MAX_CONFIGS];
-  fm_recipe recipes[FM_MAX_CONFIGS];
+  fm_launch_config configs[FM_MAX_CONFIGS];
 } shortlist;
 
 /* Keeps those of the latest architecture that runs on the device. */
-static void list_kernels(const catalogue_call *self, const fm_demand *demand, fm_backend backend,
+static void list_kernels(const table_call *self, const fm_demand *demand, fm_backend backend,
                          shortlist *list) {
   list->count = 0;
-  for (int i = 0; i < self->catalogue->kernel_count; i++) {
-    const fm_prebuilt *kernel = &self->catalogue->kernels[i];
+  for (int i = 0; i < self->table->kernel_count; i++) {
+    const fm_prebuilt *kernel = &self->table->kernels[i];
     if (kernel->backend != (int)backend || !fm_demands_equal(&kernel->demand, demand) ||
         !fm_prebuilt_runs_on(kernel, &self->context->device) ||
         (list->count && kernel->arch < list->kernels[0]->arch)) {
@@ -67,11 +67,11 @@ static void list_kernels(const catalogue_call *self, const fm_demand *demand, fm
     }
     if (list->count && kernel->arch > list->kernels[0]->arch) list->count = 0;
     list->kernels[list->count] = kernel;
-    list->recipes[list->count++] = kernel->recipe;
+    list->configs[list->count++] = kernel->launch;
   }
 }
 
-static fm_status settle_template(const catalogue_call *self, shortlist *list, fm_fault *fault) {
+static fm_status settle_template(const table_call *self, shortlist *list, fm_fault *fault) {
   const fm_call *call = &self->call;
   fm_demand demand = demand_of_job(&self->job);
   fm_status refusal = FM_OK;
@@ -90,74 +90,73 @@ static fm_status settle_template(const catalogue_call *self, shortlist *list, fm
       self->context->device.arch, fm_demand_describe(&demand).text);
 }
 
-static bool catalogue_may_keep(void *user, const fm_scope *scope, fm_box box) {
-  const catalogue_call *self = user;
-  return self->catalogue->may_keep(scope, box.q_first, box.q_last, box.kv_first, box.kv_last);
+static bool table_may_keep(void *user, const fm_scope *scope, fm_box box) {
+  const table_call *self = user;
+  return self->table->may_keep(scope, box.q_first, box.q_last, box.kv_first, box.kv_last);
 }
 
-static fm_status load_prebuilt(const fm_catalogue *catalogue, const fm_prebuilt *kernel,
+static fm_status load_prebuilt(const fm_kernel_table *table, const fm_prebuilt *kernel,
                                const fm_context *context, const fm_loaded **loaded,
                                fm_fault *fault) {
   fm_images images = {.main = fm_prebuilt_image(kernel, context->device.arch)->bytes,
                       .compiler_version = kernel->compiler_version};
-  return fm_modules_get(&catalogue->modules[kernel - catalogue->kernels], context, images,
-                        kernel->backend == FM_PREBUILT_MERGE ? NULL : &kernel->recipe, loaded,
+  return fm_modules_get(&table->modules[kernel - table->kernels], context, images,
+                        kernel->backend == FM_PREBUILT_MERGE ? NULL : &kernel->launch, loaded,
                         fault);
 }
 
-static fm_status ready_kernel(catalogue_call *self, fm_fault *fault) {
+static fm_status ready_kernel(table_call *self, fm_fault *fault) {
   shortlist list;
   FM_TRY(fm_context_get(self->call.q.data, &self->context, fault));
   FM_TRY(settle_template(self, &list, fault));
   const fm_device *device = &self->context->device;
-  int index = fm_launch_pick(list.recipes, list.count, &self->job, device->multiprocessors,
-                             list.recipes[0].has_mask ? catalogue_may_keep : NULL, self);
+  int index = fm_heuristic_pick(list.configs, list.count, &self->job, device->multiprocessors,
+                                list.configs[0].has_mask ? table_may_keep : NULL, self);
   const fm_prebuilt *kernel = self->kernel = list.kernels[index];
-  FM_TRY(fm_validate_fit(&kernel->recipe, &self->job, fault));
-  return load_prebuilt(self->catalogue, kernel, self->context, &self->loaded, fault);
+  FM_TRY(fm_validate_fit(&kernel->launch, &self->job, fault));
+  return load_prebuilt(self->table, kernel, self->context, &self->loaded, fault);
 }
 
-static fm_status launch_prebuilt(const fm_call *call, const fm_binding *bindings,
-                                 catalogue_call *self, fm_fault *fault) {
+static fm_status launch_prebuilt(const fm_call *call, const fm_binding *bindings, table_call *self,
+                                 fm_fault *fault) {
   const fm_job *job = &self->job;
   FM_TRY(accept_call(call, bindings, (fm_needs){0}, self, fault));
   FM_TRY(fm_validate_tensors(job, false, fault));
-  FM_TRY(fm_check_bound_apart(&self->catalogue->interface, job, &self->arguments, fault));
+  FM_TRY(fm_check_bound_apart(&self->table->interface, job, &self->arguments, fault));
   FM_TRY(ready_kernel(self, fault));
   if (fm_job_has_no_output(job)) return FM_OK;
   FM_TRY(fm_check_call_reach(self->context, job->call, fault));
-  FM_TRY(fm_check_mask_reach(self->context, &self->catalogue->interface, job, &self->arguments,
-                             fault));
-  return fm_enqueue_borrowing(self->context, self->loaded, &self->kernel->recipe, job, NULL, fault);
+  FM_TRY(fm_check_mask_reach(self->context, &self->table->interface, job, &self->arguments, fault));
+  return fm_enqueue_borrowing(self->context, self->loaded, &self->kernel->launch, job, NULL, fault);
 }
 
-fm_status fm_catalogue_launch(const fm_catalogue *catalogue, const fm_call *call,
-                              const fm_binding *bindings) {
+fm_status fm_kernel_table_launch(const fm_kernel_table *table, const fm_call *call,
+                                 const fm_binding *bindings) {
   fm_fault fault;
-  catalogue_call self;
-  self.catalogue = catalogue;
+  table_call self;
+  self.table = table;
   return fm_finish(launch_prebuilt(call, bindings, &self, &fault), &fault);
 }
 
 static fm_status measure_prebuilt(const fm_call *call, const fm_binding *bindings, size_t *bytes,
-                                  catalogue_call *self, fm_fault *fault) {
+                                  table_call *self, fm_fault *fault) {
   static const bool no_tensors[FM_MAX_WORDS];
   FM_REQUIRE(fault, bytes);
   FM_TRY(accept_call(call, bindings, (fm_needs){.tensors = no_tensors}, self, fault));
   FM_TRY(ready_kernel(self, fault));
-  *bytes = fm_enqueue_workspace_size(&self->kernel->recipe, &self->job, NULL);
+  *bytes = fm_enqueue_workspace_size(&self->kernel->launch, &self->job, NULL);
   return FM_OK;
 }
 
-fm_status fm_catalogue_workspace_size(const fm_catalogue *catalogue, const fm_call *call,
-                                      const fm_binding *bindings, size_t *bytes) {
+fm_status fm_kernel_table_workspace_size(const fm_kernel_table *table, const fm_call *call,
+                                         const fm_binding *bindings, size_t *bytes) {
   fm_fault fault;
-  catalogue_call self;
-  self.catalogue = catalogue;
+  table_call self;
+  self.table = table;
   return fm_finish(measure_prebuilt(call, bindings, bytes, &self, &fault), &fault);
 }
 
-static fm_status merge_prebuilt(const fm_catalogue *catalogue, const fm_merge_desc *given,
+static fm_status merge_prebuilt(const fm_kernel_table *table, const fm_merge_desc *given,
                                 fm_fault *fault) {
   fm_merge_desc desc;
   fm_context *context = NULL;
@@ -168,8 +167,8 @@ static fm_status merge_prebuilt(const fm_catalogue *catalogue, const fm_merge_de
   FM_TRY(fm_context_get(desc.out.data, &context, fault));
   FM_TRY(fm_validate_merge(&desc, context, fault));
   if (fm_tensor_is_empty(&desc.out)) return FM_OK;
-  const fm_prebuilt *kernel = fm_prebuilt_find_merge(
-      catalogue->kernels, (size_t)catalogue->kernel_count, desc.out.dtype, context->device.arch);
+  const fm_prebuilt *kernel = fm_prebuilt_find_merge(table->kernels, (size_t)table->kernel_count,
+                                                     desc.out.dtype, context->device.arch);
   if (!kernel) {
     return FM_FAIL(
         fault, FM_ERROR_UNSUPPORTED,
@@ -177,11 +176,11 @@ static fm_status merge_prebuilt(const fm_catalogue *catalogue, const fm_merge_de
         context->device.arch, fm_dtype_label(desc.out.dtype));
   }
   const fm_loaded *loaded = NULL;
-  FM_TRY(load_prebuilt(catalogue, kernel, context, &loaded, fault));
+  FM_TRY(load_prebuilt(table, kernel, context, &loaded, fault));
   return fm_launch_merge_parts(loaded, kernel->arch, &desc, fault);
 }
 
-fm_status fm_catalogue_merge(const fm_catalogue *catalogue, const fm_merge_desc *desc) {
+fm_status fm_kernel_table_merge(const fm_kernel_table *table, const fm_merge_desc *desc) {
   fm_fault fault;
-  return fm_finish(merge_prebuilt(catalogue, desc, &fault), &fault);
+  return fm_finish(merge_prebuilt(table, desc, &fault), &fault);
 }

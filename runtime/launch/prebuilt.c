@@ -1,4 +1,4 @@
-#include "runtime/launch/aot_kernel.h"
+#include "runtime/launch/prebuilt.h"
 
 #include <stdio.h>
 

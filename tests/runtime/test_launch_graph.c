@@ -43,14 +43,14 @@ static void *launch_on(int stream, int kernels) {
 
 static void no_two_streams_share_a_graph(void **state) {
   (void)state;
-  void *graphs[FM_CHAIN_STREAMS];
-  for (int stream = 0; stream < FM_CHAIN_STREAMS; stream++) {
+  void *graphs[FM_GRAPH_STREAMS];
+  for (int stream = 0; stream < FM_GRAPH_STREAMS; stream++) {
     assert_non_null(graphs[stream] = launch_on(stream, 2));
     for (int other = 0; other < stream; other++)
       assert_ptr_not_equal(graphs[stream], graphs[other]);
   }
-  assert_null(launch_on(FM_CHAIN_STREAMS, 2));
-  for (int stream = 0; stream < FM_CHAIN_STREAMS; stream++)
+  assert_null(launch_on(FM_GRAPH_STREAMS, 2));
+  for (int stream = 0; stream < FM_GRAPH_STREAMS; stream++)
     assert_ptr_equal(launch_on(stream, 2), graphs[stream]);
 }
 

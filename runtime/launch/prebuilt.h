@@ -1,12 +1,12 @@
 /* A kernel that was compiled ahead of time, and the devices that it runs on. */
-#ifndef FM_RUNTIME_LAUNCH_AOT_KERNEL_H
-#define FM_RUNTIME_LAUNCH_AOT_KERNEL_H
+#ifndef FM_RUNTIME_LAUNCH_PREBUILT_H
+#define FM_RUNTIME_LAUNCH_PREBUILT_H
 
 #include <string.h>
 
 #include "runtime/launch/launch.h"
 
-/* What a call asks of a kernel. Only ints, as in a recipe. */
+/* What a call asks of a kernel. Only ints, as in a launch config. */
 typedef struct fm_demand {
   int dtype, head_dim, value_dim;
   int features; /* FM_FEATURE_* */
@@ -32,7 +32,7 @@ typedef struct fm_prebuilt {
   int backend, arch, math;
   int config; /* from 1 */
 
-  fm_recipe recipe;
+  fm_launch_config launch;
   int compiler_version; /* NVRTC's: 12040 for 12.4; 0 for LLVM */
   fm_image cubin, ptx;
 } fm_prebuilt;
@@ -48,12 +48,12 @@ static inline const fm_image *fm_prebuilt_image(const fm_prebuilt *kernel, int a
 }
 
 /* A later GPU may have less shared memory. */
-static inline bool fm_recipe_fits(const fm_recipe *recipe, const fm_device *device) {
-  return recipe->shared_bytes <= device->block_shared_bytes;
+static inline bool fm_config_fits_device(const fm_launch_config *config, const fm_device *device) {
+  return config->shared_bytes <= device->block_shared_bytes;
 }
 
 static inline bool fm_prebuilt_runs_on(const fm_prebuilt *kernel, const fm_device *device) {
-  return fm_prebuilt_image(kernel, device->arch) && fm_recipe_fits(&kernel->recipe, device);
+  return fm_prebuilt_image(kernel, device->arch) && fm_config_fits_device(&kernel->launch, device);
 }
 
 /* The merge into this dtype that runs on the architecture and was built nearest to it, or NULL. */

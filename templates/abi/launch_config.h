@@ -1,14 +1,14 @@
 /* What the host must know about a compiled kernel in order to choose and launch it. */
-#ifndef FM_TEMPLATES_ABI_RECIPE_H
-#define FM_TEMPLATES_ABI_RECIPE_H
+#ifndef FM_TEMPLATES_ABI_LAUNCH_CONFIG_H
+#define FM_TEMPLATES_ABI_LAUNCH_CONFIG_H
 
-/* Changes whenever a recipe's meaning, or the layout of a kernel's arguments, does. */
-#define FM_RECIPE_VERSION 1
+/* Changes whenever a launch config's meaning, or the layout of a kernel's arguments, does. */
+#define FM_KERNEL_ABI_VERSION 1
 
 #define FM_MAX_CONFIGS 5 /* of one template, for one target */
 
 #define FM_FORWARD_KERNEL "fm_forward"
-#define FM_PLAN_KERNEL "fm_plan_mask"     /* present when fm_recipe_has_plan() */
+#define FM_PLAN_KERNEL "fm_plan_mask"     /* present when fm_config_has_plan() */
 #define FM_MERGE_KERNEL "fm_merge_splits" /* present when splits is set */
 
 #define FM_BACKWARD_KERNEL "fm_backward" /* with these three, in place of the forward kernel */
@@ -25,7 +25,7 @@ typedef struct fm_learned {
 #define FM_LEARNED_ADD(set, declaration) ((set).bits[(declaration) / 16] |= 1 << (declaration) % 16)
 
 /* Only ints, so that it can be stored as a list of them. */
-typedef struct fm_recipe {
+typedef struct fm_launch_config {
   int backend; /* fm_backend */
   int arch;    /* that it was compiled for */
   int dtype;   /* fm_dtype */
@@ -43,6 +43,6 @@ typedef struct fm_recipe {
   int row_cycles;     /* for each row of tiles */
   int learns_sink;    /* whether sink_mod reads a learned tensor */
   fm_learned learned; /* the tensors that a backward kernel differentiates */
-} fm_recipe;
+} fm_launch_config;
 
 #endif
