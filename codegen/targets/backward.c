@@ -6,7 +6,7 @@
 enum {
   MAX_HEAD_DIM = 256,
   HOPPER_SHARED_LIMIT = 227 * 1024,
-  BOOKKEEPING_BYTES = 512, /* HopperBuffers' steps, items and barriers */
+  BOOKKEEPING_BYTES = 512, /* HopperBuffers' steps, work tiles and barriers */
   RAGGED_BOOKKEEPING_BYTES = 896,
   PROGRESS_BYTES = 224,
   CONSUMER_WARPS = 8,

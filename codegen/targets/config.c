@@ -104,7 +104,7 @@ void fm_config_emit(const fm_kernel_spec *spec, const fm_config *config, const f
   emit_int(text, "kQStages", config->q_stages);
   emit_int(text, "kKvStages", config->kv_stages);
   emit_int(text, "kProducerRegisters", config->producer_registers);
-  emit_int(text, "kEarlyWarpTiles", config->early_slabs);
+  emit_int(text, "kEarlyWarpTiles", config->early_warp_tiles);
   emit_int(text, "kEarlyKeys", config->early_keys);
   emit_bool(text, "kAnyLayout", spec->backend == FM_BACKEND_PORTABLE);
   emit_bool(text, "kQInRegisters", config->q_in_registers);

@@ -22,7 +22,7 @@ typedef struct fm_config {
   int kv_stages, q_stages;
   int head_part, value_part; /* the columns that the portable template takes at a time */
   int q_in_registers;
-  int early_slabs; /* of a portable warp's: those whose exponentials do not overlap P.V */
+  int early_warp_tiles; /* of a portable warp's: those whose exponentials do not overlap P.V */
 
   int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
   int producer_registers;
@@ -31,7 +31,7 @@ typedef struct fm_config {
   int long_turns;         /* whether a consumer's turn lasts until its scores are masked */
   int long_score; /* whether the score's code runs in a loop, instead of being copied for each */
   /* Backward kernels. */
-  int query_parts; /* warps that share a slab of keys */
+  int query_parts; /* warps that share a warp tile of keys */
   int pair_stages; /* buffers for dS */
   int stages_sums; /* whether dQ leaves through shared memory */
   int overlap;     /* 1 if the weights go ahead of V.dO, and 2 if dV does too */

@@ -7,7 +7,7 @@ enum {
   WARPGROUP_THREADS = 128,
   MAX_HEAD_DIM = 256,
   SHARED_LIMIT = 227 * 1024,
-  BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, items and barriers */
+  BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, work tiles and barriers */
   LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
   DROPOUT_REGISTERS = 12,
   STAGING_REGISTERS = 5,

@@ -19,12 +19,13 @@ enum {
 /* What a thread holds beside its fragments. */
 enum {
   LOOP_REGISTERS = 24,
-  SOFTMAX_REGISTERS = 7,      /* for each slab */
-  SECOND_SLAB_REGISTERS = 16, /* nearer the limit than this, ptxas spills a word now and then */
-  WALK_REGISTERS = 8,         /* a plan's run, and mask bits */
-  OVERLAP_REGISTERS = 4,      /* for each slab whose modified scores are weighed under P.V */
-  SEQUENCE_REGISTERS = 12,    /* a ragged kernel's extents and pages */
-  COPY_REGISTERS = 24,        /* without cp.async, tiles pass through registers */
+  SOFTMAX_REGISTERS = 7, /* for each warp tile */
+  SECOND_WARP_TILE_REGISTERS =
+      16,                  /* nearer the limit than this, ptxas spills a word now and then */
+  WALK_REGISTERS = 8,      /* a plan's run, and mask bits */
+  OVERLAP_REGISTERS = 4,   /* for each warp tile whose modified scores are weighed under P.V */
+  SEQUENCE_REGISTERS = 12, /* a ragged kernel's extents and pages */
+  COPY_REGISTERS = 24,     /* without cp.async, tiles pass through registers */
 };
 
 /* The shared memory of one multiprocessor. */
@@ -37,17 +38,17 @@ static const struct {
 enum { LEAST_LATER_KILOBYTES = 100 };
 
 typedef struct knobs {
-  int warps, slabs_per_warp, tile_kv;
+  int warps, warp_tiles_per_warp, tile_kv;
   int kv_stages; /* 1 or 2 */
   int q_in_registers;
   int resident_blocks;
-  int early_slabs;
+  int early_warp_tiles;
 } knobs;
 
-/* Best first. Two slabs in a warp halve the reads of shared memory, and with several blocks in a
- * multiprocessor one's softmax falls under another's products. */
+/* Best first. Two warp tiles in a warp halve the reads of shared memory, and with several blocks in
+ * a multiprocessor one's softmax falls under another's products. */
 static const knobs TALL_TILES[] = {
-    /* warps, slabs, keys, stages, Q in registers, blocks, early slabs */
+    /* warps, warp tiles, keys, stages, Q in registers, blocks, early warp tiles */
     {4, 2, 64, 2, 1, 2, 0}, {4, 2, 64, 1, 0, 2, 0}, {4, 2, 32, 2, 0, 2, 0}, {4, 2, 32, 1, 0, 2, 0},
     {8, 1, 64, 2, 1, 1, 0}, {8, 1, 32, 2, 1, 1, 0}, {8, 1, 64, 1, 0, 1, 0}, {8, 1, 32, 1, 0, 1, 0},
 };
@@ -98,11 +99,11 @@ static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
 }
 
 /* In the time of a multiprocessor that its blocks keep busy. */
-static void estimate_cycles(const fm_traits *traits, int slabs_per_warp, fm_config *config) {
+static void estimate_cycles(const fm_traits *traits, int warp_tiles_per_warp, fm_config *config) {
   fm_launch_config *launch = &config->launch;
   int passes = (launch->value_dim + config->value_part - 1) / config->value_part;
   int depth = fm_round_up(launch->head_dim, config->head_part) + config->value_part;
-  int per_score = depth * (slabs_per_warp > 1 ? 4 : 5) + 32 * (5 + traits->score_cost);
+  int per_score = depth * (warp_tiles_per_warp > 1 ? 4 : 5) + 32 * (5 + traits->score_cost);
   int loads = launch->tile_kv * depth / 64, barriers = 100;
   launch->tile_cycles =
       passes * (launch->tile_q * launch->tile_kv / 64 * per_score / 72 + loads + barriers);
@@ -119,33 +120,35 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
   config.value_part = part_of(spec->value_dim, widest);
   config.kv_stages = chosen.kv_stages;
   config.q_in_registers = chosen.q_in_registers;
-  config.early_slabs = chosen.early_slabs;
-  config.launch.tile_q = chosen.warps * chosen.slabs_per_warp * FM_WARP_TILE_ROWS;
+  config.early_warp_tiles = chosen.early_warp_tiles;
+  config.launch.tile_q = chosen.warps * chosen.warp_tiles_per_warp * FM_WARP_TILE_ROWS;
   config.launch.tile_kv = chosen.tile_kv;
   config.launch.threads = chosen.warps * 32;
   config.launch.resident_blocks = chosen.resident_blocks;
   config.launch.shared_bytes = shared_bytes(spec, traits, &config);
-  estimate_cycles(traits, chosen.slabs_per_warp, &config);
+  estimate_cycles(traits, chosen.warp_tiles_per_warp, &config);
   return config;
 }
 
 /* An estimate, fitted to what the compiler reports. */
 static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const fm_config *config) {
   const fm_launch_config *launch = &config->launch;
-  int slabs = launch->tile_q / FM_WARP_TILE_ROWS / (launch->threads / 32);
+  int warp_tiles = launch->tile_q / FM_WARP_TILE_ROWS / (launch->threads / 32);
   int square = spec->dtype == FM_F32 ? 32 : spec->arch < 75 ? 8 : 4;
   int scores = launch->tile_kv / 2;
-  int slab = config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
-  if (launch->features & FM_FEATURE_DROPOUT) slab += DROPOUT_REGISTERS;
-  if (config->q_in_registers) slab += config->head_part / SQUARE * square;
-  int total = slabs * slab + square + LOOP_REGISTERS + (slabs - 1) * SECOND_SLAB_REGISTERS;
+  int warp_tile =
+      config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
+  if (launch->features & FM_FEATURE_DROPOUT) warp_tile += DROPOUT_REGISTERS;
+  if (config->q_in_registers) warp_tile += config->head_part / SQUARE * square;
+  int total = warp_tiles * warp_tile + square + LOOP_REGISTERS +
+              (warp_tiles - 1) * SECOND_WARP_TILE_REGISTERS;
   /* A mask is evaluated while there are no scores. */
-  int mask = traits->mask_registers - slabs * scores;
+  int mask = traits->mask_registers - warp_tiles * scores;
   total += traits->score_registers > mask ? traits->score_registers : mask;
   bool ragged = launch->features & FM_FEATURE_RAGGED;
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
-  if (traits->score_cost) total += OVERLAP_REGISTERS * (slabs - config->early_slabs);
+  if (traits->score_cost) total += OVERLAP_REGISTERS * (warp_tiles - config->early_warp_tiles);
   return spec->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
 

@@ -5,8 +5,8 @@
 
 enum {
   /* A workspace's size must not depend on the device, so these suit the largest. */
-  ITEMS_THAT_FILL = 384,
-  ITEMS_WHEN_SHARED = 512,
+  WORK_TILES_THAT_FILL = 384,
+  WORK_TILES_WHEN_SHARED = 512,
   LEARNED_PER_BLOCK = 4096, /* elements that one block clears or converts */
   MOST_LEARNED_BLOCKS = 2048,
 };
@@ -34,19 +34,20 @@ static void swap_axes(const fm_job *job, swapped_job *swapped) {
                                   .packed_keys = shape->packed_queries};
 }
 
-/* An item sums dK and dV over all of a key head's query heads, unless that leaves too few items. */
+/* A work tile sums dK and dV over all of a key head's query heads, unless that leaves too few work
+ * tiles. */
 static void group_heads(const fm_launch_config *config, fm_tiling *tiling) {
-  int64_t group = tiling->units_per_kv_head;
+  int64_t group = tiling->groups_per_kv_head;
   if (group <= 1 || config->mask_uses_head) return;
-  int64_t streams = tiling->units / group;
-  int64_t items = fm_clamp(streams, 0, INT32_MAX) * tiling->rows;
+  int64_t streams = tiling->head_groups / group;
+  int64_t work_tiles = fm_clamp(streams, 0, INT32_MAX) * tiling->rows;
   int64_t parts = 1;
-  if (items < ITEMS_THAT_FILL) {
-    parts = fm_clamp(fm_divide_up(ITEMS_WHEN_SHARED, items ? items : 1), 1, group);
+  if (work_tiles < WORK_TILES_THAT_FILL) {
+    parts = fm_clamp(fm_divide_up(WORK_TILES_WHEN_SHARED, work_tiles ? work_tiles : 1), 1, group);
   }
   tiling->packed_heads = (int)(group / parts);
-  tiling->units_per_kv_head = fm_divide_up(group, tiling->packed_heads);
-  tiling->units = streams * tiling->units_per_kv_head;
+  tiling->groups_per_kv_head = fm_divide_up(group, tiling->packed_heads);
+  tiling->head_groups = streams * tiling->groups_per_kv_head;
 }
 
 typedef struct tile_counts {
@@ -72,7 +73,7 @@ typedef struct placed_sums {
   int64_t count;
 } placed_sums;
 
-/* A workspace starts with the counter of claimed items. Offsets are in bytes. */
+/* A workspace starts with the counter of claimed work tiles. Offsets are in bytes. */
 typedef struct workspace_layout {
   tile_counts queries, keys;
   size_t plan, stats, dout_copy, learned, bytes;
@@ -99,7 +100,7 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
                                 const fm_shape *swapped, const fm_tiling *tiling,
                                 size_t plan_bytes) {
   const fm_shape *shape = &job->shape;
-  bool shares_keys = tiling->units_per_kv_head > 1;
+  bool shares_keys = tiling->groups_per_kv_head > 1;
   workspace_layout layout = {
       .queries = number_tiles(shape->batch, shape->heads, shape->q_len, shape->packed_queries,
                               config->tile_kv),
@@ -198,9 +199,9 @@ static void fill_arguments(backward_launch *self) {
   walk->problem = self->geometry.problem;
   walk->plan = fm_plan_view_of(&self->geometry.layout, in_workspace(self, layout->plan));
   walk->claims = call->workspace;
-  if (self->geometry.tiling.units && self->geometry.tiling.rows) {
+  if (self->geometry.tiling.head_groups && self->geometry.tiling.rows) {
     fm_device device = self->loaded->device;
-    /* Each of an item's heads has its own Q and dO, and sums of dQ that take as much again. */
+    /* Each of a work tile's heads has its own Q and dO, and sums of dQ that take as much again. */
     device.l2_bytes /= 2 * self->geometry.tiling.packed_heads;
     walk->schedule =
         fm_schedule_of(&device, self->config, &self->swapped.job.shape, &self->geometry.tiling);
@@ -241,15 +242,15 @@ static fm_status enqueue_stage(backward_launch *self, void *function, fm_grid gr
 
 static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
   const fm_launch_config *config = self->config;
-  fm_grid items = {self->args.walk.schedule.items, config->threads, config->shared_bytes};
+  fm_grid work_tiles = {self->args.walk.schedule.work_tiles, config->threads, config->shared_bytes};
   if (config->backend == FM_BACKEND_HOPPER) {
-    items.blocks = fm_clamp(items.blocks, 0, self->loaded->device.multiprocessors);
+    work_tiles.blocks = fm_clamp(work_tiles.blocks, 0, self->loaded->device.multiprocessors);
   }
   bool sinks = config->learns_sink && self->args.walk.use_sink;
   fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
   for (; self->args.pass <= is_deterministic(config); ++self->args.pass) {
     FM_TRY(enqueue_stage(self, self->loaded->sinks, sink_tiles, fault));
-    FM_TRY(enqueue_stage(self, self->loaded->main, items, fault));
+    FM_TRY(enqueue_stage(self, self->loaded->main, work_tiles, fault));
   }
   return FM_OK;
 }
@@ -288,7 +289,8 @@ fm_status fm_launch_backward(const fm_loaded *loaded, const fm_launch_config *co
   }
   FM_TRY(fm_check_workspace(job->call, self.layout.bytes, fault));
   fill_arguments(&self);
-  if (config->backend == FM_BACKEND_HOPPER && self.args.walk.schedule.items && swapped->kv_len) {
+  if (config->backend == FM_BACKEND_HOPPER && self.args.walk.schedule.work_tiles &&
+      swapped->kv_len) {
     FM_TRY(encode_backward_maps(&self, fault));
   }
   return enqueue_all(&self, fault);

@@ -84,11 +84,11 @@ static row_lengths sample_rows(const fm_launch_config *config, const fm_shape *s
 static double estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
                               int multiprocessors, fm_may_keep *may_keep, void *user) {
   fm_tiling tiling = fm_tiling_of(config, shape);
-  if (!tiling.rows || !tiling.units) return 0;
+  if (!tiling.rows || !tiling.head_groups) return 0;
   row_lengths rows = sample_rows(config, shape, &tiling, may_keep, user);
   double splits = (double)fm_splits_of(config, shape, &tiling, multiprocessors).count;
-  double items = (double)tiling.units * (double)tiling.rows * splits;
-  double waves = items / multiprocessors;
+  double work_tiles = (double)tiling.head_groups * (double)tiling.rows * splits;
+  double waves = work_tiles / multiprocessors;
 
   /* Where one tile takes all of a sequence's queries, each key comes from device memory. */
   double tile = config->tile_cycles;
@@ -96,13 +96,14 @@ static double estimate_cycles(const fm_launch_config *config, const fm_shape *sh
     double bytes = (config->dtype == FM_F32 ? 4.0 : 2.0) * config->tile_kv *
                    (config->head_dim + config->value_dim);
     double busy = waves < 1 ? waves : 1;
-    double shared = bytes * busy / (double)tiling.units_per_kv_head / SHARED_BYTES_PER_CYCLE;
+    double shared = bytes * busy / (double)tiling.groups_per_kv_head / SHARED_BYTES_PER_CYCLE;
     double loading = larger(shared, bytes / MOST_BYTES_PER_CYCLE);
     tile = larger(tile, loading + tile * UNHIDDEN_WORK);
   }
 
   /* Equal rows run in whole waves. Unequal ones even out, down to the length of the shortest. */
-  double idle = items < 1e15 ? (double)fm_divide_up((int64_t)items, multiprocessors) - waves : 0;
+  double idle =
+      work_tiles < 1e15 ? (double)fm_divide_up((int64_t)work_tiles, multiprocessors) - waves : 0;
   double total = (waves * rows.mean + idle * rows.shortest) / splits * tile +
                  (waves + idle) * config->row_cycles;
   return larger(total, rows.longest / splits * tile + config->row_cycles) +

@@ -77,7 +77,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   FM_TRY(fm_launch_check_layout((fm_backend)config->backend, call, fault));
   fm_geometry geometry;
   FM_TRY(fm_geometry_of(config, job, &geometry, fault));
-  if (!geometry.tiling.units || !geometry.tiling.rows) return FM_OK;
+  if (!geometry.tiling.head_groups || !geometry.tiling.rows) return FM_OK;
   fm_workspace_layout workspace = fm_workspace_layout_of(config, &job->shape, &geometry.tiling,
                                                          plan ? 0 : geometry.layout.bytes);
   FM_TRY(fm_check_workspace(call, workspace.bytes, fault));
@@ -88,8 +88,8 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   args.pages = pages_of(call);
   args.box_rows = (int)fm_common_divisor(config->tile_kv, args.pages.size); /* within a page */
 
-  /* The portable kernel has a block for each item, and takes no maps. */
-  fm_grid grid = {args.schedule.items, config->threads, config->shared_bytes};
+  /* The portable kernel has a block for each work tile, and takes no maps. */
+  fm_grid grid = {args.schedule.work_tiles, config->threads, config->shared_bytes};
   fm_tensor_maps maps = {0};
   if (config->backend == FM_BACKEND_HOPPER) {
     grid.blocks = fm_clamp(grid.blocks, 1, loaded->device.multiprocessors);

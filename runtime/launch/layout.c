@@ -12,8 +12,8 @@ enum {
 };
 
 enum {
-  MOST_SPLIT_ITEMS = 1024,
-  RAGGED_WAVES = 4, /* of items, so that long sequences even out against short ones */
+  MOST_SPLIT_WORK_TILES = 1024,
+  RAGGED_WAVES = 4, /* of work tiles, so that long sequences even out against short ones */
   LEAST_RAGGED_SPLIT_KEYS = 1024,
 };
 
@@ -26,23 +26,24 @@ static fm_tiling tiling_with(int heads, const fm_launch_config *config, const fm
   tiling.shares_rows = shape->packed_queries && shared_rows < tiling.rows * shape->batch;
   if (tiling.shares_rows) tiling.rows = shared_rows;
   if (shape->kv_heads)
-    tiling.units_per_kv_head = fm_divide_up(shape->heads / shape->kv_heads, heads);
-  tiling.units =
-      (tiling.shares_rows ? 1L : shape->batch) * shape->kv_heads * tiling.units_per_kv_head;
+    tiling.groups_per_kv_head = fm_divide_up(shape->heads / shape->kv_heads, heads);
+  tiling.head_groups =
+      (tiling.shares_rows ? 1L : shape->batch) * shape->kv_heads * tiling.groups_per_kv_head;
   return tiling;
 }
 
-/* The packing that needs the fewest items. Among equals the most heads win, since fewer queries in
- * a tile follow a mask more closely. */
+/* The packing that needs the fewest work tiles. Among equals the most heads win, since fewer
+ * queries in a tile follow a mask more closely. */
 fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape) {
-  int slabs = config->tile_q / FM_WARP_TILE_ROWS;
+  int warp_tiles = config->tile_q / FM_WARP_TILE_ROWS;
   bool packs = !config->mask_uses_head && !(config->features & FM_FEATURE_BACKWARD);
   int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
   fm_tiling best = tiling_with(1, config, shape);
-  for (int heads = 2; heads <= slabs && heads / 2 < group; ++heads) {
-    if (slabs % heads) continue;
+  for (int heads = 2; heads <= warp_tiles && heads / 2 < group; ++heads) {
+    if (warp_tiles % heads) continue;
     fm_tiling tiling = tiling_with(heads, config, shape);
-    if ((double)tiling.rows * (double)tiling.units <= (double)best.rows * (double)best.units) {
+    if ((double)tiling.rows * (double)tiling.head_groups <=
+        (double)best.rows * (double)best.head_groups) {
       best = tiling;
     }
   }
@@ -52,17 +53,18 @@ fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape) {
 fm_splits fm_splits_of(const fm_launch_config *config, const fm_shape *shape,
                        const fm_tiling *tiling, int multiprocessors) {
   int64_t most = tiling->kv_tiles ? tiling->kv_tiles : 1;
-  if (!config->splits || !tiling->units || !tiling->rows) return (fm_splits){1, 0};
+  if (!config->splits || !tiling->head_groups || !tiling->rows) return (fm_splits){1, 0};
   if (shape->split_keys) {
     int64_t tiles = fm_divide_up(shape->split_keys, config->tile_kv);
     return (fm_splits){fm_divide_up(most, tiles), tiles};
   }
-  int64_t wave = fm_clamp((int64_t)multiprocessors * config->resident_blocks, 1, MOST_SPLIT_ITEMS);
-  int64_t count = wave / tiling->units / tiling->rows;
+  int64_t wave =
+      fm_clamp((int64_t)multiprocessors * config->resident_blocks, 1, MOST_SPLIT_WORK_TILES);
+  int64_t count = wave / tiling->head_groups / tiling->rows;
   if ((config->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
-    int64_t items = fm_clamp(RAGGED_WAVES * wave, 1, MOST_SPLIT_ITEMS);
+    int64_t work_tiles = fm_clamp(RAGGED_WAVES * wave, 1, MOST_SPLIT_WORK_TILES);
     count = fm_clamp(shape->kv_len / LEAST_RAGGED_SPLIT_KEYS, count,
-                     items / tiling->units / tiling->rows);
+                     work_tiles / tiling->head_groups / tiling->rows);
   }
   return (fm_splits){fm_clamp(count, 1, most), 0};
 }
@@ -77,7 +79,7 @@ size_t fm_after(size_t offset, int64_t count, size_t element_bytes) {
 fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape *shape,
                                  const fm_tiling *tiling) {
   fm_plan_layout layout = {0};
-  if (!fm_needs_plan(config, tiling) || !tiling->units || !tiling->rows) return layout;
+  if (!fm_needs_plan(config, tiling) || !tiling->head_groups || !tiling->rows) return layout;
   bool by_batch = config->mask_uses_batch || (config->features & FM_FEATURE_RAGGED);
   int64_t heads = config->mask_uses_head ? shape->heads : 1;
   layout.slices = (by_batch ? shape->batch : 1) * heads;
@@ -111,11 +113,11 @@ fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape 
 fm_workspace_layout fm_workspace_layout_of(const fm_launch_config *config, const fm_shape *shape,
                                            const fm_tiling *tiling, size_t plan_bytes) {
   fm_workspace_layout layout = {0};
-  if (!tiling->units || !tiling->rows) return layout;
+  if (!tiling->head_groups || !tiling->rows) return layout;
   layout.plan = fm_after(0, config->has_mask || fm_config_has_plan(config), sizeof(uint64_t));
   layout.bytes = layout.sums = fm_after(layout.plan, 1, plan_bytes);
   if (!config->splits) return layout;
-  int64_t splits = fm_splits_of(config, shape, tiling, MOST_SPLIT_ITEMS).count;
+  int64_t splits = fm_splits_of(config, shape, tiling, MOST_SPLIT_WORK_TILES).count;
   int64_t queries =
       shape->packed_queries ? shape->packed_queries : (int64_t)shape->batch * shape->q_len;
   size_t parts = (size_t)splits * (size_t)shape->heads;

@@ -29,9 +29,9 @@ size_t fm_after(size_t offset, int64_t count, size_t element_bytes);
 
 typedef struct fm_tiling {
   int packed_heads, tile_queries;
-  int64_t units_per_kv_head, units;
+  int64_t groups_per_kv_head, head_groups;
   int64_t rows, kv_tiles;
-  bool shares_rows; /* as in fm_problem; a unit then spans the whole batch */
+  bool shares_rows; /* as in fm_problem; a head group then spans the whole batch */
 } fm_tiling;
 
 fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape);
@@ -59,7 +59,7 @@ typedef struct fm_splits {
 fm_splits fm_splits_of(const fm_launch_config *config, const fm_shape *shape,
                        const fm_tiling *tiling, int multiprocessors);
 
-/* A workspace starts with the counter of claimed items. Offsets are in bytes. */
+/* A workspace starts with the counter of claimed work tiles. Offsets are in bytes. */
 typedef struct fm_workspace_layout {
   size_t plan, sums, weights, bytes;
 } fm_workspace_layout;

@@ -3,7 +3,7 @@
 #include "templates/mod/dropout_bits.h"
 
 enum {
-  TAIL_WAVES = 4,      /* of items sorted by length, to even out the end of the grid */
+  TAIL_WAVES = 4,      /* of work tiles sorted by length, to even out the end of the grid */
   MOST_PLAN_WAVES = 4, /* of blocks, most of them idle, where one sequence may hold most rows */
   PLAN_BLOCK_TILES = 2048,
 };
@@ -55,14 +55,14 @@ fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault
   return FM_OK;
 }
 
-static fm_side side_of(const fm_extent *extent, int packed_rows) {
-  return (fm_side){.starts = extent->starts,
-                   .lengths = extent->lengths,
-                   .positions = extent->positions,
-                   .global_lengths = extent->global_lengths,
-                   .packed_rows = packed_rows,
-                   .position = extent->position,
-                   .global_length = extent->global_length};
+static fm_extent_args extent_args_of(const fm_extent *extent, int packed_rows) {
+  return (fm_extent_args){.starts = extent->starts,
+                          .lengths = extent->lengths,
+                          .positions = extent->positions,
+                          .global_lengths = extent->global_lengths,
+                          .packed_rows = packed_rows,
+                          .position = extent->position,
+                          .global_length = extent->global_length};
 }
 
 fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_geometry *geometry,
@@ -70,7 +70,7 @@ fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_g
   const fm_shape *shape = &job->shape;
   fm_tiling tiling = geometry->tiling = fm_tiling_of(config, shape);
   int64_t splits = fm_splits_of(config, shape, &tiling, INT32_MAX).count;
-  if (tiling.rows && tiling.units > INT32_MAX / tiling.rows / splits) {
+  if (tiling.rows && tiling.head_groups > INT32_MAX / tiling.rows / splits) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 rows of tiles");
   }
   geometry->layout = fm_plan_layout_of(config, shape, &tiling);
@@ -85,8 +85,8 @@ fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_g
                    .rows = (int)tiling.rows,
                    .shares_rows = tiling.shares_rows,
                    .queries_at_end = (job->call->flags & FM_CALL_QUERIES_AT_END) != 0,
-                   .queries = side_of(&job->call->queries, shape->packed_queries),
-                   .keys = side_of(&job->call->keys, shape->packed_keys)};
+                   .queries = extent_args_of(&job->call->queries, shape->packed_queries),
+                   .keys = extent_args_of(&job->call->keys, shape->packed_keys)};
   return FM_OK;
 }
 
@@ -143,25 +143,26 @@ static fm_index_divisor divisor(int64_t value) {
 
 fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *config,
                            const fm_shape *shape, const fm_tiling *tiling) {
-  int64_t streams = tiling->units / tiling->units_per_kv_head;
+  int64_t streams = tiling->head_groups / tiling->groups_per_kv_head;
   int64_t keys = tiling->shares_rows && shape->packed_keys ? shape->packed_keys : shape->kv_len;
   int64_t stream_bytes =
       (config->dtype == FM_F32 ? 4L : 2L) * keys * (config->head_dim + config->value_dim);
   int64_t wanted =
       fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * config->resident_blocks,
-                   tiling->rows * tiling->units_per_kv_head);
+                   tiling->rows * tiling->groups_per_kv_head);
   int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
   bool uneven = config->has_mask || fm_config_has_plan(config);
   int64_t tail = uneven ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
   fm_splits splits = fm_splits_of(config, shape, tiling, device->multiprocessors);
-  return (fm_schedule){.items = (unsigned)(tiling->units * tiling->rows * splits.count),
-                       .units_per_kv_head = divisor(tiling->units_per_kv_head),
-                       .rows_per_kv_head = divisor(tiling->rows * tiling->units_per_kv_head),
-                       .kv_heads = divisor(shape->kv_heads),
-                       .tail_first_unit = (unsigned)((streams - tail) * tiling->units_per_kv_head),
-                       .tail_units = divisor(tail * tiling->units_per_kv_head),
-                       .packed_heads = tiling->packed_heads,
-                       .group = shape->heads / shape->kv_heads,
-                       .splits = divisor(splits.count),
-                       .split_tiles = (int)splits.tiles};
+  return (fm_schedule){
+      .work_tiles = (unsigned)(tiling->head_groups * tiling->rows * splits.count),
+      .groups_per_kv_head = divisor(tiling->groups_per_kv_head),
+      .rows_per_kv_head = divisor(tiling->rows * tiling->groups_per_kv_head),
+      .kv_heads = divisor(shape->kv_heads),
+      .tail_first_group = (unsigned)((streams - tail) * tiling->groups_per_kv_head),
+      .tail_groups = divisor(tail * tiling->groups_per_kv_head),
+      .packed_heads = tiling->packed_heads,
+      .group = shape->heads / shape->kv_heads,
+      .splits = divisor(splits.count),
+      .split_tiles = (int)splits.tiles};
 }

@@ -2,7 +2,7 @@
 #ifndef FM_TEMPLATES_ABI_ARGUMENTS_H
 #define FM_TEMPLATES_ABI_ARGUMENTS_H
 
-/* A warp always works on a slab: this many consecutive queries of one head. */
+/* A warp always works on a warp tile: this many consecutive queries of one head. */
 #define FM_WARP_TILE_ROWS 16
 
 #define FM_PLAN_THREADS 512
@@ -11,12 +11,12 @@
 #define FM_MASK_WORDS(tile_kv) (((tile_kv) + 63) / 64)
 
 /* An fm_extent. Only ragged kernels read it. */
-typedef struct fm_side {
+typedef struct fm_extent_args {
   const int *starts, *lengths, *positions, *global_lengths;
   int packed_rows; /* of the tensor that `starts` divides */
   int position, global_length;
   int reserved;
-} fm_side;
+} fm_extent_args;
 
 typedef struct fm_problem {
   int batch, heads, kv_heads;
@@ -27,7 +27,7 @@ typedef struct fm_problem {
   /* If set, `rows` is instead shared out among all the sequences of a packed batch. */
   int shares_rows;
   int queries_at_end;
-  fm_side queries, keys;
+  fm_extent_args queries, keys;
 } fm_problem;
 
 typedef struct fm_pages {
@@ -59,7 +59,7 @@ typedef struct fm_plan_view {
   fm_row_size *sizes;           /* [slice][row] */
   fm_ranked_row *order;         /* [slice][rank]: longest first */
   fm_run *runs;                 /* [slice][row][runs_per_row] */
-  unsigned *pool;               /* [slot][slab][word][lane] */
+  unsigned *pool;               /* [slot][warp tile][word][lane] */
   int slices, runs_per_row;
 } fm_plan_view;
 
@@ -84,17 +84,17 @@ typedef struct fm_index_divisor {
   unsigned value, multiplier, shift;
 } fm_index_divisor;
 
-/* A unit is the heads that one tile packs, and an item is one row of tiles of one unit. Items go
- * key head by key head, which keeps K and V in L2. The last `tail_units` units go together, rank by
- * rank, so that the grid ends on short rows. */
+/* A head group is the heads that one tile packs, and a work tile is one row of tiles of one head
+ * group. Work tiles go key head by key head, which keeps K and V in L2. The last `tail_groups` head
+ * groups go together, rank by rank, so that the grid ends on short rows. */
 typedef struct fm_schedule {
-  unsigned items;
-  fm_index_divisor units_per_kv_head, rows_per_kv_head, kv_heads, tail_units;
-  unsigned tail_first_unit;
+  unsigned work_tiles;
+  fm_index_divisor groups_per_kv_head, rows_per_kv_head, kv_heads, tail_groups;
+  unsigned tail_first_group;
   int packed_heads;
   int group; /* query heads for each key head */
-  /* In a kernel that splits, a row's tiles make this many items. Each takes an equal share of those
-   * that the row visits or, if split_tiles is set, those among the next so many. */
+  /* In a kernel that splits, a row's tiles make this many work tiles. Each takes an equal share of
+   * those that the row visits or, if split_tiles is set, those among the next so many. */
   fm_index_divisor splits;
   int split_tiles;
 } fm_schedule;
@@ -117,7 +117,7 @@ typedef struct fm_forward_args {
   fm_problem problem;
   fm_schedule schedule;
   fm_plan_view plan;
-  void *claims; /* a Counter, of the items taken beyond each block's first */
+  void *claims; /* a Counter, of the work tiles taken beyond each block's first */
   fm_view q, k, v, out, lse;
   fm_pages pages;
   /* In a kernel that splits, out holds f32 sums and lse their weights, in parts this far apart. */

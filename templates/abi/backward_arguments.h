@@ -39,14 +39,14 @@ typedef struct fm_numbering {
 } fm_numbering;
 
 typedef struct fm_backward_args {
-  /* Its problem, schedule and plan have the axes swapped: an item is a tile of keys, which meets
-   * tiles of queries in each of packed_heads heads. Its tensors are the call's own. */
+  /* Its problem, schedule and plan have the axes swapped: a work tile is a tile of keys, which
+   * meets tiles of queries in each of packed_heads heads. Its tensors are the call's own. */
   fm_forward_args walk;
   fm_view dout, dlse, dq, dk, dv;
   fm_view dout_copy; /* to be filled, if TMA cannot read dout */
   fm_numbering query_tiles, key_tiles;
   void *stats;                       /* a QueryStats for each tile of queries */
-  fm_sums dq_sums, dk_sums, dv_sums; /* the last two only if items share a tile of keys */
+  fm_sums dq_sums, dk_sums, dv_sums; /* the last two only if work tiles share a tile of keys */
   int pass;                          /* 0 or 1: deterministic sums take two */
   int follows_plan;                  /* whether the plan kernel runs just before the first one */
   fm_learned_view learned[FM_LEARNED_COUNT];

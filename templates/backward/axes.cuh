@@ -23,7 +23,7 @@ constexpr int kValueColumns = FM_SUM_COLUMNS(config::kValueDim);
 // The number of the tile that starts at `position`. Packed sequences each get one tile more than
 // the tile boundaries that they cross.
 template <int kTile>
-FM_DEVICE unsigned tile_number(const fm_numbering &numbering, const fm_side &side,
+FM_DEVICE unsigned tile_number(const fm_numbering &numbering, const fm_extent_args &side,
                                const Extent &extent, int b, int head, int position) {
   unsigned first = FM_RAGGED && side.starts ? unsigned(extent.first + extent.row_offset) / kTile + b
                                             : b * numbering.per_sequence;

@@ -20,7 +20,7 @@ struct Extent {
 constexpr int kLastPosition = 1 << 30;
 
 // Everything read from the device is clamped, so that no value leads outside a tensor.
-FM_DEVICE Extent find_rows(const fm_side &side, int b, int longest) {
+FM_DEVICE Extent find_rows(const fm_extent_args &side, int b, int longest) {
   int start = 0, rows = longest;
   if (side.starts) {
     start = clamped(side.starts[b], 0, side.packed_rows);
@@ -29,7 +29,7 @@ FM_DEVICE Extent find_rows(const fm_side &side, int b, int longest) {
   return {0, side.lengths ? clamped(side.lengths[b], 0, rows) : rows, rows, start, 0};
 }
 
-FM_DEVICE Extent at_position(Extent rows, const fm_side &side, int b, int base) {
+FM_DEVICE Extent at_position(Extent rows, const fm_extent_args &side, int b, int base) {
   long long wanted = (long long)base + side.position + (side.positions ? side.positions[b] : 0);
   int first = int(clamped<long long>(wanted, 0, kLastPosition - rows.stop));
   int global_length = side.global_length ? side.global_length : first + rows.end;

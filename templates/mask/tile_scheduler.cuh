@@ -80,12 +80,12 @@ FM_DEVICE Assignment find_work_tile(const fm_forward_args &args, unsigned index)
 #endif
   unsigned rows = problem.rows;
   unsigned first_head_group =
-      divide(index, schedule.rows_per_kv_head).whole * schedule.units_per_kv_head.value;
-  bool in_tail = first_head_group >= schedule.tail_first_unit;
-  first_head_group = smaller(first_head_group, schedule.tail_first_unit);
+      divide(index, schedule.rows_per_kv_head).whole * schedule.groups_per_kv_head.value;
+  bool in_tail = first_head_group >= schedule.tail_first_group;
+  first_head_group = smaller(first_head_group, schedule.tail_first_group);
   auto [rank, lane] = divide(index - first_head_group * rows,
-                             in_tail ? schedule.tail_units : schedule.units_per_kv_head);
-  auto [stream, head_group] = divide(first_head_group + lane, schedule.units_per_kv_head);
+                             in_tail ? schedule.tail_groups : schedule.groups_per_kv_head);
+  auto [stream, head_group] = divide(first_head_group + lane, schedule.groups_per_kv_head);
   int in_group = head_group * schedule.packed_heads;
   int b = divide(stream, schedule.kv_heads).whole;
   found.kv_head = divide(stream, schedule.kv_heads).rest;
@@ -120,7 +120,7 @@ FM_DEVICE Assignment find_work_tile(const fm_forward_args &args, unsigned index)
 // work tile that it takes. Work tiles that all cost the same are dealt in turn, as are very many;
 // others are claimed.
 FM_DEVICE unsigned next_work_tile_index(const fm_forward_args &args, unsigned index) {
-  unsigned work_tiles = args.schedule.items;
+  unsigned work_tiles = args.schedule.work_tiles;
   if (!(FM_PLANNED || variant::kHasMask) || work_tiles <= block_count() ||
       work_tiles > Counter::kMost) {
     return block_count() + index;
@@ -134,9 +134,10 @@ FM_DEVICE unsigned next_work_tile_index(const fm_forward_args &args, unsigned in
 // Each is put in `found`, in shared memory, which spares a producer warp's few registers.
 template <class Use>
 FM_DEVICE void each_empty_work_tile(const fm_forward_args &args, Assignment &found, Use use) {
-  for (unsigned first = block_index(); first < args.schedule.items; first += 32 * block_count()) {
+  for (unsigned first = block_index(); first < args.schedule.work_tiles;
+       first += 32 * block_count()) {
     unsigned own = first + lane_index() * block_count();
-    unsigned empty = ballot(own < args.schedule.items && !find_work_tile(args, own).tiles);
+    unsigned empty = ballot(own < args.schedule.work_tiles && !find_work_tile(args, own).tiles);
     for (; empty; empty &= empty - 1) {
       sync_warp();
       if (lane_index() == lowest_bit(empty))

@@ -63,7 +63,7 @@ struct Box {
 };
 
 // The box of a sequence's rows from `position` on.
-FM_DEVICE Box box_at(const fm_side &side, const Extent &extent, int position, int box_rows,
+FM_DEVICE Box box_at(const fm_extent_args &side, const Extent &extent, int position, int box_rows,
                      int head, int b) {
   return {position + extent.row_offset, clamped(extent.end - position, 0, box_rows), head,
           FM_RAGGED && side.starts ? 0 : b};

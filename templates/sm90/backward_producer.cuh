@@ -29,7 +29,7 @@ FM_DEVICE void schedule_work_tiles(const fm_backward_args &args, const fm_backwa
                                                                      kv_head};
     filled.arrive();
   };
-  for (unsigned index = block_index(); index < args.walk.schedule.items;
+  for (unsigned index = block_index(); index < args.walk.schedule.work_tiles;
        index = next_work_tile_index(args.walk, index)) {
     shared.found = find_work_tile(args.walk, index);
     if (!shared.found.tiles) continue;

@@ -19,7 +19,8 @@ class Scheduler {
   FM_DEVICE void run(const Words &mod) {
     const fm_problem &problem = args_.problem;
     bool backwards = config::kScansMask && TileScan(problem, mod).rows_grow();
-    for (unsigned index = block_index(); index < args_.schedule.items; index = claim_after(index)) {
+    for (unsigned index = block_index(); index < args_.schedule.work_tiles;
+         index = claim_after(index)) {
       Assignment found = find_work_tile(args_, index);
       if (!found.tiles) continue;
       if constexpr (config::kScansMask) {
