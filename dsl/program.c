@@ -89,9 +89,12 @@ static __attribute__((noinline)) fm_status compile(void *user) {
   if (setjmp(source->escape)) return source->fault->status;
   fm_source_decode(source, desc->source,
                    desc->source_size ? desc->source_size : strlen(desc->source));
+  fm_program *program = lowering->program;
+  program->text = fm_arena_string(&program->arena, source->text, (size_t)source->size);
+  if (!program->text) fm_source_out_of_memory(source);
   fm_lower_module(lowering, fm_parse(source), desc);
-  keep_used_nodes(source, lowering->graph, lowering->program);
-  hash_program(source, lowering->program);
+  keep_used_nodes(source, lowering->graph, program);
+  hash_program(source, program);
   return FM_OK;
 }
 

@@ -17,9 +17,9 @@ typedef struct fm_program {
   /* Covers the roots, and the declarations' order, dtypes and ranks. Names, defaults, comments and
    * spacing do not count. */
   fm_hash hash;
-  fm_hash mask_hash; /* likewise for the mask alone, and the declarations that it reads */
-  const char
-      *warning; /* "F.mod:LINE:COL: warning: ..." for a likely slip in a valid file, or NULL */
+  fm_hash mask_hash;   /* likewise for the mask alone, and the declarations that it reads */
+  const char *text;    /* the source, as it was decoded */
+  const char *warning; /* "F.mod:LINE:COL: warning: ..." for each likely slip, or NULL */
 } fm_program;
 
 /* Reads the source, file name and defines of desc. A failure leaves nothing to free. */

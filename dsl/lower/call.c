@@ -41,9 +41,12 @@ fm_item fm_inline(fm_lowering *lowering, fm_global *def, const fm_item *argument
   const fm_ast *statement = def->statement->items.first;
   for (; statement->next; statement = statement->next) {
     fm_lower_assignment(lowering, statement, fm_bind);
+    const fm_ast *target = statement->kind == FM_AST_DECLARATION ? statement : statement->left;
+    if (target->kind != FM_AST_TUPLE) lowering->locals->target = target;
   }
   fm_item result = fm_lower(lowering, statement->right);
 
+  if (!def->checked) fm_warn_of_unread_locals(lowering, mark);
   fm_unbind_to(lowering, mark);
   lowering->frame--;
   def->active = false;
@@ -65,6 +68,8 @@ static fm_item call_def(fm_lowering *lowering, const fm_ast *call, fm_global *de
     FM_REJECT(lowering->source, call->at, "'%s' takes %d argument%s, not %d", name, count,
               fm_plural(count), call->items.count);
   }
+  def->used = true;
+  fm_warn_of_argument_order(lowering, call, def->statement);
   const fm_item *arguments = fm_lower_list(lowering, call->items);
   if (lowering->checking && def->checked) return fm_unknown(call->at);
   return fm_inline(lowering, def, arguments, call->at);

@@ -33,6 +33,8 @@ typedef struct fm_local {
   fm_item item;
   int frame;
   struct fm_local *shadowed, *older;
+  const fm_ast *target; /* of `name = ...`; NULL for a parameter or part of a tuple */
+  bool used;
 } fm_local;
 
 typedef struct fm_global {
@@ -44,8 +46,11 @@ typedef struct fm_global {
   const char *define; /* the "NAME=value" that overrides it, or NULL */
   const fm_ast *override;
   bool active, checked; /* of a def: being inlined now; inlined at some time */
+  bool used;            /* read or called, if only in a branch that is never taken */
   struct fm_global *next;
 } fm_global;
+
+typedef struct fm_warning fm_warning;
 
 typedef struct fm_lowering {
   fm_source *source;
@@ -59,6 +64,8 @@ typedef struct fm_lowering {
   int traced;
   bool checking;  /* the result will be thrown away */
   bool unreached; /* a constant condition rules this branch out */
+  fm_warning *warnings;
+  int warning_count;
 } fm_lowering;
 
 /* module.c */
@@ -75,7 +82,7 @@ fm_item fm_apply_define(fm_lowering *lowering, const fm_global *global, fm_item 
 /* scope.c */
 void fm_bind(fm_lowering *lowering, fm_symbol *name, fm_item item);
 void fm_unbind_to(fm_lowering *lowering, const fm_local *mark);
-const fm_local *fm_find_local(const fm_lowering *lowering, const fm_symbol *name);
+fm_local *fm_find_local(const fm_lowering *lowering, const fm_symbol *name);
 fm_item fm_lower_name(fm_lowering *lowering, const fm_ast *name);
 fm_item fm_lower_attribute(fm_lowering *lowering, const fm_ast *attribute);
 bool fm_is_named(const fm_ast *ast, const char *name);
@@ -112,8 +119,19 @@ const char *fm_describe(fm_item item); /* "an int", "a tuple" */
 static inline fm_item fm_unknown(int at) { return (fm_item){.kind = FM_ITEM_UNKNOWN, .at = at}; }
 
 /* warning.c */
-void fm_warn(fm_lowering *lowering, int at, const char *sentence);
+void fm_warn(fm_lowering *lowering, int at, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+bool fm_can_warn(const fm_lowering *lowering); /* false once there are too many */
+void fm_keep_warnings(fm_lowering *lowering);  /* gives them to the program, in source order */
+void fm_warn_of_unread_locals(fm_lowering *lowering, const fm_local *mark);
+void fm_warn_if_unread(fm_lowering *lowering, const fm_global *global);
+void fm_warn_of_parameter_order(fm_lowering *lowering, const fm_ast *def, fm_input first,
+                                const char *usual);
+void fm_warn_of_argument_order(fm_lowering *lowering, const fm_ast *call, const fm_ast *def);
 void fm_warn_of_missing_brackets(fm_lowering *lowering, const fm_ast *link, fm_item a, fm_item b);
+
+/* A leading underscore says that a name is unused on purpose. */
+static inline bool fm_is_set_aside(const fm_symbol *name) { return name->text[0] == '_'; }
 
 /* operator.c */
 const char *fm_operator_spelling(fm_operator op);

@@ -1,5 +1,4 @@
 /* Runs a file's top level, then its entry points, and checks the helpers that those left out. */
-#include <stdio.h>
 #include <string.h>
 
 #include "dsl/lower/lower.h"
@@ -15,6 +14,8 @@ static const entry_point score_mod = {"score_mod", "score, b, h, q, kv", FM_INPU
 static const entry_point mask_mod = {"mask_mod", "b, h, q, kv", FM_INPUT_B, FM_INPUT_KV,
                                      FM_TYPE_BOOL};
 static const entry_point sink_mod = {"sink_mod", "b, h, q", FM_INPUT_B, FM_INPUT_Q, FM_TYPE_FLOAT};
+
+static const entry_point *const entry_points[] = {&score_mod, &mask_mod, &sink_mod, NULL};
 
 static int arity(const entry_point *entry) { return (int)entry->last - (int)entry->first + 1; }
 
@@ -94,6 +95,8 @@ static fm_global *find_entry(fm_lowering *lowering, const entry_point *entry) {
 
 static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_global *def) {
   if (!def) return FM_NO_NODE;
+  def->used = true;
+  fm_warn_of_parameter_order(lowering, def->statement, entry->first, entry->parameters);
   fm_item arguments[FM_INPUT_COUNT];
   for (int i = 0; i < arity(entry); i++) {
     int input = (int)entry->first + i;
@@ -105,38 +108,66 @@ static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_glo
   (void)fm_check_scalar(lowering, result);
   if (entry->type == FM_TYPE_BOOL) {
     (void)fm_check_type(lowering, result, FM_TYPE_BOOL, "the result of 'mask_mod'");
+  } else if (result.type == FM_TYPE_BOOL) {
+    fm_warn(lowering, def->at,
+            "'%s' returns a bool, which counts as 1 or 0 and masks nothing; a mask belongs in "
+            "'mask_mod'",
+            entry->name);
   }
   return fm_convert(lowering, result, entry->type).node;
 }
 
-/* A def that nothing calls is valid, but if it was meant as an entry point, the user gets plain
- * attention without a word. A leading underscore says that it is set aside on purpose. */
-static void warn_if_meant_as(fm_lowering *lowering, const entry_point *entry,
-                             const fm_global *def) {
-  const fm_program *program = lowering->program;
+static bool ends_with(const char *name, const char *end) {
+  return strlen(name) >= strlen(end) && strcmp(name + strlen(name) - strlen(end), end) == 0;
+}
+
+/* A def that nothing calls is valid, but its writer most likely expects it to do something. */
+static void warn_of_uncalled(fm_lowering *lowering, const fm_global *def) {
   const char *name = def->name->text;
-  if (name[0] == '_' || def->statement->left->items.count != arity(entry)) return;
+  const entry_point *alike = NULL;
   fm_spelling spelling = {.typed = name};
-  fm_spelling_offer(&spelling, entry->name);
-  bool no_entry =
-      program->mask == FM_NO_NODE && program->score == FM_NO_NODE && program->sink == FM_NO_NODE;
-  if (spelling.best || no_entry) {
-    char sentence[2 * FM_MAX_NAME_BYTES];
-    (void)snprintf(sentence, sizeof sentence,
-                   "nothing calls '%s', so it has no effect; did you mean to name it '%s'?", name,
-                   entry->name);
-    fm_warn(lowering, def->at, sentence);
+  char known[256] = "", *end = known;
+  for (const entry_point *const *entry = entry_points; *entry; entry++) {
+    end = stpcpy(stpcpy(end, end == known ? "" : entry[1] ? ", " : " and "), (*entry)->name);
+    if (!find_entry(lowering, *entry)) fm_spelling_offer(&spelling, (*entry)->name);
+    if (!alike && def->statement->left->items.count == arity(*entry)) alike = *entry;
+  }
+  const char *meant = spelling.best;
+  if (!meant && ends_with(name, "_mod")) {
+    fm_warn(lowering, def->at,
+            "'%s' is not an entry point and nothing calls it, so it has no effect; the entry "
+            "points are %s",
+            name, known);
+    return;
+  }
+  if (!meant && alike && !find_entry(lowering, alike)) meant = alike->name;
+  if (meant) {
+    fm_warn(lowering, def->at,
+            "nothing calls '%s', so it has no effect; did you mean to name it '%s'?", name, meant);
+  } else {
+    fm_warn(lowering, def->at,
+            "nothing calls '%s', so it has no effect; call it from %s, or name it '_%s' to set it "
+            "aside",
+            name, alike ? alike->name : "an entry point", name);
   }
 }
 
-static void check_unused(fm_lowering *lowering, fm_global *def) {
-  const fm_program *program = lowering->program;
-  if (program->score == FM_NO_NODE) warn_if_meant_as(lowering, &score_mod, def);
-  if (program->mask == FM_NO_NODE) warn_if_meant_as(lowering, &mask_mod, def);
-  if (program->sink == FM_NO_NODE) warn_if_meant_as(lowering, &sink_mod, def);
-  const fm_item *unknowns =
-      FM_SOURCE_NEW(lowering->source, fm_item, def->statement->left->items.count);
-  (void)fm_inline(lowering, def, unknowns, FM_NOWHERE);
+/* A helper that only an uncalled def calls is not to blame, so all are checked first. */
+static void check_unused(fm_lowering *lowering) {
+  lowering->checking = true;
+  for (fm_global *def = lowering->globals; def; def = def->next) {
+    if (def->statement->kind != FM_AST_DEF || def->checked) continue;
+    const fm_item *unknowns =
+        FM_SOURCE_NEW(lowering->source, fm_item, def->statement->left->items.count);
+    (void)fm_inline(lowering, def, unknowns, FM_NOWHERE);
+  }
+  for (const fm_global *global = lowering->globals; global; global = global->next) {
+    if (global->statement->kind != FM_AST_DEF) {
+      fm_warn_if_unread(lowering, global);
+    } else if (!global->used && !fm_is_set_aside(global->name) && fm_can_warn(lowering)) {
+      warn_of_uncalled(lowering, global);
+    }
+  }
 }
 
 void fm_lower_module(fm_lowering *lowering, fm_ast_list statements, const fm_mod_desc *desc) {
@@ -153,8 +184,6 @@ void fm_lower_module(fm_lowering *lowering, fm_ast_list statements, const fm_mod
   lowering->program->score = lower_entry(lowering, &score_mod, score);
   lowering->program->sink = lower_entry(lowering, &sink_mod, sink);
 
-  lowering->checking = true;
-  for (fm_global *global = lowering->globals; global; global = global->next) {
-    if (global->statement->kind == FM_AST_DEF && !global->checked) check_unused(lowering, global);
-  }
+  check_unused(lowering);
+  fm_keep_warnings(lowering);
 }

@@ -27,7 +27,7 @@ void fm_bind(fm_lowering *lowering, fm_symbol *name, fm_item item) {
   } else {
     local = FM_SOURCE_NEW(lowering->source, fm_local, 1);
   }
-  *local = (fm_local){name, item, lowering->frame, name->local, lowering->locals};
+  *local = (fm_local){name, item, lowering->frame, name->local, .older = lowering->locals};
   name->local = lowering->locals = local;
   lowering->steps++;
 }
@@ -42,7 +42,7 @@ void fm_unbind_to(fm_lowering *lowering, const fm_local *mark) {
   }
 }
 
-const fm_local *fm_find_local(const fm_lowering *lowering, const fm_symbol *name) {
+fm_local *fm_find_local(const fm_lowering *lowering, const fm_symbol *name) {
   return name->local && name->local->frame == lowering->frame ? name->local : NULL;
 }
 
@@ -93,11 +93,17 @@ static _Noreturn void reject_name(fm_lowering *lowering, const fm_ast *ast) {
 }
 
 fm_item fm_lower_name(fm_lowering *lowering, const fm_ast *name) {
-  const fm_local *local = fm_find_local(lowering, name->name);
-  if (local) return local->item;
-  const fm_global *global = name->name->global;
+  fm_local *local = fm_find_local(lowering, name->name);
+  if (local) {
+    local->used = true;
+    return local->item;
+  }
+  fm_global *global = name->name->global;
   if (global && global->statement->kind == FM_AST_DEF) reject_function(lowering, name);
-  if (global && global->ready) return global->item;
+  if (global && global->ready) {
+    global->used = true;
+    return global->item;
+  }
   fm_item item = find_predefined(lowering, name);
   if (item.kind == FM_ITEM_UNKNOWN) reject_name(lowering, name);
   return item;

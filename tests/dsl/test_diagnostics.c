@@ -74,15 +74,39 @@ static void bytes_that_are_not_text_are_named(void **state) {
   expect_fault("\xff\xfeN", 0, 0, 0, "t.mod: the UTF-16 text is cut short; save it as UTF-8");
 }
 
-static void a_def_set_aside_gets_no_warning(void **state) {
+static void an_ordinary_file_gets_no_warning(void **state) {
   (void)state;
-  const char *sources[] = {"def _mask_mod(b, h, q, kv): return True",
-                           "def causal(b, h, q, kv): return True\ndef sink_mod(b, h, q): return 0"};
+  const char *sources[] = {
+      "def _mask_mod(b, h, q, kv): return True",
+      "_t: f32[H]\nROWS, COLUMNS = 8, 8\ndef sink_mod(b, h, q): _x = 1; return COLUMNS",
+      "def mask_mod(a, b, c, d): return c >= d",
+      "def mask_mod(i, j, k, l): return k >= l",
+      "def mask_mod(_, _h, q_idx, k_idx): return q_idx >= k_idx",
+      "def score_mod(x, batch, head, token_q, token_kv): return x",
+      "def at(q): return q // 8, q % 8\ndef sink_mod(b, h, q): y, x = at(q); return y",
+      "def f(b, h, q, kv): return q >= kv\ndef mask_mod(b, h, q, kv): return f(b, h, kv, q)",
+      "def f(a, b): return a > b\ndef mask_mod(b, h, q, kv): return f(b, q)",
+      "N = 0\nt: f32[4]\ndef f(i): return t[i]\ndef sink_mod(b, h, q): return f(h) if N > 0 else 0",
+      "t: f32[4]\ndef sink_mod(b, h, q): w = 2; return sum(w * t[i] for i in range(0))",
+      "n: int\nm: int = n\ndef sink_mod(b, h, q): x = m; x += 1; return x",
+      "n: int\ndef f(x): return x + n\ndef _g(x): return f(x)"};
   for (int i = 0; i < COUNT(sources); i++) {
     fm_program program = parse(sources[i]);
-    assert_null(program.warning);
+    if (program.warning) fail_msg("%s", program.warning);
     fm_program_free(&program);
   }
+}
+
+static void warnings_are_bounded(void **state) {
+  (void)state;
+  fm_text source = {0};
+  for (int i = 0; i < 30000; i++) fm_text_format(&source, "def f%d(): return 0\n", i);
+  fm_program program = parse(source.bytes);
+  assert_non_null(strstr(program.warning, "'f99'"));
+  assert_null(strstr(program.warning, "'f100'"));
+  assert_non_null(strstr(program.warning, "only 100 warnings"));
+  fm_program_free(&program);
+  fm_text_free(&source);
 }
 
 static void a_bit_operation_that_is_meant_gets_no_warning(void **state) {
@@ -105,7 +129,8 @@ int main(void) {
       cmocka_unit_test(each_case_gets_its_report),
       cmocka_unit_test(places_count_characters_and_any_line_end),
       cmocka_unit_test(bytes_that_are_not_text_are_named),
-      cmocka_unit_test(a_def_set_aside_gets_no_warning),
+      cmocka_unit_test(an_ordinary_file_gets_no_warning),
+      cmocka_unit_test(warnings_are_bounded),
       cmocka_unit_test(a_bit_operation_that_is_meant_gets_no_warning),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
