@@ -59,7 +59,7 @@ class AttentionPass {
     Softmax softmax;
     Dropout dropout;
     TileMask mask;
-    LeftSquare queries[config::kQInRegisters ? config::kHeadPart / kSquare : 1];
+    OperandA queries[config::kQInRegisters ? config::kHeadPart / kMmaSize : 1];
     Scores scores;
     Weights weights;
     Fragment<config::kValuePart> out = {};
@@ -113,8 +113,8 @@ class AttentionPass {
       sync_warp();
       each_warp_tile([&](WarpTileState &own, int s) {
 #pragma unroll
-        for (int k = 0; k < config::kHeadPart; k += kSquare) {
-          own.queries[k / kSquare] = query_square(query_tile(s), 0, k);
+        for (int k = 0; k < config::kHeadPart; k += kMmaSize) {
+          own.queries[k / kMmaSize] = load_a(query_tile(s), 0, k);
         }
       });
     }
@@ -218,20 +218,20 @@ class AttentionPass {
 
   FM_DEVICE void multiply_keys(KeyTile keys) {
 #pragma unroll
-    for (int k = 0; k < config::kHeadPart; k += kSquare) {
-      LeftSquare queries[kWarpTiles];
+    for (int k = 0; k < config::kHeadPart; k += kMmaSize) {
+      OperandA queries[kWarpTiles];
       each_warp_tile([&](WarpTileState &own, int s) {
         if constexpr (config::kQInRegisters) {
-          queries[s] = own.queries[k / kSquare];
+          queries[s] = own.queries[k / kMmaSize];
         } else {
-          queries[s] = query_square(query_tile(0), s * FM_WARP_TILE_ROWS, k);
+          queries[s] = load_a(query_tile(0), s * FM_WARP_TILE_ROWS, k);
         }
       });
 #pragma unroll
-      for (int kv = 0; kv < config::kTileN; kv += kSquare) {
-        auto square = key_square(keys, kv, k);
+      for (int kv = 0; kv < config::kTileN; kv += kMmaSize) {
+        auto operand = load_b_transposed(keys, kv, k);
         each_warp_tile([&](WarpTileState &own, int s) {
-          add_scores(own.scores.values + kv / kSquare * kSquareValues, queries[s], square);
+          mma_transposed(own.scores.values + kv / kMmaSize * kMmaValues, queries[s], operand);
         });
       }
     }
@@ -239,15 +239,15 @@ class AttentionPass {
 
   FM_DEVICE void multiply_values(ValueTile values) {
 #pragma unroll
-    for (int kv = 0; kv < config::kTileN; kv += kSquare) {
-      LeftSquare weights[kWarpTiles];
+    for (int kv = 0; kv < config::kTileN; kv += kMmaSize) {
+      OperandA weights[kWarpTiles];
       each_warp_tile(
-          [&](WarpTileState &own, int s) { weights[s] = weight_square(own.weights, kv); });
+          [&](WarpTileState &own, int s) { weights[s] = weights_as_a(own.weights, kv); });
 #pragma unroll
-      for (int column = 0; column < config::kValuePart; column += kSquare) {
-        auto square = value_square(values, kv, column);
+      for (int column = 0; column < config::kValuePart; column += kMmaSize) {
+        auto operand = load_b(values, kv, column);
         each_warp_tile([&](WarpTileState &own, int s) {
-          add_output(own.out.values + column / kSquare * kSquareValues, weights[s], square);
+          mma(own.out.values + column / kMmaSize * kMmaValues, weights[s], operand);
         });
       }
     }

@@ -1,12 +1,18 @@
-// Products of 16 x 16 squares: the one layer in which architectures and dtypes differ.
+// Products of 16 x 16 matrices: the one layer in which architectures and dtypes differ.
 //
-// Each of the files below defines the same names, for a whole warp to call.
-//   LeftSquare  query_square(tile, row, column)
-//   LeftSquare  weight_square(const Weights &, column)  Weights has pack(const Scores &)
-//   KeySquare   key_square(tile, row, column)
-//   ValueSquare value_square(tile, row, column)
-//   add_scores(float *values, queries, keys)            values += queries . keys^T
-//   add_output(float *values, weights, values)          values += weights . values
+// Each of the files below defines the same names, for a whole warp to call. Operands are read from
+// (row, column) of a SharedTile. The two kinds of product may order their terms differently, so an
+// operand of one is no operand of the other.
+//
+// c += a . b^T, as in Q . K^T:
+//   OperandA load_a(tile, row, column)
+//   OperandB load_b_transposed(tile, row, column)
+//   mma_transposed(float *c, a, b)
+//
+// c += a . b, as in P . V:
+//   OperandA weights_as_a(const Weights &, column)      Weights has pack(const Scores &)
+//   OperandB load_b(tile, row, column)
+//   mma(float *c, a, b)
 #pragma once
 #include "templates/portable/shared_tile.cuh"
 
@@ -17,3 +23,17 @@
 #else
 #include "templates/portable/mma_ldmatrix.cuh"
 #endif
+
+namespace fm {
+
+// The names that backward_products.cuh uses.
+constexpr int kSquare = kMmaSize, kSquareValues = kMmaValues;
+using LeftSquare = OperandA;
+#define query_square load_a
+#define weight_square weights_as_a
+#define key_square load_b_transposed
+#define value_square load_b
+#define add_scores mma_transposed
+#define add_output mma
+
+}  // namespace fm

@@ -10,26 +10,26 @@ struct alignas(kCount * sizeof(float)) Floats {
 };
 
 // A thread's two rows.
-struct LeftSquare {
-  Floats<4> rows[2][kSquare / 4];
+struct OperandA {
+  Floats<4> rows[2][kMmaSize / 4];
 };
 
 // Right operands stay in shared memory until they are used.
 template <class Tile>
-struct StoredSquare {
+struct OperandB {
   Tile tile;
   int row, column;
 };
 
 template <class Tile>
-FM_DEVICE LeftSquare query_square(Tile tile, int row, int column) {
-  LeftSquare square;
+FM_DEVICE OperandA load_a(Tile tile, int row, int column) {
+  OperandA operand;
 #pragma unroll
-  for (int i = 0; i < 2 * kSquare / 4; ++i) {
-    square.rows[i % 2][i / 2] =
+  for (int i = 0; i < 2 * kMmaSize / 4; ++i) {
+    operand.rows[i % 2][i / 2] =
         in_shared<Floats<4>>(tile.at(lane_row(), 0, row + i % 2 * 8, column + i / 2 * 4));
   }
-  return square;
+  return operand;
 }
 
 struct Weights {
@@ -38,38 +38,38 @@ struct Weights {
 };
 
 // Part p of a row holds the weights of the thread whose quad_lane() differs by p.
-FM_DEVICE LeftSquare weight_square(const Weights &weights, int column) {
-  const float *values = weights.exact.values + column / kSquare * kSquareValues;
-  LeftSquare square;
+FM_DEVICE OperandA weights_as_a(const Weights &weights, int column) {
+  const float *values = weights.exact.values + column / kMmaSize * kMmaValues;
+  OperandA operand;
 #pragma unroll
-  for (int i = 0; i < kSquareValues; ++i) {
-    Floats<4> *parts = square.rows[which_row(i)];
+  for (int i = 0; i < kMmaValues; ++i) {
+    Floats<4> *parts = operand.rows[which_row(i)];
     int place = i / kBlockValues * 2 + i % 2;
     parts[0].values[place] = values[i];
     parts[1].values[place] = from_quad_xor(values[i], 1);
     parts[2].values[place] = from_quad_xor(values[i], 2);
     parts[3].values[place] = from_quad_xor(parts[1].values[place], 2);
   }
-  return square;
+  return operand;
 }
 
 template <class Tile>
-FM_DEVICE StoredSquare<Tile> key_square(Tile tile, int row, int column) {
+FM_DEVICE OperandB<Tile> load_b_transposed(Tile tile, int row, int column) {
   return {tile, row, column};
 }
 
 template <class Tile>
-FM_DEVICE StoredSquare<Tile> value_square(Tile tile, int row, int column) {
+FM_DEVICE OperandB<Tile> load_b(Tile tile, int row, int column) {
   return {tile, row, column};
 }
 
 template <class Tile>
-FM_DEVICE void add_scores(float *values, const LeftSquare &left, const StoredSquare<Tile> &right) {
+FM_DEVICE void mma_transposed(float *values, const OperandA &left, const OperandB<Tile> &right) {
 #pragma unroll
-  for (int i = 0; i < kSquareValues; ++i) {
+  for (int i = 0; i < kMmaValues; ++i) {
     float sum = 0.0f;  // short sums lose fewer digits
 #pragma unroll
-    for (int part = 0; part < kSquare / 4; ++part) {
+    for (int part = 0; part < kMmaSize / 4; ++part) {
       Floats<4> key = in_shared<Floats<4>>(
           right.tile.at(lane_column(), 0, right.row + column_step(i), right.column + 4 * part));
 #pragma unroll
@@ -82,10 +82,10 @@ FM_DEVICE void add_scores(float *values, const LeftSquare &left, const StoredSqu
 }
 
 template <class Tile>
-FM_DEVICE void add_output(float *values, const LeftSquare &left, const StoredSquare<Tile> &right) {
-  float sums[kSquareValues] = {};
+FM_DEVICE void mma(float *values, const OperandA &left, const OperandB<Tile> &right) {
+  float sums[kMmaValues] = {};
 #pragma unroll
-  for (int k = 0; k < kSquare; ++k) {
+  for (int k = 0; k < kMmaSize; ++k) {
     int part = k / 4, place = k % 4;
 #pragma unroll
     for (int block = 0; block < 2; ++block) {
@@ -100,7 +100,7 @@ FM_DEVICE void add_output(float *values, const LeftSquare &left, const StoredSqu
     }
   }
 #pragma unroll
-  for (int i = 0; i < kSquareValues; ++i) values[i] += sums[i];
+  for (int i = 0; i < kMmaValues; ++i) values[i] += sums[i];
 }
 
 }  // namespace fm

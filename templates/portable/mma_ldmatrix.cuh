@@ -6,44 +6,43 @@ namespace fm {
 
 // Four 8 x 8 matrices. A left operand's go down and then across. A right operand's first two make
 // the first block of the result.
-struct LeftSquare {
+struct OperandA {
   unsigned half2s[4];
 };
-using KeySquare = LeftSquare;
-using ValueSquare = LeftSquare;
+using OperandB = OperandA;
 
 template <class Tile>
-FM_DEVICE LeftSquare query_square(Tile tile, int row, int column) {
-  LeftSquare square;
+FM_DEVICE OperandA load_a(Tile tile, int row, int column) {
+  OperandA operand;
   int lane = lane_index();
-  load_matrices(square.half2s, tile.at(lane % 16, lane / 16 * 8, row, column));
-  return square;
+  load_matrices(operand.half2s, tile.at(lane % 16, lane / 16 * 8, row, column));
+  return operand;
 }
 
 using Weights = PackedFragment<config::kTileN>;
 
-FM_DEVICE LeftSquare weight_square(const Weights &weights, int column) {
+FM_DEVICE OperandA weights_as_a(const Weights &weights, int column) {
   const unsigned *half2s = weights.half2s + column / 4;
   return {{half2s[0], half2s[1], half2s[2], half2s[3]}};
 }
 
 template <class Tile>
-FM_DEVICE KeySquare key_square(Tile tile, int row, int column) {
-  KeySquare square;
+FM_DEVICE OperandB load_b_transposed(Tile tile, int row, int column) {
+  OperandB operand;
   int lane = lane_index();
-  load_matrices(square.half2s, tile.at(lane % 8 + lane / 16 * 8, lane & 8, row, column));
-  return square;
+  load_matrices(operand.half2s, tile.at(lane % 8 + lane / 16 * 8, lane & 8, row, column));
+  return operand;
 }
 
 template <class Tile>
-FM_DEVICE ValueSquare value_square(Tile tile, int row, int column) {
-  ValueSquare square;
+FM_DEVICE OperandB load_b(Tile tile, int row, int column) {
+  OperandB operand;
   int lane = lane_index();
-  load_transposed(square.half2s, tile.at(lane % 16, lane / 16 * 8, row, column));
-  return square;
+  load_transposed(operand.half2s, tile.at(lane % 16, lane / 16 * 8, row, column));
+  return operand;
 }
 
-FM_DEVICE void add_scores(float *values, const LeftSquare &left, const KeySquare &right) {
+FM_DEVICE void mma_transposed(float *values, const OperandA &left, const OperandB &right) {
 #pragma unroll
   for (int block = 0; block < 2; ++block) {
     float *sums = values + block * kBlockValues;
@@ -57,8 +56,8 @@ FM_DEVICE void add_scores(float *values, const LeftSquare &left, const KeySquare
   }
 }
 
-FM_DEVICE void add_output(float *values, const LeftSquare &left, const ValueSquare &right) {
-  add_scores(values, left, right);
+FM_DEVICE void mma(float *values, const OperandA &left, const OperandB &right) {
+  mma_transposed(values, left, right);
 }
 
 }  // namespace fm

@@ -5,9 +5,9 @@
 
 namespace fm {
 
-// Products work on squares of this side: two blocks of a fragment.
-constexpr int kSquare = 16;
-constexpr int kSquareValues = 2 * kBlockValues;
+// One product of mma.cuh is this many rows, columns and terms: two blocks of a fragment.
+constexpr int kMmaSize = 16;
+constexpr int kMmaValues = 2 * kBlockValues;
 
 // Rows that fill whole 128-byte lines are swizzled. Others are padded to an odd number of vectors.
 template <int kColumnCount>
