@@ -34,7 +34,7 @@ static const struct spelling {
     [OPTION_OUTPUT] = {"output", "FILE", "default: standard output", 'o'},
     [OPTION_LIST_CONFIGS] = {"list-configs", NULL, "list the configurations instead", 0},
     [OPTION_VERBOSE] = {"verbose", NULL, "print the compiler's log to stderr", 'v'},
-    [OPTION_VERIFY] = {"verify", NULL, "compare with the CPU back end", 0},
+    [OPTION_VERIFY] = {"verify", NULL, "compare the GPU's result with the CPU back end's", 0},
     [OPTION_JSON] = {"json", NULL, "print one JSON object", 0},
     [OPTION_PNG] = {"png", "FILE", "also write the picture as a PNG", 0},
     [OPTION_BATCH] = {"batch", "N", "the batch element to draw (default: 0)", 0},

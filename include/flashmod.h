@@ -168,8 +168,11 @@ typedef struct fm_mod_desc {
 /* Parses and type-checks. Needs no GPU and no compiler, and keeps no pointer into desc. */
 FM_API fm_status fm_mod_parse(const fm_mod_desc *desc, fm_mod **mod);
 
-/* "F.mod:LINE:COL: warning: ...", the line and a caret, for a likely slip in a valid file, such as
- * a misspelt entry point; else NULL. The mod owns it. */
+/* The source as it was decoded: UTF-8, with every line ended by a line feed. The mod owns it. */
+FM_API const char *fm_mod_source(const fm_mod *mod);
+
+/* "F.mod:LINE:COL: warning: ...", the line and a caret, for each likely slip in a valid file, such
+ * as a misspelt entry point, in the file's order; NULL if there is none. The mod owns it. */
 FM_API const char *fm_mod_warning(const fm_mod *mod);
 
 /* Frees the mod and its kernel handles. Launches already enqueued are unharmed. */
@@ -275,7 +278,7 @@ typedef struct fm_call {
   void *workspace; /* fm_workspace_size() bytes, aligned to 16, with any contents */
   size_t workspace_size;
   const fm_plan *plan;      /* default: analyse the mask in this launch */
-  fm_warning_handler *warn; /* hears of reads out of range, from the CPU back end */
+  fm_warning_handler *warn; /* hears of reads out of range: see fm_mod_check_reads */
   void *warn_user;
 
   fm_extent queries, keys;
@@ -369,6 +372,11 @@ FM_API fm_status fm_launch(fm_kernel *kernel, const fm_call *call);
 
 /* fm_kernel_get and fm_launch in one. Without a workspace it borrows one in stream order. */
 FM_API fm_status fm_attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call);
+
+/* Fails with FM_ERROR_ARGUMENT where the mod indexes a tensor with a bare b or h that passes its
+ * size. It reads sizes alone. A launch allows such reads, which give zero, but tells call->warn of
+ * them on every back end; the CPU back end also tells of any other that decides a result. */
+FM_API fm_status fm_mod_check_reads(const fm_mod *mod, const fm_call *call);
 
 /* Partial results for the same queries over disjoint keys. One of them at most holds the sink. */
 typedef struct fm_merge_desc {

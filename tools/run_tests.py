@@ -11,6 +11,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+NO_MATCH = 5  # the exit status of a program in which FLASHMOD_TEST_ONLY matches no case
 Tally = collections.Counter[str]
 KEPT_SECONDS = 3 * 24 * 3600
 
@@ -54,6 +55,9 @@ def run(program: pathlib.Path, stream: bool) -> Tally:
         process.returncode = os.waitstatus_to_exitcode(ending)
     output = "".join(lines)
     tally = tally_unittest(output) if is_script else tally_cmocka(output)
+    if process.returncode == NO_MATCH and not is_script and not tally["failed"]:
+        return tally
+    tally["matched"] = total(r"^FLASHMOD_TEST_ONLY=.* matches (\d+) cases", output)
     if process.returncode or not tally.total():
         tally["failed"] = max(tally["failed"], 1)
     details = output if tally["failed"] and not stream else ""
@@ -89,6 +93,8 @@ def main() -> None:
     share_cache()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         tally = sum(pool.map(lambda program: run(program, given.stream), given.programs), Tally())
+    if os.environ.get("FLASHMOD_TEST_ONLY") and not tally["matched"]:
+        sys.exit(f"FLASHMOD_TEST_ONLY={os.environ['FLASHMOD_TEST_ONLY']} matches no case")
     print(describe(tally))
     sys.exit(tally["failed"] > 0)
 

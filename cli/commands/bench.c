@@ -62,6 +62,7 @@ static void print_text(const figures *found) {
 static bool measure(const options *given, const problem *timed, figures *found) {
   staging device;
   bool ok = staging_create(timed, &given->kernel, &device) && staging_launch(&device);
+  device.call.warn = device.backward_call.warn = NULL; /* or it would be timed */
   fm_kernel *kernel = found->is_backward ? device.backward_kernel : device.kernel;
   fm_kernel_desc forward = given->kernel;
   if (found->is_backward) forward.config = 0;

@@ -7,7 +7,7 @@
 static bool check(const options *given) {
   fm_mod *mod = NULL;
   if (!mod_load(given, &mod)) return false;
-  printf("%s: ok\n", given->operand);
+  printf("%s: %s\n", given->operand, fm_mod_warning(mod) ? "ok, with warnings" : "ok");
   fm_mod_free(mod);
   return true;
 }

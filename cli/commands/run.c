@@ -73,11 +73,26 @@ static bool judge_gradients(const problem *ran, const gradient_set *reference) {
   return ok || FAIL("row %zu of d%s is NaN or past the tolerance", found.row, found.name);
 }
 
-static bool verify(const problem *ran, bool on_cpu, bool backward) {
-  if (on_cpu) {
-    NOTE("the CPU back end is its own reference, so only a NaN can fail --verify here");
-    return judge(&ran->call, &ran->call) && (!backward || judge_gradients(ran, &ran->gradients));
+/* A result differs from itself only where it is NaN. */
+static bool check_without_reference(const problem *ran, bool backward) {
+  accuracy found = accuracy_measure(&ran->call, &ran->call, false);
+  if (found.wrong_rows) {
+    return FAIL("%zu rows are NaN; the first is %s", found.wrong_rows,
+                sizes_describe(3, found.first_wrong).text);
   }
+  if (backward) {
+    const fm_gradients *gradients = &ran->gradients.of;
+    gradient_accuracy worst = gradient_accuracy_measure(gradients, gradients, ran->call.q.dtype);
+    if (worst.error > 0) return FAIL("row %zu of d%s is NaN", worst.row, worst.name);
+  }
+  printf(
+      "verify: nothing compared: the result has no NaN, but it comes from the CPU back end, which "
+      "is the reference. Checking a kernel takes a GPU.\n");
+  return true;
+}
+
+static bool verify(const problem *ran, bool on_cpu, bool backward) {
+  if (on_cpu) return check_without_reference(ran, backward);
   fm_call reference = ran->call;
   gradient_set gradients = {0};
   bool ok = compute_on_cpu(ran->mod, &reference) && judge(&ran->call, &reference);

@@ -10,6 +10,42 @@
 
 #include "cli/report.h"
 
+/* Every file that has been read, so that no output takes its place under any of its names. */
+typedef struct input {
+  struct input *older;
+  dev_t device;
+  ino_t inode;
+  char path[];
+} input;
+
+static input *inputs;
+
+static bool remember_input(FILE *file, const char *path) {
+  struct stat status;
+  if (fstat(fileno(file), &status) != 0) return false;
+  if (!S_ISREG(status.st_mode)) return true;
+  input *added = malloc(sizeof *added + strlen(path) + 1);
+  if (!added) return false;
+  *added = (input){inputs, status.st_dev, status.st_ino};
+  memcpy(added->path, path, strlen(path) + 1);
+  inputs = added;
+  return true;
+}
+
+static bool spares_inputs(const char *name, const struct stat *status) {
+  for (const input *each = inputs; each; each = each->older) {
+    if (each->device != status->st_dev || each->inode != status->st_ino) continue;
+    return FAIL("%s is the same file as the input %s, which would be lost; write somewhere else",
+                name, each->path);
+  }
+  return true;
+}
+
+bool stdout_spares_inputs(void) {
+  struct stat status;
+  return fstat(STDOUT_FILENO, &status) != 0 || spares_inputs("standard output", &status);
+}
+
 /* Grows as it reads, because a pipe has no size. */
 static char *read_stream(FILE *file, size_t limit, size_t *size) {
   char *bytes = NULL;
@@ -36,7 +72,7 @@ static char *read_stream(FILE *file, size_t limit, size_t *size) {
 char *file_read(const char *path, size_t limit, size_t *size) {
   FILE *file = fopen(path, "rb");
   if (!file) return NULL;
-  char *bytes = read_stream(file, limit, size);
+  char *bytes = remember_input(file, path) ? read_stream(file, limit, size) : NULL;
   int reason = errno;
   fclose(file);
   errno = reason;
@@ -68,7 +104,11 @@ static bool write_draft(const file_contents *contents, char **draft) {
 }
 
 bool files_write(const file_contents *files, size_t count) {
-  char **drafts = (char **)calloc(count, sizeof *drafts);
+  for (size_t i = 0; i < count; i++) {
+    struct stat status;
+    if (stat(files[i].path, &status) == 0 && !spares_inputs(files[i].path, &status)) return false;
+  }
+  char **drafts = (char **)calloc(count + 1, sizeof *drafts);
   if (!drafts) return FAIL("out of memory");
   bool ok = true;
   for (size_t i = 0; ok && i < count; i++) {

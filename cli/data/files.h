@@ -15,7 +15,10 @@ typedef struct file_contents {
   size_t size;
 } file_contents;
 
-/* No file is replaced until all have been written in full. */
+/* False where standard output is a file that has been read. */
+bool stdout_spares_inputs(void);
+
+/* No file is replaced until all have been written in full, and none that has been read. */
 bool files_write(const file_contents *files, size_t count);
 
 /* Creates the folder and its parents. */

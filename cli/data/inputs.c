@@ -20,6 +20,10 @@ char *mod_read(const options *given, fm_mod_desc *desc) {
                         .runtime = given->runtime};
   char *source = file_read(given->operand, limit, &desc->source_size);
   if (!source) report("error", "cannot read %s: %s", given->operand, strerror(errno));
+  if (source && !stdout_spares_inputs()) {
+    free(source);
+    return NULL;
+  }
   desc->source = source;
   return source;
 }

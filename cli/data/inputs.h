@@ -10,7 +10,7 @@ bool mod_load(const options *given, fm_mod **mod);
 /* Describes the mod without parsing it. Gives its source, for the caller to free, or NULL. */
 char *mod_read(const options *given, fm_mod_desc *desc);
 
-/* Also prints its warning. */
+/* Also prints its warnings. */
 bool mod_parse(const fm_mod_desc *desc, fm_mod **mod);
 
 /* Reads folder/NAME.npy as the expected dtype. Its dims are sizes, or FM_DIM_ANY; the layout spells

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cli/data/array.h"
 #include "cli/data/bindings.h"
@@ -66,8 +67,12 @@ static bool check_heads(const shape *sizes) {
               sizes->heads, sizes->kv_heads);
 }
 
+/* Once only, though --verify runs the same call on two back ends. */
 static void print_warning(void *user, const char *message) {
+  static char told[4096];
   (void)user;
+  if (strstr(told, message)) return;
+  strncat(told, message, sizeof told - strlen(told) - 1);
   report("warning", "%s", message);
 }
 

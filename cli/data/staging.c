@@ -62,6 +62,7 @@ bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *de
   *device = (staging){.call = {.struct_size = sizeof *to,
                                .scale = from->scale,
                                .flags = from->flags,
+                               .warn = from->warn,
                                .dropout = from->dropout}};
   if (!upload(&from->q, &to->q) || !upload(&from->k, &to->k) || !upload(&from->v, &to->v) ||
       !upload(&from->out, &to->out) || !upload(&from->lse, &to->lse) ||

@@ -8,6 +8,7 @@
 typedef struct fm_bound {
   fm_value value;          /* of a parameter */
   const fm_tensor *tensor; /* in host memory; where this is NULL, every read gives zero */
+  bool is_known_short;     /* the caller has heard that reads pass its size */
 } fm_bound;
 
 typedef struct fm_environment {

@@ -1,5 +1,6 @@
 /* The calls that run a kernel or its mask analysis, and the sizes that they need. */
 #include "runtime/args/error.h"
+#include "runtime/args/short_tensors.h"
 #include "runtime/args/validate.h"
 #include "runtime/cpu/cpu.h"
 #include "runtime/kernels/kernel.h"
@@ -26,6 +27,12 @@ static fm_status run_on_cpu(const fm_kernel *kernel, const fm_checked *checked, 
   if (fm_job_has_no_output(&checked->job)) return FM_OK;
   fm_bound bound[FM_MAX_WORDS];
   fm_mod_bound(kernel->mod, &checked->arguments, bound);
+  const fm_interface *interface = &kernel->mod->interface;
+  fm_warn_of_short_tensors(interface, &checked->job, &checked->arguments);
+  for (int i = 0; i < interface->count; i++) {
+    bound[i].is_known_short =
+        fm_tensor_is_short(interface, &checked->job, &checked->arguments, i, fault);
+  }
   return fm_cpu_attention(&kernel->mod->program, &checked->job, bound, fault);
 }
 
@@ -35,6 +42,7 @@ static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_che
   if (call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, context, fault));
   if (fm_job_has_no_output(&checked->job)) return FM_OK;
   const fm_job *job = &checked->job;
+  fm_warn_of_short_tensors(&kernel->mod->interface, job, &checked->arguments);
   FM_TRY(fm_check_call_reach(context, call, fault));
   FM_TRY(fm_check_mask_reach(context, &kernel->mod->interface, job, &checked->arguments, fault));
   const fm_loaded *loaded = NULL;
@@ -87,6 +95,23 @@ static fm_status attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_cal
 fm_status fm_attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call) {
   fm_fault fault;
   return fm_finish(attention(mod, desc, call, &fault), &fault);
+}
+
+static fm_status check_reads(const fm_mod *mod, const fm_call *call, fm_fault *fault) {
+  FM_REQUIRE(fault, mod);
+  fm_checked checked;
+  FM_TRY(fm_check_call(mod, call, (fm_needs){0}, &checked, fault));
+  for (int i = 0; !fm_shape_is_empty(&checked.job.shape) && i < mod->interface.count; i++) {
+    if (fm_tensor_is_short(&mod->interface, &checked.job, &checked.arguments, i, fault)) {
+      return FM_ERROR_ARGUMENT;
+    }
+  }
+  return FM_OK;
+}
+
+fm_status fm_mod_check_reads(const fm_mod *mod, const fm_call *call) {
+  fm_fault fault;
+  return fm_finish(check_reads(mod, call, &fault), &fault);
 }
 
 static fm_status check_plannable(const fm_job *job, fm_fault *fault) {

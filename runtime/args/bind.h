@@ -8,12 +8,18 @@
 typedef fm_status fm_default_rule(const void *user, int declaration, const fm_shape *shape,
                                   const fm_word *words, fm_word *value, fm_fault *fault);
 
+/* A bit for each dimension of a tensor that is indexed by b alone, and by h alone. */
+typedef struct fm_bare_axes {
+  uint8_t b, h;
+} fm_bare_axes;
+
 /* What a mod asks of a call. Its declarations take at most FM_MAX_WORDS words. */
 typedef struct fm_interface {
   const fm_declaration *declarations;
   int count;
   fm_default_rule *default_of;
   const void *user;
+  const fm_bare_axes *bare_axes; /* by declaration; NULL where there is none */
 } fm_interface;
 
 /* For uses that read only part of a mod. Zero asks for everything. */

@@ -113,7 +113,7 @@ static void warn_of_misses(const fm_cpu_schedule *schedule, const fm_call *call,
       const fm_cpu_miss *miss = &workers[i].walk.mod.misses[tensor];
       if (miss->found && (!first || miss->task < first->task)) first = miss;
     }
-    if (first)
+    if (first && !schedule->bound[tensor].is_known_short)
       warn(call, schedule->program->declarations[tensor].name, schedule->bound[tensor].tensor,
            first);
   }

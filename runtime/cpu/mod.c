@@ -79,6 +79,11 @@ static bool any_new_miss(const fm_cpu_mod *mod) {
 
 static bool operand_matters(const fm_cpu_mod *mod, const fm_node *node, int k) {
   if (node->op == FM_OP_SELECT) return k == 0 || (k == 1) == mod->values[node->operands[0]].i;
+  if (node->op == FM_OP_MUL) {
+    fm_value factor = mod->values[node->operands[1 - k]];
+    return mod->tainted[node->operands[1 - k]] ||
+           (node->type == FM_TYPE_FLOAT ? factor.f != 0 : factor.i != 0);
+  }
   if (node->type != FM_TYPE_BOOL || (node->op != FM_OP_AND && node->op != FM_OP_OR)) return true;
   fm_id other = node->operands[1 - k];
   return mod->tainted[other] || mod->values[other].i != (node->op == FM_OP_OR);

@@ -83,6 +83,7 @@ static void visit_pair(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visitor *
   mod->inputs[FM_INPUT_KV].i = walk->sequence.keys.position + key;
   if (program->mask != FM_NO_NODE) {
     fm_cpu_mod_run(mod, FM_CPU_MASK);
+    watch(walk, program->mask);
     if (!mod->values[program->mask].i) return;
   }
   int64_t slot = key % FM_CPU_KEYS;
@@ -102,7 +103,6 @@ static void visit_pair(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visitor *
     fm_cpu_mod_run(mod, FM_CPU_SCORE);
     pair.logit = mod->values[program->score].f;
   }
-  watch(walk, program->mask);
   watch(walk, program->score);
   if (pair.logit != -INFINITY) visit(user, &pair);
 }

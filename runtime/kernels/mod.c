@@ -6,6 +6,7 @@
 
 #include "runtime/args/descriptor.h"
 #include "runtime/args/error.h"
+#include "runtime/kernels/bare_axes.h"
 
 /* Defaults are evaluated during a launch. Only those with more nodes than this allocate. */
 enum { STACK_VALUES = 1024 };
@@ -24,7 +25,8 @@ static fm_value value_of(fm_word word) { return (fm_value){.i = word.i}; }
 
 void fm_mod_bound(const fm_mod *mod, const fm_arguments *arguments, fm_bound *bound) {
   for (int i = 0; i < mod->interface.count; i++) {
-    bound[i] = (fm_bound){value_of(arguments->words[mod->first_word[i]]), arguments->tensors[i]};
+    bound[i] =
+        (fm_bound){value_of(arguments->words[mod->first_word[i]]), .tensor = arguments->tensors[i]};
   }
 }
 
@@ -78,7 +80,7 @@ static fm_status find_mask_reads(fm_mod *mod, fm_fault *fault) {
 static fm_status describe_interface(fm_mod *mod, fm_fault *fault) {
   const fm_program *program = &mod->program;
   int count = program->declaration_count, words = 0;
-  mod->interface = (fm_interface){program->declarations, count, evaluate_default, mod};
+  mod->interface = (fm_interface){program->declarations, count, evaluate_default, .user = mod};
   mod->first_word = FM_ARENA_NEW(&mod->arena, int, (size_t)count);
   mod->mask_reads = FM_ARENA_NEW(&mod->arena, bool, (size_t)count);
   if (!mod->first_word || !mod->mask_reads) return FM_FAIL_MEMORY(fault);
@@ -93,6 +95,7 @@ static fm_status describe_interface(fm_mod *mod, fm_fault *fault) {
                    words, FM_MAX_WORDS);
   }
   FM_TRY(find_mask_reads(mod, fault));
+  FM_TRY(fm_find_bare_axes(program, &mod->arena, &mod->interface.bare_axes, fault));
   return fm_subgraph_copy(&program->graph, program->defaults, count, &mod->arena, &mod->defaults,
                           fault);
 }
@@ -155,6 +158,8 @@ void fm_mod_free(fm_mod *mod) {
   pthread_mutex_destroy(&mod->lock);
   free(mod);
 }
+
+const char *fm_mod_source(const fm_mod *mod) { return mod ? mod->program.text : NULL; }
 
 const char *fm_mod_warning(const fm_mod *mod) { return mod ? mod->program.warning : NULL; }
 

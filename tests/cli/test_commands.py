@@ -64,6 +64,12 @@ class Check(CommandTest):
         report = self.flashmod("check", mod, status=1).stderr
         self.assertRegex(report, r"^test.mod:2:17: error: .*\n.*q >= kvv\n.*\^.*\n$")
 
+    def test_every_slip_is_reported(self):
+        mod = self.mod("n: int\ndef mask_mod(q, kv, b, h): return True\ndef out_mod(x): return x")
+        done = self.flashmod("check", mod)
+        self.assertEqual(re.findall(r"mod:(\d):\d+: warning", done.stderr), ["1", "2", "3"])
+        self.assertEqual(done.stdout, "test.mod: ok, with warnings\n")
+
     def test_defines(self):
         self.assertIn("ok", self.flashmod("check", example("softcap"), "-DCAP=30").stdout)
         self.assert_fails("CUP", "check", example("softcap"), "-D", "CUP=30")
@@ -96,6 +102,21 @@ class Emit(CommandTest):
         self.flashmod("emit", self.mod("def"), "-o", "k.cu", status=1)
         self.assertEqual((self.folder / "k.cu").read_text(), "precious")
         self.assert_fails("cannot write no/k.cu", "emit", CAUSAL, "-o", "no/k.cu")
+
+    def test_no_output_replaces_the_source(self):
+        source = self.folder / "test.h"
+        source.write_text(CAUSAL.read_text())
+        (self.folder / "soft").symlink_to(source)
+        (self.folder / "hard").hardlink_to(source)
+        for name in ("test.h", "cache/../test.h", "soft", "hard"):
+            (self.folder / "cache").mkdir(exist_ok=True)
+            self.assert_fails("same file as the input", "emit", source, "-o", name)
+            self.assert_fails("same file as the input", "show", source, *SHAPE, "--png", name)
+        small = ("--arch", "sm_80", "--head-dim", 16, "--config", 1, "--ptx-only")
+        self.assert_fails("same file as the input", "build", source, *small, "-o", ".")
+        with source.open("a") as file:
+            self.flashmod("emit", source, status=1, stdout=file)
+        self.assertEqual(source.read_text(), CAUSAL.read_text())
 
     def test_output_goes_through_a_link(self):
         (self.folder / "link").symlink_to("target")

@@ -173,7 +173,8 @@ class Run(CommandTest):
     def test_every_example_runs_on_seeded_tensors(self):
         for mod in DENSE.parent.glob("*.mod"):
             done = self.flashmod("run", mod, *SHAPE, "--verify")
-            self.assertRegex(done.stdout, "^template: cpu\nverify: ok")
+            self.assertRegex(done.stdout, "^template: cpu\nverify: nothing compared")
+            self.assertNotIn("ok", done.stdout)
             self.assertIn("no GPU", done.stderr)
             self.assertNotIn("warning", done.stderr)
 
@@ -188,6 +189,23 @@ class Run(CommandTest):
 
     def test_a_read_out_of_range_warns(self):
         self.assertIn("warning", self.flashmod("run", self.bias_mod("t: f32[3]"), *SHAPE).stderr)
+
+    def test_a_table_shorter_than_the_batch_warns_once(self):
+        mod = self.mod("t: i32[1]\ndef mask_mod(b, h, q, kv): return kv < t[b]")
+        said = self.flashmod("run", mod, *SHAPE, "--backward").stderr
+        self.assertEqual(said.count("warning"), 1)
+        self.assertIn("tensor 't' has size 1, but its index b runs up to 1", said)
+
+    def test_an_output_never_replaces_an_input(self):
+        self.save(out=np.arange(7))
+        mod = self.bias_mod("out: f32[_]", "out[kv]")
+        self.assert_fails("same file as", "run", mod, "--inputs", ".", "--outputs", ".")
+        np.testing.assert_array_equal(np.load(self.folder / "out.npy"), np.arange(7))
+        (self.folder / "o").mkdir()
+        (self.folder / "o/lse.npy").symlink_to("../q.npy")
+        self.assert_fails("same file as", "run", DENSE, "--inputs", ".", "--outputs", "o")
+        np.testing.assert_array_equal(np.load(self.folder / "q.npy"), self.q)
+        self.assertFalse((self.folder / "o/out.npy").exists())
 
     def test_asking_for_the_gpu_never_gives_the_cpu(self):
         for option in (("--device", "cuda"), ("--arch", "sm_90"), ("--template", "hopper")):

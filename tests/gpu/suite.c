@@ -12,7 +12,7 @@
 
 #include "tests/gpu/expect.h"
 
-enum { MOST_CASES = 256, MOST_THREADS = 32 };
+enum { MOST_CASES = 256, MOST_THREADS = 32, EXIT_NO_MATCH = 5 /* for tools/run_tests.py */ };
 
 __attribute__((weak)) unsigned suite_hang_seconds(void) { return 30; }
 
@@ -107,6 +107,9 @@ static void nothing_selected(void **state) {
 }
 
 int suite_run(const char *name) {
+  const char *only = setting("FLASHMOD_TEST_ONLY", NULL);
+  if (only) fprintf(stderr, "FLASHMOD_TEST_ONLY=%s matches %d cases\n", only, case_count);
+  if (only && !case_count) return EXIT_NO_MATCH;
   fm_kernel_desc desc = chosen_kernel();
   fm_device_info device = {.struct_size = sizeof device};
   lacks_gpu = desc.backend != FM_BACKEND_CPU && fm_device_get_info(&device) != FM_OK;
