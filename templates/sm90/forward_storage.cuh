@@ -19,6 +19,10 @@ struct alignas(16) Step {
   enum : int { kFirst = 1, kLast = 2, kMasked = 4, kEnd = 8 };
   Tile tile;
   int flags;
+
+  FM_DEVICE bool is_first() const { return flags & kFirst; }
+  FM_DEVICE bool is_masked() const { return flags & kMasked; }
+  FM_DEVICE bool is_end() const { return flags & kEnd; }
 };
 
 struct Request {

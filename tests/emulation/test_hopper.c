@@ -1,7 +1,9 @@
 /* The Hopper kernels, run on the host and compared with the CPU back end. Each new mod or target
  * costs a compile. */
+#include <math.h>
 #include <stdlib.h>
 
+#include "cli/data/array.h"
 #include "tests/gpu/mods.h"
 #include "tests/gpu/suite.h"
 
@@ -12,12 +14,17 @@
   .queries.starts = {0, 70, 70, 90}, .keys.starts = {0, 130, 140, 170}, \
   SHAPE(1, 2, 1, 90, 170, 24)
 
+static void negative_nan_in_a_query(problem *host) { array_store(&host->call.q, 5, -NAN); }
+
 int main(void) {
   if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;
   ONCE("forward", .example = "causal", SHAPE(1, 3, 3, 200, 200, 72));
   /* Only some warps outgrow their offsets, and only some rows have a huge maximum. */
   ONCE("forward_uneven_warps", SHAPE(1, 1, 1, 64, 400, 16),
        .source = SCORE("score - (0.3 * kv if q < 16 else 1e9 if q > 50 and kv > 100 else 0)"));
+  /* The host keeps a NaN's sign, as a GPU may. It must not reach a barrier's parity. */
+  CASE("forward_negative_nan", .config = 3, .example = "dense", SHAPE(1, 1, 1, 64, 400, 16),
+       .edit = negative_nan_in_a_query, .gives_nans = true);
   /* Masks weights, half of them found by polynomial, and has a loader each for K and V. */
   ONCE("forward_bounded_pages", .example = "softcap", .dtype = FM_BF16, .scale = 2, .page_size = 16,
        .keys.lengths = {700, 0, 17}, SHAPE(3, 2, 1, 3, 700, 16));
