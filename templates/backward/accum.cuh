@@ -1,4 +1,5 @@
-// Sums that many blocks add to: dQ, the gradients of learned tensors, and at times dK and dV.
+// Accumulators in global memory, which many blocks add to: dQ, the gradients of learned tensors,
+// and at times dK and dV.
 //
 // A deterministic sum takes two passes over the same addends. The first finds the largest, and the
 // second adds them as integers, in units of 2^-30 of that. Neither result depends on the order.
@@ -7,9 +8,9 @@
 
 namespace fm {
 
-class Sums {
+class Accum {
  public:
-  FM_DEVICE Sums(const fm_sums &sums, int pass) : sums_(sums), pass_(pass) {}
+  FM_DEVICE Accum(const fm_sums &accum, int pass) : accum_(accum), pass_(pass) {}
 
   FM_DEVICE void add(long long index, float value) const {
     if constexpr (!config::kDeterministic) {
@@ -31,11 +32,11 @@ class Sums {
 
   // Zeroes every `stride`th from `first`.
   FM_DEVICE void clear(long long first, long long stride) const {
-    long long words = sums_.count * (FM_SUM_BYTES(config::kDeterministic) / 4);
+    long long words = accum_.count * (FM_SUM_BYTES(config::kDeterministic) / 4);
     for (long long i = first; i < words; i += stride) floats()[i] = 0.0f;
   }
 
-  // The same for one tile's sums, by a block of FM_ROW_THREADS.
+  // The same for one tile, by a block of FM_ROW_THREADS.
   template <int kCount>
   FM_DEVICE void clear_tile(unsigned tile) const {
     if constexpr (config::kDeterministic) {
@@ -46,7 +47,7 @@ class Sums {
     }
   }
 
-  FM_DEVICE float *floats() const { return static_cast<float *>(sums_.totals); }
+  FM_DEVICE float *floats() const { return static_cast<float *>(accum_.totals); }
 
  private:
   static constexpr int kNotFinite = 255, kUnitBias = 127 + 30;
@@ -64,22 +65,22 @@ class Sums {
   }
 
   FM_DEVICE unsigned long long *integers() const {
-    return static_cast<unsigned long long *>(sums_.totals);
+    return static_cast<unsigned long long *>(accum_.totals);
   }
   FM_DEVICE unsigned *largest() const {
-    return reinterpret_cast<unsigned *>(integers() + sums_.count);
+    return reinterpret_cast<unsigned *>(integers() + accum_.count);
   }
   FM_DEVICE int exponent_at(long long index) const { return largest()[index] >> 23; }
 
-  const fm_sums &sums_;
+  const fm_sums &accum_;
   int pass_;
 };
 
-// The sums of a warp tile lie as a warp holds them, block by block. Where the GPU adds four floats
-// at once, a thread's four values are neighbours; elsewhere neighbours belong to neighbouring
-// lanes.
-constexpr bool kVectorSums = config::kStagesSums || (kAddsFour && !config::kDeterministic);
-constexpr int kBlockSums = 32 * kBlockValues;
+// A warp tile lies in an accumulator as a warp holds it, block by block. Where the GPU adds four
+// floats at once, a thread's four values are neighbours; elsewhere neighbours belong to
+// neighbouring lanes.
+constexpr bool kVectorAccum = config::kStagesSums || (kAddsFour && !config::kDeterministic);
+constexpr int kBlockAccum = 32 * kBlockValues;
 
 struct alignas(16) BlockValues {
   float values[kBlockValues];
@@ -88,45 +89,45 @@ struct alignas(16) BlockValues {
 // Where the columns from `column` on start, in a warp tile of a tile with kRows rows of kWidth
 // columns.
 template <int kRows, int kWidth>
-FM_DEVICE long long warp_tile_sums(unsigned tile, int warp_tile, int column) {
+FM_DEVICE long long warp_tile_offset(unsigned tile, int warp_tile, int column) {
   return (long long)tile * (kRows * kWidth) + (warp_tile * kWidth + column) * FM_WARP_TILE_ROWS;
 }
 
-FM_DEVICE int lane_sums(int block, int value) {
-  return block * kBlockSums +
-         (kVectorSums ? lane_index() * kBlockValues + value : value * 32 + lane_index());
+FM_DEVICE int lane_offset(int block, int value) {
+  return block * kBlockAccum +
+         (kVectorAccum ? lane_index() * kBlockValues + value : value * 32 + lane_index());
 }
 
 // Adds the first `columns` of a fragment.
 template <int kColumns>
-FM_DEVICE void add_fragment(const Sums &sums, long long first, const Fragment<kColumns> &fragment,
+FM_DEVICE void add_fragment(const Accum &accum, long long first, const Fragment<kColumns> &fragment,
                             int columns) {
 #pragma unroll
   for (int block = 0; block < fragment.kBlocks; ++block) {
     if (block * kBlockColumns >= columns) continue;
     const float *values = fragment.values + block * kBlockValues;
-    if constexpr (kVectorSums && kAddsFour) {
-      atomic_add_four(sums.floats() + first + lane_sums(block, 0), values);
+    if constexpr (kVectorAccum && kAddsFour) {
+      atomic_add_four(accum.floats() + first + lane_offset(block, 0), values);
     } else {
 #pragma unroll
-      for (int i = 0; i < kBlockValues; ++i) sums.add(first + lane_sums(block, i), values[i]);
+      for (int i = 0; i < kBlockValues; ++i) accum.add(first + lane_offset(block, i), values[i]);
     }
   }
 }
 
 template <int kColumns>
-FM_DEVICE Fragment<kColumns> read_fragment(const Sums &sums, long long first) {
+FM_DEVICE Fragment<kColumns> read_fragment(const Accum &accum, long long first) {
   Fragment<kColumns> fragment;
 #pragma unroll
   for (int block = 0; block < fragment.kBlocks; ++block) {
     BlockValues own;
-    if constexpr (kVectorSums) {
-      own = *reinterpret_cast<const BlockValues *>(sums.floats() + first + lane_sums(block, 0));
+    if constexpr (kVectorAccum) {
+      own = *reinterpret_cast<const BlockValues *>(accum.floats() + first + lane_offset(block, 0));
     }
 #pragma unroll
     for (int i = 0; i < kBlockValues; ++i) {
       fragment.values[block * kBlockValues + i] =
-          kVectorSums ? own.values[i] : sums.read(first + lane_sums(block, i));
+          kVectorAccum ? own.values[i] : accum.read(first + lane_offset(block, i));
     }
   }
   return fragment;

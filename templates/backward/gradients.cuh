@@ -1,12 +1,12 @@
-// Writes dQ, dK and dV: from registers to the caller's tensors, or to sums that are converted
-// later.
+// Writes dQ, dK and dV: from registers to the caller's tensors, or to accumulators that are
+// converted later.
 #pragma once
 #include "templates/backward/accum.cuh"
 #include "templates/forward/epilogue.cuh"
 
 namespace fm {
 
-// What the sums of dQ and dK are to be multiplied by.
+// What the accumulated dQ and dK are to be multiplied by.
 FM_DEVICE float dot_scale(const fm_backward_args &args) {
   return args.walk.problem.scale * variant::slope_factor();
 }
@@ -38,18 +38,18 @@ template <int kWidth>
 struct KeyGradient {
   const fm_backward_args &args;
   const fm_view &view;
-  const fm_sums &sums;
+  const fm_sums &accum;
   float scale;
 
   template <int kColumns>
   FM_DEVICE void store(const WorkTile &work_tile, int kv_head, int warp_tile, int first_column,
                        const Fragment<kColumns> &fragment) const {
-    constexpr int kSumColumns = FM_SUM_COLUMNS(kWidth);
-    if (sums.totals) {
+    constexpr int kAccumColumns = FM_SUM_COLUMNS(kWidth);
+    if (accum.totals) {
       unsigned tile = key_tile_number(args, work_tile, kv_head, work_tile.row);
-      add_fragment(Sums(sums, args.pass),
-                   warp_tile_sums<kTileKeys, kSumColumns>(tile, warp_tile, first_column), fragment,
-                   kSumColumns - first_column);
+      add_fragment(Accum(accum, args.pass),
+                   warp_tile_offset<kTileKeys, kAccumColumns>(tile, warp_tile, first_column),
+                   fragment, kAccumColumns - first_column);
       return;
     }
     Extent keys = work_tile.rows(args.walk.problem);

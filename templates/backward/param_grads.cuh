@@ -1,17 +1,17 @@
 // The gradients of learned tensors. Each read's gradient is summed within the warp, over all the
-// pairs that share its element, before it goes to global memory.
+// scores that share its entry, before it goes to global memory.
 #pragma once
 #include "templates/backward/accum.cuh"
 
 namespace fm {
 
-// Zero is skipped, so that pairs that are masked or past the end touch nothing.
-FM_DEVICE void add_to_term(const fm_backward_args &args, const fm_scope &scope, int term,
-                           float gradient, float dot, int key, int query, int distance) {
+// Zero is skipped, so that scores that are masked or past the end touch nothing.
+FM_DEVICE void add_param_grad(const fm_backward_args &args, const fm_scope &scope, int read,
+                              float gradient, float dot, int key, int query, int distance) {
   if (gradient == 0.0f) return;
-  fm_place place = variant::term_place(term, scope, dot, key, query, distance);
+  fm_place place = variant::term_place(read, scope, dot, key, query, distance);
   if (!place.inside) return;
-  Sums(args.learned[variant::term_kind(term).tensor].sums, args.pass).add(place.offset, gradient);
+  Accum(args.learned[variant::term_kind(read).tensor].sums, args.pass).add(place.offset, gradient);
 }
 
 FM_DEVICE float warp_sum(float value) {
@@ -22,7 +22,7 @@ FM_DEVICE float warp_sum(float value) {
 
 // Two lanes add up their first kCount values. One is left with the even sums, and one with the odd.
 template <int kCount>
-FM_DEVICE void share_sums(float *values, int partner, bool keeps_odd) {
+FM_DEVICE void reduce_scatter(float *values, int partner, bool keeps_odd) {
 #pragma unroll
   for (int i = 0; i < kCount / 2; ++i) {
     float even = values[2 * i], odd = values[2 * i + 1];
@@ -30,8 +30,9 @@ FM_DEVICE void share_sums(float *values, int partner, bool keeps_odd) {
   }
 }
 
-// score_mod's terms, for a warp's keys and its kWarpQueries queries of each tile.
-class Terms {
+// The gradients of score_mod's learned reads, for a warp's keys and its kWarpQueries queries of
+// each tile.
+class ParamGrads {
  public:
   FM_DEVICE void begin_head() {
 #pragma unroll
@@ -46,21 +47,21 @@ class Terms {
     }
   }
 
-  // For value i of the fragment whose first pair is (key, query).
-  FM_DEVICE void add(const fm_backward_args &args, const fm_scope &scope, int term, int i,
+  // For value i of the fragment whose first element is (key, query).
+  FM_DEVICE void add(const fm_backward_args &args, const fm_scope &scope, int read, int i,
                      float gradient, float dot, int key, int query) {
-    fm_term_level level = variant::term_kind(term).level;
+    fm_term_level level = variant::term_kind(read).level;
     int column = i / kBlockValues * 2 + i % 2;
     if (level == FM_TERM_COLUMN) {
-      lines_[term][column] += gradient;
+      lines_[read][column] += gradient;
     } else if (level == FM_TERM_DIAGONAL) {
-      lines_[term][column + 2 - 2 * which_row(i)] += gradient;
+      lines_[read][column + 2 - 2 * which_row(i)] += gradient;
     } else if (level == FM_TERM_ELEMENT) {
       key += lane_row() + row_step(i);
       query += lane_column() + column_step(i);
-      add_to_term(args, scope, term, gradient, dot, key, query, query - key);
+      add_param_grad(args, scope, read, gradient, dot, key, query, query - key);
     } else {
-      rows_[term][which_row(i)] += gradient;
+      rows_[read][which_row(i)] += gradient;
     }
   }
 
@@ -80,11 +81,11 @@ class Terms {
       fm_term_level level = variant::term_kind(t).level;
       if (level == FM_TERM_HEAD) {
         float sum = warp_sum(rows_[t][0] + rows_[t][1]);
-        add_to_term(args, scope, t, lane_index() ? 0.0f : sum, 0.0f, 0, 0, 0);
+        add_param_grad(args, scope, t, lane_index() ? 0.0f : sum, 0.0f, 0, 0, 0);
       } else if (level == FM_TERM_ROW) {
         float upper = quad_sum(rows_[t][0]), lower = quad_sum(rows_[t][1]);
         float sum = quad_lane() == 0 ? upper : quad_lane() == 1 ? lower : 0.0f;
-        add_to_term(args, scope, t, sum, 0.0f, key + lane_row() + 8 * quad_lane(), 0, 0);
+        add_param_grad(args, scope, t, sum, 0.0f, key + lane_row() + 8 * quad_lane(), 0, 0);
       }
     }
   }
@@ -94,27 +95,27 @@ class Terms {
   static constexpr int kBlocks = kWarpQueries / kBlockColumns;
   static constexpr int kLine = 2 * (kBlocks + 1);
 
-  FM_DEVICE void add_columns(const fm_backward_args &args, const fm_scope &scope, int term,
+  FM_DEVICE void add_columns(const fm_backward_args &args, const fm_scope &scope, int read,
                              int query) const {
     constexpr int kEach = (2 * kBlocks + 7) / 8;
     float sums[8 * kEach] = {};
 #pragma unroll
-    for (int i = 0; i < 2 * kBlocks; ++i) sums[i] = lines_[term][i];
+    for (int i = 0; i < 2 * kBlocks; ++i) sums[i] = lines_[read][i];
     int row = lane_row();
-    share_sums<8 * kEach>(sums, lane_at(row ^ 1, quad_lane()), row & 1);
-    share_sums<4 * kEach>(sums, lane_at(row ^ 2, quad_lane()), row & 2);
-    share_sums<2 * kEach>(sums, lane_at(row ^ 4, quad_lane()), row & 4);
+    reduce_scatter<8 * kEach>(sums, lane_at(row ^ 1, quad_lane()), row & 1);
+    reduce_scatter<4 * kEach>(sums, lane_at(row ^ 2, quad_lane()), row & 2);
+    reduce_scatter<2 * kEach>(sums, lane_at(row ^ 4, quad_lane()), row & 4);
     query += row / 2 * kBlockColumns + lane_column() + row % 2;
 #pragma unroll
     for (int i = 0; i < kEach; ++i)
-      add_to_term(args, scope, term, sums[i], 0.0f, 0, query + 32 * i, 0);
+      add_param_grad(args, scope, read, sums[i], 0.0f, 0, query + 32 * i, 0);
   }
 
   // Entry 2 * b + c of a line is on diagonal 8 * (b - 1) + c + lane_column() - lane_row().
-  FM_DEVICE void add_diagonals(const fm_backward_args &args, const fm_scope &scope, int term,
+  FM_DEVICE void add_diagonals(const fm_backward_args &args, const fm_scope &scope, int read,
                                int distance) const {
     constexpr int kEach = (kBlocks + 2 + 3) / 4;
-    const float *line = lines_[term];
+    const float *line = lines_[read];
     int row = lane_row(), quad = quad_lane(), skew = lane_column() - row;
     // A first column shares its diagonal with the next row's second. Then the lanes line up, so
     // that sums[b] is on diagonal 8 * (b - 2) + (skew mod 8), as it is in three other lanes.
@@ -127,16 +128,16 @@ class Terms {
       sums[b] = skew < 0 ? joined : before;
       before = joined;
     }
-    share_sums<4 * kEach>(sums, lane_at((2 * (quad ^ 1) - skew) & 7, quad ^ 1), quad & 1);
-    share_sums<2 * kEach>(sums, lane_at((2 * (quad ^ 2) - skew) & 7, quad ^ 2), quad & 2);
+    reduce_scatter<4 * kEach>(sums, lane_at((2 * (quad ^ 1) - skew) & 7, quad ^ 1), quad & 1);
+    reduce_scatter<2 * kEach>(sums, lane_at((2 * (quad ^ 2) - skew) & 7, quad ^ 2), quad & 2);
     distance += 8 * (quad - 2) + (skew & 7);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      add_to_term(args, scope, term, sums[i], 0.0f, 0, 0, distance + 32 * i);
+      add_param_grad(args, scope, read, sums[i], 0.0f, 0, 0, distance + 32 * i);
     }
   }
 
-  // A term uses only the one that its level needs.
+  // A read uses only the one that its level needs.
   float rows_[kAtLeastOne<kCount>][2];
   float lines_[kAtLeastOne<kCount>][kLine];
 };

@@ -1,5 +1,5 @@
 // The kernels around the main one, whose work is linear in the lengths: one readies each query's
-// statistics and clears the sums, one differentiates the sink, and one converts the sums.
+// statistics and clears the accumulators, one differentiates the sink, and one converts them.
 #pragma once
 #include "templates/backward/gradients.cuh"
 #include "templates/backward/param_grads.cuh"
@@ -65,7 +65,7 @@ class Preparation {
     float lse = valid ? *row<float>(args_.walk.lse, query) : -infinity();
     float delta = valid && args_.dlse.data ? -*row<float>(args_.dlse, query) : 0.0f;
     unsigned tile = query_tile_number(args_, task_.sequence, task_.head, first);
-    Sums(args_.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+    Accum(args_.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
 
     float dots[kWarpTiles] = {};
     if (config::kValueDim % kVectorElements == 0 && args_.dout.vectors && args_.walk.out.vectors &&
@@ -153,12 +153,12 @@ class Preparation {
     bool empty = lse == -infinity();
     bool is_extreme = any_thread((!empty && magnitude(lse) > kLargeLse) || !folds_factor());
     if (in_row() >= kWarpTiles) return;
-    int pair = (query - first) / 2, side = (query - first) % 2;
+    int place = (query - first) / 2, side = (query - first) % 2;
     if (query == first) stats.is_extreme = is_extreme;
-    stats.offsets[pair].of[side] = empty ? lse : is_extreme ? -lse : lse * -kLog2E;
-    stats.deltas[pair].of[side] = empty ? 0.0f : delta;
+    stats.offsets[place].of[side] = empty ? lse : is_extreme ? -lse : lse * -kLog2E;
+    stats.deltas[place].of[side] = empty ? 0.0f : delta;
 #if FM_DROPOUT
-    stats.dropout_words[pair].of[side] = fm_dropout_word(
+    stats.dropout_words[place].of[side] = fm_dropout_word(
         find_dropout_head(args_.walk.dropout, task_.sequence.b, task_.head).queries, query);
 #endif
   }
@@ -169,12 +169,12 @@ class Preparation {
   Extent queries_;
 };
 
-FM_DEVICE void clear_key_sums(const fm_backward_args &args, const TileTask &task) {
+FM_DEVICE void clear_key_accums(const fm_backward_args &args, const TileTask &task) {
   Extent keys = task.sequence.rows(args.walk.problem);
   if (task.offset >= keys.length()) return;
   unsigned tile = key_tile_number(args, task.sequence, task.head, keys.first + task.offset);
-  Sums(args.dk_sums, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
-  Sums(args.dv_sums, 0).clear_tile<kTileKeys * kValueColumns>(tile);
+  Accum(args.dk_sums, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
+  Accum(args.dv_sums, 0).clear_tile<kTileKeys * kValueColumns>(tile);
 }
 
 FM_DEVICE long long grid_thread() {
@@ -208,27 +208,27 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
       gradient = warp_sum(gradient);
       if (lane_index()) gradient = 0.0f;
     }
-    add_to_term(args, scope, t, gradient, 0.0f, 0, query, 0);
+    add_param_grad(args, scope, t, gradient, 0.0f, 0, query, 0);
   }
 }
 
 // ---- After -------------------------------------------------------------------------------------
 
-// One tile's sums, with a warp tile and up to 64 columns at a time for each warp.
+// One tile of an accumulator, with a warp tile and up to 64 columns at a time for each warp.
 template <int kRows, int kWidth>
-FM_DEVICE void convert_tile(const fm_sums &sums, unsigned tile, const HeadRows<Element> &rows,
+FM_DEVICE void convert_tile(const fm_sums &accum, unsigned tile, const HeadRows<Element> &rows,
                             const Extent &extent, int position, float scale) {
-  constexpr int kSumColumns = FM_SUM_COLUMNS(kWidth);
-  constexpr int kPart = kSumColumns % 64 == 0 ? 64 : kSumColumns % 32 == 0 ? 32 : 16;
-  constexpr int kParts = kSumColumns / kPart;
+  constexpr int kAccumColumns = FM_SUM_COLUMNS(kWidth);
+  constexpr int kPart = kAccumColumns % 64 == 0 ? 64 : kAccumColumns % 32 == 0 ? 32 : 16;
+  constexpr int kParts = kAccumColumns / kPart;
 #pragma unroll 1
   for (int part = thread_index() / 32; part < kRows / FM_WARP_TILE_ROWS * kParts;
        part += kRowWarps) {
     int warp_tile = part / kParts, column = part % kParts * kPart;
     Fragment<kPart> fragment = {};
     if (!FM_RAGGED || position < extent.end) {
-      fragment = read_fragment<kPart>(Sums(sums, 0),
-                                      warp_tile_sums<kRows, kSumColumns>(tile, warp_tile, column));
+      fragment = read_fragment<kPart>(
+          Accum(accum, 0), warp_tile_offset<kRows, kAccumColumns>(tile, warp_tile, column));
     }
     store_gradient<kWidth, true>(rows, extent, position + warp_tile * FM_WARP_TILE_ROWS, column,
                                  fragment, scale);
@@ -257,7 +257,7 @@ FM_DEVICE void convert_keys(const fm_backward_args &args, const TileTask &task) 
 
 FM_DEVICE void convert_learned(const fm_learned_view &learned) {
   for (long long i = grid_thread(); i < learned.sums.count; i += grid_threads()) {
-    learned.gradient[i] = Sums(learned.sums, 0).read(i);
+    learned.gradient[i] = Accum(learned.sums, 0).read(i);
   }
 }
 
@@ -276,11 +276,11 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
   if (index < query_tasks(args)) {
     Preparation(args, mod, query_task(args, index)).run();
   } else if (index -= query_tasks(args); index < key_tasks(args)) {
-    clear_key_sums(args, key_task(args, index));
+    clear_key_accums(args, key_task(args, index));
   }
 #pragma unroll
   for (int i = 0; i != config::kLearnedTensors; ++i) {
-    Sums(args.learned[i].sums, 0).clear(grid_thread(), grid_threads());
+    Accum(args.learned[i].sums, 0).clear(grid_thread(), grid_threads());
   }
   if (block_index() == 0) wait_for_previous_kernel();
 }

@@ -1,7 +1,8 @@
 // The work between the matrix products: from a warp's K . Q and V . dO to its weights P and its
-// gradients dS = P * (dP - delta) * slope.
+// gradients dS = P * (dP - delta) * dscore.
 //
-// dS still lacks the scale and slope_factor(), and P the scale of dropout. The sums get them last.
+// dS still lacks the scale and slope_factor(), and P the scale of dropout. dQ, dK and dV get them
+// last.
 #pragma once
 #include "templates/backward/param_grads.cuh"
 #include "templates/core/dropout.cuh"
@@ -9,29 +10,29 @@
 
 namespace fm {
 
-using Products = Fragment<kWarpQueries>;
+using WarpScores = Fragment<kWarpQueries>;
 
 // P or dS, in the kernel's dtype.
 #if FM_ELEMENT_BYTES == 4
-using Operand = Products;
+using PackedScores = WarpScores;
 
-FM_DEVICE void set_pair(Operand &operand, int i, const float (&values)[2]) {
+FM_DEVICE void set_half2(PackedScores &operand, int i, const float (&values)[2]) {
   operand.values[i] = values[0];
   operand.values[i + 1] = values[1];
 }
 #else
-using Operand = PackedFragment<kWarpQueries>;
+using PackedScores = PackedFragment<kWarpQueries>;
 
-FM_DEVICE void set_pair(Operand &operand, int i, const float (&values)[2]) {
+FM_DEVICE void set_half2(PackedScores &operand, int i, const float (&values)[2]) {
   operand.half2s[i / 2] = pack_half2(values[0], values[1]);
 }
 #endif
 
 // A warp's warp tile of keys, against its part of each tile of queries.
-class Pairs {
+class SoftmaxGrad {
  public:
-  FM_DEVICE Pairs(const fm_backward_args &args, const Words &mod, const WorkTile &work_tile,
-                  unsigned warp, ScoreStage &stage)
+  FM_DEVICE SoftmaxGrad(const fm_backward_args &args, const Words &mod, const WorkTile &work_tile,
+                        unsigned warp, ScoreStage &stage)
       : args_(args),
         mod_(mod),
         work_tile_(work_tile),
@@ -54,72 +55,71 @@ class Pairs {
   }
 
   // The two halves of differentiate(), so that the first can run while V . dO is still under way.
-  // It leaves P * slope in `dots`. They take no dropout and no terms.
-  FM_DEVICE void weigh(Products &dots, Operand &weights) const {
-    each_weight(dots, [&](int i, const Weight(&pair)[2]) {
-      set_pair(weights, i, {pair[0].value, pair[1].value});
-      dots.values[i] = pair[0].times(pair[0].value, 0);
-      dots.values[i + 1] = pair[1].times(pair[1].value, 0);
+  // It leaves P * dscore in `dots`. They take no dropout and no learned reads.
+  FM_DEVICE void find_p(WarpScores &dots, PackedScores &weights) const {
+    each_weight(dots, [&](int i, const Weight(&both)[2]) {
+      set_half2(weights, i, {both[0].value, both[1].value});
+      dots.values[i] = both[0].times(both[0].value, 0);
+      dots.values[i + 1] = both[1].times(both[1].value, 0);
     });
   }
 
-  FM_DEVICE void finish(const Products &weighed, const Products &products,
-                        Operand &gradients) const {
+  FM_DEVICE void find_ds(const WarpScores &p, const WarpScores &dp, PackedScores &gradients) const {
 #pragma unroll
-    for (int i = 0; i < Products::kValues; i += 2) {
+    for (int i = 0; i < WarpScores::kValues; i += 2) {
       Neighbours<float> deltas = stats_->deltas[place(i)];
-      set_pair(gradients, i,
-               {weighed.values[i] * (products.values[i] - deltas.of[0]),
-                weighed.values[i + 1] * (products.values[i + 1] - deltas.of[1])});
+      set_half2(gradients, i,
+                {p.values[i] * (dp.values[i] - deltas.of[0]),
+                 p.values[i + 1] * (dp.values[i + 1] - deltas.of[1])});
     }
   }
 
-  FM_DEVICE void differentiate(const Products &dots, const Products &products, Operand &weights,
-                               Operand &gradients) {
-    terms_.begin_tile();
-    each_weight(dots, [&](int i, const Weight(&pair)[2]) {
+  FM_DEVICE void differentiate(const WarpScores &dots, const WarpScores &dp, PackedScores &weights,
+                               PackedScores &gradients) {
+    param_grads_.begin_tile();
+    each_weight(dots, [&](int i, const Weight(&both)[2]) {
       Neighbours<float> deltas = stats_->deltas[place(i)];
-      float kept[2], sloped[2];
+      float kept[2], ds[2];
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
         bool keep = keeps(i, c);
         float scale = kept_scale(args_.walk.dropout);
-        float product = keep ? products.values[i + c] : 0.0f;
-        float gradient = pair[c].value * multiply_add(product, scale, -deltas.of[c]);
-        kept[c] = keep ? pair[c].value : 0.0f;
-        sloped[c] = pair[c].times(gradient, 0);
+        float product = keep ? dp.values[i + c] : 0.0f;
+        float gradient = both[c].value * multiply_add(product, scale, -deltas.of[c]);
+        kept[c] = keep ? both[c].value : 0.0f;
+        ds[c] = both[c].times(gradient, 0);
 #pragma unroll
         for (int t = 0; t != variant::kScoreParamGrads; ++t) {
-          terms_.add(args_, scope(), t, i + c, pair[c].times(gradient, 1 + t), dots.values[i + c],
-                     key_, query_ + column_);
+          param_grads_.add(args_, scope(), t, i + c, both[c].times(gradient, 1 + t),
+                           dots.values[i + c], key_, query_ + column_);
         }
       }
-      set_pair(weights, i, kept);
-      set_pair(gradients, i, sloped);
+      set_half2(weights, i, kept);
+      set_half2(gradients, i, ds);
     });
   }
 
   FM_DEVICE void close(const Step &step) const {
     if constexpr (variant::kScoreParamGrads > 0) {
-      terms_.end_tile(args_, scope(), key_, query_ + column_);
-      if (step.flags & Step::kEndsHead) terms_.end_head(args_, scope(), key_);
+      param_grads_.end_tile(args_, scope(), key_, query_ + column_);
+      if (step.flags & Step::kEndsHead) param_grads_.end_head(args_, scope(), key_);
     }
   }
 
  private:
-  // Each has its own copy of the loop over pairs, and takes whatever the one before it takes.
+  // Each has its own copy of the loop over elements, and takes whatever the one before it takes.
   enum Care { kFullTile, kMaskedTile, kAnyScore };
   static constexpr bool kHasMaskedForm = variant::kHasMask && config::kCheapScore;
 
-  static constexpr int kSlopes = 1 + variant::kScoreParamGrads;
+  static constexpr int kDerivatives = 1 + variant::kScoreParamGrads;
 
   struct Weight {
     float value;
-    float slopes[kSlopes];
+    float dscores[kDerivatives];
 
-    // A pair of no weight adds nothing, even where its slope is NaN.
-    FM_DEVICE float times(float x, int slope) const {
-      return !variant::kBoundedGradients && value == 0.0f ? 0.0f : x * slopes[slope];
+    // An element of no weight adds nothing, even where its dscore is NaN.
+    FM_DEVICE float times(float x, int which) const {
+      return !variant::kBoundedGradients && value == 0.0f ? 0.0f : x * dscores[which];
     }
   };
 
@@ -132,7 +132,7 @@ class Pairs {
   FM_DEVICE void begin_head(int h) {
     h_ = h;
     score_mod_.begin(scope(), key_);
-    terms_.begin_head();
+    param_grads_.begin_head();
     if constexpr (FM_DROPOUT) {
       key_words_.begin(find_dropout_head(args_.walk.dropout, work_tile_.b, h).keys, key_);
     }
@@ -165,19 +165,19 @@ class Pairs {
   }
 
   template <class Use>
-  FM_DEVICE void each_weight(const Products &dots, Use use) const {
+  FM_DEVICE void each_weight(const WarpScores &dots, Use use) const {
     if constexpr (config::kLongScore) {
-      float all_slopes[Products::kValues][kSlopes];
-      const Products scores =
-          score_mod_.in_a_loop(scope(), key_, query_, stage_, column_, dots, all_slopes);
-      each_weight_with<kAnyScore>(use, [&](int i, float(&slopes)[kSlopes]) {
+      float all_dscores[WarpScores::kValues][kDerivatives];
+      const WarpScores scores =
+          score_mod_.in_a_loop(scope(), key_, query_, stage_, column_, dots, all_dscores);
+      each_weight_with<kAnyScore>(use, [&](int i, float(&dscores)[kDerivatives]) {
 #pragma unroll
-        for (int s = 0; s < kSlopes; ++s) slopes[s] = all_slopes[i][s];
+        for (int s = 0; s < kDerivatives; ++s) dscores[s] = all_dscores[i][s];
         return scores.values[i];
       });
     } else {
-      auto find_score = [&](int i, float(&slopes)[kSlopes]) {
-        return score_mod_.at(scope(), key_, query_, stage_, column_, i, dots.values[i], slopes);
+      auto find_score = [&](int i, float(&dscores)[kDerivatives]) {
+        return score_mod_.at(scope(), key_, query_, stage_, column_, i, dots.values[i], dscores);
       };
       if (!(is_masked_ | is_extreme_)) {
         each_weight_with<kFullTile>(use, find_score);
@@ -195,25 +195,25 @@ class Pairs {
     return fm_min(exponent, 0.0f) * (is_extreme_ ? kLog2E : 1.0f);
   }
 
-  // Calls use(i, pair) for values i and i + 1.
+  // Calls use(i, both) for values i and i + 1.
   template <Care kCare, class Use, class FindScore>
   FM_DEVICE void each_weight_with(Use use, FindScore find_score) const {
     float factor = score_mod_.whole_factor(scope());
     MaskBits bits = own_mask();
 #pragma unroll
-    for (int i = 0; i < Products::kValues; i += 2) {
+    for (int i = 0; i < WarpScores::kValues; i += 2) {
       Neighbours<float> offsets = stats_->offsets[place(i)];
-      Weight pair[2];
+      Weight both[2];
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
-        float score = find_score(i + c, pair[c].slopes);
+        float score = find_score(i + c, both[c].dscores);
         float exponent = kCare == kAnyScore
                              ? careful_exponent(multiply_unfused(score, factor), offsets.of[c])
                              : multiply_add(score, factor * kLog2E, offsets.of[c]);
         float weight = fast_exp2(exponent);
-        pair[c].value = kCare == kFullTile || bits.keeps(i + c) ? weight : 0.0f;
+        both[c].value = kCare == kFullTile || bits.keeps(i + c) ? weight : 0.0f;
       }
-      use(i, pair);
+      use(i, both);
     }
   }
 
@@ -228,7 +228,7 @@ class Pairs {
   TileMask mask_ = {};
   ScoreMod score_mod_ = {};
   RowWords key_words_ = {};
-  Terms terms_ = {};
+  ParamGrads param_grads_ = {};
 };
 
 }  // namespace fm

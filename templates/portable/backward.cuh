@@ -1,6 +1,6 @@
 // The portable backward kernel: one block for each work tile, whose warps all load and compute.
 //
-// A step has two halves, with a barrier between. In the first, warps share out the pairs and leave
+// A step has two halves, with a barrier between. In the first, warps share out the scores and leave
 // P and dS in shared memory. In the second they share out dV, dK and dQ.
 #include "templates/backward/gradients.cuh"
 #include "templates/portable/backward_products.cuh"
@@ -25,8 +25,8 @@ struct PortableBuffers {
   static constexpr bool kCramped = config::kQStages == 0;
   static constexpr unsigned kValues = kTileKeys * KeyTile::kPitch;
   static constexpr unsigned kWeights = kValues + kTileKeys * ValueTile::kPitch;
-  static constexpr unsigned kGradients = kWeights + kTileKeys * PairTile::kPitch;
-  static constexpr unsigned kStages = kGradients + kTileKeys * PairTile::kPitch;
+  static constexpr unsigned kGradients = kWeights + kTileKeys * ScoreTile::kPitch;
+  static constexpr unsigned kStages = kGradients + kTileKeys * ScoreTile::kPitch;
   static constexpr unsigned kQueryBytes = kTileQueries * KeyTile::kPitch;
   static constexpr unsigned kDouts = kCramped ? 0 : kQueryBytes;
   static constexpr unsigned kDoutsEnd = kDouts + kTileQueries * ValueTile::kPitch;
@@ -40,8 +40,8 @@ struct PortableBuffers {
   static FM_DEVICE unsigned at(unsigned offset) { return dynamic_shared_address() + offset; }
   static FM_DEVICE KeyTile keys() { return {at(0)}; }
   static FM_DEVICE ValueTile values() { return {at(kValues)}; }
-  static FM_DEVICE PairTile weights() { return {at(kWeights)}; }
-  static FM_DEVICE PairTile gradients() { return {at(kGradients)}; }
+  static FM_DEVICE ScoreTile weights() { return {at(kWeights)}; }
+  static FM_DEVICE ScoreTile gradients() { return {at(kGradients)}; }
   static FM_DEVICE KeyTile queries(int stage) { return {at(kStages + stage * kStageBytes)}; }
   static FM_DEVICE ValueTile douts(int stage) { return {queries(stage).address + kDouts}; }
   static FM_DEVICE unsigned stats(int stage) { return queries(stage).address + kStats; }
@@ -56,9 +56,9 @@ FM_DEVICE void find_step(const fm_backward_args &args, unsigned count) {
   progress.steps[count % Progress::kSteps] = progress.walk.next(args, progress.found);
 }
 
-using QuerySums = WarpSums<kTileQueries, KeyTile>;
-using KeySums = WarpSums<kTileKeys, KeyTile>;
-using ValueSums = WarpSums<kTileKeys, ValueTile>;
+using DqAccum = WarpAccum<kTileQueries, KeyTile>;
+using DkAccum = WarpAccum<kTileKeys, KeyTile>;
+using DvAccum = WarpAccum<kTileKeys, ValueTile>;
 
 class BackwardPass {
  public:
@@ -66,24 +66,24 @@ class BackwardPass {
       : args_(args),
         found_(found),
         warp_(warp_index()),
-        pairs_(args, mod, found.work_tile, warp_, Shared::score_stage(warp_ % kPairWarps)),
-        key_sums_(warp_),
-        value_sums_(warp_) {}
+        softmax_grad_(args, mod, found.work_tile, warp_, Shared::score_stage(warp_ % kScoreWarps)),
+        dk_(warp_),
+        dv_(warp_) {}
 
   FM_DEVICE void run() {
     if (found_.tiles) visit_tiles();
     if (!found_.tiles && args_.dk_sums.totals) return;
-    value_sums_.each_warp_tile([&](int warp_tile, int column, const ValueSums::Part &sums) {
-      value_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, sums);
+    dv_.each_warp_tile([&](int warp_tile, int column, const DvAccum::Part &part) {
+      value_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, part);
     });
-    key_sums_.each_warp_tile([&](int warp_tile, int column, const KeySums::Part &sums) {
-      key_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, sums);
+    dk_.each_warp_tile([&](int warp_tile, int column, const DkAccum::Part &part) {
+      key_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, part);
     });
   }
 
  private:
   using Shared = PortableBuffers;
-  static constexpr int kPairWarps = kKeyWarpTiles * config::kQueryParts;
+  static constexpr int kScoreWarps = kKeyWarpTiles * config::kQueryParts;
   static constexpr bool kTwoStages = config::kQStages == 2;
 
   template <int kWidth, int kRows, class Tile>
@@ -145,54 +145,54 @@ class BackwardPass {
       if (thread_index() == 0 && !step.ends_work_tile()) find_step(args_, count + 1);
       finish_loads();
       if (kTwoStages && !step.ends_work_tile()) start_step(next, stage ^ 1);
-      find_pairs(step, stage);
+      find_score_gradients(step, stage);
       sync_block();
-      value_sums_.add<false>(Shared::weights(), Shared::douts(stage));
+      dv_.add<false>(Shared::weights(), Shared::douts(stage));
       make_room<false>(step);
-      key_sums_.add<false>(Shared::gradients(), Shared::queries(stage));
+      dk_.add<false>(Shared::gradients(), Shared::queries(stage));
       if (!kTwoStages && !step.ends_work_tile()) {
         sync_block();
         start_step(next, 0);
       }
-      add_query_sums(step);
+      add_dq(step);
       if (step.ends_work_tile()) return;
     }
   }
 
-  FM_DEVICE void find_pairs(const Step &step, int stage) {
-    bool works = kPairWarps == kWarps || warp_ < kPairWarps;
+  FM_DEVICE void find_score_gradients(const Step &step, int stage) {
+    bool works = kScoreWarps == kWarps || warp_ < kScoreWarps;
     unsigned key = warp_ % kKeyWarpTiles * FM_WARP_TILE_ROWS;
     unsigned query = warp_ / kKeyWarpTiles % config::kQueryParts * kWarpQueries;
-    if (works) pairs_.open(step, in_shared<QueryStats>(Shared::stats(stage)));
-    Products dots =
+    if (works) softmax_grad_.open(step, in_shared<QueryStats>(Shared::stats(stage)));
+    WarpScores dots =
         multiply_rows(Shared::keys().from_row(key), Shared::queries(stage).from_row(query));
     make_room<true>(step);
     if (!works) return;
-    Products products =
+    WarpScores dp =
         multiply_rows(Shared::values().from_row(key), Shared::douts(stage).from_row(query));
-    Operand weights, gradients;
-    pairs_.differentiate(dots, products, weights, gradients);
-    store_pairs(Shared::weights().from_row(key), query, weights);
-    store_pairs(Shared::gradients().from_row(key), query, gradients);
-    pairs_.close(step);
+    PackedScores weights, gradients;
+    softmax_grad_.differentiate(dots, dp, weights, gradients);
+    store_scores(Shared::weights().from_row(key), query, weights);
+    store_scores(Shared::gradients().from_row(key), query, gradients);
+    softmax_grad_.close(step);
   }
 
-  FM_DEVICE void add_query_sums(const Step &step) const {
-    QuerySums query_sums(warp_);
-    query_sums.add<true>(Shared::gradients(), Shared::keys());
-    query_sums.each_warp_tile([&](int warp_tile, int column, const QuerySums::Part &sums) {
-      add_fragment(Sums(args_.dq_sums, args_.pass),
-                   warp_tile_sums<kTileQueries, kHeadColumns>(step.number, warp_tile, column), sums,
-                   query_sums.columns());
+  FM_DEVICE void add_dq(const Step &step) const {
+    DqAccum dq(warp_);
+    dq.add<true>(Shared::gradients(), Shared::keys());
+    dq.each_warp_tile([&](int warp_tile, int column, const DqAccum::Part &part) {
+      add_fragment(Accum(args_.dq_sums, args_.pass),
+                   warp_tile_offset<kTileQueries, kHeadColumns>(step.number, warp_tile, column),
+                   part, dq.columns());
     });
   }
 
   const fm_backward_args &args_;
   const Assignment &found_;
   unsigned warp_;
-  Pairs pairs_;
-  KeySums key_sums_;
-  ValueSums value_sums_;
+  SoftmaxGrad softmax_grad_;
+  DkAccum dk_;
+  DvAccum dv_;
 };
 
 }  // namespace fm

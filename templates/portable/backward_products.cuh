@@ -8,30 +8,31 @@ namespace fm {
 
 constexpr int kWarps = config::kThreads / 32;
 
-// Along the summed dimension. One f32 square already takes many instructions.
-constexpr int kUnrolledSquares = sizeof(Element) == 4 ? 1 : 16;
+// Along the summed dimension. One f32 mma already takes many instructions.
+constexpr int kUnrolledMmas = sizeof(Element) == 4 ? 1 : 16;
 
-using PairTile = SharedTile<kTileQueries>;  // of P or dS, with a row for each key
+using ScoreTile = SharedTile<kTileQueries>;  // of P or dS, with a row for each key
 
 // A warp's warp tile of keys against its queries: K . Q, or V . dO.
 template <class Tile>
-FM_DEVICE Products multiply_rows(Tile keys, Tile queries) {
-  Products products = {};
-#pragma unroll kUnrolledSquares
-  for (int k = 0; k < Tile::kColumns; k += kSquare) {
-    LeftSquare left = query_square(keys, 0, k);
+FM_DEVICE WarpScores multiply_rows(Tile keys, Tile queries) {
+  WarpScores products = {};
+#pragma unroll kUnrolledMmas
+  for (int k = 0; k < Tile::kColumns; k += kMmaSize) {
+    OperandA left = load_a(keys, 0, k);
 #pragma unroll
-    for (int query = 0; query < kWarpQueries; query += kSquare) {
-      add_scores(products.values + query / kSquare * kSquareValues, left,
-                 key_square(queries, query, k));
+    for (int query = 0; query < kWarpQueries; query += kMmaSize) {
+      mma_transposed(products.values + query / kMmaSize * kMmaValues, left,
+                     load_b_transposed(queries, query, k));
     }
   }
   return products;
 }
 
-FM_DEVICE void store_pairs(PairTile warp_tile, unsigned first_column, const Operand &operand) {
+FM_DEVICE void store_scores(ScoreTile warp_tile, unsigned first_column,
+                            const PackedScores &operand) {
 #pragma unroll
-  for (int i = 0; i < Products::kValues; i += 2) {
+  for (int i = 0; i < WarpScores::kValues; i += 2) {
     unsigned to =
         warp_tile.at(lane_row(), lane_column(), row_step(i), first_column + column_step(i));
 #if FM_ELEMENT_BYTES == 4
@@ -42,65 +43,65 @@ FM_DEVICE void store_pairs(PairTile warp_tile, unsigned first_column, const Oper
   }
 }
 
-// The left operand of add_output(), from the square at (key, query) or from its transpose.
+// The left operand of mma(), from the matrix at (key, query) or from its transpose.
 template <bool kTransposed>
-FM_DEVICE LeftSquare stored_square(PairTile tile, int key, int query) {
+FM_DEVICE OperandA load_stored_a(ScoreTile tile, int key, int query) {
 #if FM_ELEMENT_BYTES == 2 && FM_ARCH >= 75
-  if constexpr (!kTransposed) return query_square(tile, key, query);
-  LeftSquare square;
+  if constexpr (!kTransposed) return load_a(tile, key, query);
+  OperandA a;
   int lane = lane_index();
-  load_transposed(square.half2s, tile.at(lane % 8 + lane / 16 * 8, lane & 8, key, query));
-  return square;
+  load_transposed(a.half2s, tile.at(lane % 8 + lane / 16 * 8, lane & 8, key, query));
+  return a;
 #else
-  Scores square = {};  // only its first square is used
+  Scores scores = {};  // only its first 16 columns are used
 #pragma unroll
-  for (int i = 0; i < kSquareValues; ++i) {
+  for (int i = 0; i < kMmaValues; ++i) {
     int block = column_step(i) / kBlockColumns * kBlockColumns, own = lane_column() + i % 2;
-    square.values[i] = widen(in_shared<Element>(
+    scores.values[i] = widen(in_shared<Element>(
         kTransposed ? tile.at(own, lane_row(), key + block, query + row_step(i))
                     : tile.at(lane_row(), own, key + row_step(i), query + block)));
   }
   Weights weights;
-  weights.pack(square);
-  return weight_square(weights, 0);
+  weights.pack(scores);
+  return weights_as_a(weights, 0);
 #endif
 }
 
 // A warp's share of a result with kRows rows: dV, dK or dQ. Two warp tiles in a warp halve the
 // reads of the right operand.
 template <int kRows, class Tile>
-class WarpSums {
+class WarpAccum {
  public:
   static constexpr int kWarpTiles = kRows >= 2 * FM_WARP_TILE_ROWS && sizeof(Element) == 2 ? 2 : 1;
   static constexpr int kRowWarps = kRows / FM_WARP_TILE_ROWS / kWarpTiles;
   static constexpr int kColumnWarps = kWarps / kRowWarps;
   static constexpr int kColumns =
-      (Tile::kColumns / kSquare + kColumnWarps - 1) / kColumnWarps * kSquare;
+      (Tile::kColumns / kMmaSize + kColumnWarps - 1) / kColumnWarps * kMmaSize;
   static_assert(kRowWarps * kColumnWarps == kWarps);
   using Part = Fragment<kColumns>;
 
-  FM_DEVICE explicit WarpSums(unsigned warp)
+  FM_DEVICE explicit WarpAccum(unsigned warp)
       : first_warp_tile_(warp % kRowWarps * kWarpTiles),
         first_column_(warp / kRowWarps * kColumns) {}
 
-  // Adds pairs . right, summing over queries, or over keys if kTransposed.
+  // Adds scores . right, summing over queries, or over keys if kTransposed.
   template <bool kTransposed>
-  FM_DEVICE void add(PairTile pairs, Tile right) {
-#pragma unroll kUnrolledSquares
-    for (int k = 0; k < (kTransposed ? kTileKeys : kTileQueries); k += kSquare) {
-      LeftSquare left[kWarpTiles];
+  FM_DEVICE void add(ScoreTile scores, Tile right) {
+#pragma unroll kUnrolledMmas
+    for (int k = 0; k < (kTransposed ? kTileKeys : kTileQueries); k += kMmaSize) {
+      OperandA left[kWarpTiles];
 #pragma unroll
       for (int s = 0; s < kWarpTiles; ++s) {
         unsigned row = (first_warp_tile_ + s) * FM_WARP_TILE_ROWS;
-        left[s] = stored_square<kTransposed>(pairs, kTransposed ? k : row, kTransposed ? row : k);
+        left[s] = load_stored_a<kTransposed>(scores, kTransposed ? k : row, kTransposed ? row : k);
       }
 #pragma unroll
-      for (int column = 0; column < kColumns; column += kSquare) {
+      for (int column = 0; column < kColumns; column += kMmaSize) {
         if (column >= columns()) continue;
-        auto square = value_square(right, k, first_column_ + column);
+        auto b = load_b(right, k, first_column_ + column);
 #pragma unroll
         for (int s = 0; s < kWarpTiles; ++s) {
-          add_output(warp_tiles_[s].values + column / kSquare * kSquareValues, left[s], square);
+          mma(warp_tiles_[s].values + column / kMmaSize * kMmaValues, left[s], b);
         }
       }
     }

@@ -23,17 +23,3 @@
 #else
 #include "templates/portable/mma_ldmatrix.cuh"
 #endif
-
-namespace fm {
-
-// The names that backward_products.cuh uses.
-constexpr int kSquare = kMmaSize, kSquareValues = kMmaValues;
-using LeftSquare = OperandA;
-#define query_square load_a
-#define weight_square weights_as_a
-#define key_square load_b_transposed
-#define value_square load_b
-#define add_scores mma_transposed
-#define add_output mma
-
-}  // namespace fm

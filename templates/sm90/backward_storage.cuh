@@ -18,6 +18,9 @@ constexpr int kHalfOf = kDim <= 64    ? 32
                         : kDim <= 128 ? 64
                                       : 128;
 
+constexpr int kOwnHeadColumns = kSharesKeys ? kHalfOf<config::kHeadDim> : kHeadColumns;
+constexpr int kOwnValueColumns = kSharesKeys ? kHalfOf<config::kValueDim> : kValueColumns;
+
 // A consumer's dQ is 64 queries of a tile that has 128, or else half of the head dim.
 constexpr bool kSharesQueries = kTileQueries == 64;
 constexpr int kOwnQueryColumns = kSharesQueries ? kHalfOf<config::kHeadDim> : kHeadColumns;
@@ -26,7 +29,7 @@ using KeyTile = Panels<kTileKeys, config::kHeadDim>;
 using ValueTile = Panels<kTileKeys, config::kValueDim>;
 using QueryTile = Panels<kTileQueries, config::kHeadDim>;
 using DoutTile = Panels<kTileQueries, config::kValueDim>;
-using PairTile = Panels<kTileKeys, kTileQueries>;  // of P or dS
+using ScoreTile = Panels<kTileKeys, kTileQueries>;  // of P or dS
 
 struct alignas(16) KeyWorkTile {
   WorkTile work_tile;
@@ -36,8 +39,8 @@ struct alignas(16) KeyWorkTile {
 struct BackwardStorage {
   // The producer gets ahead of a consumer's epilogue by at most one work tile more than K's stages.
   static constexpr int kWorkTiles = 4;
-  static constexpr int kPairTiles = config::kQueryParts * config::kPairStages;
-  static constexpr int kStagedSums = config::kStagesSums ? kOwnQueryColumns * FM_WARP_TILE_ROWS : 4;
+  static constexpr int kScoreTiles = config::kQueryParts * config::kPairStages;
+  static constexpr int kStagedDq = config::kStagesSums ? kOwnQueryColumns * FM_WARP_TILE_ROWS : 4;
 
   // Half of a head dim may reach one panel past its tile, into the next buffer. Nothing keeps the
   // columns that come of it.
@@ -45,8 +48,8 @@ struct BackwardStorage {
   ValueTile values[config::kKvStages];
   QueryTile queries[config::kQStages];
   DoutTile douts[config::kQStages];
-  PairTile pairs[kPairTiles];                            // dS of each stage, then any P
-  alignas(128) float sums[kConsumerWarps][kStagedSums];  // dQ, on its way out
+  ScoreTile scores[kScoreTiles];                     // dS of each stage, then any P
+  alignas(128) float dq[kConsumerWarps][kStagedDq];  // dQ, on its way out
   QueryStats stats[config::kQStages];
   Step steps[config::kQStages];
   KeyWorkTile work_tiles[kWorkTiles];
