@@ -5,6 +5,10 @@
 
 namespace fm {
 
+// What a mask leaves of a pair that it drops. Bounded scores are weights by the time that they are
+// masked.
+FM_DEVICE float dropped_score() { return config::kBoundedScores ? 0.0f : -infinity(); }
+
 struct MaskBits {
   static constexpr int kWords = FM_MASK_WORDS(config::kTileN);
   static constexpr int kWordBlocks = 32 / kBlockValues;
@@ -90,10 +94,10 @@ struct MaskBits {
 
   FM_DEVICE bool keeps(int i) const { return words[i / 32] & 1u << i % 32; }
 
-  FM_DEVICE void apply(Scores &scores, float dropped) const {
+  FM_DEVICE void apply(Scores &scores) const {
 #pragma unroll
     for (int i = 0; i < Scores::kValues; ++i) {
-      if (!keeps(i)) scores.values[i] = dropped;
+      if (!keeps(i)) scores.values[i] = dropped_score();
     }
   }
 
@@ -131,7 +135,7 @@ class TileMask {
     bits_.clip(scope.col_end - tile.col);
   }
 
-  FM_DEVICE void apply(Scores &scores, float dropped) const { bits_.apply(scores, dropped); }
+  FM_DEVICE void apply(Scores &scores) const { bits_.apply(scores); }
   FM_DEVICE MaskBits bits() const { return bits_; }
 
  private:

@@ -86,8 +86,7 @@ class TileScan {
 };
 
 // Masks a warp tile's scores by testing each pair.
-FM_DEVICE void mask_elements(const Scope &scope, int first_row, int first_col, Scores &scores,
-                             float dropped) {
+FM_DEVICE void mask_elements(const Scope &scope, int first_row, int first_col, Scores &scores) {
   variant::MaskHead head = variant::mask_head(scope);
 #pragma unroll
   for (int i = 0; i < Scores::kValues; ++i) {
@@ -96,7 +95,7 @@ FM_DEVICE void mask_elements(const Scope &scope, int first_row, int first_col, S
     bool inside = column_step(i) < scope.col_end - first_col - lane_column();
     bool kept = variant::mask(scope, head, variant::mask_row(scope, head, row),
                               variant::mask_column(scope, head, col), row, col);
-    scores.values[i] = inside & kept ? scores.values[i] : dropped;
+    scores.values[i] = inside & kept ? scores.values[i] : dropped_score();
   }
 }
 

@@ -153,15 +153,19 @@ class AttentionPass {
       WarpTile warp_tile = warp_tile_of(s);
       own.score_mod.apply(scope_of(warp_tile), warp_tile.row, tile.col,
                           Shared::score_stage(first_warp_tile_ + s), own.scores);
-      own.score_mod.apply_factor(scope_of(warp_tile), own.scores);
+      if constexpr (config::kBoundedScores) {
+        Softmax::exp_bounded_scores(own.scores, own.score_mod.whole_factor(scope_of(warp_tile)));
+      } else {
+        own.score_mod.apply_factor(scope_of(warp_tile), own.scores);
+      }
     });
     if (masked) {
       if (!variant::kHasMask) fetch_masks(tile);
-      each_warp_tile([](WarpTileState &own, int) { own.mask.apply(own.scores, -infinity()); });
+      each_warp_tile([](WarpTileState &own, int) { own.mask.apply(own.scores); });
     }
     if constexpr (!config::kBoundedScores) rescale_if_needed();
     each_warp_tile([&](WarpTileState &own, int s) {
-      if (s < config::kEarlyWarpTiles) exp_scores(own, tile.col);
+      if (s < config::kEarlyWarpTiles) find_weights(own, tile.col);
     });
 
     if constexpr (kOneStage) {
@@ -169,7 +173,7 @@ class AttentionPass {
       next = start_next(walk, 0);
     }
     each_warp_tile([&](WarpTileState &own, int s) {
-      if (s >= config::kEarlyWarpTiles) exp_scores(own, tile.col);
+      if (s >= config::kEarlyWarpTiles) find_weights(own, tile.col);
     });
     multiply_values(Shared::values(stage));
     return next;
@@ -195,9 +199,13 @@ class AttentionPass {
     });
   }
 
-  FM_DEVICE void exp_scores(WarpTileState &own, int kv) const {
+  FM_DEVICE void find_weights(WarpTileState &own, int kv) const {
     TileSums sums;
-    own.softmax.exp_scores(own.scores, own.scores, sums);
+    if constexpr (config::kBoundedScores) {
+      sums = Softmax::sums_of(own.scores);
+    } else {
+      own.softmax.exp_scores(own.scores, own.scores, sums);
+    }
     own.softmax.add(sums);
     own.dropout.apply(args_.dropout, kv, own.scores);
     own.weights.pack(own.scores);

@@ -66,9 +66,7 @@ class Consumer {
       pipeline_.release_queries_after(step);
       if (!config::kBoundedScores) score_mod_.apply_factor(scope, scores);
       if (step.is_masked()) {
-        float dropped = config::kBoundedScores ? 0.0f : -infinity();
-        config::kScansMask ? mask_elements(scope, row, col, scores, dropped)
-                           : mask.apply(scores, dropped);
+        config::kScansMask ? mask_elements(scope, row, col, scores) : mask.apply(scores);
       }
     }
     pipeline_.end_long_turn();
