@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "codegen/passes/optimised.h"
+#include "codegen/emit/print.h"
 #include "dsl/ir/limits.h"
 
 _Static_assert(FM_MAX_BINDING_WORDS <= FM_MAX_WORDS, "any program that parses must fit a kernel");
@@ -27,7 +27,7 @@ static void fold_score(fm_variant *variant, fm_id score) {
 static void optimise_score(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->score;
-  int root_count = variant->traits.backward ? 2 + variant->backward.score_terms : 1;
+  int root_count = variant->traits.backward ? 2 + variant->backward.score_param_grads : 1;
   split->roots = fm_work_array(work, root_count, sizeof(fm_id));
   if (!split->roots) return;
   split->root_count = root_count;
@@ -35,7 +35,7 @@ static void optimise_score(fm_variant *variant) {
                     ? fm_graph_input(&work->graph, FM_INPUT_SCORE, FM_TYPE_FLOAT)
                     : fm_normalise(work, work->program->score, true);
   fm_range range = fm_work_facts(work, score).range;
-  (variant->traits.backward ? fm_variant_fold_slopes : fold_score)(variant, score);
+  (variant->traits.backward ? fm_variant_fold_derivatives : fold_score)(variant, score);
   fm_stage_score(work, split);
   if (variant->math == FM_MATH_FAST) fm_split_steps(work, split);
   fm_hoist_rows(work, split);
@@ -64,9 +64,9 @@ static void optimise_mask(fm_variant *variant) {
   fm_hoist_mask_columns(work, split);
   fm_hoist_rows(work, split);
   fm_hoist_head(work, split, FM_NO_NODE);
-  variant->blind_test = fm_derive_blind_test(work, variant->keeps);
+  variant->host_tile_test = fm_derive_host_tile_test(work, variant->keeps);
   variant->tile_test = fm_derive_tile_test(work, variant->keeps);
-  fm_variant_list_blind_nodes(variant);
+  fm_variant_list_host_nodes(variant);
 
   unsigned uses = fm_work_facts(work, variant->keeps).uses;
   fm_traits *traits = &variant->traits;
@@ -83,19 +83,19 @@ static void find_exact_nodes(fm_variant *variant) {
   const fm_id others[] = {variant->factor,
                           variant->sink,
                           variant->keeps,
-                          variant->blind_test.may_keep,
+                          variant->host_tile_test.may_keep,
                           variant->tile_test.keeps_all,
                           variant->tile_test.may_keep};
-  int terms = variant->traits.score_terms + variant->traits.sink_terms;
+  int reads = variant->traits.score_param_grads + variant->traits.sink_param_grads;
   int count = sizeof others / sizeof *others;
   fm_id *roots =
-      fm_work_array(&variant->work, count + score->root_count + 2 * terms, sizeof *roots);
+      fm_work_array(&variant->work, count + score->root_count + 2 * reads, sizeof *roots);
   if (!roots) return;
   memcpy(roots, others, sizeof others);
   for (int i = 0; i < score->root_count; i++) roots[count++] = score->roots[i];
-  for (int i = 0; i < terms; i++) {
-    roots[count++] = variant->terms[i].load;
-    roots[count++] = variant->terms[i].slope;
+  for (int i = 0; i < reads; i++) {
+    roots[count++] = variant->param_grads[i].load;
+    roots[count++] = variant->param_grads[i].derivative;
   }
   variant->exact = fm_work_exact(&variant->work, roots, count);
   free(roots);
@@ -103,7 +103,7 @@ static void find_exact_nodes(fm_variant *variant) {
 
 static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   fm_work *work = &variant->work;
-  int learned_reads = variant->backward.score_terms + variant->backward.sink_terms;
+  int learned_reads = variant->backward.score_param_grads + variant->backward.sink_param_grads;
   if (learned_reads > FM_MAX_LEARNED_READS) {
     return FM_FAIL(fault, FM_ERROR_LIMIT,
                    "the mod reads learned tensors in %d places, and the limit is %d", learned_reads,
@@ -161,7 +161,7 @@ void fm_variant_free(fm_variant *variant) {
   if (!variant) return;
   fm_work_free(&variant->work);
   fm_backward_free(&variant->backward);
-  free(variant->terms);
+  free(variant->param_grads);
   free(variant->score.roots);
   free(variant->may_keep_nodes.ids);
   free(variant->keeps_all_nodes.ids);

@@ -16,20 +16,20 @@ typedef struct fm_traits {
   bool mask_is_linear; /* a few comparisons of sums of q, kv, sizes and parameters */
   bool has_sink;
   bool backward;
-  int word_count;        /* of the mod's kernel argument; see templates/abi/scope.h */
-  int column_words;      /* 32-bit values staged for each key */
-  int diagonal_words;    /* and for each kv - q */
-  int held_registers;    /* for one Head and two Rows */
-  int score_registers;   /* live at once while one score is worked out */
-  int score_cost;        /* instructions for each score, after hoisting */
-  int score_special_ops; /* those of them that use the special-function unit */
-  int score_loads;       /* tensor reads for each score, after staging */
-  int mask_registers;    /* live at once while one pair is tested, hoisted values included */
-  bool bounded_slopes;   /* backward: a finite score has finite derivatives */
-  bool unit_slope;       /* backward: d score_mod / d score is a constant */
-  int score_terms;       /* backward: reads of learned tensors in score_mod */
-  int sink_terms;        /* and in sink_mod */
-  float score_bound;     /* |score_mod| never exceeds this, NaN aside; INFINITY when unknown */
+  int word_count;         /* of the mod's kernel argument; see templates/abi/scope.h */
+  int column_words;       /* 32-bit values staged for each key */
+  int diagonal_words;     /* and for each kv - q */
+  int held_registers;     /* for one Head and two Rows */
+  int score_registers;    /* live at once while one score is worked out */
+  int score_cost;         /* instructions for each score, after hoisting */
+  int score_special_ops;  /* those of them that use the special-function unit */
+  int score_loads;        /* tensor reads for each score, after staging */
+  int mask_registers;     /* live at once while one element is tested, hoisted values included */
+  bool bounded_gradients; /* backward: a finite score has finite derivatives */
+  bool unit_dscore;       /* backward: d score_mod / d score is a constant */
+  int score_param_grads;  /* backward: reads of learned tensors in score_mod */
+  int sink_param_grads;   /* and in sink_mod */
+  float score_bound;      /* |score_mod| never exceeds this, NaN aside; INFINITY when unknown */
 } fm_traits;
 
 /* The program must outlive the variant, which never changes once built. */
@@ -52,12 +52,12 @@ const char *fm_variant_notes(const fm_variant *variant);
 void fm_variant_emit(const fm_variant *variant, fm_text *text);
 
 /* The tile test for a host that cannot see tensors, which guides the choice of tile sizes: false
- * only if the mask drops every pair in the box for b = 0 and h = 0, whatever the
+ * only if the mask drops every element in the box for b = 0 and h = 0, whatever the
  * tensors hold. The environment gives sizes and parameters. `scratch` holds
  * fm_variant_scratch_count() values. */
 bool fm_variant_may_keep(const fm_variant *variant, const fm_environment *environment, fm_box box,
                          fm_value *scratch);
-/* Likewise, true only if it keeps every pair. */
+/* Likewise, true only if it keeps every element. */
 bool fm_variant_keeps_all(const fm_variant *variant, const fm_environment *environment, fm_box box,
                           fm_value *scratch);
 size_t fm_variant_scratch_count(const fm_variant *variant);

@@ -15,14 +15,14 @@ static fm_level input_level(int input) {
     case FM_INPUT_DISTANCE:
       return FM_LEVEL_DIAGONAL;
     default:
-      return input > FM_INPUT_DISTANCE ? FM_LEVEL_PAIR : FM_LEVEL_HEAD;
+      return input > FM_INPUT_DISTANCE ? FM_LEVEL_ELEMENT : FM_LEVEL_HEAD;
   }
 }
 
 static fm_level join_levels(fm_level a, fm_level b) {
   if (a == b || b == FM_LEVEL_HEAD) return a;
   if (a == FM_LEVEL_HEAD) return b;
-  return a == FM_LEVEL_SCORE || b == FM_LEVEL_SCORE ? FM_LEVEL_SCORE : FM_LEVEL_PAIR;
+  return a == FM_LEVEL_SCORE || b == FM_LEVEL_SCORE ? FM_LEVEL_SCORE : FM_LEVEL_ELEMENT;
 }
 
 static fm_facts derive_facts(const fm_work *work, const fm_node *node) {
@@ -95,9 +95,43 @@ static bool decides(fm_op op) {
     case FM_OP_CEIL:
     case FM_OP_ROUND:
       return true;
-    default:
-      return false;
+    case FM_OP_CONSTANT:
+    case FM_OP_INPUT:
+    case FM_OP_PARAMETER:
+    case FM_OP_LOAD:
+    case FM_OP_TO_FLOAT:
+    case FM_OP_NEG:
+    case FM_OP_ABS:
+    case FM_OP_ADD:
+    case FM_OP_SUB:
+    case FM_OP_MUL:
+    case FM_OP_MIN:
+    case FM_OP_MAX:
+    case FM_OP_NOT:
+    case FM_OP_AND:
+    case FM_OP_OR:
+    case FM_OP_XOR:
+    case FM_OP_SHL:
+    case FM_OP_SHR:
+    case FM_OP_DIV:
+    case FM_OP_POW:
+    case FM_OP_EXP:
+    case FM_OP_EXP2:
+    case FM_OP_LOG:
+    case FM_OP_LOG2:
+    case FM_OP_LOG1P:
+    case FM_OP_SQRT:
+    case FM_OP_RSQRT:
+    case FM_OP_TANH:
+    case FM_OP_SIGMOID:
+    case FM_OP_SIN:
+    case FM_OP_COS:
+    case FM_OP_ERF:
+    case FM_OP_SELECT:
+    case FM_OP_COUNT:
+      break;
   }
+  return false;
 }
 
 bool *fm_work_exact(fm_work *work, const fm_id *roots, int root_count) {

@@ -34,7 +34,7 @@ typedef enum fm_level {
   FM_LEVEL_ROW,      /* with q alone */
   FM_LEVEL_COLUMN,   /* with kv alone */
   FM_LEVEL_DIAGONAL, /* with kv - q alone */
-  FM_LEVEL_PAIR,
+  FM_LEVEL_ELEMENT,
   FM_LEVEL_SCORE,
   FM_LEVEL_COUNT
 } fm_level;

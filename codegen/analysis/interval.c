@@ -120,39 +120,109 @@ static fm_interval absolute(fm_work *work, fm_interval a) {
                              greatest(work, a.high, fm_op1(work, FM_OP_NEG, a.low)));
 }
 
-/* The rules that ints, floats and bools share, where nothing wraps and nothing is NaN. */
-static fm_interval ordered_rule(fm_work *work, fm_op op, fm_interval a, fm_interval b) {
+/* How an operation moves with its operands, where nothing wraps and nothing is NaN. */
+typedef enum trend {
+  RISES,
+  FALLS,
+  RISES_ROUGHLY, /* to within its last places, as a transcendental function does */
+  FALLS_ROUGHLY,
+  RISES_IN_BOTH,
+  RISES_AND_FALLS,
+  FALLS_AND_RISES,
+  FOLLOWS_SIGNS,
+  MAGNITUDE,
+  EQUALITY,
+  NO_TREND /* it has a rule of its own below, or else only its static range */
+} trend;
+
+static trend trend_of(fm_op op) {
   switch (op) {
+    case FM_OP_TO_INT:
+    case FM_OP_TO_FLOAT:
+    case FM_OP_SIGN:
+    case FM_OP_FLOOR:
+    case FM_OP_CEIL:
+    case FM_OP_ROUND:
+    case FM_OP_SQRT:
+      return RISES;
     case FM_OP_NEG:
     case FM_OP_NOT:
+      return FALLS;
+    case FM_OP_EXP:
+    case FM_OP_EXP2:
+    case FM_OP_LOG:
+    case FM_OP_LOG2:
+    case FM_OP_LOG1P:
+    case FM_OP_TANH:
+    case FM_OP_SIGMOID:
+    case FM_OP_ERF:
+      return RISES_ROUGHLY;
     case FM_OP_RSQRT:
-      return rising(work, op, reversed(a));
-    case FM_OP_ABS:
-      return absolute(work, a);
+      return FALLS_ROUGHLY;
     case FM_OP_ADD:
     case FM_OP_MIN:
     case FM_OP_MAX:
     case FM_OP_AND:
     case FM_OP_OR:
-      return rising_in_both(work, op, a, b);
+      return RISES_IN_BOTH;
     case FM_OP_SUB:
-      return rising_in_both(work, op, a, reversed(b));
+      return RISES_AND_FALLS;
     case FM_OP_LT:
     case FM_OP_LE:
-      return rising_in_both(work, op, reversed(a), b);
-    case FM_OP_EQ:
-      return fm_interval_between(
-          work, both(work, at_most(work, a.high, b.low), at_most(work, b.high, a.low)),
-          both(work, at_most(work, a.low, b.high), at_most(work, b.low, a.high)));
+      return FALLS_AND_RISES;
     case FM_OP_MUL:
     case FM_OP_DIV:
     case FM_OP_FLOOR_DIV:
     case FM_OP_SHL:
     case FM_OP_SHR:
-      return corners(work, op, a, b);
-    default:
-      return rising(work, op, a);
+      return FOLLOWS_SIGNS;
+    case FM_OP_ABS:
+      return MAGNITUDE;
+    case FM_OP_EQ:
+      return EQUALITY;
+    case FM_OP_CONSTANT:
+    case FM_OP_INPUT:
+    case FM_OP_PARAMETER:
+    case FM_OP_LOAD:
+    case FM_OP_MOD:
+    case FM_OP_XOR:
+    case FM_OP_POW:
+    case FM_OP_SIN:
+    case FM_OP_COS:
+    case FM_OP_SELECT:
+    case FM_OP_COUNT:
+      break;
   }
+  return NO_TREND;
+}
+
+/* The rules that ints, floats and bools share. */
+static fm_interval ordered_rule(fm_work *work, fm_id id, fm_op op, fm_interval a, fm_interval b) {
+  switch (trend_of(op)) {
+    case RISES:
+    case RISES_ROUGHLY:
+      return rising(work, op, a);
+    case FALLS:
+    case FALLS_ROUGHLY:
+      return rising(work, op, reversed(a));
+    case RISES_IN_BOTH:
+      return rising_in_both(work, op, a, b);
+    case RISES_AND_FALLS:
+      return rising_in_both(work, op, a, reversed(b));
+    case FALLS_AND_RISES:
+      return rising_in_both(work, op, reversed(a), b);
+    case FOLLOWS_SIGNS:
+      return corners(work, op, a, b);
+    case MAGNITUDE:
+      return absolute(work, a);
+    case EQUALITY:
+      return fm_interval_between(
+          work, both(work, at_most(work, a.high, b.low), at_most(work, b.high, a.low)),
+          both(work, at_most(work, a.low, b.high), at_most(work, b.low, a.high)));
+    case NO_TREND:
+      break;
+  }
+  return fm_interval_static(work, id);
 }
 
 static fm_id is_finite(fm_work *work, fm_interval a) {
@@ -160,19 +230,16 @@ static fm_id is_finite(fm_work *work, fm_interval a) {
               fm_op2(work, FM_OP_LT, a.high, fm_float(work, INFINITY)));
 }
 
-/* A transcendental function is monotone only to within its last places. */
 static fm_id pad(fm_work *work, fm_op direction, fm_id bound) {
   fm_id share = fm_op2(work, FM_OP_MUL, fm_op1(work, FM_OP_ABS, bound), fm_float(work, 0x1p-18F));
   return fm_op2(work, direction, bound, fm_op2(work, FM_OP_ADD, share, fm_float(work, 0x1p-120F)));
 }
 
 static fm_interval float_rule(fm_work *work, fm_id id, fm_op op, fm_interval a, fm_interval b) {
-  if (op == FM_OP_POW || op == FM_OP_MOD || op == FM_OP_FLOOR_DIV || op == FM_OP_SIN ||
-      op == FM_OP_COS) {
-    return fm_interval_static(work, id);
-  }
-  fm_interval rule = ordered_rule(work, op, a, b);
-  if (op >= FM_OP_EXP && op != FM_OP_SQRT) {
+  trend moves = trend_of(op);
+  if (moves == NO_TREND || op == FM_OP_FLOOR_DIV) return fm_interval_static(work, id);
+  fm_interval rule = ordered_rule(work, id, op, a, b);
+  if (moves == RISES_ROUGHLY || moves == FALLS_ROUGHLY) {
     rule =
         fm_interval_between(work, pad(work, FM_OP_SUB, rule.low), pad(work, FM_OP_ADD, rule.high));
   }
@@ -209,7 +276,7 @@ static fm_interval bitwise_rule(fm_work *work, fm_id id, fm_op op, fm_interval a
   }
   fm_id low = fm_int(work, 0);
   if (op == FM_OP_OR) low = greatest(work, a.low, b.low);
-  if (op == FM_OP_XOR) low = absolute(work, ordered_rule(work, FM_OP_SUB, a, b)).low;
+  if (op == FM_OP_XOR) low = absolute(work, rising_in_both(work, FM_OP_SUB, a, reversed(b))).low;
   fm_id high = fm_op2(work, op == FM_OP_AND ? FM_OP_MIN : FM_OP_ADD, a.high, b.high);
   fm_id natural =
       both(work, lies_within(work, a, 0, INT64_MAX / 2), lies_within(work, b, 0, INT64_MAX / 2));
@@ -228,7 +295,7 @@ static fm_interval int_rule(fm_work *work, fm_id id, fm_op op, fm_interval a, fm
   if (op == FM_OP_SHL || op == FM_OP_SHR) {
     holds = both(work, holds, lies_within(work, b, 0, op == FM_OP_SHL ? 31 : 63));
   }
-  return provided(work, id, holds, ordered_rule(work, op, a, b));
+  return provided(work, id, holds, ordered_rule(work, id, op, a, b));
 }
 
 static fm_interval select_rule(fm_work *work, fm_interval condition, fm_interval a, fm_interval b) {
@@ -253,7 +320,7 @@ fm_interval fm_interval_of(fm_work *work, fm_id id, const fm_interval *intervals
   fm_interval b = intervals[node.operands[node.operand_count - 1]];
   if (node.op == FM_OP_SELECT) return select_rule(work, a, intervals[node.operands[1]], b);
   if (from == FM_TYPE_FLOAT) return float_rule(work, id, node.op, a, b);
-  if (from == FM_TYPE_BOOL && node.op != FM_OP_XOR) return ordered_rule(work, node.op, a, b);
+  if (from == FM_TYPE_BOOL && node.op != FM_OP_XOR) return ordered_rule(work, id, node.op, a, b);
 
   bool has_rule = from == FM_TYPE_INT && node.op != FM_OP_LOAD;
   fm_interval rule = has_rule ? int_rule(work, id, node.op, a, b) : fm_interval_static(work, id);

@@ -118,31 +118,15 @@ static fm_range bitwise_range(fm_op op, fm_range a, fm_range b) {
   return ints(a.low.i >= 0 && b.low.i >= 0 ? 0 : -ones - 1, ones);
 }
 
-static fm_range int_range(fm_op op, fm_range a, fm_range b) {
+static fm_range int_quotient(fm_range a, fm_range b) {
+  if (b.low.i > 0 || b.high.i < 0) return int_corners(FM_OP_FLOOR_DIV, a, b);
+  return ints(a.low.i >= 0 && b.low.i >= 0 ? 0 : -magnitude(a), magnitude(a));
+}
+
+static fm_range int_remainder(fm_range a, fm_range b) {
   bool natural = a.low.i >= 0 && b.low.i >= 0;
-  switch (op) {
-    case FM_OP_ABS:
-      return ints(greatest(0, greatest(a.low.i, -(int128)a.high.i)), magnitude(a));
-    case FM_OP_FLOOR_DIV:
-      if (b.low.i > 0 || b.high.i < 0) return int_corners(op, a, b);
-      return ints(natural ? 0 : -magnitude(a), magnitude(a));
-    case FM_OP_MOD:
-      return ints(least(b.low.i, -1) + 1,
-                  least(greatest(b.high.i, 1) - 1, natural ? a.high.i : INT64_MAX));
-    case FM_OP_EQ:
-      return ints(0, a.low.i <= b.high.i && b.low.i <= a.high.i);
-    case FM_OP_AND:
-    case FM_OP_OR:
-    case FM_OP_XOR:
-      return bitwise_range(op, a, b);
-    case FM_OP_SHL:
-      return fm_range_within(b, 0, 62) ? int_corners(op, a, b) : dtype_range(FM_I64);
-    case FM_OP_SHR:
-      if (fm_range_within(b, 0, 63)) return int_corners(op, a, b);
-      return ints(least(a.low.i, 0), greatest(a.high.i, 0));
-    default:
-      return int_corners(op, a, b);
-  }
+  return ints(least(b.low.i, -1) + 1,
+              least(greatest(b.high.i, 1) - 1, natural ? a.high.i : INT64_MAX));
 }
 
 static bool is_finite(fm_range a) { return isfinite(a.low.f) && isfinite(a.high.f); }
@@ -168,17 +152,81 @@ static fm_range padded(fm_range a, float floor, float ceiling) {
                 fminf(a.high.f + fabsf(a.high.f) * share + tiny, ceiling), a.may_be_nan);
 }
 
-static fm_range float_range(fm_op op, fm_range a, fm_range b) {
+static fm_range absolute(fm_type type, fm_range a) {
+  if (type == FM_TYPE_INT)
+    return ints(greatest(0, greatest(a.low.i, -(int128)a.high.i)), magnitude(a));
+  return floats(fmaxf(0, fmaxf(a.low.f, -a.high.f)), fmaxf(-a.low.f, a.high.f), a.may_be_nan);
+}
+
+static fm_range hull(fm_type type, fm_range a, fm_range b) {
+  if (type != FM_TYPE_FLOAT) return ints(least(a.low.i, b.low.i), greatest(a.high.i, b.high.i));
+  return floats(fminf(a.low.f, b.low.f), fmaxf(a.high.f, b.high.f), a.may_be_nan || b.may_be_nan);
+}
+
+static fm_range cast(fm_op op, fm_type from, fm_range a) {
+  fm_range range = {.low = apply(op, from, a.low, a.low), .high = apply(op, from, a.high, a.high)};
+  return a.may_be_nan ? hull(FM_TYPE_INT, range, ints(0, 0)) : range;
+}
+
+fm_range fm_range_of(const fm_work *work, const fm_node *node) {
+  const fm_op op = node->op;
+  fm_type from = node->type;
+  fm_range a = {0}, b = {0};
+  if (node->operand_count > 0) {
+    from = work->graph.nodes[node->operands[0]].type;
+    a = work->facts[node->operands[0]].range;
+    b = work->facts[node->operands[node->operand_count - 1]].range;
+  }
+  const bool of_ints = from == FM_TYPE_INT;
   switch (op) {
+    case FM_OP_CONSTANT:
+      if (node->type == FM_TYPE_FLOAT) return floats(node->value.f, node->value.f, false);
+      return ints(node->value.i, node->value.i);
+    case FM_OP_INPUT:
+      return input_range(work, node->index);
+    case FM_OP_PARAMETER:
+    case FM_OP_LOAD:
+      return dtype_range(work->program->declarations[node->index].dtype);
+    case FM_OP_TO_INT:
+    case FM_OP_TO_FLOAT:
+      return cast(op, from, a);
+    case FM_OP_NEG:
+    case FM_OP_SIGN:
+    case FM_OP_ADD:
+    case FM_OP_SUB:
+    case FM_OP_MUL:
+    case FM_OP_MIN:
+    case FM_OP_MAX:
+    case FM_OP_FLOOR:
+    case FM_OP_CEIL:
+    case FM_OP_ROUND:
+    case FM_OP_SQRT:
+      return of_ints ? int_corners(op, a, b) : float_corners(op, a, b);
     case FM_OP_ABS:
-      return floats(fmaxf(0, fmaxf(a.low.f, -a.high.f)), fmaxf(-a.low.f, a.high.f), a.may_be_nan);
+      return absolute(from, a);
+    case FM_OP_FLOOR_DIV:
+      return of_ints ? int_quotient(a, b) : any_float();
+    case FM_OP_MOD:
+      return of_ints ? int_remainder(a, b) : floats(fminf(b.low.f, 0), fmaxf(b.high.f, 0), true);
+    case FM_OP_LT:
+    case FM_OP_LE:
+    case FM_OP_NOT:
+      return of_ints ? int_corners(op, a, b) : ints(0, 1);
+    case FM_OP_EQ:
+      return ints(0, !of_ints || (a.low.i <= b.high.i && b.low.i <= a.high.i));
+    case FM_OP_AND:
+    case FM_OP_OR:
+    case FM_OP_XOR:
+      return of_ints ? bitwise_range(op, a, b) : ints(0, 1);
+    case FM_OP_SHL:
+      return fm_range_within(b, 0, 62) ? int_corners(op, a, b) : dtype_range(FM_I64);
+    case FM_OP_SHR:
+      if (fm_range_within(b, 0, 63)) return int_corners(op, a, b);
+      return ints(least(a.low.i, 0), greatest(a.high.i, 0));
     case FM_OP_DIV:
       return b.low.f > 0 || b.high.f < 0 ? float_corners(op, a, b) : any_float();
-    case FM_OP_FLOOR_DIV:
     case FM_OP_POW:
       return any_float();
-    case FM_OP_MOD:
-      return floats(fminf(b.low.f, 0), fmaxf(b.high.f, 0), true);
     case FM_OP_RSQRT:
       return a.low.f > 0 ? padded(float_corners(op, a, b), 0, INFINITY) : any_float();
     case FM_OP_EXP:
@@ -196,41 +244,10 @@ static fm_range float_range(fm_op op, fm_range a, fm_range b) {
     case FM_OP_SIN:
     case FM_OP_COS:
       return floats(-1, 1, a.may_be_nan || !is_finite(a));
-    default:
-      return float_corners(op, a, b);
+    case FM_OP_SELECT:
+      return hull(node->type, work->facts[node->operands[1]].range, b);
+    case FM_OP_COUNT:
+      break;
   }
-}
-
-static fm_range hull(fm_type type, fm_range a, fm_range b) {
-  if (type != FM_TYPE_FLOAT) return ints(least(a.low.i, b.low.i), greatest(a.high.i, b.high.i));
-  return floats(fminf(a.low.f, b.low.f), fmaxf(a.high.f, b.high.f), a.may_be_nan || b.may_be_nan);
-}
-
-static fm_range operation_range(const fm_work *work, const fm_node *node) {
-  fm_type from = work->graph.nodes[node->operands[0]].type;
-  fm_range a = work->facts[node->operands[0]].range;
-  fm_range b = work->facts[node->operands[node->operand_count - 1]].range;
-  if (node->op == FM_OP_SELECT) return hull(node->type, work->facts[node->operands[1]].range, b);
-  if (node->op == FM_OP_TO_INT || node->op == FM_OP_TO_FLOAT) {
-    fm_range cast = {.low = apply(node->op, from, a.low, a.low),
-                     .high = apply(node->op, from, a.high, a.high)};
-    return a.may_be_nan ? hull(FM_TYPE_INT, cast, ints(0, 0)) : cast;
-  }
-  if (node->type == FM_TYPE_FLOAT) return float_range(node->op, a, b);
-  return from == FM_TYPE_INT ? int_range(node->op, a, b) : ints(0, 1);
-}
-
-fm_range fm_range_of(const fm_work *work, const fm_node *node) {
-  switch (node->op) {
-    case FM_OP_CONSTANT:
-      if (node->type == FM_TYPE_FLOAT) return floats(node->value.f, node->value.f, false);
-      return ints(node->value.i, node->value.i);
-    case FM_OP_INPUT:
-      return input_range(work, node->index);
-    case FM_OP_PARAMETER:
-    case FM_OP_LOAD:
-      return dtype_range(work->program->declarations[node->index].dtype);
-    default:
-      return operation_range(work, node);
-  }
+  return a;
 }

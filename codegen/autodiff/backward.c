@@ -29,16 +29,16 @@ static void copy_swapped(const fm_graph *from, fm_graph *to) {
   }
 }
 
-/* Appends a term for each read of a learned tensor that the root varies with. */
-static int list_terms(const fm_graph *graph, fm_id root, const fm_id *adjoints, const bool *learned,
-                      fm_term *terms) {
+/* Appends an entry for each read of a learned tensor that the root varies with. */
+static int list_param_grads(const fm_graph *graph, fm_id root, const fm_id *adjoints,
+                            const bool *learned, fm_param_grad *param_grads) {
   int count = 0;
   for (fm_id id = 0; id <= root; id++) {
     const fm_node *node = &graph->nodes[id];
     if (node->op != FM_OP_LOAD || !learned[node->index] || adjoints[id] == FM_NO_NODE) continue;
-    fm_term term = {id, adjoints[id], 0};
-    for (int i = 0; i < node->index; i++) term.tensor += learned[i];
-    terms[count++] = term;
+    fm_param_grad read = {id, adjoints[id], 0};
+    for (int i = 0; i < node->index; i++) read.tensor += learned[i];
+    param_grads[count++] = read;
   }
   return count;
 }
@@ -50,11 +50,12 @@ static void differentiate(fm_backward *backward, const bool *learned, fm_id scor
   fm_id one = fm_graph_float(graph, 1);
   fm_derive(graph, program->score, one, adjoints);
   bool varies = score <= program->score && adjoints[score] != FM_NO_NODE;
-  backward->slope = varies ? adjoints[score] : fm_graph_float(graph, 0);
-  backward->score_terms = list_terms(graph, program->score, adjoints, learned, backward->terms);
+  backward->dscore = varies ? adjoints[score] : fm_graph_float(graph, 0);
+  backward->score_param_grads =
+      list_param_grads(graph, program->score, adjoints, learned, backward->param_grads);
   fm_derive(graph, program->sink, one, adjoints);
-  backward->sink_terms =
-      list_terms(graph, program->sink, adjoints, learned, backward->terms + backward->score_terms);
+  backward->sink_param_grads = list_param_grads(
+      graph, program->sink, adjoints, learned, backward->param_grads + backward->score_param_grads);
 }
 
 void fm_backward_derive(const fm_program *program, const bool *learned, fm_backward *backward) {
@@ -67,8 +68,8 @@ void fm_backward_derive(const fm_program *program, const bool *learned, fm_backw
   if (program->score == FM_NO_NODE) backward->program.score = score;
 
   fm_id *adjoints = calloc((size_t)graph->count, sizeof *adjoints);
-  backward->terms = calloc(2 * (size_t)graph->count, sizeof *backward->terms);
-  if (adjoints && backward->terms) {
+  backward->param_grads = calloc(2 * (size_t)graph->count, sizeof *backward->param_grads);
+  if (adjoints && backward->param_grads) {
     differentiate(backward, learned, score, adjoints);
   } else {
     graph->status = FM_ERROR_MEMORY;
@@ -78,5 +79,5 @@ void fm_backward_derive(const fm_program *program, const bool *learned, fm_backw
 
 void fm_backward_free(fm_backward *backward) {
   fm_graph_free(&backward->program.graph);
-  free(backward->terms);
+  free(backward->param_grads);
 }

@@ -8,16 +8,16 @@
 #include "dsl/program.h"
 
 /* One read of a learned tensor, and the derivative of an entry point with respect to it. */
-typedef struct fm_term {
-  fm_id load, slope;
+typedef struct fm_param_grad {
+  fm_id load, derivative;
   int tensor; /* its place among the learned tensors, in the order declared */
-} fm_term;
+} fm_param_grad;
 
 typedef struct fm_backward {
-  fm_program program; /* owns only its graph; it always has a score */
-  fm_id slope;        /* d score_mod / d score */
-  fm_term *terms;     /* score_mod's, then sink_mod's */
-  int score_terms, sink_terms;
+  fm_program program;         /* owns only its graph; it always has a score */
+  fm_id dscore;               /* d score_mod / d score */
+  fm_param_grad *param_grads; /* score_mod's, then sink_mod's */
+  int score_param_grads, sink_param_grads;
 } fm_backward;
 
 /* `learned` has a flag for each declaration. A failure is left in program.graph.status. */

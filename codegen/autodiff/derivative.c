@@ -59,9 +59,23 @@ static flow join(fm_graph *graph, flow a, flow b) {
   return (flow){sum, fm_graph_binary(graph, FM_OP_OR, a.guard, b.guard)};
 }
 
-/* The adjoint of x, given that of y = op(x). */
-static fm_id through_unary(fm_graph *graph, fm_op op, fm_id x, fm_id y, fm_id adjoint) {
-  switch (op) {
+/* The adjoint of operand k, given that of y, whose node this is. */
+static fm_id chain_rule(fm_graph *graph, const fm_node *node, int k, fm_id y, fm_id adjoint) {
+  const fm_id x = node->operands[k], other = node->operands[!k];
+  switch (node->op) {
+    case FM_OP_ADD:
+      return adjoint;
+    case FM_OP_SUB:
+      return k ? negated(graph, adjoint) : adjoint;
+    case FM_OP_MUL:
+      return times(graph, adjoint, other);
+    case FM_OP_DIV:
+      return k ? negated(graph, times(graph, over(graph, adjoint, x), y))
+               : over(graph, adjoint, other);
+    case FM_OP_MOD:
+      if (!k) return adjoint;
+      return negated(graph,
+                     times(graph, adjoint, fm_graph_binary(graph, FM_OP_FLOOR_DIV, other, x)));
     case FM_OP_NEG:
       return negated(graph, adjoint);
     case FM_OP_ABS:
@@ -92,9 +106,36 @@ static fm_id through_unary(fm_graph *graph, fm_op op, fm_id x, fm_id y, fm_id ad
       fm_id bell = fm_graph_unary(graph, FM_OP_EXP, negated(graph, times(graph, x, x)));
       return times(graph, adjoint, scaled(graph, bell, M_2_SQRTPI));
     }
-    default: /* steps */
-      return FM_NO_NODE;
+      /* These need a guard too, which through() gives them. */
+    case FM_OP_SELECT:
+    case FM_OP_MIN:
+    case FM_OP_MAX:
+    case FM_OP_POW:
+    /* These are steps, or neither take nor give a float. */
+    case FM_OP_CONSTANT:
+    case FM_OP_INPUT:
+    case FM_OP_PARAMETER:
+    case FM_OP_LOAD:
+    case FM_OP_TO_INT:
+    case FM_OP_TO_FLOAT:
+    case FM_OP_SIGN:
+    case FM_OP_FLOOR_DIV:
+    case FM_OP_LT:
+    case FM_OP_LE:
+    case FM_OP_EQ:
+    case FM_OP_NOT:
+    case FM_OP_AND:
+    case FM_OP_OR:
+    case FM_OP_XOR:
+    case FM_OP_SHL:
+    case FM_OP_SHR:
+    case FM_OP_FLOOR:
+    case FM_OP_CEIL:
+    case FM_OP_ROUND:
+    case FM_OP_COUNT:
+      break;
   }
+  return FM_NO_NODE;
 }
 
 static flow through_extremum(fm_graph *graph, const fm_node *node, int k, flow in) {
@@ -125,37 +166,10 @@ static flow through_power(fm_graph *graph, const fm_node *node, int k, fm_id y, 
 
 /* What operand k receives from y, whose node this is. */
 static flow through(fm_graph *graph, const fm_node *node, int k, fm_id y, flow in) {
-  fm_id a = node->operands[0], b = node->operands[1];
-  switch (node->op) {
-    case FM_OP_SELECT:
-      return k == 1 ? only_if(graph, in, a) : unless(graph, in, a);
-    case FM_OP_MIN:
-    case FM_OP_MAX:
-      return through_extremum(graph, node, k, in);
-    case FM_OP_POW:
-      return through_power(graph, node, k, y, in);
-    case FM_OP_ADD:
-      break;
-    case FM_OP_SUB:
-      if (k) in.value = negated(graph, in.value);
-      break;
-    case FM_OP_MUL:
-      in.value = times(graph, in.value, k ? a : b);
-      break;
-    case FM_OP_DIV:
-      in.value = over(graph, in.value, b);
-      if (k) in.value = negated(graph, times(graph, in.value, y));
-      break;
-    case FM_OP_MOD:
-      if (k) {
-        fm_id quotient = fm_graph_binary(graph, FM_OP_FLOOR_DIV, a, b);
-        in.value = negated(graph, times(graph, in.value, quotient));
-      }
-      break;
-    default:
-      in.value = through_unary(graph, node->op, a, y, in.value);
-  }
-  return in;
+  if (node->op == FM_OP_SELECT) return (k == 1 ? only_if : unless)(graph, in, node->operands[0]);
+  if (node->op == FM_OP_MIN || node->op == FM_OP_MAX) return through_extremum(graph, node, k, in);
+  if (node->op == FM_OP_POW) return through_power(graph, node, k, y, in);
+  return (flow){chain_rule(graph, node, k, y, in.value), in.guard};
 }
 
 void fm_derive(fm_graph *graph, fm_id root, fm_id seed, fm_id *adjoints) {

@@ -4,66 +4,66 @@
 #define SCOPE "const fm_scope &scope"
 
 /* For a function that is handed the values hoisted to the levels in `levels`, a bit for each. */
-static fm_speller speller(const fm_variant *variant, fm_text *text, const fm_split *split,
+static fm_printer printer(const fm_variant *variant, fm_text *text, const fm_split *split,
                           unsigned levels) {
-  fm_speller self = {.variant = variant,
+  fm_printer self = {.variant = variant,
                      .text = text,
                      .staged = split == &variant->score,
                      .scope = "scope.",
                      .q = "q",
                      .kv = "kv",
                      .distance = "distance"};
-  for (fm_level level = FM_LEVEL_HEAD; level < FM_LEVEL_PAIR; level++) {
+  for (fm_level level = FM_LEVEL_HEAD; level < FM_LEVEL_ELEMENT; level++) {
     if (levels >> level & 1U) self.given.at[level] = split->at[level];
   }
   return self;
 }
 
-enum { NOTHING = 0, THE_HEAD = 1 << FM_LEVEL_HEAD, EVERY_LEVEL = (1 << FM_LEVEL_PAIR) - 1 };
+enum { NOTHING = 0, THE_HEAD = 1 << FM_LEVEL_HEAD, EVERY_LEVEL = (1 << FM_LEVEL_ELEMENT) - 1 };
 
-static void emit_function(const fm_speller *self, const char *signature, fm_id result) {
+static void emit_function(const fm_printer *self, const char *signature, fm_id result) {
   fm_text_format(self->text, "\nFM_DEVICE %s {\n", signature);
-  fm_spell_statements(self, &result, 1);
-  fm_spell(self, "  return $0;\n}\n", &result);
+  fm_print_statements(self, &result, 1);
+  fm_print(self, "  return $0;\n}\n", &result);
 }
 
 /* A struct of hoisted values, and the function that fills it. */
-static void emit_holder(const fm_speller *self, const char *type, const char *signature,
+static void emit_holder(const fm_printer *self, const char *type, const char *signature,
                         const fm_hoisted *hoisted) {
   fm_text *text = self->text;
   fm_text_format(text, "\nstruct %s {%s", type, hoisted->count > 0 ? "\n" : "");
   for (int i = 0; i < hoisted->count; i++) {
     fm_id id = hoisted->ids[i];
-    fm_text_format(text, "  %s v%d;\n", fm_spell_type(&self->variant->work, id), id);
+    fm_text_format(text, "  %s v%d;\n", fm_type_name(&self->variant->work, id), id);
     if (hoisted->divides[i]) fm_text_format(text, "  fm_divisor v%d_divisor;\n", id);
   }
   fm_text_format(text, "};\n\nFM_DEVICE %s %s {\n", type, signature);
-  fm_spell_statements(self, hoisted->ids, hoisted->count);
+  fm_print_statements(self, hoisted->ids, hoisted->count);
   fm_text_add(text, "  return {");
   for (int i = 0; i < hoisted->count; i++) {
     if (i > 0) fm_text_add(text, ", ");
-    fm_spell(self, hoisted->divides[i] ? "$0, fm_divisor_of($0)" : "$0", &hoisted->ids[i]);
+    fm_print(self, hoisted->divides[i] ? "$0, fm_divisor_of($0)" : "$0", &hoisted->ids[i]);
   }
   fm_text_add(text, "};\n}\n");
 }
 
-static void emit_stager(const fm_speller *self, const char *signature, const fm_hoisted *hoisted) {
+static void emit_stager(const fm_printer *self, const char *signature, const fm_hoisted *hoisted) {
   const fm_work *work = &self->variant->work;
   fm_text_format(self->text, "\nFM_DEVICE void %s {\n", signature);
-  fm_spell_statements(self, hoisted->ids, hoisted->count);
+  fm_print_statements(self, hoisted->ids, hoisted->count);
   for (int i = 0; i < hoisted->count; i++) {
-    fm_text_format(self->text, "  fm_stage_%s(words + %d, ", fm_spell_kind(work, hoisted->ids[i]),
+    fm_text_format(self->text, "  fm_stage_%s(words + %d, ", fm_kind_name(work, hoisted->ids[i]),
                    fm_staged_word(work, hoisted, i));
-    fm_spell(self, "$0);\n", &hoisted->ids[i]);
+    fm_print(self, "$0);\n", &hoisted->ids[i]);
   }
   fm_text_add(self->text, "}\n");
 }
 
 static void emit_score(const fm_variant *variant, fm_text *text) {
   const fm_split *split = &variant->score;
-  fm_speller self = speller(variant, text, split, NOTHING);
+  fm_printer self = printer(variant, text, split, NOTHING);
   emit_holder(&self, "Head", "score_head(" SCOPE ")", &split->at[FM_LEVEL_HEAD]);
-  self = speller(variant, text, split, THE_HEAD);
+  self = printer(variant, text, split, THE_HEAD);
   emit_function(&self, "float score_factor(" SCOPE ", const Head &head)", variant->factor);
   emit_holder(&self, "Row", "score_row(" SCOPE ", const Head &head, int q)",
               &split->at[FM_LEVEL_ROW]);
@@ -72,7 +72,7 @@ static void emit_score(const fm_variant *variant, fm_text *text) {
   emit_stager(&self,
               "score_diagonal(" SCOPE ", const Head &head, int distance,\n    unsigned *words)",
               &split->at[FM_LEVEL_DIAGONAL]);
-  self = speller(variant, text, split, EVERY_LEVEL);
+  self = printer(variant, text, split, EVERY_LEVEL);
   self.q = "element.q";
   self.kv = "(element.kv_base + element.kv_step)";
   self.distance = "(element.distance_base + element.distance_step)";
@@ -81,25 +81,25 @@ static void emit_score(const fm_variant *variant, fm_text *text) {
       "\nFM_DEVICE float score(" SCOPE
       ", const Head &head, const Row &row,\n"
       "    const unsigned *column, const unsigned *diagonal, float dot, fm_element element%s) {\n",
-      variant->traits.backward ? ",\n    float *slopes" : "");
-  fm_spell_statements(&self, split->roots, split->root_count);
+      variant->traits.backward ? ",\n    float *derivatives" : "");
+  fm_print_statements(&self, split->roots, split->root_count);
   for (int i = 1; i < split->root_count; i++) {
-    fm_text_format(text, "  slopes[%d] = ", i - 1);
-    fm_spell(&self, "$0;\n", &split->roots[i]);
+    fm_text_format(text, "  derivatives[%d] = ", i - 1);
+    fm_print(&self, "$0;\n", &split->roots[i]);
   }
-  fm_spell(&self, "  return $0;\n}\n", split->roots);
+  fm_print(&self, "  return $0;\n}\n", split->roots);
 }
 
 static void emit_mask(const fm_variant *variant, fm_text *text) {
   const fm_split *split = &variant->mask;
-  fm_speller self = speller(variant, text, split, NOTHING);
+  fm_printer self = printer(variant, text, split, NOTHING);
   emit_holder(&self, "MaskHead", "mask_head(" SCOPE ")", &split->at[FM_LEVEL_HEAD]);
-  self = speller(variant, text, split, THE_HEAD);
+  self = printer(variant, text, split, THE_HEAD);
   emit_holder(&self, "MaskRow", "mask_row(" SCOPE ", const MaskHead &head, int q)",
               &split->at[FM_LEVEL_ROW]);
   emit_holder(&self, "MaskColumn", "mask_column(" SCOPE ", const MaskHead &head, int kv)",
               &split->at[FM_LEVEL_COLUMN]);
-  self = speller(variant, text, split, EVERY_LEVEL);
+  self = printer(variant, text, split, EVERY_LEVEL);
   self.distance = "(kv - q)";
   emit_function(&self,
                 "bool mask(" SCOPE
@@ -108,17 +108,17 @@ static void emit_mask(const fm_variant *variant, fm_text *text) {
                 variant->keeps);
 }
 
-static void emit_summariser(const fm_speller *self, fm_side side) {
+static void emit_summariser(const fm_printer *self, fm_side side) {
   const fm_work *work = &self->variant->work;
   fm_text_format(self->text,
                  "\nFM_DEVICE void summarise_%s(" SCOPE
                  ", const MaskHead &head, int %s,\n    Summary *low, Summary *high) {\n",
                  side == FM_SIDE_ROW ? "row" : "column", side == FM_SIDE_ROW ? "q" : "kv");
-  fm_spell_statements(self, work->summaries[side], work->summary_counts[side]);
+  fm_print_statements(self, work->summaries[side], work->summary_counts[side]);
   for (int slot = 0; slot < work->summary_counts[side]; slot++) {
     const fm_id *id = &work->summaries[side][slot];
     fm_text_format(self->text, "  low[%d] = high[%d] = ", slot, slot);
-    fm_spell(self, work->graph.nodes[*id].type == FM_TYPE_FLOAT ? "fm_float_key($0);\n" : "$0;\n",
+    fm_print(self, work->graph.nodes[*id].type == FM_TYPE_FLOAT ? "fm_float_key($0);\n" : "$0;\n",
              id);
   }
   fm_text_add(self->text, "}\n");
@@ -133,7 +133,7 @@ static void emit_tile_test(const fm_variant *variant, fm_text *text) {
     }
   }
   fm_text_format(text, "\nusing Summary = %s;\n", wide ? "long long" : "int");
-  fm_speller self = speller(variant, text, &variant->mask, THE_HEAD);
+  fm_printer self = printer(variant, text, &variant->mask, THE_HEAD);
   emit_summariser(&self, FM_SIDE_ROW);
   emit_summariser(&self, FM_SIDE_COLUMN);
   fm_text_add(text, "\nFM_DEVICE fm_verdict test_tile(" SCOPE
@@ -141,56 +141,58 @@ static void emit_tile_test(const fm_variant *variant, fm_text *text) {
                     "    const Summary *row_low, const Summary *row_high,\n"
                     "    const Summary *column_low, const Summary *column_high) {\n");
   fm_id roots[] = {variant->tile_test.keeps_all, variant->tile_test.may_keep};
-  fm_spell_statements(&self, roots, 2);
-  fm_spell(&self, "  return $0 ? FM_TILE_FULL : $1 ? FM_TILE_UNDECIDED : FM_TILE_EMPTY;\n}\n",
+  fm_print_statements(&self, roots, 2);
+  fm_print(&self, "  return $0 ? FM_TILE_FULL : $1 ? FM_TILE_UNDECIDED : FM_TILE_EMPTY;\n}\n",
            roots);
 }
 
-static const char *term_level(const fm_work *work, const fm_term *term) {
-  static const char *const names[FM_LEVEL_COUNT] = {"HEAD",     "ROW",  "COLUMN",
-                                                    "DIAGONAL", "PAIR", "PAIR"};
-  return names[work->facts[term->load].level];
+static const char *level_name(const fm_work *work, const fm_param_grad *read) {
+  static const char *const names[FM_LEVEL_COUNT] = {"HEAD",     "ROW",     "COLUMN",
+                                                    "DIAGONAL", "ELEMENT", "ELEMENT"};
+  return names[work->facts[read->load].level];
 }
 
-static void emit_term_places(fm_speller self, int count) {
+static void emit_places(fm_printer self, int count) {
   const fm_variant *variant = self.variant;
   self.kv = "kv";
-  fm_text_add(self.text, "\nFM_DEVICE fm_place term_place(int term, " SCOPE
+  fm_text_add(self.text, "\nFM_DEVICE fm_place read_place(int read, " SCOPE
                          ", float dot, int q, int kv,\n    int distance) {\n");
   for (int i = 0; i < count; i++) {
-    const fm_node *load = &variant->work.graph.nodes[variant->terms[i].load];
-    fm_text_format(self.text, "  if (term == %d) {\n", i);
-    fm_spell_statements(&self, load->operands, load->operand_count);
+    const fm_node *load = &variant->work.graph.nodes[variant->param_grads[i].load];
+    fm_text_format(self.text, "  if (read == %d) {\n", i);
+    fm_print_statements(&self, load->operands, load->operand_count);
     fm_text_add(self.text, "  return ");
-    fm_spell_contiguous_place(&self, load);
+    fm_print_contiguous_place(&self, load);
     fm_text_add(self.text, ";\n  }\n");
   }
   fm_text_add(self.text, "  return {0, false};\n}\n");
 }
 
-static void emit_terms(const fm_speller *self) {
+static void emit_param_grads(const fm_printer *self) {
   const fm_variant *variant = self->variant;
   const fm_traits *traits = &variant->traits;
   fm_text *text = self->text;
-  int count = traits->score_terms + traits->sink_terms;
+  int count = traits->score_param_grads + traits->sink_param_grads;
   fm_text_format(text,
                  "\nconstexpr bool kUnitDscore = %s, kBoundedGradients = %s;\n"
                  "constexpr int kScoreParamGrads = %d, kSinkParamGrads = %d;\n",
-                 traits->unit_slope ? "true" : "false", traits->bounded_slopes ? "true" : "false",
-                 traits->score_terms, traits->sink_terms);
-  emit_function(self, "float slope_factor()", variant->slope_factor);
-  fm_text_add(text, "\nFM_DEVICE constexpr fm_term_kind term_kind(int term) {\n");
+                 traits->unit_dscore ? "true" : "false",
+                 traits->bounded_gradients ? "true" : "false", traits->score_param_grads,
+                 traits->sink_param_grads);
+  emit_function(self, "float dscore_factor()", variant->dscore_factor);
+  fm_text_add(text, "\nFM_DEVICE constexpr fm_read_kind read_kind(int read) {\n");
   for (int i = 0; i < count; i++) {
-    fm_text_format(text, "  if (term == %d) return {FM_TERM_%s, %d};\n", i,
-                   term_level(&variant->work, &variant->terms[i]), variant->terms[i].tensor);
+    fm_text_format(text, "  if (read == %d) return {FM_READ_%s, %d};\n", i,
+                   level_name(&variant->work, &variant->param_grads[i]),
+                   variant->param_grads[i].tensor);
   }
-  fm_text_add(text, "  return {FM_TERM_ELEMENT, 0};\n}\n");
-  emit_term_places(*self, count);
-  fm_text_add(text, "\nFM_DEVICE float sink_slope(int term, " SCOPE ", int q) {\n");
-  for (int i = traits->score_terms; i < count; i++) {
-    fm_text_format(text, "  if (term == %d) {\n", i);
-    fm_spell_statements(self, &variant->terms[i].slope, 1);
-    fm_spell(self, "  return $0;\n  }\n", &variant->terms[i].slope);
+  fm_text_add(text, "  return {FM_READ_ELEMENT, 0};\n}\n");
+  emit_places(*self, count);
+  fm_text_add(text, "\nFM_DEVICE float sink_derivative(int read, " SCOPE ", int q) {\n");
+  for (int i = traits->score_param_grads; i < count; i++) {
+    fm_text_format(text, "  if (read == %d) {\n", i);
+    fm_print_statements(self, &variant->param_grads[i].derivative, 1);
+    fm_print(self, "  return $0;\n  }\n", &variant->param_grads[i].derivative);
   }
   fm_text_add(text, "  return 0;\n}\n");
 }
@@ -210,15 +212,15 @@ void fm_variant_emit(const fm_variant *variant, fm_text *text) {
   emit_score(variant, text);
   emit_mask(variant, text);
   emit_tile_test(variant, text);
-  fm_speller self = speller(variant, text, NULL, NOTHING);
+  fm_printer self = printer(variant, text, NULL, NOTHING);
   self.kv = "q"; /* a backward variant's name for the query */
   emit_function(&self, "float sink(" SCOPE ", int q)", variant->sink);
-  if (traits->backward) emit_terms(&self);
+  if (traits->backward) emit_param_grads(&self);
   fm_text_add(text, "\n}  // namespace variant\n}  // namespace fm\n");
 }
 
 void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_text *text) {
-  fm_speller self = speller(variant, text, NULL, NOTHING);
+  fm_printer self = printer(variant, text, NULL, NOTHING);
   self.scope = "scope->";
   fm_text_format(text,
                  "static bool %s(const fm_scope *scope, int q_first, int q_last, int kv_first,\n"
@@ -227,6 +229,6 @@ void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_te
                  "  (void)scope;\n"
                  "  (void)box;\n",
                  name);
-  fm_spell_statements(&self, &variant->blind_test.may_keep, 1);
-  fm_spell(&self, "  return $0;\n}\n", &variant->blind_test.may_keep);
+  fm_print_statements(&self, &variant->host_tile_test.may_keep, 1);
+  fm_print(&self, "  return $0;\n}\n", &variant->host_tile_test.may_keep);
 }

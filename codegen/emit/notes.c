@@ -1,11 +1,11 @@
 /* Says in words what the optimiser did. */
 #include <math.h>
 
-#include "codegen/passes/optimised.h"
+#include "codegen/emit/print.h"
 
 static void note_hoisting(fm_text *text, const char *subject, const fm_split *split) {
-  static const char *const units[FM_LEVEL_PAIR] = {"head", "query", "key", "distance kv - q"};
-  for (fm_level level = FM_LEVEL_HEAD; level < FM_LEVEL_PAIR; level++) {
+  static const char *const units[FM_LEVEL_ELEMENT] = {"head", "query", "key", "distance kv - q"};
+  for (fm_level level = FM_LEVEL_HEAD; level < FM_LEVEL_ELEMENT; level++) {
     const fm_hoisted *hoisted = &split->at[level];
     if (hoisted->count == 0) continue;
     fm_text_format(text, "%s: %d value%s worked out once for each %s\n", subject, hoisted->count,

@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <string.h>
 
-const char *fm_spell_kind(const fm_work *work, fm_id id) {
+const char *fm_kind_name(const fm_work *work, fm_id id) {
   static const char *const kinds[] = {"bool", "int", "float"};
   return fm_work_is_wide(work, id) ? "long" : kinds[work->graph.nodes[id].type];
 }
 
-const char *fm_spell_type(const fm_work *work, fm_id id) {
-  return fm_work_is_wide(work, id) ? "long long" : fm_spell_kind(work, id);
+const char *fm_type_name(const fm_work *work, fm_id id) {
+  return fm_work_is_wide(work, id) ? "long long" : fm_kind_name(work, id);
 }
 
 int fm_staged_word(const fm_work *work, const fm_hoisted *hoisted, int position) {
@@ -22,7 +22,7 @@ int fm_staged_word(const fm_work *work, const fm_hoisted *hoisted, int position)
 }
 
 /* Exact, and written without printf's floats, which follow the locale. */
-static void spell_magnitude(fm_text *text, float value) {
+static void print_magnitude(fm_text *text, float value) {
   if (isnan(value)) {
     fm_text_add(text, "FM_NAN");
   } else if (isinf(value)) {
@@ -36,12 +36,12 @@ static void spell_magnitude(fm_text *text, float value) {
   }
 }
 
-static void spell_constant(fm_text *text, const fm_node *node) {
+static void print_constant(fm_text *text, const fm_node *node) {
   int64_t value = node->value.i;
   if (node->type == FM_TYPE_FLOAT) {
     bool negative = signbit(node->value.f);
     if (negative) fm_text_add(text, "(-");
-    spell_magnitude(text, fabsf(node->value.f));
+    print_magnitude(text, fabsf(node->value.f));
     if (negative) fm_text_add(text, ")");
   } else if (node->type == FM_TYPE_BOOL) {
     fm_text_add(text, value ? "true" : "false");
@@ -55,14 +55,14 @@ static void spell_constant(fm_text *text, const fm_node *node) {
   }
 }
 
-static void spell_summary(const fm_speller *self, fm_id id, int input) {
+static void print_summary(const fm_printer *self, fm_id id, int input) {
   int slot = (input - FM_INPUT_SUMMARY) / 2;
-  fm_text_format(self->text, "fm_%s_from_key(%s_%s[%d])", fm_spell_kind(&self->variant->work, id),
+  fm_text_format(self->text, "fm_%s_from_key(%s_%s[%d])", fm_kind_name(&self->variant->work, id),
                  slot < FM_MAX_SUMMARIES ? "row" : "column",
                  (input - FM_INPUT_SUMMARY) % 2 ? "high" : "low", slot % FM_MAX_SUMMARIES);
 }
 
-static void spell_input(const fm_speller *self, fm_id id, int input) {
+static void print_input(const fm_printer *self, fm_id id, int input) {
   const char *const names[FM_INPUT_SUMMARY] = {
       [FM_INPUT_B] = "b",
       [FM_INPUT_H] = "h",
@@ -86,51 +86,51 @@ static void spell_input(const fm_speller *self, fm_id id, int input) {
       [FM_INPUT_KV_LAST] = "box.kv_last",
   };
   if (input >= FM_INPUT_SUMMARY) {
-    spell_summary(self, id, input);
+    print_summary(self, id, input);
     return;
   }
   if (self->variant->work.facts[id].level == FM_LEVEL_HEAD) fm_text_add(self->text, self->scope);
   fm_text_add(self->text, names[input]);
 }
 
-static void spell_hoisted(const fm_speller *self, fm_id id, int position) {
-  static const char *const holders[FM_LEVEL_PAIR] = {"head", "row", "column", "diagonal"};
+static void print_hoisted(const fm_printer *self, fm_id id, int position) {
+  static const char *const holders[FM_LEVEL_ELEMENT] = {"head", "row", "column", "diagonal"};
   const fm_work *work = &self->variant->work;
   fm_level level = work->facts[id].level;
   if (self->staged && level >= FM_LEVEL_COLUMN) {
-    fm_text_format(self->text, "fm_unstage_%s(%s + %d)", fm_spell_kind(work, id), holders[level],
+    fm_text_format(self->text, "fm_unstage_%s(%s + %d)", fm_kind_name(work, id), holders[level],
                    fm_staged_word(work, &self->given.at[level], position));
   } else {
     fm_text_format(self->text, "%s.v%d", holders[level], id);
   }
 }
 
-static void spell_value(const fm_speller *self, fm_id id) {
+static void print_value(const fm_printer *self, fm_id id) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
   int position = fm_split_find(work, &self->given, id);
   if (position >= 0) {
-    spell_hoisted(self, id, position);
+    print_hoisted(self, id, position);
   } else if (node->op == FM_OP_CONSTANT) {
-    spell_constant(self->text, node);
+    print_constant(self->text, node);
   } else if (node->op == FM_OP_INPUT) {
-    spell_input(self, id, node->index);
+    print_input(self, id, node->index);
   } else {
     fm_text_format(self->text, "v%d", id);
   }
 }
 
-void fm_spell(const fm_speller *self, const char *pattern, const fm_id *ids) {
+void fm_print(const fm_printer *self, const char *pattern, const fm_id *ids) {
   for (const char *mark = strchr(pattern, '$'); mark; mark = strchr(pattern, '$')) {
     fm_text_append(self->text, pattern, (size_t)(mark - pattern));
-    spell_value(self, ids[mark[1] - '0']);
+    print_value(self, ids[mark[1] - '0']);
     pattern = mark + 2;
   }
   fm_text_add(self->text, pattern);
 }
 
 /* A mod's names appear only in comments, and only as letters, digits and underscores. */
-static void spell_name_comment(fm_text *text, const char *name) {
+static void print_name_comment(fm_text *text, const char *name) {
   fm_text_add(text, "  // ");
   for (; *name; name++) {
     bool plain = (*name >= 'a' && *name <= 'z') || (*name >= 'A' && *name <= 'Z') ||
@@ -139,19 +139,19 @@ static void spell_name_comment(fm_text *text, const char *name) {
   }
 }
 
-static void spell_statement(const fm_speller *self, fm_id id) {
+static void print_statement(const fm_printer *self, fm_id id) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
-  fm_text_format(self->text, "  const %s v%d = ", fm_spell_type(work, id), id);
-  fm_spell_expression(self, id);
+  fm_text_format(self->text, "  const %s v%d = ", fm_type_name(work, id), id);
+  fm_print_expression(self, id);
   fm_text_add(self->text, ";");
   if (node->op == FM_OP_LOAD || node->op == FM_OP_PARAMETER) {
-    spell_name_comment(self->text, work->program->declarations[node->index].name);
+    print_name_comment(self->text, work->program->declarations[node->index].name);
   }
   fm_text_add(self->text, "\n");
 }
 
-static void mark_needs(const fm_speller *self, fm_id id, bool *needed) {
+static void mark_needs(const fm_printer *self, fm_id id, bool *needed) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
   int fused = fm_fused_operand(work, &self->given, self->variant->exact, id);
@@ -165,7 +165,7 @@ static void mark_needs(const fm_speller *self, fm_id id, bool *needed) {
   }
 }
 
-void fm_spell_statements(const fm_speller *self, const fm_id *roots, int root_count) {
+void fm_print_statements(const fm_printer *self, const fm_id *roots, int root_count) {
   const fm_work *work = &self->variant->work;
   bool *needed = calloc((size_t)work->graph.count, sizeof *needed);
   if (!needed) {
@@ -180,7 +180,7 @@ void fm_spell_statements(const fm_speller *self, const fm_id *roots, int root_co
     if (needed[id]) mark_needs(self, id, needed);
   }
   for (fm_id id = 0; id < work->graph.count; id++) {
-    if (needed[id]) spell_statement(self, id);
+    if (needed[id]) print_statement(self, id);
   }
   free(needed);
 }

@@ -1,15 +1,15 @@
 /* Chooses the C for one operation: 32 or 64 bits, signed or wrapping, exact, precise or fast. */
 #include "codegen/emit/print.h"
 
-/* What every type spells alike. */
+/* What every type prints alike. */
 static const char *const shared_patterns[FM_OP_COUNT] = {
     [FM_OP_LT] = "$0 < $1",  [FM_OP_LE] = "$0 <= $1", [FM_OP_EQ] = "$0 == $1",
     [FM_OP_AND] = "$0 & $1", [FM_OP_OR] = "$0 | $1",  [FM_OP_XOR] = "$0 ^ $1",
 };
 
-static void spell_call(const fm_speller *self, const fm_node *node, const char *suffix) {
+static void print_call(const fm_printer *self, const fm_node *node, const char *suffix) {
   fm_text_format(self->text, "fm_%s%s", fm_op_name(node->op), suffix);
-  fm_spell(self, node->operand_count == 1 ? "($0)" : "($0, $1)", node->operands);
+  fm_print(self, node->operand_count == 1 ? "($0)" : "($0, $1)", node->operands);
 }
 
 static const char *operator_pattern(fm_op op) {
@@ -49,36 +49,36 @@ static bool has_fast_form(fm_op op, fm_level level) {
   }
 }
 
-static void spell_fused(const fm_speller *self, const fm_node *node, int fused) {
+static void print_fused(const fm_printer *self, const fm_node *node, int fused) {
   const fm_node *product = &self->variant->work.graph.nodes[node->operands[fused]];
   fm_id ids[] = {product->operands[0], product->operands[1], node->operands[1 - fused]};
   const char *difference = fused == 0 ? "fm_fma($0, $1, -$2)" : "fm_fma(-$0, $1, $2)";
-  fm_spell(self, node->op == FM_OP_ADD ? "fm_fma($0, $1, $2)" : difference, ids);
+  fm_print(self, node->op == FM_OP_ADD ? "fm_fma($0, $1, $2)" : difference, ids);
 }
 
-static void spell_float(const fm_speller *self, fm_id id) {
+static void print_float(const fm_printer *self, fm_id id) {
   const fm_variant *variant = self->variant;
   const fm_node *node = &variant->work.graph.nodes[id];
   const char *pattern = operator_pattern(node->op);
   bool exact = variant->exact[id];
   int fused = fm_fused_operand(&variant->work, &self->given, variant->exact, id);
   if (fused >= 0) {
-    spell_fused(self, node, fused);
+    print_fused(self, node, fused);
   } else if (node->op == FM_OP_MOD) {
-    fm_spell(self, "fm_floor_mod($0, $1)", node->operands); /* fm_mod is the public type */
+    fm_print(self, "fm_floor_mod($0, $1)", node->operands); /* fm_mod is the public type */
   } else if (pattern && (!exact || node->op == FM_OP_NEG)) {
-    fm_spell(self, pattern, node->operands);
+    fm_print(self, pattern, node->operands);
   } else {
     bool fast = !exact && variant->math == FM_MATH_FAST &&
                 has_fast_form(node->op, variant->work.facts[id].level);
-    spell_call(self, node, fast ? "_fast" : "");
+    print_call(self, node, fast ? "_fast" : "");
   }
 }
 
 /* ---- Ints ------------------------------------------------------------------------------------ */
 
 /* Gives false where the division has no cheaper form than the general one. */
-static bool spell_cheap_division(const fm_speller *self, fm_id id) {
+static bool print_cheap_division(const fm_printer *self, fm_id id) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
   fm_range a = work->facts[node->operands[0]].range;
@@ -86,14 +86,14 @@ static bool spell_cheap_division(const fm_speller *self, fm_id id) {
   bool quotient = node->op == FM_OP_FLOOR_DIV;
   int position = fm_split_find(work, &self->given, node->operands[1]);
   if (b.low.i == b.high.i && fm_is_power_of_two(b.low.i) && b.low.i <= INT32_MAX) {
-    fm_spell(self, quotient ? "$0 >> " : "$0 & ", node->operands);
+    fm_print(self, quotient ? "$0 >> " : "$0 & ", node->operands);
     fm_text_format(self->text, "%d", quotient ? __builtin_ctzll(b.low.i) : (int)b.low.i - 1);
   } else if (fm_divides_by_invariant(work, id) && position >= 0 &&
              self->given.at[FM_LEVEL_HEAD].divides[position]) {
-    fm_spell(self, quotient ? "fm_floor_div_by($0, $1_divisor)" : "fm_mod_by($0, $1, $1_divisor)",
+    fm_print(self, quotient ? "fm_floor_div_by($0, $1_divisor)" : "fm_mod_by($0, $1, $1_divisor)",
              node->operands);
   } else if (fm_range_within(a, 0, UINT32_MAX) && fm_range_within(b, 1, UINT32_MAX)) {
-    fm_spell(self, quotient ? "(unsigned)$0 / (unsigned)$1" : "(unsigned)$0 % (unsigned)$1",
+    fm_print(self, quotient ? "(unsigned)$0 / (unsigned)$1" : "(unsigned)$0 % (unsigned)$1",
              node->operands);
   } else {
     return false;
@@ -101,26 +101,26 @@ static bool spell_cheap_division(const fm_speller *self, fm_id id) {
   return true;
 }
 
-static void spell_int_operation(const fm_speller *self, fm_id id, bool wide) {
+static void print_int_operation(const fm_printer *self, fm_id id, bool wide) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
   const char *pattern = operator_pattern(node->op);
-  if ((node->op == FM_OP_FLOOR_DIV || node->op == FM_OP_MOD) && spell_cheap_division(self, id)) {
+  if ((node->op == FM_OP_FLOOR_DIV || node->op == FM_OP_MOD) && print_cheap_division(self, id)) {
     return;
   }
   if (node->op == FM_OP_NOT) {
-    fm_spell(self, "~$0", node->operands);
+    fm_print(self, "~$0", node->operands);
   } else if (shared_patterns[node->op]) {
-    fm_spell(self, shared_patterns[node->op], node->operands);
+    fm_print(self, shared_patterns[node->op], node->operands);
   } else if (pattern && node->op != FM_OP_NEG && !work->facts[id].range.wraps) {
     if (wide && !fm_work_is_wide(work, node->operands[0])) fm_text_add(self->text, "(long long)");
-    fm_spell(self, pattern, node->operands);
+    fm_print(self, pattern, node->operands);
   } else {
-    spell_call(self, node, wide ? "64" : "32");
+    print_call(self, node, wide ? "64" : "32");
   }
 }
 
-static void spell_int(const fm_speller *self, fm_id id) {
+static void print_int(const fm_printer *self, fm_id id) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
   bool wide = fm_work_is_wide(work, id);
@@ -129,13 +129,13 @@ static void spell_int(const fm_speller *self, fm_id id) {
     wide_operand = wide_operand || fm_work_is_wide(work, node->operands[i]);
   }
   if (wide_operand && !wide) fm_text_add(self->text, "(int)(");
-  spell_int_operation(self, id, wide || wide_operand);
+  print_int_operation(self, id, wide || wide_operand);
   if (wide_operand && !wide) fm_text_add(self->text, ")");
 }
 
 /* ---- Bindings -------------------------------------------------------------------------------- */
 
-static void spell_parameter(const fm_speller *self, const fm_node *node) {
+static void print_parameter(const fm_printer *self, const fm_node *node) {
   fm_text_format(self->text, "%s%swords[%d].%s", node->type == FM_TYPE_INT ? "(int)" : "",
                  self->scope, self->variant->first_words[node->index],
                  node->type == FM_TYPE_FLOAT ? "f" : "i");
@@ -143,7 +143,7 @@ static void spell_parameter(const fm_speller *self, const fm_node *node) {
 }
 
 /* Steps along the axes that change least often first, so that the compiler shares those steps. */
-static void spell_load(const fm_speller *self, const fm_node *node) {
+static void print_load(const fm_printer *self, const fm_node *node) {
   const fm_work *work = &self->variant->work;
   int first = self->variant->first_words[node->index];
   int rank = node->operand_count;
@@ -158,7 +158,7 @@ static void spell_load(const fm_speller *self, const fm_node *node) {
       if (work->facts[index].level != level) continue;
       bool natural = fm_range_within(work->facts[index].range, 0, INT32_MAX);
       if (written > 0) fm_text_add(self->text, ",\n      ");
-      fm_spell(self, natural ? "fm_along($0, " : "fm_along_signed($0, ", &index);
+      fm_print(self, natural ? "fm_along($0, " : "fm_along_signed($0, ", &index);
       fm_text_format(self->text, "%swords[%d], %swords[%d])", self->scope, first + 1 + axis,
                      self->scope, first + 1 + rank + axis);
       if (written++ > 0) fm_text_add(self->text, ")");
@@ -167,12 +167,12 @@ static void spell_load(const fm_speller *self, const fm_node *node) {
   fm_text_add(self->text, ")");
 }
 
-void fm_spell_contiguous_place(const fm_speller *self, const fm_node *load) {
+void fm_print_contiguous_place(const fm_printer *self, const fm_node *load) {
   int first = self->variant->first_words[load->index];
   for (int axis = 0; axis < load->operand_count; axis++) fm_text_add(self->text, "fm_nest(");
   fm_text_add(self->text, "{0, true}");
   for (int axis = 0; axis < load->operand_count; axis++) {
-    fm_spell(self, ", $0, ", &load->operands[axis]);
+    fm_print(self, ", $0, ", &load->operands[axis]);
     fm_text_format(self->text, "%swords[%d])", self->scope, first + 1 + axis);
   }
 }
@@ -182,24 +182,24 @@ static const char *to_int_pattern(const fm_work *work, fm_id id) {
   return fm_work_is_wide(work, id) ? "fm_to_int64($0)" : "fm_to_int32($0)";
 }
 
-void fm_spell_expression(const fm_speller *self, fm_id id) {
+void fm_print_expression(const fm_printer *self, fm_id id) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
   if (node->op == FM_OP_PARAMETER) {
-    spell_parameter(self, node);
+    print_parameter(self, node);
   } else if (node->op == FM_OP_LOAD) {
-    spell_load(self, node);
+    print_load(self, node);
   } else if (node->op == FM_OP_SELECT) {
-    fm_spell(self, "$0 ? $1 : $2", node->operands);
+    fm_print(self, "$0 ? $1 : $2", node->operands);
   } else if (node->op == FM_OP_TO_FLOAT) {
-    fm_spell(self, "(float)$0", node->operands);
+    fm_print(self, "(float)$0", node->operands);
   } else if (node->op == FM_OP_TO_INT) {
-    fm_spell(self, to_int_pattern(work, id), node->operands);
+    fm_print(self, to_int_pattern(work, id), node->operands);
   } else if (node->type == FM_TYPE_BOOL) {
-    fm_spell(self, node->op == FM_OP_NOT ? "!$0" : shared_patterns[node->op], node->operands);
+    fm_print(self, node->op == FM_OP_NOT ? "!$0" : shared_patterns[node->op], node->operands);
   } else if (node->type == FM_TYPE_INT) {
-    spell_int(self, id);
+    print_int(self, id);
   } else {
-    spell_float(self, id);
+    print_float(self, id);
   }
 }

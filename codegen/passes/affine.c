@@ -120,7 +120,7 @@ static bool is_small(fm_work *work, const sum *a) {
 }
 
 /* Clamps a 64-bit bound to just outside the 32-bit value that it is compared with. The clamp hoists
- * with the bound, and leaves a 32-bit comparison for each pair. */
+ * with the bound, and leaves a 32-bit comparison for each element. */
 static fm_id narrow_bound(fm_work *work, fm_id bound, fm_id value) {
   fm_facts of_bound = fm_work_facts(work, bound);
   fm_facts of_value = fm_work_facts(work, value);

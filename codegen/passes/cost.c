@@ -17,7 +17,7 @@ static fm_cost int_division_cost(const fm_work *work, fm_id id) {
   return fm_divides_by_invariant(work, id) ? special(7, 0) : special(wide ? 80 : 25, 3);
 }
 
-static fm_cost operation_cost(const fm_work *work, fm_id id, bool precise) {
+fm_cost fm_node_cost(const fm_work *work, fm_id id, bool precise) {
   const fm_node *node = &work->graph.nodes[id];
   switch (node->op) {
     case FM_OP_LOAD:
@@ -54,14 +54,31 @@ static fm_cost operation_cost(const fm_work *work, fm_id id, bool precise) {
     case FM_OP_SIN:
     case FM_OP_COS:
       return special(80, 8);
-    default:
+    case FM_OP_TO_FLOAT:
+    case FM_OP_SIGN:
+    case FM_OP_ADD:
+    case FM_OP_SUB:
+    case FM_OP_MUL:
+    case FM_OP_MIN:
+    case FM_OP_MAX:
+    case FM_OP_LT:
+    case FM_OP_LE:
+    case FM_OP_EQ:
+    case FM_OP_NOT:
+    case FM_OP_AND:
+    case FM_OP_OR:
+    case FM_OP_XOR:
+    case FM_OP_SHL:
+    case FM_OP_SHR:
+    case FM_OP_SELECT:
       return special(fm_work_is_wide(work, id) ? 2 : 1, 0);
+    case FM_OP_CONSTANT:
+    case FM_OP_INPUT:
+    case FM_OP_PARAMETER:
+    case FM_OP_COUNT:
+      break;
   }
-}
-
-fm_cost fm_node_cost(const fm_work *work, fm_id id, bool precise) {
-  if (work->graph.nodes[id].operand_count == 0) return (fm_cost){0};
-  return operation_cost(work, id, precise);
+  return (fm_cost){0};
 }
 
 int fm_fused_operand(const fm_work *work, const fm_split *split, const bool *exact, fm_id id) {
@@ -97,7 +114,7 @@ int fm_fused_operand(const fm_work *work, const fm_split *split, const bool *exa
 
 typedef struct usage {
   fm_id last_user;
-  bool per_pair; /* not fixed for a thread's tile, and not a constant once unrolled */
+  bool per_element; /* not fixed for a thread's tile, and not a constant once unrolled */
   bool stepped;
   int uses;
 } usage;
@@ -107,7 +124,7 @@ static void note_usage(const fm_work *work, const fm_split *split, usage *all, f
   fm_level level = work->facts[id].level;
   usage *own = &all[id];
   if (node->operand_count == 0 || fm_split_find(work, split, id) >= 0) {
-    own->per_pair = level > FM_LEVEL_ROW && level != FM_LEVEL_PAIR;
+    own->per_element = level > FM_LEVEL_ROW && level != FM_LEVEL_ELEMENT;
     own->stepped = node->op == FM_OP_INPUT &&
                    (node->index == FM_INPUT_KV_STEP || node->index == FM_INPUT_DISTANCE_STEP);
     return;
@@ -117,10 +134,10 @@ static void note_usage(const fm_work *work, const fm_split *split, usage *all, f
     operand->last_user = id;
     operand->uses++;
     own->stepped = operand->stepped && node->operand_count == 1;
-    own->per_pair |= operand->per_pair || (operand->stepped && node->operand_count > 1);
+    own->per_element |= operand->per_element || (operand->stepped && node->operand_count > 1);
   }
-  /* What missed its level's budget may be worked out again for each pair. */
-  own->per_pair |= level <= FM_LEVEL_ROW;
+  /* What missed its level's budget may be worked out again for each element. */
+  own->per_element |= level <= FM_LEVEL_ROW;
 }
 
 static int registers_of(const fm_work *work, fm_id id) { return fm_work_is_wide(work, id) ? 2 : 1; }
@@ -130,7 +147,7 @@ static fm_cost add_up(const fm_work *work, const fm_split *split, const bool *li
   fm_cost total = {0};
   int held = 0;
   for (fm_id id = 0; id < work->graph.count; id++) {
-    if (!live[id] || !all[id].per_pair) continue;
+    if (!live[id] || !all[id].per_element) continue;
     const fm_node *node = &work->graph.nodes[id];
     held += registers_of(work, id);
     if (fm_split_find(work, split, id) >= 0) {
@@ -139,7 +156,7 @@ static fm_cost add_up(const fm_work *work, const fm_split *split, const bool *li
       fm_cost cost = fm_node_cost(work, id, exact[id] || math == FM_MATH_PRECISE);
       int fused = fm_fused_operand(work, split, exact, id);
       if (fused >= 0 && all[node->operands[fused]].uses == 1 &&
-          all[node->operands[fused]].per_pair) {
+          all[node->operands[fused]].per_element) {
         cost.instructions--;
       }
       total.instructions += cost.instructions;
@@ -150,7 +167,7 @@ static fm_cost add_up(const fm_work *work, const fm_split *split, const bool *li
     }
     for (int i = 0; i < node->operand_count; i++) {
       usage *operand = &all[node->operands[i]];
-      if (!operand->per_pair || operand->last_user != id) continue;
+      if (!operand->per_element || operand->last_user != id) continue;
       held -= registers_of(work, node->operands[i]);
       operand->last_user = FM_NO_NODE;
     }

@@ -17,7 +17,7 @@ enum {
 
 int fm_split_find(const fm_work *work, const fm_split *split, fm_id id) {
   fm_level level = work->facts[id].level;
-  if (!split || level >= FM_LEVEL_PAIR) return -1;
+  if (!split || level >= FM_LEVEL_ELEMENT) return -1;
   for (int i = 0; i < split->at[level].count; i++) {
     if (split->at[level].ids[i] == id) return i;
   }
@@ -115,12 +115,12 @@ static void choose(fm_work *work, fm_split *split, candidate *all, fm_level firs
   free(all);
 }
 
-static candidate *pair_candidates(fm_work *work, const fm_split *split) {
+static candidate *element_candidates(fm_work *work, const fm_split *split) {
   return list_candidates(work, split, fm_split_live(work, split));
 }
 
 void fm_stage_score(fm_work *work, fm_split *split) {
-  candidate *all = pair_candidates(work, split);
+  candidate *all = element_candidates(work, split);
   for (fm_id id = 0; all && id < work->graph.count; id++) {
     if (all[id].linear) all[id].cost /= 2;
   }
@@ -128,12 +128,12 @@ void fm_stage_score(fm_work *work, fm_split *split) {
 }
 
 void fm_hoist_mask_columns(fm_work *work, fm_split *split) {
-  choose(work, split, pair_candidates(work, split), FM_LEVEL_COLUMN, FM_LEVEL_COLUMN,
+  choose(work, split, element_candidates(work, split), FM_LEVEL_COLUMN, FM_LEVEL_COLUMN,
          MASK_COLUMN_WORDS, 1);
 }
 
 void fm_hoist_rows(fm_work *work, fm_split *split) {
-  choose(work, split, pair_candidates(work, split), FM_LEVEL_ROW, FM_LEVEL_ROW, ROW_WORDS, 1);
+  choose(work, split, element_candidates(work, split), FM_LEVEL_ROW, FM_LEVEL_ROW, ROW_WORDS, 1);
 }
 
 void fm_hoist_head(fm_work *work, fm_split *split, fm_id also_needed) {

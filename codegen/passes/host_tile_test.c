@@ -14,9 +14,9 @@ static fm_needed list_needed(fm_work *work, fm_id root) {
   return needed;
 }
 
-void fm_variant_list_blind_nodes(fm_variant *variant) {
-  variant->may_keep_nodes = list_needed(&variant->work, variant->blind_test.may_keep);
-  variant->keeps_all_nodes = list_needed(&variant->work, variant->blind_test.keeps_all);
+void fm_variant_list_host_nodes(fm_variant *variant) {
+  variant->may_keep_nodes = list_needed(&variant->work, variant->host_tile_test.may_keep);
+  variant->keeps_all_nodes = list_needed(&variant->work, variant->host_tile_test.keeps_all);
 }
 
 static bool holds(const fm_variant *variant, fm_needed test, const fm_environment *environment,
@@ -27,7 +27,7 @@ static bool holds(const fm_variant *variant, fm_needed test, const fm_environmen
   inputs[FM_INPUT_Q_LAST].i = box.q_last;
   inputs[FM_INPUT_KV_FIRST].i = box.kv_first;
   inputs[FM_INPUT_KV_LAST].i = box.kv_last;
-  fm_environment with_box = {inputs, environment->bound};
+  fm_environment with_box = {inputs, .bound = environment->bound};
   fm_eval_nodes(&variant->work.graph, test.ids, test.count, &with_box, scratch);
   return scratch[test.ids[test.count - 1]].i != 0;
 }
@@ -43,6 +43,6 @@ bool fm_variant_keeps_all(const fm_variant *variant, const fm_environment *envir
 }
 
 size_t fm_variant_scratch_count(const fm_variant *variant) {
-  fm_tile_test test = variant->blind_test;
+  fm_tile_test test = variant->host_tile_test;
   return (size_t)(test.may_keep > test.keeps_all ? test.may_keep : test.keeps_all) + 1;
 }

@@ -3,8 +3,8 @@
 
 enum { MOST_OPERATIONS = 10 };
 
-/* Spends one of `budget` on each operation that changes from pair to pair, so it recurses no deeper
- * than that. */
+/* Spends one of `budget` on each operation that changes from element to element, so it recurses no
+ * deeper than that. */
 static bool is_linear(fm_work *work, fm_id id, int *budget) {
   if (fm_work_facts(work, id).level == FM_LEVEL_HEAD) return true;
   fm_node node = fm_work_node(work, id);

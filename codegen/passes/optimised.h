@@ -21,12 +21,12 @@ struct fm_variant {
   fm_id sink; /* -inf where the mod has none */
   fm_tile_test tile_test;
 
-  /* A backward variant's score has more roots: its slope, then the slope of each of its terms. */
+  /* A backward variant's score has more roots: dscore, then the derivative by each learned read. */
   fm_backward backward;
-  fm_term *terms;     /* those of `backward`, in the work's graph */
-  fm_id slope_factor; /* a constant, taken out of the slope */
+  fm_param_grad *param_grads; /* those of `backward`, in the work's graph */
+  fm_id dscore_factor;        /* a constant, taken out of the derivative */
 
-  fm_tile_test blind_test;
+  fm_tile_test host_tile_test;
   fm_needed may_keep_nodes, keeps_all_nodes;
 
   bool *exact;      /* by node */
@@ -35,13 +35,10 @@ struct fm_variant {
   fm_text notes;
 };
 
-/* slopes.c: in place of a lone score, folds the score and its derivatives into their roots. */
-void fm_variant_fold_slopes(fm_variant *variant, fm_id score);
+/* dscore.c: in place of a lone score, folds the score and its derivatives into their roots. */
+void fm_variant_fold_derivatives(fm_variant *variant, fm_id score);
 
-/* blind.c */
-void fm_variant_list_blind_nodes(fm_variant *variant);
-
-/* notes.c */
-void fm_variant_write_notes(fm_variant *variant);
+/* host_tile_test.c */
+void fm_variant_list_host_nodes(fm_variant *variant);
 
 #endif

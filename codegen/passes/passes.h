@@ -21,7 +21,8 @@ typedef struct fm_scaled {
 void fm_fold_scale(fm_work *work, const fm_id *roots, int count, fm_math math, fm_scaled *results);
 fm_id fm_scaled_whole(fm_work *work, fm_scaled scaled);
 
-/* hoist.c: chooses the values that are worked out ahead of the function that runs for each pair. */
+/* hoist.c: chooses the values that are worked out ahead of the function that runs for each element.
+ */
 #define FM_MAX_HOISTED 12
 
 typedef struct fm_hoisted {
@@ -32,9 +33,9 @@ typedef struct fm_hoisted {
 } fm_hoisted;
 
 typedef struct fm_split {
-  fm_id *roots; /* the results of the function that runs for each pair */
+  fm_id *roots; /* the results of the function that runs for each element */
   int root_count;
-  fm_hoisted at[FM_LEVEL_PAIR]; /* by level */
+  fm_hoisted at[FM_LEVEL_ELEMENT]; /* by level */
 } fm_split;
 
 void fm_stage_score(fm_work *work, fm_split *split);
@@ -45,8 +46,8 @@ void fm_hoist_head(fm_work *work, fm_split *split, fm_id also_needed);
 /* The position of a node among the values hoisted to its level, or -1. */
 int fm_split_find(const fm_work *work, const fm_split *split, fm_id id);
 
-/* For each node so far, whether the function that runs for each pair computes it or is handed it.
- * The caller frees the array. */
+/* For each node so far, whether the function that runs for each element computes it or is handed
+ * it. The caller frees the array. */
 bool *fm_split_live(fm_work *work, const fm_split *split);
 
 /* Whether this is an int // or % that a Head's fm_divisor can serve. */
@@ -75,7 +76,7 @@ typedef struct fm_tile_test {
 fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask);
 
 /* For b = 0 and h = 0, over the box alone, with no tensor read. */
-fm_tile_test fm_derive_blind_test(fm_work *work, fm_id mask);
+fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask);
 
 /* linear.c: after the summaries are chosen. */
 bool fm_mask_is_linear(fm_work *work, fm_id mask);

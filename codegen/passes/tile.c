@@ -93,7 +93,7 @@ static bool find_summary(fm_work *work, fm_id id, fm_interval *interval) {
   return false;
 }
 
-static fm_interval input_interval(fm_work *work, fm_id id, bool blind) {
+static fm_interval input_interval(fm_work *work, fm_id id, bool on_host) {
   fm_id q_first = fm_index(work, FM_INPUT_Q_FIRST);
   fm_id q_last = fm_index(work, FM_INPUT_Q_LAST);
   fm_id kv_first = fm_index(work, FM_INPUT_KV_FIRST);
@@ -109,24 +109,24 @@ static fm_interval input_interval(fm_work *work, fm_id id, bool blind) {
     }
     case FM_INPUT_B:
     case FM_INPUT_H:
-      return fm_interval_point(work, blind ? fm_int(work, 0) : id);
+      return fm_interval_point(work, on_host ? fm_int(work, 0) : id);
     default:
       return fm_interval_point(work, id);
   }
 }
 
-static fm_tile_test derive(fm_work *work, fm_id mask, bool blind) {
+static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host) {
   bool *live = fm_work_live(work, &mask, 1);
   fm_interval *intervals = fm_work_array(work, mask + 1, sizeof *intervals);
   fm_tile_test test = {FM_NO_NODE, FM_NO_NODE};
   if (live && intervals) {
     int limit = work->graph.count + NODE_BUDGET;
     for (fm_id id = 0; id <= mask; id++) {
-      if (!live[id] || (!blind && find_summary(work, id, &intervals[id]))) continue;
+      if (!live[id] || (!on_host && find_summary(work, id, &intervals[id]))) continue;
       fm_op op = work->graph.nodes[id].op;
       if (op == FM_OP_INPUT) {
-        intervals[id] = input_interval(work, id, blind);
-      } else if ((blind && op == FM_OP_LOAD) || work->graph.count > limit) {
+        intervals[id] = input_interval(work, id, on_host);
+      } else if ((on_host && op == FM_OP_LOAD) || work->graph.count > limit) {
         intervals[id] = fm_interval_static(work, id);
       } else {
         intervals[id] = fm_interval_of(work, id, intervals);
@@ -144,4 +144,6 @@ fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask) {
   return derive(work, mask, false);
 }
 
-fm_tile_test fm_derive_blind_test(fm_work *work, fm_id mask) { return derive(work, mask, true); }
+fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask) {
+  return derive(work, mask, true);
+}

@@ -34,12 +34,13 @@ static int warp_queries(const fm_config *config) {
 
 /* What the mod and dropout add to a thread's registers, while its pairs are worked on. */
 static int mod_registers(const fm_config *config, const fm_traits *traits) {
-  int masked_slopes = traits->has_mask && !traits->unit_slope && warp_queries(config) > 64
+  int masked_slopes = traits->has_mask && !traits->unit_dscore && warp_queries(config) > 64
                           ? warp_queries(config) / 8
                           : 0;
   return traits->held_registers +
          larger(traits->score_registers, traits->mask_registers - MASK_HEADROOM) + masked_slopes +
-         traits->score_terms * (warp_queries(config) / 16 + 2) + 2 * has_dropout(&config->launch);
+         traits->score_param_grads * (warp_queries(config) / 16 + 2) +
+         2 * has_dropout(&config->launch);
 }
 
 static fm_config start(const fm_kernel_spec *spec, const fm_traits *traits, int keys, int queries,
@@ -47,7 +48,7 @@ static fm_config start(const fm_kernel_spec *spec, const fm_traits *traits, int 
   fm_config config = fm_config_start(spec, traits);
   config.launch.tile_q = keys;
   config.launch.tile_kv = queries;
-  config.launch.learns_sink = traits->sink_terms > 0;
+  config.launch.learns_sink = traits->sink_param_grads > 0;
   config.query_parts = query_parts;
   config.head_part = FM_SUM_COLUMNS(spec->head_dim);
   config.value_part = FM_SUM_COLUMNS(spec->value_dim);
@@ -83,7 +84,7 @@ static bool fits_consumer(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
   int sums = config->query_parts == 1 ? config->head_part + config->value_part
                                       : half_of(launch->head_dim) + half_of(launch->value_dim);
-  bool holds_weights = config->overlap == 2 || (config->overlap == 1 && !traits->unit_slope);
+  bool holds_weights = config->overlap == 2 || (config->overlap == 1 && !traits->unit_dscore);
   int pairs = warp_queries(config) + holds_weights * warp_queries(config) / 4;
   return sums / 2 + pairs + LOOP_REGISTERS + mod_registers(config, traits) <=
          (512 - config->producer_registers) / 2 / 8 * 8;
@@ -101,7 +102,7 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
   fm_config config = start(spec, traits, keys, queries, 128 / keys);
   config.launch.threads = 384;
   config.producer_registers = spec->features & FM_FEATURE_RAGGED ? 40 : 24;
-  bool one_pass = traits->score_terms || has_dropout(&config.launch);
+  bool one_pass = traits->score_param_grads || has_dropout(&config.launch);
   config.overlap = one_pass ? 0 : config.query_parts == 1 ? 2 : 1;
   while (config.overlap && !fits_consumer(&config, traits)) --config.overlap;
   config.q_stages = 2;

@@ -55,144 +55,100 @@ static int64_t saturate(float a) {
   return a <= -0x1p63F ? INT64_MIN : (int64_t)a;
 }
 
-static fm_value int_unary(fm_op op, int64_t a) {
-  switch (op) {
-    case FM_OP_TO_FLOAT:
-      return of_float((float)a);
-    case FM_OP_NEG:
-      return of_int(negate(a));
-    case FM_OP_ABS:
-      return of_int(a < 0 ? negate(a) : a);
-    case FM_OP_SIGN:
-      return of_int((a > 0) - (a < 0));
-    case FM_OP_NOT:
-      return of_int(~a);
-    default:
-      return of_int(a);
-  }
-}
+static fm_value wrapped(uint64_t value) { return of_int((int64_t)value); }
 
-static int64_t int_binary(fm_op op, int64_t a, int64_t b) {
-  switch (op) {
-    case FM_OP_ADD:
-      return (int64_t)((uint64_t)a + (uint64_t)b);
-    case FM_OP_SUB:
-      return (int64_t)((uint64_t)a - (uint64_t)b);
-    case FM_OP_MUL:
-      return (int64_t)((uint64_t)a * (uint64_t)b);
-    case FM_OP_FLOOR_DIV:
-      return int_floor_div(a, b);
-    case FM_OP_MOD:
-      return int_mod(a, b);
-    case FM_OP_MIN:
-      return a < b ? a : b;
-    case FM_OP_MAX:
-      return a > b ? a : b;
-    case FM_OP_LT:
-      return a < b;
-    case FM_OP_LE:
-      return a <= b;
-    case FM_OP_EQ:
-      return a == b;
-    case FM_OP_AND:
-      return a & b;
-    case FM_OP_OR:
-      return a | b;
-    case FM_OP_XOR:
-      return a ^ b;
-    case FM_OP_SHL:
-      return (uint64_t)b > 63 ? 0 : (int64_t)((uint64_t)a << b);
-    case FM_OP_SHR:
-      return a >> ((uint64_t)b > 63 ? 63 : b);
-    default:
-      return 0;
-  }
-}
-
-static fm_value float_unary(fm_op op, float a) {
-  switch (op) {
-    case FM_OP_TO_INT:
-      return of_int(saturate(a));
-    case FM_OP_NEG:
-      return of_float(-a);
-    case FM_OP_ABS:
-      return of_float(fabsf(a));
-    case FM_OP_SIGN:
-      return of_float(isnan(a) ? a : (float)((a > 0) - (a < 0)));
-    case FM_OP_FLOOR:
-      return of_float(floorf(a));
-    case FM_OP_CEIL:
-      return of_float(ceilf(a));
-    case FM_OP_ROUND:
-      return of_float(rintf(a));
-    case FM_OP_EXP:
-      return of_float(expf(a));
-    case FM_OP_EXP2:
-      return of_float(exp2f(a));
-    case FM_OP_LOG:
-      return of_float(logf(a));
-    case FM_OP_LOG2:
-      return of_float(log2f(a));
-    case FM_OP_LOG1P:
-      return of_float(log1pf(a));
-    case FM_OP_SQRT:
-      return of_float(sqrtf(a));
-    case FM_OP_RSQRT:
-      return of_float(1 / sqrtf(a));
-    case FM_OP_TANH:
-      return of_float(tanhf(a));
-    case FM_OP_SIGMOID:
-      return of_float(1 / (1 + expf(-a)));
-    case FM_OP_SIN:
-      return of_float(sinf(a));
-    case FM_OP_COS:
-      return of_float(cosf(a));
-    case FM_OP_ERF:
-      return of_float(erff(a));
-    default:
-      return of_float(a);
-  }
-}
-
-static fm_value float_binary(fm_op op, float a, float b) {
-  switch (op) {
-    case FM_OP_ADD:
-      return of_float(a + b);
-    case FM_OP_SUB:
-      return of_float(a - b);
-    case FM_OP_MUL:
-      return of_float(a * b);
-    case FM_OP_DIV:
-      return of_float(a / b);
-    case FM_OP_FLOOR_DIV:
-      return of_float(float_floor_div(a, b));
-    case FM_OP_MOD:
-      return of_float(float_mod(a, b));
-    case FM_OP_POW:
-      return of_float(powf(a, b));
-    case FM_OP_MIN:
-      return of_float(float_min(a, b));
-    case FM_OP_MAX:
-      return of_float(-float_min(-a, -b));
-    case FM_OP_LT:
-      return of_int(a < b);
-    case FM_OP_LE:
-      return of_int(a <= b);
-    case FM_OP_EQ:
-      return of_int(a == b);
-    default:
-      return of_int(0);
-  }
-}
+static float float_sign(float a) { return isnan(a) ? a : (float)((a > 0) - (a < 0)); }
 
 fm_value fm_eval_op(fm_op op, fm_type type, const fm_value *operands) {
-  if (op == FM_OP_SELECT) return operands[0].i ? operands[1] : operands[2];
-  if (op == FM_OP_NOT && type == FM_TYPE_BOOL) return of_int(!operands[0].i);
-  if (fm_op_arity(op) == 1) {
-    return type == FM_TYPE_FLOAT ? float_unary(op, operands[0].f) : int_unary(op, operands[0].i);
+  const bool floats = type == FM_TYPE_FLOAT;
+  const fm_value a = operands[0], b = operands[1];
+  switch (op) {
+    case FM_OP_TO_INT:
+      return floats ? of_int(saturate(a.f)) : a;
+    case FM_OP_TO_FLOAT:
+      return of_float((float)a.i);
+    case FM_OP_NEG:
+      return floats ? of_float(-a.f) : of_int(negate(a.i));
+    case FM_OP_ABS:
+      return floats ? of_float(fabsf(a.f)) : of_int(a.i < 0 ? negate(a.i) : a.i);
+    case FM_OP_SIGN:
+      return floats ? of_float(float_sign(a.f)) : of_int((a.i > 0) - (a.i < 0));
+    case FM_OP_ADD:
+      return floats ? of_float(a.f + b.f) : wrapped((uint64_t)a.i + (uint64_t)b.i);
+    case FM_OP_SUB:
+      return floats ? of_float(a.f - b.f) : wrapped((uint64_t)a.i - (uint64_t)b.i);
+    case FM_OP_MUL:
+      return floats ? of_float(a.f * b.f) : wrapped((uint64_t)a.i * (uint64_t)b.i);
+    case FM_OP_FLOOR_DIV:
+      return floats ? of_float(float_floor_div(a.f, b.f)) : of_int(int_floor_div(a.i, b.i));
+    case FM_OP_MOD:
+      return floats ? of_float(float_mod(a.f, b.f)) : of_int(int_mod(a.i, b.i));
+    case FM_OP_MIN:
+      return floats ? of_float(float_min(a.f, b.f)) : of_int(a.i < b.i ? a.i : b.i);
+    case FM_OP_MAX:
+      return floats ? of_float(-float_min(-a.f, -b.f)) : of_int(a.i > b.i ? a.i : b.i);
+    case FM_OP_LT:
+      return of_int(floats ? a.f < b.f : a.i < b.i);
+    case FM_OP_LE:
+      return of_int(floats ? a.f <= b.f : a.i <= b.i);
+    case FM_OP_EQ:
+      return of_int(floats ? a.f == b.f : a.i == b.i);
+    case FM_OP_NOT:
+      return of_int(type == FM_TYPE_BOOL ? !a.i : ~a.i);
+    case FM_OP_AND:
+      return of_int(a.i & b.i);
+    case FM_OP_OR:
+      return of_int(a.i | b.i);
+    case FM_OP_XOR:
+      return of_int(a.i ^ b.i);
+    case FM_OP_SHL:
+      return wrapped((uint64_t)b.i > 63 ? 0 : (uint64_t)a.i << b.i);
+    case FM_OP_SHR:
+      return of_int(a.i >> ((uint64_t)b.i > 63 ? 63 : b.i));
+    case FM_OP_DIV:
+      return of_float(a.f / b.f);
+    case FM_OP_POW:
+      return of_float(powf(a.f, b.f));
+    case FM_OP_FLOOR:
+      return of_float(floorf(a.f));
+    case FM_OP_CEIL:
+      return of_float(ceilf(a.f));
+    case FM_OP_ROUND:
+      return of_float(rintf(a.f));
+    case FM_OP_EXP:
+      return of_float(expf(a.f));
+    case FM_OP_EXP2:
+      return of_float(exp2f(a.f));
+    case FM_OP_LOG:
+      return of_float(logf(a.f));
+    case FM_OP_LOG2:
+      return of_float(log2f(a.f));
+    case FM_OP_LOG1P:
+      return of_float(log1pf(a.f));
+    case FM_OP_SQRT:
+      return of_float(sqrtf(a.f));
+    case FM_OP_RSQRT:
+      return of_float(1 / sqrtf(a.f));
+    case FM_OP_TANH:
+      return of_float(tanhf(a.f));
+    case FM_OP_SIGMOID:
+      return of_float(1 / (1 + expf(-a.f)));
+    case FM_OP_SIN:
+      return of_float(sinf(a.f));
+    case FM_OP_COS:
+      return of_float(cosf(a.f));
+    case FM_OP_ERF:
+      return of_float(erff(a.f));
+    case FM_OP_SELECT:
+      return a.i ? b : operands[2];
+    case FM_OP_CONSTANT:
+    case FM_OP_INPUT:
+    case FM_OP_PARAMETER:
+    case FM_OP_LOAD:
+    case FM_OP_COUNT:
+      break;
   }
-  if (type == FM_TYPE_FLOAT) return float_binary(op, operands[0].f, operands[1].f);
-  return of_int(int_binary(op, operands[0].i, operands[1].i));
+  return of_int(0);
 }
 
 static fm_value element(const void *data, fm_dtype dtype, int64_t offset) {
@@ -247,7 +203,8 @@ void fm_eval_nodes(const fm_graph *graph, const fm_id *ids, int count,
     } else if (node->op == FM_OP_LOAD) {
       int64_t indices[FM_MAX_RANK] = {0};
       for (int k = 0; k < node->operand_count; k++) indices[k] = values[node->operands[k]].i;
-      (void)fm_eval_load(environment->bound[node->index].tensor, indices, result);
+      bool inside = fm_eval_load(environment->bound[node->index].tensor, indices, result);
+      if (!inside && environment->strayed) environment->strayed[node->index] = true;
     } else {
       fm_value operands[FM_MAX_RANK] = {{0}};
       for (int k = 0; k < node->operand_count; k++) operands[k] = values[node->operands[k]];

@@ -14,9 +14,11 @@ typedef struct fm_bound {
 typedef struct fm_environment {
   const fm_value *inputs; /* by input index */
   const fm_bound *bound;  /* by declaration */
+  bool *strayed;          /* optional, by declaration: set by a read that is out of range */
 } fm_environment;
 
-/* Any operation but a constant, an input, a parameter or a load. `type` is the first operand's. */
+/* Any operation but a constant, an input, a parameter or a load. `type` is the first operand's,
+ * and `operands` has room for two even where the operation takes one. */
 fm_value fm_eval_op(fm_op op, fm_type type, const fm_value *operands);
 
 /* Reads one element. Gives false, and a value of zero, when an index is out of range. */

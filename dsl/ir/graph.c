@@ -10,7 +10,7 @@ static const struct {
   const char *name;
   int arity;
   bool commutes;
-} operations[FM_OP_COUNT] = {
+} operations[] = {
     [FM_OP_CONSTANT] = {"constant", 0, false},
     [FM_OP_INPUT] = {"input", 0, false},
     [FM_OP_PARAMETER] = {"parameter", 0, false},
@@ -55,6 +55,8 @@ static const struct {
     [FM_OP_ERF] = {"erf", 1, false},
     [FM_OP_SELECT] = {"select", 3, false},
 };
+
+_Static_assert(sizeof operations / sizeof *operations == FM_OP_COUNT, "each operation has a row");
 
 const char *fm_op_name(fm_op op) { return operations[op].name; }
 

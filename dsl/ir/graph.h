@@ -9,7 +9,12 @@
 
 typedef enum fm_type { FM_TYPE_BOOL, FM_TYPE_INT, FM_TYPE_FLOAT } fm_type;
 
-/* Conversions are explicit: the operands of arithmetic and of a comparison share one type. */
+/* Each pass's rules are a switch over fm_op with no default, so that an operation cannot be added
+ * without them. */
+#pragma GCC diagnostic error "-Wswitch"
+
+/* Conversions are explicit: the operands of arithmetic and of a comparison share one type.
+ * Bundles are found by a hash of these numbers, so a new operation goes last. */
 typedef enum fm_op {
   FM_OP_CONSTANT,
   FM_OP_INPUT,     /* index is an fm_input, or FM_INPUT_COUNT and up for a pass's own inputs */
@@ -92,6 +97,11 @@ typedef union fm_value {
 
 typedef int32_t fm_id;
 #define FM_NO_NODE (-1)
+
+typedef struct fm_id_list {
+  const fm_id *ids;
+  int count;
+} fm_id_list;
 
 typedef struct fm_node {
   fm_op op;

@@ -1,10 +1,10 @@
 /* Counts exactly the tiles and pairs that a mask keeps. */
-#include "runtime/api/pairs.h"
+#include "runtime/api/inspect.h"
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
 
 typedef struct tile_census {
-  fm_pairs pairs;
+  fm_strip strip;
   const fm_variant *variant;
   fm_value *scratch; /* for the tile test */
   fm_shape shape;
@@ -16,13 +16,13 @@ static int last_of_tile(int first, int tile, int length) {
   return (length - first < tile ? length : first + tile) - 1;
 }
 
-static uint64_t count_kept(fm_pairs *pairs, fm_box box) {
+static uint64_t count_kept(fm_strip *strip, fm_box box) {
   uint64_t kept = 0;
-  for (int kv = box.kv_first; kv <= box.kv_last; kv += pairs->capacity) {
-    int width = last_of_tile(kv, pairs->capacity, box.kv_last + 1) - kv + 1;
-    fm_pairs_set_keys(pairs, kv, 1, width);
+  for (int kv = box.kv_first; kv <= box.kv_last; kv += strip->capacity) {
+    int width = last_of_tile(kv, strip->capacity, box.kv_last + 1) - kv + 1;
+    fm_strip_set_keys(strip, kv, 1, width);
     for (int q = box.q_first; q <= box.q_last; q++) {
-      const fm_value *values = fm_pairs_row(pairs, q);
+      const fm_value *values = fm_strip_row(strip, q);
       for (int i = 0; i < width; i++) kept += (uint64_t)values[i].i;
     }
   }
@@ -49,13 +49,13 @@ static void count_box(tile_census *census, fm_box box, bool can_test) {
   int rows = (box.q_last - box.q_first) / tile_q + 1;
   int columns = (box.kv_last - box.kv_first) / tile_kv + 1;
   int64_t tiles = (int64_t)rows * columns;
-  const fm_environment *environment = &census->pairs.environment;
+  const fm_environment *environment = &census->strip.environment;
   if (can_test && !fm_variant_may_keep(census->variant, environment, box, census->scratch)) {
     record(census, box, tiles, 0);
   } else if (can_test && fm_variant_keeps_all(census->variant, environment, box, census->scratch)) {
     record(census, box, tiles, count_pairs(box));
   } else if (tiles == 1) {
-    record(census, box, tiles, count_kept(&census->pairs, box));
+    record(census, box, tiles, count_kept(&census->strip, box));
   } else {
     fm_box rest = box;
     if (rows > columns) {
@@ -71,7 +71,7 @@ static void count_box(tile_census *census, fm_box box, bool can_test) {
 }
 
 static void count_head(tile_census *census, int b, int h) {
-  fm_pairs_set_head(&census->pairs, b, h, 0);
+  fm_strip_set_head(&census->strip, b, h, 0);
   const fm_traits *traits = fm_variant_traits(census->variant);
   fm_box whole = {0, census->shape.q_len - 1, 0, census->shape.kv_len - 1};
   count_box(census, whole, (!b || !traits->mask_uses_batch) && (!h || !traits->mask_uses_head));
@@ -79,11 +79,11 @@ static void count_head(tile_census *census, int b, int h) {
 
 static fm_status count_heads(tile_census *census, fm_fault *fault) {
   census->scratch =
-      FM_ARENA_NEW(&census->pairs.arena, fm_value, fm_variant_scratch_count(census->variant));
+      FM_ARENA_NEW(&census->strip.arena, fm_value, fm_variant_scratch_count(census->variant));
   if (!census->scratch) return FM_FAIL_MEMORY(fault);
   const fm_shape *shape = &census->shape;
-  int batch = census->pairs.uses_batch ? shape->batch : 1;
-  int heads = census->pairs.uses_head ? shape->heads : 1;
+  int batch = census->strip.stages.uses_batch ? shape->batch : 1;
+  int heads = census->strip.stages.uses_head ? shape->heads : 1;
   census->weight = (uint64_t)(shape->batch / batch) * (uint64_t)(shape->heads / heads);
   for (int b = 0; b < batch; b++) {
     for (int h = 0; h < heads; h++) count_head(census, b, h);
@@ -105,9 +105,9 @@ static fm_status count_all(const fm_mod *mod, const fm_variant *variant, const f
     return FM_OK;
   }
   tile_census census = {.variant = variant, .shape = *shape, .totals = totals};
-  fm_status status = fm_pairs_init(&census.pairs, mod, mod->program.mask, checked, fault);
+  fm_status status = fm_inspect_open(&census.strip, mod, mod->program.mask, checked, fault);
   if (status == FM_OK) status = count_heads(&census, fault);
-  fm_pairs_free(&census.pairs);
+  fm_strip_free(&census.strip);
   return status;
 }
 
@@ -120,7 +120,7 @@ static fm_status analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call 
   fm_request request = {.checked = &checked};
   FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
   FM_TRY(fm_check_call(mod, call, (fm_needs){.tensors = mod->mask_reads}, &checked, fault));
-  FM_TRY(fm_pairs_check_plain(&checked.job, fault));
+  FM_TRY(fm_inspect_check_plain(&checked.job, fault));
   if (request.desc.backend == FM_BACKEND_CPU) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the CPU back end has no tiles to analyse");
   }

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "runtime/api/pairs.h"
+#include "runtime/api/inspect.h"
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
 
@@ -24,14 +24,14 @@ static fm_status check_axis(const char *name, int64_t first, int64_t step, int64
   return check_index(name, first + (count - 1) * step, length, fault);
 }
 
-static void fill_rectangle(fm_pairs *pairs, const fm_sample_desc *desc, bool scores) {
-  fm_pairs_set_head(pairs, desc->b, desc->h, (float)desc->score);
-  for (int64_t column = 0; column < desc->kv_count; column += pairs->capacity) {
+static void fill_rectangle(fm_strip *strip, const fm_sample_desc *desc, bool scores) {
+  fm_strip_set_head(strip, desc->b, desc->h, (float)desc->score);
+  for (int64_t column = 0; column < desc->kv_count; column += strip->capacity) {
     int64_t left = desc->kv_count - column;
-    int width = left < pairs->capacity ? (int)left : pairs->capacity;
-    fm_pairs_set_keys(pairs, desc->kv_first + column * desc->kv_step, desc->kv_step, width);
+    int width = left < strip->capacity ? (int)left : strip->capacity;
+    fm_strip_set_keys(strip, desc->kv_first + column * desc->kv_step, desc->kv_step, width);
     for (int64_t row = 0; row < desc->q_count; row++) {
-      const fm_value *values = fm_pairs_row(pairs, desc->q_first + row * desc->q_step);
+      const fm_value *values = fm_strip_row(strip, desc->q_first + row * desc->q_step);
       int64_t at = row * desc->kv_count + column;
       for (int i = 0; scores && i < width; i++) desc->scores[at + i] = values[i].f;
       for (int i = 0; !scores && i < width; i++) desc->kept[at + i] = (uint8_t)values[i].i;
@@ -48,10 +48,10 @@ static fm_status sample_root(const fm_mod *mod, const fm_checked *checked,
     if (!scores) memset(desc->kept, 1, count);
     return FM_OK;
   }
-  fm_pairs pairs;
-  fm_status status = fm_pairs_init(&pairs, mod, root, checked, fault);
-  if (status == FM_OK) fill_rectangle(&pairs, desc, scores);
-  fm_pairs_free(&pairs);
+  fm_strip strip;
+  fm_status status = fm_inspect_open(&strip, mod, root, checked, fault);
+  if (status == FM_OK) fill_rectangle(&strip, desc, scores);
+  fm_strip_free(&strip);
   return status;
 }
 
@@ -66,7 +66,7 @@ static fm_status sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *
   if (!area.kv_step) area.kv_step = 1;
   fm_needs needs = {.tensors = area.scores ? NULL : mod->mask_reads};
   FM_TRY(fm_check_call(mod, call, needs, &checked, fault));
-  FM_TRY(fm_pairs_check_plain(&checked.job, fault));
+  FM_TRY(fm_inspect_check_plain(&checked.job, fault));
   const fm_shape *shape = &checked.job.shape;
   FM_TRY(check_axis("q", area.q_first, area.q_step, area.q_count, shape->q_len, fault));
   FM_TRY(check_axis("kv", area.kv_first, area.kv_step, area.kv_count, shape->kv_len, fault));

@@ -67,26 +67,27 @@ static double weight_of(const fm_cpu_backward *pass, int row, double logit) {
   return logit == -INFINITY || pass->lse[row] == -INFINITY ? 0 : exp(logit - pass->lse[row]);
 }
 
-/* A pair without weight is left out, since the mod's derivative there may be infinite. */
-static void add_pair(void *user, const fm_cpu_pair *pair) {
+/* An element without weight is left out, since the mod's derivative there may be infinite. */
+static void add_element(void *user, const fm_cpu_element *element) {
   fm_cpu_backward *pass = user;
   const fm_cpu_walk *walk = pass->walk;
   const fm_cpu_derivative *derivative = pass->derivative;
-  double weight = weight_of(pass, pair->row, pair->logit);
+  double weight = weight_of(pass, element->row, element->logit);
   if (weight == 0) return;
-  const double *dout = fm_cpu_row(pass->dout, pair->row);
-  fm_cpu_add_scaled(fm_cpu_row(pass->dv, pair->key), dout, weight * pair->dropout, pass->dv.width);
-  double by_weight = pair->dropout * fm_cpu_dot(dout, pair->v, pass->dout.width);
-  double by_logit = weight * (by_weight - pass->baseline[pair->row]);
+  const double *dout = fm_cpu_row(pass->dout, element->row);
+  fm_cpu_add_scaled(fm_cpu_row(pass->dv, element->key), dout, weight * element->dropout,
+                    pass->dv.width);
+  double by_weight = element->dropout * fm_cpu_dot(dout, element->v, pass->dout.width);
+  double by_logit = weight * (by_weight - pass->baseline[element->row]);
   fm_cpu_derivative_add(derivative, derivative->of_score, &walk->mod, by_logit, pass->learned);
 
   double by_dot = by_logit * walk->job->scale;
   if (derivative->program.score != FM_NO_NODE) {
-    if (derivative->by_score == FM_NO_NODE) return;
-    by_dot *= walk->mod.values[derivative->by_score].f;
+    if (derivative->dscore == FM_NO_NODE) return;
+    by_dot *= walk->mod.values[derivative->dscore].f;
   }
-  fm_cpu_add_scaled(fm_cpu_row(pass->dq, pair->row), pair->k, by_dot, pass->dq.width);
-  fm_cpu_add_scaled(fm_cpu_row(pass->dk, pair->key), fm_cpu_row(walk->q, pair->row), by_dot,
+  fm_cpu_add_scaled(fm_cpu_row(pass->dq, element->row), element->k, by_dot, pass->dq.width);
+  fm_cpu_add_scaled(fm_cpu_row(pass->dk, element->key), fm_cpu_row(walk->q, element->row), by_dot,
                     pass->dk.width);
 }
 
@@ -95,7 +96,7 @@ static void run_block(fm_cpu_backward *pass) {
   const fm_tensor *dq = &walk->job->call->gradients->dq;
   fm_cpu_block_clear(pass->dq, 0, walk->row_count);
   for (int row = 0; row < walk->row_count; row++) load_row(pass, row);
-  fm_cpu_walk_pairs(walk, add_pair, pass);
+  fm_cpu_walk_elements(walk, add_element, pass);
   for (int row = 0; row < walk->row_count; row++) {
     fm_cpu_store_row(dq, fm_cpu_walk_offset(walk, dq, row), fm_cpu_row(pass->dq, row), 1);
     double weight = weight_of(pass, row, fm_cpu_walk_sink(walk, row));

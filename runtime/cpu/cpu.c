@@ -14,7 +14,7 @@
 _Static_assert(FM_MAX_BINDING_WORDS == FM_MAX_WORDS, "the checker admits what a launch can bind");
 
 enum {
-  PAIRS_PER_THREAD = 1 << 14, /* fewer take about as long as starting a thread for them */
+  ELEMENTS_PER_THREAD = 1 << 14, /* fewer take about as long as starting a thread for them */
   MAX_THREADS = 64,
   BACKWARD_BUDGET_BYTES = 1 << 30, /* for all threads, if there is more than one */
 };
@@ -43,9 +43,9 @@ static int thread_count(const crew *all) {
   const fm_shape *shape = &all->job->shape;
   cpu_set_t allowed;
   double count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-  double pairs = (double)shape->batch * shape->heads * shape->q_len * shape->kv_len;
+  double elements = (double)shape->batch * shape->heads * shape->q_len * shape->kv_len;
   double bytes = all->derivative ? fm_cpu_backward_bytes(all->job, all->derivative) : 0;
-  double bounds[] = {MAX_THREADS, (double)all->tasks, pairs / PAIRS_PER_THREAD,
+  double bounds[] = {MAX_THREADS, (double)all->tasks, elements / ELEMENTS_PER_THREAD,
                      BACKWARD_BUDGET_BYTES / (bytes + 1)};
   for (size_t i = 0; i < sizeof bounds / sizeof *bounds; i++) {
     if (count > bounds[i]) count = bounds[i];
@@ -141,7 +141,8 @@ static fm_status run_crew(crew *all, const fm_program *program, const fm_bound *
                           fm_arena *arena, fm_fault *fault) {
   all->size = thread_count(all);
   worker *workers = FM_ARENA_NEW(arena, worker, (size_t)all->size);
-  bool ready = workers && fm_cpu_schedule_init(&all->schedule, program, bound, arena);
+  fm_id_list derivatives = all->derivative ? all->derivative->roots : (fm_id_list){0};
+  bool ready = workers && fm_cpu_schedule_init(&all->schedule, program, bound, derivatives, arena);
   for (int i = 0; ready && i < all->size; i++) ready = hire(all, i, &workers[i]);
   if (ready) {
     if (all->derivative) fm_cpu_backward_clear(all->job->call->gradients);

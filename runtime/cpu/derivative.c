@@ -4,22 +4,34 @@
 #include "codegen/autodiff/derivative.h"
 
 static bool derive_root(fm_cpu_derivative *derivative, fm_id root, const fm_job *job,
-                        fm_cpu_slopes *slopes, fm_arena *arena) {
+                        fm_cpu_param_grads *reads, fm_arena *arena) {
   if (root == FM_NO_NODE) return true;
   fm_graph *graph = &derivative->program.graph;
   fm_id *adjoints = FM_ARENA_NEW(arena, fm_id, (size_t)root + 1);
-  slopes->items = FM_ARENA_NEW(arena, fm_cpu_slope, (size_t)root + 1);
-  if (!adjoints || !slopes->items || graph->status != FM_OK) return false;
+  reads->items = FM_ARENA_NEW(arena, fm_cpu_param_grad, (size_t)root + 1);
+  if (!adjoints || !reads->items || graph->status != FM_OK) return false;
   fm_derive(graph, root, fm_graph_float(graph, 1), adjoints);
   for (fm_id id = 0; id <= root; id++) {
     const fm_node *node = &graph->nodes[id];
     if (adjoints[id] == FM_NO_NODE) continue;
-    if (node->op == FM_OP_INPUT) derivative->by_score = adjoints[id];
+    if (node->op == FM_OP_INPUT) derivative->dscore = adjoints[id];
     if (node->op == FM_OP_LOAD && job->learned[node->index]) {
-      slopes->items[slopes->count++] = (fm_cpu_slope){id, adjoints[id]};
+      reads->items[reads->count++] = (fm_cpu_param_grad){id, adjoints[id]};
     }
   }
   return graph->status == FM_OK;
+}
+
+static bool list_roots(fm_cpu_derivative *derivative, fm_arena *arena) {
+  fm_cpu_param_grads score = derivative->of_score, sink = derivative->of_sink;
+  int count = 1 + score.count + sink.count;
+  fm_id *root = FM_ARENA_NEW(arena, fm_id, (size_t)count);
+  if (!root) return false;
+  derivative->roots = (fm_id_list){root, count};
+  *root++ = derivative->dscore;
+  for (int i = 0; i < score.count; i++) *root++ = score.items[i].derivative;
+  for (int i = 0; i < sink.count; i++) *root++ = sink.items[i].derivative;
+  return true;
 }
 
 static size_t element_count(const fm_tensor *tensor) {
@@ -30,7 +42,7 @@ static size_t element_count(const fm_tensor *tensor) {
 
 fm_status fm_cpu_derivative_init(fm_cpu_derivative *derivative, const fm_program *program,
                                  const fm_job *job, fm_arena *arena, fm_fault *fault) {
-  *derivative = (fm_cpu_derivative){.program = *program, .by_score = FM_NO_NODE};
+  *derivative = (fm_cpu_derivative){.program = *program, .dscore = FM_NO_NODE};
   fm_graph *graph = &derivative->program.graph;
   *graph = (fm_graph){0};
   for (fm_id id = 0; id < program->graph.count; id++)
@@ -39,7 +51,7 @@ fm_status fm_cpu_derivative_init(fm_cpu_derivative *derivative, const fm_program
   if (!derivative->firsts ||
       !derive_root(derivative, program->score, job, &derivative->of_score, arena) ||
       !derive_root(derivative, program->sink, job, &derivative->of_sink, arena) ||
-      graph->status != FM_OK) {
+      !list_roots(derivative, arena) || graph->status != FM_OK) {
     if (graph->status != FM_ERROR_LIMIT) return FM_FAIL_MEMORY(fault);
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the mod's derivative has too many operations");
   }
@@ -63,14 +75,14 @@ static bool element_of(const fm_cpu_mod *mod, const fm_node *load, size_t *eleme
   return true;
 }
 
-void fm_cpu_derivative_add(const fm_cpu_derivative *derivative, fm_cpu_slopes slopes,
+void fm_cpu_derivative_add(const fm_cpu_derivative *derivative, fm_cpu_param_grads reads,
                            const fm_cpu_mod *mod, double gradient, double *sums) {
-  for (int i = 0; i < slopes.count; i++) {
-    const fm_node *load = &derivative->program.graph.nodes[slopes.items[i].load];
+  for (int i = 0; i < reads.count; i++) {
+    const fm_node *load = &derivative->program.graph.nodes[reads.items[i].load];
     size_t element = 0;
     if (!element_of(mod, load, &element)) continue;
     sums[derivative->firsts[load->index] + element] +=
-        gradient * mod->values[slopes.items[i].slope].f;
+        gradient * mod->values[reads.items[i].derivative].f;
   }
 }
 

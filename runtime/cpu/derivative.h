@@ -6,20 +6,21 @@
 #include "runtime/launch/launch.h"
 
 /* A read of a learned tensor, and the node that holds an entry point's derivative by it. */
-typedef struct fm_cpu_slope {
-  fm_id load, slope;
-} fm_cpu_slope;
+typedef struct fm_cpu_param_grad {
+  fm_id load, derivative;
+} fm_cpu_param_grad;
 
-typedef struct fm_cpu_slopes {
-  fm_cpu_slope *items;
+typedef struct fm_cpu_param_grads {
+  fm_cpu_param_grad *items;
   int count;
-} fm_cpu_slopes;
+} fm_cpu_param_grads;
 
 /* Shared by all threads. */
 typedef struct fm_cpu_derivative {
   fm_program program; /* borrows all but its graph, which also holds the derivatives */
-  fm_id by_score;     /* FM_NO_NODE where score_mod ignores the score, or is not defined */
-  fm_cpu_slopes of_score, of_sink;
+  fm_id dscore;       /* FM_NO_NODE where score_mod ignores the score, or is not defined */
+  fm_cpu_param_grads of_score, of_sink;
+  fm_id_list roots; /* dscore, and the derivative by each read */
   size_t *firsts;   /* by declaration: where its sums start */
   size_t sum_count; /* one for each element of a learned tensor */
 } fm_cpu_derivative;
@@ -28,8 +29,8 @@ typedef struct fm_cpu_derivative {
 fm_status fm_cpu_derivative_init(fm_cpu_derivative *derivative, const fm_program *program,
                                  const fm_job *job, fm_arena *arena, fm_fault *fault);
 
-/* Adds gradient * slope to the element that each load has just read. */
-void fm_cpu_derivative_add(const fm_cpu_derivative *derivative, fm_cpu_slopes slopes,
+/* Adds gradient * derivative to the element that each load has just read. */
+void fm_cpu_derivative_add(const fm_cpu_derivative *derivative, fm_cpu_param_grads reads,
                            const fm_cpu_mod *mod, double gradient, double *sums);
 
 /* Writes the job's learned gradients. */

@@ -31,10 +31,10 @@ static double add_logit(fm_cpu_forward *pass, int row, double logit) {
   return weight;
 }
 
-static void add_pair(void *user, const fm_cpu_pair *pair) {
+static void add_element(void *user, const fm_cpu_element *element) {
   fm_cpu_forward *pass = user;
-  double weight = add_logit(pass, pair->row, pair->logit) * pair->dropout;
-  fm_cpu_add_scaled(fm_cpu_row(pass->out, pair->row), pair->v, weight, pass->out.width);
+  double weight = add_logit(pass, element->row, element->logit) * element->dropout;
+  fm_cpu_add_scaled(fm_cpu_row(pass->out, element->row), element->v, weight, pass->out.width);
 }
 
 static void finish_row(fm_cpu_forward *pass, int row) {
@@ -62,6 +62,6 @@ void fm_cpu_forward_run(fm_cpu_forward *pass) {
     pass->top[row] = -INFINITY;
     pass->total[row] = 0;
   }
-  fm_cpu_walk_pairs(walk, add_pair, pass);
+  fm_cpu_walk_elements(walk, add_element, pass);
   for (int row = 0; row < rows; row++) finish_row(pass, row);
 }

@@ -2,43 +2,16 @@
 
 #include <string.h>
 
-static fm_cpu_stage own_stage(const fm_node *node) {
-  if (node->op != FM_OP_INPUT) return FM_CPU_HEAD;
-  if (node->index == FM_INPUT_SCORE || node->index == FM_INPUT_KV) return FM_CPU_SCORE;
-  return node->index == FM_INPUT_Q ? FM_CPU_ROW : FM_CPU_HEAD;
-}
-
-static bool reserve(fm_id_list *list, int capacity, fm_arena *arena) {
-  *list = (fm_id_list){FM_ARENA_NEW(arena, fm_id, (size_t)capacity), 0};
-  return list->ids != NULL;
-}
-
-static void add(fm_id_list *list, fm_id id) { list->ids[list->count++] = id; }
-
 bool fm_cpu_schedule_init(fm_cpu_schedule *schedule, const fm_program *program,
-                          const fm_bound *bound, fm_arena *arena) {
-  const fm_graph *graph = &program->graph;
+                          const fm_bound *bound, fm_id_list more_roots, fm_arena *arena) {
   *schedule = (fm_cpu_schedule){.program = program, .bound = bound};
-  bool *in_mask = FM_ARENA_NEW(arena, bool, (size_t)graph->count);
-  fm_cpu_stage *stages = FM_ARENA_NEW(arena, fm_cpu_stage, (size_t)graph->count);
-  if (!in_mask || !stages || !reserve(&schedule->loads, graph->count, arena)) return false;
-  for (int stage = 0; stage < FM_CPU_STAGE_COUNT; stage++) {
-    if (!reserve(&schedule->stages[stage], graph->count, arena)) return false;
-  }
-  if (program->mask != FM_NO_NODE) in_mask[program->mask] = true;
-  fm_graph_mark_operands(graph, in_mask);
-
-  for (fm_id id = 0; id < graph->count; id++) {
-    const fm_node *node = &graph->nodes[id];
-    stages[id] = own_stage(node);
-    for (int k = 0; k < node->operand_count; k++) {
-      if (stages[node->operands[k]] > stages[id]) stages[id] = stages[node->operands[k]];
-    }
-    add(&schedule->stages[stages[id] == FM_CPU_SCORE && in_mask[id] ? FM_CPU_MASK : stages[id]],
-        id);
-    if (node->op == FM_OP_LOAD) add(&schedule->loads, id);
-  }
-  return true;
+  const fm_id entries[] = {program->mask, program->score, program->sink};
+  int count = sizeof entries / sizeof *entries;
+  fm_id *roots = FM_ARENA_NEW(arena, fm_id, (size_t)(count + more_roots.count));
+  if (!roots) return false;
+  memcpy(roots, entries, sizeof entries);
+  for (int i = 0; i < more_roots.count; i++) roots[count++] = more_roots.ids[i];
+  return fm_stages_init(&schedule->stages, &program->graph, roots, count, arena);
 }
 
 bool fm_cpu_mod_init(fm_cpu_mod *mod, const fm_cpu_schedule *schedule, fm_arena *arena) {
@@ -50,14 +23,13 @@ bool fm_cpu_mod_init(fm_cpu_mod *mod, const fm_cpu_schedule *schedule, fm_arena 
       .needed = FM_ARENA_NEW(arena, bool, count),
       .misses = FM_ARENA_NEW(arena, fm_cpu_miss, (size_t)schedule->program->declaration_count),
   };
-  return mod->values && mod->tainted && mod->needed && mod->misses;
+  bool *strayed = FM_ARENA_NEW(arena, bool, (size_t)schedule->program->declaration_count);
+  mod->environment = (fm_environment){mod->inputs, schedule->bound, strayed};
+  return strayed && mod->values && mod->tainted && mod->needed && mod->misses;
 }
 
-void fm_cpu_mod_run(fm_cpu_mod *mod, fm_cpu_stage stage) {
-  const fm_cpu_schedule *schedule = mod->schedule;
-  fm_environment environment = {mod->inputs, schedule->bound};
-  fm_eval_nodes(&schedule->program->graph, schedule->stages[stage].ids,
-                schedule->stages[stage].count, &environment, mod->values);
+void fm_cpu_mod_run(fm_cpu_mod *mod, fm_stage stage) {
+  fm_stages_run(&mod->schedule->stages, stage, &mod->environment, mod->values);
 }
 
 static fm_cpu_miss examine(const fm_cpu_mod *mod, const fm_node *load) {
@@ -69,10 +41,8 @@ static fm_cpu_miss examine(const fm_cpu_mod *mod, const fm_node *load) {
 }
 
 static bool any_new_miss(const fm_cpu_mod *mod) {
-  const fm_cpu_schedule *schedule = mod->schedule;
-  for (int i = 0; i < schedule->loads.count; i++) {
-    const fm_node *load = &schedule->program->graph.nodes[schedule->loads.ids[i]];
-    if (!mod->misses[load->index].found && examine(mod, load).found) return true;
+  for (int i = 0; i < mod->schedule->program->declaration_count; i++) {
+    if (mod->environment.strayed[i] && !mod->misses[i].found) return true;
   }
   return false;
 }

@@ -1,29 +1,15 @@
-/* A mod as the CPU back end runs it: each node in the outermost loop that can hold it. */
+/* A mod as the CPU back end runs it, watching for reads that are out of range. */
 #ifndef FM_RUNTIME_CPU_MOD_H
 #define FM_RUNTIME_CPU_MOD_H
 
-#include "dsl/ir/eval.h"
 #include "dsl/program.h"
-
-typedef enum fm_cpu_stage {
-  FM_CPU_HEAD,  /* needs b and h */
-  FM_CPU_ROW,   /* and q */
-  FM_CPU_MASK,  /* and kv */
-  FM_CPU_SCORE, /* the rest, for a kept pair */
-  FM_CPU_STAGE_COUNT
-} fm_cpu_stage;
-
-typedef struct fm_id_list {
-  fm_id *ids;
-  int count;
-} fm_id_list;
+#include "runtime/cpu/stages.h"
 
 /* Shared by all threads. */
 typedef struct fm_cpu_schedule {
   const fm_program *program;
   const fm_bound *bound;
-  fm_id_list stages[FM_CPU_STAGE_COUNT];
-  fm_id_list loads;
+  fm_stages stages; /* the mask is the first root */
 } fm_cpu_schedule;
 
 /* The first read of one tensor that was out of range and mattered. */
@@ -37,6 +23,7 @@ typedef struct fm_cpu_miss {
 typedef struct fm_cpu_mod {
   const fm_cpu_schedule *schedule;
   fm_value inputs[FM_INPUT_COUNT];
+  fm_environment environment;
   fm_value *values;       /* by node */
   bool *tainted, *needed; /* by node; scratch for fm_cpu_mod_watch */
   fm_cpu_miss *misses;    /* by declaration */
@@ -44,10 +31,10 @@ typedef struct fm_cpu_mod {
 
 /* These give false when out of memory. */
 bool fm_cpu_schedule_init(fm_cpu_schedule *schedule, const fm_program *program,
-                          const fm_bound *bound, fm_arena *arena);
+                          const fm_bound *bound, fm_id_list more_roots, fm_arena *arena);
 bool fm_cpu_mod_init(fm_cpu_mod *mod, const fm_cpu_schedule *schedule, fm_arena *arena);
 
-void fm_cpu_mod_run(fm_cpu_mod *mod, fm_cpu_stage stage);
+void fm_cpu_mod_run(fm_cpu_mod *mod, fm_stage stage);
 
 /* Records the reads out of range that decided the root's present value. A read in a branch not
  * taken, or beside an `and` or `or` that the other operand settles, decides nothing. */

@@ -30,7 +30,7 @@ void fm_cpu_walk_head(fm_cpu_walk *walk, int64_t b, int64_t h) {
   inputs[FM_INPUT_H].i = h;
   inputs[FM_INPUT_Q_LEN].i = walk->sequence.queries.global_length;
   inputs[FM_INPUT_KV_LEN].i = walk->sequence.keys.global_length;
-  fm_cpu_mod_run(&walk->mod, FM_CPU_HEAD);
+  fm_cpu_mod_run(&walk->mod, FM_STAGE_HEAD);
 
   const fm_dropout *dropout = &job->call->dropout;
   if (dropout->probability == 0) return;
@@ -54,7 +54,7 @@ static void watch(fm_cpu_walk *walk, fm_id root) {
 
 static void enter_row(fm_cpu_walk *walk, int row) {
   walk->mod.inputs[FM_INPUT_Q].i = walk->sequence.queries.position + walk->q_first + row;
-  fm_cpu_mod_run(&walk->mod, FM_CPU_ROW);
+  fm_cpu_mod_run(&walk->mod, FM_STAGE_ROW);
 }
 
 static void widen_key(const fm_cpu_walk *walk, const fm_tensor *tensor, fm_cpu_block block,
@@ -77,12 +77,14 @@ static double dropout_factor(const fm_cpu_walk *walk) {
   return kept ? fm_dropout_scale(probability) : 0;
 }
 
-static void visit_pair(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visitor *visit, void *user) {
+static void visit_element(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visitor *visit,
+                          void *user) {
   fm_cpu_mod *mod = &walk->mod;
   const fm_program *program = mod->schedule->program;
   mod->inputs[FM_INPUT_KV].i = walk->sequence.keys.position + key;
   if (program->mask != FM_NO_NODE) {
-    fm_cpu_mod_run(mod, FM_CPU_MASK);
+    fm_cpu_mod_run(mod, FM_STAGE_COLUMN);
+    fm_cpu_mod_run(mod, FM_STAGE_ELEMENT);
     watch(walk, program->mask);
     if (!mod->values[program->mask].i) return;
   }
@@ -92,29 +94,29 @@ static void visit_pair(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visitor *
     widen_key(walk, &walk->job->call->v, walk->v, key);
     walk->widened[slot] = true;
   }
-  fm_cpu_pair pair = {.row = row,
-                      .key = key,
-                      .k = fm_cpu_row(walk->k, slot),
-                      .v = fm_cpu_row(walk->v, slot),
-                      .dropout = dropout_factor(walk)};
-  pair.logit = walk->job->scale * fm_cpu_dot(fm_cpu_row(walk->q, row), pair.k, walk->q.width);
+  fm_cpu_element element = {.row = row,
+                            .key = key,
+                            .k = fm_cpu_row(walk->k, slot),
+                            .v = fm_cpu_row(walk->v, slot),
+                            .dropout = dropout_factor(walk)};
+  element.logit = walk->job->scale * fm_cpu_dot(fm_cpu_row(walk->q, row), element.k, walk->q.width);
   if (program->score != FM_NO_NODE) {
-    mod->inputs[FM_INPUT_SCORE].f = (float)pair.logit;
-    fm_cpu_mod_run(mod, FM_CPU_SCORE);
-    pair.logit = mod->values[program->score].f;
+    mod->inputs[FM_INPUT_SCORE].f = (float)element.logit;
+    fm_cpu_mod_run(mod, FM_STAGE_KEPT);
+    element.logit = mod->values[program->score].f;
   }
   watch(walk, program->score);
-  if (pair.logit != -INFINITY) visit(user, &pair);
+  if (element.logit != -INFINITY) visit(user, &element);
 }
 
-void fm_cpu_walk_pairs(fm_cpu_walk *walk, fm_cpu_visitor *visit, void *user) {
+void fm_cpu_walk_elements(fm_cpu_walk *walk, fm_cpu_visitor *visit, void *user) {
   int64_t length = walk->row_count ? walk->sequence.keys.length : 0;
   for (int64_t first = 0; first < length; first += FM_CPU_KEYS) {
     int64_t end = fm_clamp(first + FM_CPU_KEYS, 0, length);
     memset(walk->widened, 0, sizeof walk->widened);
     for (int row = 0; row < walk->row_count; row++) {
       enter_row(walk, row);
-      for (int64_t key = first; key < end; key++) visit_pair(walk, row, key, visit, user);
+      for (int64_t key = first; key < end; key++) visit_element(walk, row, key, visit, user);
     }
   }
 }

@@ -1,4 +1,4 @@
-/* The CPU back end's walk over the pairs that a mask keeps, which both passes share. */
+/* The CPU back end's walk over the elements that a mask keeps, which both passes share. */
 #ifndef FM_RUNTIME_CPU_WALK_H
 #define FM_RUNTIME_CPU_WALK_H
 
@@ -24,16 +24,16 @@ typedef struct fm_cpu_walk {
   bool widened[FM_CPU_KEYS];
 } fm_cpu_walk;
 
-/* A kept pair. The mod's values are those of this pair. */
-typedef struct fm_cpu_pair {
+/* A kept element. The mod's values are those of this element. */
+typedef struct fm_cpu_element {
   int row;     /* in the block */
   int64_t key; /* in the sequence */
   const double *k, *v;
   double logit;   /* never -inf */
   double dropout; /* the factor of its weight */
-} fm_cpu_pair;
+} fm_cpu_element;
 
-typedef void fm_cpu_visitor(void *user, const fm_cpu_pair *pair);
+typedef void fm_cpu_visitor(void *user, const fm_cpu_element *element);
 
 /* Gives false when out of memory. */
 bool fm_cpu_walk_init(fm_cpu_walk *walk, const fm_job *job, const fm_cpu_schedule *schedule,
@@ -42,7 +42,7 @@ bool fm_cpu_walk_init(fm_cpu_walk *walk, const fm_job *job, const fm_cpu_schedul
 /* Each of these is called within the one before it. */
 void fm_cpu_walk_head(fm_cpu_walk *walk, int64_t b, int64_t h);
 void fm_cpu_walk_block(fm_cpu_walk *walk, int64_t q_first);
-void fm_cpu_walk_pairs(fm_cpu_walk *walk, fm_cpu_visitor *visit, void *user);
+void fm_cpu_walk_elements(fm_cpu_walk *walk, fm_cpu_visitor *visit, void *user);
 
 /* A valid row's sink, or -inf without one. The mod's values are then those of the row. */
 double fm_cpu_walk_sink(fm_cpu_walk *walk, int row);

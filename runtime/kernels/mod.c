@@ -57,8 +57,8 @@ static fm_status evaluate_default(const void *user, int declaration, const fm_sh
   }
   fm_value *values = root < STACK_VALUES ? on_stack : malloc(((size_t)root + 1) * sizeof *values);
   if (!values) return FM_FAIL_MEMORY(fault);
-  fm_eval_nodes(&defaults->graph, defaults->ids, root + 1, &(fm_environment){inputs, bound},
-                values);
+  fm_eval_nodes(&defaults->graph, defaults->ids, root + 1,
+                &(fm_environment){inputs, .bound = bound}, values);
   store_value(node, values[root], word);
   if (values != on_stack) free(values);
   return FM_OK;

@@ -161,7 +161,7 @@ static bool may_keep(void *user, const fm_scope *scope, fm_box box) {
                               .q_len = scope->q_len,
                               .kv_len = scope->kv_len},
                   inputs);
-  return fm_variant_may_keep(test->variant, &(fm_environment){inputs, test->bound}, box,
+  return fm_variant_may_keep(test->variant, &(fm_environment){inputs, .bound = test->bound}, box,
                              test->scratch);
 }
 

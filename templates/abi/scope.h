@@ -12,7 +12,7 @@
  *   void  score_column(scope, head, int kv, unsigned *words)
  *   void  score_diagonal(scope, head, int distance, unsigned *words)        distance is kv - q
  *   float score(scope, head, row, const unsigned *column, const unsigned *diagonal,
- *               float dot, fm_element element)                      dot is Q.K, not yet scaled
+ *               float dot, fm_element element)                dot is Q.K, not yet scaled
  *
  * The mask, element by element.
  *   kHasMask;  struct MaskHead, MaskRow, MaskColumn
@@ -34,18 +34,18 @@
  *   kWordCount
  *
  * A backward kernel's variant has the axes swapped: q and q_len are the mod's kv and KV_LEN, and
- * the reverse, except that sink() still takes a query. A term is a read of a learned tensor;
+ * the reverse, except that sink() still takes a query. Reads of learned tensors are numbered, and
  * score_mod's come first.
- *   kScoreParamGrads, kSinkParamGrads
- *   float score(..., float *slopes)    slope_factor() * slopes[0] is d score_mod / d score, and
- *                                      slopes[1 + t] is d score_mod / d term t
- *   float slope_factor()
- *   kUnitDscore                         slopes[0] is 1
- *   kBoundedGradients                     every slope is finite where the dot product is
- *   float sink_slope(int term, scope, int query)
- *   constexpr fm_term_kind term_kind(int term)
- *   fm_place term_place(int term, scope, float dot, int q, int kv, int distance)
- *                                      in a contiguous tensor; reads only what its level names
+ *   kScoreParamGrads, kSinkParamGrads    how many such reads each entry point has
+ *   float score(..., float *derivatives) dscore_factor() * derivatives[0] is d score_mod / d score,
+ *                                        and derivatives[1 + r] is d score_mod / d read r
+ *   float dscore_factor()
+ *   kUnitDscore                          derivatives[0] is 1
+ *   kBoundedGradients                    every derivative is finite where the dot product is
+ *   float sink_derivative(int read, scope, int query)
+ *   constexpr fm_read_kind read_kind(int read)
+ *   fm_place read_place(int read, scope, float dot, int q, int kv, int distance)
+ *                                        in a contiguous tensor; uses only what its level names
  */
 #ifndef FM_TEMPLATES_ABI_SCOPE_H
 #define FM_TEMPLATES_ABI_SCOPE_H
@@ -82,19 +82,19 @@ typedef struct fm_box {
   int q_first, q_last, kv_first, kv_last;
 } fm_box;
 
-/* What a term's place varies with: its gradient may be summed over everything else first. */
-typedef enum fm_term_level {
-  FM_TERM_HEAD,
-  FM_TERM_ROW,
-  FM_TERM_COLUMN,
-  FM_TERM_DIAGONAL,
-  FM_TERM_ELEMENT
-} fm_term_level;
+/* What a read's place varies with: its gradient may be summed over everything else first. */
+typedef enum fm_read_level {
+  FM_READ_HEAD,
+  FM_READ_ROW,
+  FM_READ_COLUMN,
+  FM_READ_DIAGONAL,
+  FM_READ_ELEMENT
+} fm_read_level;
 
-typedef struct fm_term_kind {
-  fm_term_level level;
+typedef struct fm_read_kind {
+  fm_read_level level;
   int tensor; /* among the learned ones, in the order declared */
-} fm_term_kind;
+} fm_read_kind;
 
 typedef enum fm_verdict { FM_TILE_EMPTY, FM_TILE_FULL, FM_TILE_UNDECIDED } fm_verdict;
 

@@ -8,7 +8,7 @@ namespace fm {
 
 // What the accumulated dQ and dK are to be multiplied by.
 FM_DEVICE float dot_scale(const fm_backward_args &args) {
-  return args.walk.problem.scale * variant::slope_factor();
+  return args.walk.problem.scale * variant::dscore_factor();
 }
 
 // Stores the warp tile whose first row is `position`, from first_column on, in a tensor kWidth

@@ -9,9 +9,9 @@ namespace fm {
 FM_DEVICE void add_param_grad(const fm_backward_args &args, const fm_scope &scope, int read,
                               float gradient, float dot, int key, int query, int distance) {
   if (gradient == 0.0f) return;
-  fm_place place = variant::term_place(read, scope, dot, key, query, distance);
+  fm_place place = variant::read_place(read, scope, dot, key, query, distance);
   if (!place.inside) return;
-  Accum(args.learned[variant::term_kind(read).tensor].sums, args.pass).add(place.offset, gradient);
+  Accum(args.learned[variant::read_kind(read).tensor].sums, args.pass).add(place.offset, gradient);
 }
 
 FM_DEVICE float warp_sum(float value) {
@@ -50,13 +50,13 @@ class ParamGrads {
   // For value i of the fragment whose first element is (key, query).
   FM_DEVICE void add(const fm_backward_args &args, const fm_scope &scope, int read, int i,
                      float gradient, float dot, int key, int query) {
-    fm_term_level level = variant::term_kind(read).level;
+    fm_read_level level = variant::read_kind(read).level;
     int column = i / kBlockValues * 2 + i % 2;
-    if (level == FM_TERM_COLUMN) {
+    if (level == FM_READ_COLUMN) {
       lines_[read][column] += gradient;
-    } else if (level == FM_TERM_DIAGONAL) {
+    } else if (level == FM_READ_DIAGONAL) {
       lines_[read][column + 2 - 2 * which_row(i)] += gradient;
-    } else if (level == FM_TERM_ELEMENT) {
+    } else if (level == FM_READ_ELEMENT) {
       key += lane_row() + row_step(i);
       query += lane_column() + column_step(i);
       add_param_grad(args, scope, read, gradient, dot, key, query, query - key);
@@ -69,20 +69,20 @@ class ParamGrads {
                           int query) const {
 #pragma unroll
     for (int t = 0; t != kCount; ++t) {
-      fm_term_level level = variant::term_kind(t).level;
-      if (level == FM_TERM_COLUMN) add_columns(args, scope, t, query);
-      if (level == FM_TERM_DIAGONAL) add_diagonals(args, scope, t, query - key);
+      fm_read_level level = variant::read_kind(t).level;
+      if (level == FM_READ_COLUMN) add_columns(args, scope, t, query);
+      if (level == FM_READ_DIAGONAL) add_diagonals(args, scope, t, query - key);
     }
   }
 
   FM_DEVICE void end_head(const fm_backward_args &args, const fm_scope &scope, int key) const {
 #pragma unroll
     for (int t = 0; t != kCount; ++t) {
-      fm_term_level level = variant::term_kind(t).level;
-      if (level == FM_TERM_HEAD) {
+      fm_read_level level = variant::read_kind(t).level;
+      if (level == FM_READ_HEAD) {
         float sum = warp_sum(rows_[t][0] + rows_[t][1]);
         add_param_grad(args, scope, t, lane_index() ? 0.0f : sum, 0.0f, 0, 0, 0);
-      } else if (level == FM_TERM_ROW) {
+      } else if (level == FM_READ_ROW) {
         float upper = quad_sum(rows_[t][0]), lower = quad_sum(rows_[t][1]);
         float sum = quad_lane() == 0 ? upper : quad_lane() == 1 ? lower : 0.0f;
         add_param_grad(args, scope, t, sum, 0.0f, key + lane_row() + 8 * quad_lane(), 0, 0);

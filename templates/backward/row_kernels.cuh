@@ -203,8 +203,9 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
 #pragma unroll
   for (int t = variant::kScoreParamGrads; t != variant::kScoreParamGrads + variant::kSinkParamGrads;
        ++t) {
-    float gradient = weight == 0.0f ? 0.0f : -weight * delta * variant::sink_slope(t, scope, query);
-    if (variant::term_kind(t).level == FM_TERM_HEAD) {
+    float gradient =
+        weight == 0.0f ? 0.0f : -weight * delta * variant::sink_derivative(t, scope, query);
+    if (variant::read_kind(t).level == FM_READ_HEAD) {
       gradient = warp_sum(gradient);
       if (lane_index()) gradient = 0.0f;
     }

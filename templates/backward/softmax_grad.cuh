@@ -1,7 +1,7 @@
 // The work between the matrix products: from a warp's K . Q and V . dO to its weights P and its
 // gradients dS = P * (dP - delta) * dscore.
 //
-// dS still lacks the scale and slope_factor(), and P the scale of dropout. dQ, dK and dV get them
+// dS still lacks the scale and dscore_factor(), and P the scale of dropout. dQ, dK and dV get them
 // last.
 #pragma once
 #include "templates/backward/param_grads.cuh"

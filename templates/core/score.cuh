@@ -57,9 +57,9 @@ class ScoreMod {
   }
 
   // The score of value i, in a fragment that starts at `first_column` of the tile.
-  template <class... Slopes>
+  template <class... Derivatives>
   FM_DEVICE float at(const fm_scope &scope, int row, int col, ScoreStage &stage, int first_column,
-                     int i, float dot, Slopes... slopes) const {
+                     int i, float dot, Derivatives... derivatives) const {
     int own_column = first_column + lane_column(), own_distance = own_column - lane_row();
     const unsigned *columns = stage.columns() + own_column;
     const unsigned *diagonals = stage.diagonals() + kMainDiagonal + own_distance;
@@ -76,14 +76,14 @@ class ScoreMod {
       diagonal[w] = diagonals[w * ScoreStage::kDiagonals + element.distance_step];
     }
     return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, element,
-                          slopes...);
+                          derivatives...);
   }
 
   // at() for every value of a fragment, as a loop. What it indexes so lives in local memory.
-  template <int kColumns, class... Slopes>
+  template <int kColumns, class... Derivatives>
   FM_DEVICE Fragment<kColumns> in_a_loop(const fm_scope &scope, int row, int col, ScoreStage &stage,
                                          int first_column, const Fragment<kColumns> &dots,
-                                         Slopes... slopes) const {
+                                         Derivatives... derivatives) const {
     Fragment<kColumns> scores = dots;
 #pragma unroll 1
     for (int block = 0; block < scores.kBlocks; ++block) {
@@ -91,7 +91,7 @@ class ScoreMod {
       for (int i = 0; i < kBlockValues; ++i) {
         float &score = scores.values[block * kBlockValues + i];
         score = at(scope, row, col, stage, first_column + block * kBlockColumns, i, score,
-                   slopes[block * kBlockValues + i]...);
+                   derivatives[block * kBlockValues + i]...);
       }
     }
     return scores;

@@ -42,7 +42,7 @@ static int count_in_code(const char *source, const char *wanted) {
   return count;
 }
 
-static void a_slope_reuses_the_forward_values(void **state) {
+static void a_derivative_reuses_the_forward_values(void **state) {
   (void)state;
   assert_int_equal(count_in_code(SCORE("50 * tanh(score / 50)"), "fm_tanh"), 1);
   assert_int_equal(count_in_code("cap: f32[H]\n" SCORE("cap[h] * tanh(score / cap[h])"), "fm_tanh"),
@@ -50,48 +50,49 @@ static void a_slope_reuses_the_forward_values(void **state) {
   assert_int_equal(count_in_code(SCORE("sigmoid(score) + exp(score)"), "fm_exp"), 1);
 }
 
-static void a_constant_slope_costs_nothing(void **state) {
+static void a_constant_dscore_costs_nothing(void **state) {
   (void)state;
-  assert_true(traits_of("").unit_slope);
-  assert_true(traits_of(SCORE("3 * score - 0.1 * (q - kv)")).unit_slope);
-  assert_true(traits_of(SCORE("sin(q)")).unit_slope);
-  assert_false(traits_of(SCORE("score * h")).unit_slope);
+  assert_true(traits_of("").unit_dscore);
+  assert_true(traits_of(SCORE("3 * score - 0.1 * (q - kv)")).unit_dscore);
+  assert_true(traits_of(SCORE("sin(q)")).unit_dscore);
+  assert_false(traits_of(SCORE("score * h")).unit_dscore);
 }
 
-static void only_a_slope_that_may_not_be_finite_is_guarded(void **state) {
+static void only_a_derivative_that_may_not_be_finite_is_guarded(void **state) {
   (void)state;
-  assert_true(traits_of(SCORE("50 * tanh(score / 50)")).bounded_slopes);
-  assert_true(traits_of("t: f32[KV_LEN]\n" SCORE("score + t[kv]")).bounded_slopes);
-  assert_false(traits_of(SCORE("log(score)")).bounded_slopes);
-  assert_false(traits_of(SCORE("score * sqrt(q - kv)")).bounded_slopes);
-  assert_false(traits_of("t: f32[H]\n" SCORE("score + t[h] / (q - kv)")).bounded_slopes);
+  assert_true(traits_of(SCORE("50 * tanh(score / 50)")).bounded_gradients);
+  assert_true(traits_of("t: f32[KV_LEN]\n" SCORE("score + t[kv]")).bounded_gradients);
+  assert_false(traits_of(SCORE("log(score)")).bounded_gradients);
+  assert_false(traits_of(SCORE("score * sqrt(q - kv)")).bounded_gradients);
+  assert_false(traits_of("t: f32[H]\n" SCORE("score + t[h] / (q - kv)")).bounded_gradients);
 }
 
-static void terms_are_sorted_by_their_swapped_indices(void **state) {
+static void learned_reads_are_sorted_by_their_swapped_indices(void **state) {
   (void)state;
   static const char *const cases[][2] = {
-      {"t: f32[_]\n" SCORE("score + t[h] * (q - kv)"), "{FM_TERM_HEAD, 0}"},
-      {"t: f32[_]\n" SCORE("score + t[kv]"), "{FM_TERM_ROW, 0}"},
-      {"t: f32[_]\n" SCORE("score * t[q // 2]"), "{FM_TERM_COLUMN, 0}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[abs(q - kv) // 8]"), "{FM_TERM_DIAGONAL, 1}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[q + kv]"), "{FM_TERM_ELEMENT, 1}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[int(score)]"), "{FM_TERM_ELEMENT, 1}"}};
+      {"t: f32[_]\n" SCORE("score + t[h] * (q - kv)"), "{FM_READ_HEAD, 0}"},
+      {"t: f32[_]\n" SCORE("score + t[kv]"), "{FM_READ_ROW, 0}"},
+      {"t: f32[_]\n" SCORE("score * t[q // 2]"), "{FM_READ_COLUMN, 0}"},
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[abs(q - kv) // 8]"), "{FM_READ_DIAGONAL, 1}"},
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[q + kv]"), "{FM_READ_ELEMENT, 1}"},
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[int(score)]"), "{FM_READ_ELEMENT, 1}"}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
-    assert_int_equal(traits_of(cases[i][0]).score_terms, 1);
+    assert_int_equal(traits_of(cases[i][0]).score_param_grads, 1);
     assert_int_equal(count_in_code(cases[i][0], cases[i][1]), 1);
   }
-  assert_int_equal(traits_of("t: f32[_]\n" SCORE("score + floor(t[kv])")).score_terms, 0);
-  assert_int_equal(traits_of("t: f32[_]\ndef sink_mod(b, h, q): return t[h] * t[q]").sink_terms, 2);
+  assert_int_equal(traits_of("t: f32[_]\n" SCORE("score + floor(t[kv])")).score_param_grads, 0);
+  assert_int_equal(
+      traits_of("t: f32[_]\ndef sink_mod(b, h, q): return t[h] * t[q]").sink_param_grads, 2);
 }
 
 static void expect_fit(fm_kernel_spec spec, int kilobytes) {
-  static const fm_traits mods[] = {{.backward = true, .unit_slope = true},
+  static const fm_traits mods[] = {{.backward = true, .unit_dscore = true},
                                    {.backward = true,
                                     .has_mask = true,
                                     .diagonal_words = 4,
                                     .held_registers = 24,
                                     .score_registers = 200,
-                                    .score_terms = 9}};
+                                    .score_param_grads = 9}};
   for (int i = 0; i < 4; i++) {
     spec.features = FM_FEATURE_BACKWARD | (i / 2 ? FM_FEATURE_RAGGED | FM_FEATURE_DROPOUT : 0);
     fm_config_list set;
@@ -129,10 +130,10 @@ static void a_wider_head_is_refused(void **state) {
 
 int main(void) {
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_slope_reuses_the_forward_values),
-      cmocka_unit_test(a_constant_slope_costs_nothing),
-      cmocka_unit_test(only_a_slope_that_may_not_be_finite_is_guarded),
-      cmocka_unit_test(terms_are_sorted_by_their_swapped_indices),
+      cmocka_unit_test(a_derivative_reuses_the_forward_values),
+      cmocka_unit_test(a_constant_dscore_costs_nothing),
+      cmocka_unit_test(only_a_derivative_that_may_not_be_finite_is_guarded),
+      cmocka_unit_test(learned_reads_are_sorted_by_their_swapped_indices),
       cmocka_unit_test(tiles_fit_every_head_dim),
       cmocka_unit_test(a_wider_head_is_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);

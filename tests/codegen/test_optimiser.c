@@ -87,7 +87,7 @@ static void alibi_converts_no_int_for_a_score(void **state) {
   (void)state;
   optimise(SCORE("score + slopes[h] * (kv - q)"));
   assert_string_equal(body("score"),
-                      "(float)pair.distance_base; (float)pair.distance_step; head.v * v; "
+                      "(float)element.distance_base; (float)element.distance_step; head.v * v; "
                       "fm_fma(head.v, v, v); fm_fma(scope.scale, dot, v); return v;");
   static const char *const spellings[] = {
       SCORE("score - (q - kv) * slopes[h]"),

@@ -160,7 +160,7 @@ static void tile_tests_are_tight(void **state) {
   dlclose(library);
 }
 
-static void the_blind_test_uses_indices_but_not_tensors(void **state) {
+static void the_host_tile_test_uses_indices_but_not_tensors(void **state) {
   (void)state;
   host_mod *mod = &mods[0];
   host_mod_open(mod,
@@ -178,7 +178,7 @@ static void the_blind_test_uses_indices_but_not_tensors(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(tile_tests_are_tight),
-      cmocka_unit_test(the_blind_test_uses_indices_but_not_tensors),
+      cmocka_unit_test(the_host_tile_test_uses_indices_but_not_tensors),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -18,7 +18,7 @@ static void assert_gives(const fm_graph *graph, fm_id root, const fm_value *inpu
   fm_value values[16];
   assert_in_range(root, 0, COUNT(values) - 1);
   for (fm_id id = 0; id <= root; id++)
-    fm_eval_nodes(graph, &id, 1, &(fm_environment){inputs, NULL}, values);
+    fm_eval_nodes(graph, &id, 1, &(fm_environment){.inputs = inputs}, values);
   if (graph->nodes[root].type != FM_TYPE_FLOAT) {
     assert_int_equal(values[root].i, expected.i);
   } else if (isnan(expected.f)) {

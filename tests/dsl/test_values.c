@@ -30,7 +30,7 @@ static fm_value evaluate(const fm_graph *graph, fm_id root) {
   fm_value values[256];
   assert_in_range(root, 0, COUNT(values) - 1);
   for (fm_id id = 0; id <= root; id++)
-    fm_eval_nodes(graph, &id, 1, &(fm_environment){inputs, bound}, values);
+    fm_eval_nodes(graph, &id, 1, &(fm_environment){inputs, .bound = bound}, values);
   return values[root];
 }
 

@@ -125,7 +125,7 @@ static fm_environment environment_of(const host_mod *mod, fm_value *inputs) {
   inputs[FM_INPUT_KV_HEADS].i = mod->scope.kv_heads;
   inputs[FM_INPUT_Q_LEN].i = mod->scope.q_len;
   inputs[FM_INPUT_KV_LEN].i = mod->scope.kv_len;
-  return (fm_environment){inputs, mod->bound};
+  return (fm_environment){inputs, .bound = mod->bound};
 }
 
 void host_mod_evaluate(host_mod *mod, float score, int q, int kv) {
