@@ -41,10 +41,13 @@ static void optimise_score(fm_variant *variant) {
   fm_hoist_rows(work, split);
   fm_hoist_head(work, split, variant->factor);
 
+  fm_variant_find_tiled_reads(variant);
+
   fm_cost cost = fm_split_cost(work, split, variant->math);
   fm_traits *traits = &variant->traits;
   traits->column_words = split->at[FM_LEVEL_COLUMN].words;
   traits->diagonal_words = split->at[FM_LEVEL_DIAGONAL].words;
+  traits->diagonal_cost = split->at[FM_LEVEL_DIAGONAL].cost;
   traits->held_registers = split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
   traits->score_registers = cost.registers;
   traits->score_cost = cost.instructions;

@@ -19,6 +19,7 @@ typedef struct fm_traits {
   int word_count;         /* of the mod's kernel argument; see templates/abi/scope.h */
   int column_words;       /* 32-bit values staged for each key */
   int diagonal_words;     /* and for each kv - q */
+  int diagonal_cost;      /* instructions for those of one kv - q */
   int held_registers;     /* for one Head and two Rows */
   int score_registers;    /* live at once while one score is worked out */
   int score_cost;         /* instructions for each score, after hoisting */
@@ -30,6 +31,8 @@ typedef struct fm_traits {
   int score_param_grads;  /* backward: reads of learned tensors in score_mod */
   int sink_param_grads;   /* and in sink_mod */
   float score_bound;      /* |score_mod| never exceeds this, NaN aside; INFINITY when unknown */
+  int tiled_read_count;   /* those of score_loads that a template can copy ahead */
+  fm_tiled_read tiled_reads[FM_MAX_TILED_READS];
 } fm_traits;
 
 /* The program must outlive the variant, which never changes once built. */

@@ -59,6 +59,41 @@ static void emit_stager(const fm_printer *self, const char *signature, const fm_
   fm_text_add(self->text, "}\n");
 }
 
+static void emit_axis_steps(fm_text *text, const int *steps, int rank) {
+  for (int axis = 0; axis < rank; axis++)
+    fm_text_format(text, axis ? ", %d" : ", {%d", steps[axis]);
+  fm_text_add(text, "}");
+}
+
+static void emit_tiled_reads(fm_printer self) {
+  const fm_traits *traits = &self.variant->traits;
+  fm_text *text = self.text;
+  fm_text_format(text, "\nconstexpr int kTiledReads = %d;\n", traits->tiled_read_count);
+  fm_text_add(text, "\nFM_DEVICE constexpr fm_tiled_read tiled_read(int read) {\n");
+  for (int i = 0; i < traits->tiled_read_count; i++) {
+    const fm_tiled_read *read = &traits->tiled_reads[i];
+    fm_text_format(text, "  if (read == %d) return {%d, %d, %d, %d", i, read->first_word,
+                   read->rank, read->element_bytes, read->lines_follow_q);
+    emit_axis_steps(text, read->q_steps, read->rank);
+    emit_axis_steps(text, read->kv_steps, read->rank);
+    fm_text_add(text, "};\n");
+  }
+  fm_text_add(text, "  return {};\n}\n\nFM_DEVICE void tiled_indices(int read, " SCOPE
+                    ", const Head &head, int q, int kv,\n    long long *indices) {\n");
+  self.distance = "(kv - q)";
+  for (int i = 0; i < traits->tiled_read_count; i++) {
+    const fm_node *load = &self.variant->work.graph.nodes[self.variant->tiled_loads[i]];
+    fm_text_format(text, "  if (read == %d) {\n", i);
+    fm_print_statements(&self, load->operands, load->operand_count);
+    for (int axis = 0; axis < load->operand_count; axis++) {
+      fm_text_format(text, "  indices[%d] = ", axis);
+      fm_print(&self, "$0;\n", &load->operands[axis]);
+    }
+    fm_text_add(text, "  }\n");
+  }
+  fm_text_add(text, "}\n");
+}
+
 static void emit_score(const fm_variant *variant, fm_text *text) {
   const fm_split *split = &variant->score;
   fm_printer self = printer(variant, text, split, NOTHING);
@@ -72,7 +107,9 @@ static void emit_score(const fm_variant *variant, fm_text *text) {
   emit_stager(&self,
               "score_diagonal(" SCOPE ", const Head &head, int distance,\n    unsigned *words)",
               &split->at[FM_LEVEL_DIAGONAL]);
+  emit_tiled_reads(self);
   self = printer(variant, text, split, EVERY_LEVEL);
+  self.tiled = true;
   self.q = "element.q";
   self.kv = "(element.kv_base + element.kv_step)";
   self.distance = "(element.distance_base + element.distance_step)";

@@ -55,6 +55,10 @@ static void note_score(fm_variant *variant) {
   if (factor->op != FM_OP_CONSTANT || factor->value.f != 1) {
     fm_text_add(text, "score: its outer factor is folded into the softmax's exponent\n");
   }
+  if (traits->tiled_read_count > 0) {
+    fm_text_format(text, "score: %d read%s can be copied ahead, a tile at a time\n",
+                   traits->tiled_read_count, fm_plural(traits->tiled_read_count));
+  }
   note_hoisting(text, "score", &variant->score);
   if (traits->score_bound < 0x1p30F) {
     fm_text_format(text, "score: never exceeds %d in magnitude\n", (int)ceilf(traits->score_bound));

@@ -9,6 +9,7 @@ typedef struct fm_printer {
   fm_text *text;
   fm_split given;    /* the hoisted values that the function is handed */
   bool staged;       /* columns and diagonals come as words, not as fields */
+  bool tiled;        /* the element may hold the tiled reads */
   const char *scope; /* "scope." or "scope->" */
   const char *q, *kv, *distance;
 } fm_printer;

@@ -142,6 +142,17 @@ static void print_parameter(const fm_printer *self, const fm_node *node) {
   if (node->type == FM_TYPE_BOOL) fm_text_add(self->text, " != 0");
 }
 
+/* Goes before the plain load, which serves a kernel that copies no tiles. */
+static void print_tiled_choice(const fm_printer *self, fm_id id) {
+  const fm_variant *variant = self->variant;
+  for (int i = 0; self->tiled && i < variant->traits.tiled_read_count; i++) {
+    if (variant->tiled_loads[i] != id) continue;
+    int dtype = variant->work.program->declarations[variant->work.graph.nodes[id].index].dtype;
+    fm_text_format(self->text, "element.tiled ? fm_tiled_%s(element.tiled[%d]) :\n      ",
+                   fm_dtype_name((fm_dtype)dtype), i);
+  }
+}
+
 /* Steps along the axes that change least often first, so that the compiler shares those steps. */
 static void print_load(const fm_printer *self, const fm_node *node) {
   const fm_work *work = &self->variant->work;
@@ -188,6 +199,7 @@ void fm_print_expression(const fm_printer *self, fm_id id) {
   if (node->op == FM_OP_PARAMETER) {
     print_parameter(self, node);
   } else if (node->op == FM_OP_LOAD) {
+    print_tiled_choice(self, id);
     print_load(self, node);
   } else if (node->op == FM_OP_SELECT) {
     fm_print(self, "$0 ? $1 : $2", node->operands);

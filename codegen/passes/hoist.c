@@ -109,6 +109,7 @@ static void choose(fm_work *work, fm_split *split, candidate *all, fm_level firs
     hoisted->divides[hoisted->count] = all[best].divides;
     hoisted->ids[hoisted->count++] = best;
     hoisted->words += best_words;
+    hoisted->cost += all[best].cost;
     words -= best_words;
     all[best].maximal = false;
   }

@@ -20,6 +20,7 @@ struct fm_variant {
   fm_id factor;
   fm_id sink; /* -inf where the mod has none */
   fm_tile_test tile_test;
+  fm_id tiled_loads[FM_MAX_TILED_READS];
 
   /* A backward variant's score has more roots: dscore, then the derivative by each learned read. */
   fm_backward backward;
@@ -37,6 +38,9 @@ struct fm_variant {
 
 /* dscore.c: in place of a lone score, folds the score and its derivatives into their roots. */
 void fm_variant_fold_derivatives(fm_variant *variant, fm_id score);
+
+/* tiled_reads.c: after hoisting. */
+void fm_variant_find_tiled_reads(fm_variant *variant);
 
 /* host_tile_test.c */
 void fm_variant_list_host_nodes(fm_variant *variant);

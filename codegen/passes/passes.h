@@ -28,6 +28,7 @@ fm_id fm_scaled_whole(fm_work *work, fm_scaled scaled);
 typedef struct fm_hoisted {
   int count;
   int words; /* 32 bits each */
+  int cost;  /* of working them out, in instructions */
   fm_id ids[FM_MAX_HOISTED];
   bool divides[FM_MAX_HOISTED]; /* a Head also holds this value's fm_divisor */
 } fm_hoisted;

@@ -14,6 +14,10 @@
  *   float score(scope, head, row, const unsigned *column, const unsigned *diagonal,
  *               float dot, fm_element element)                dot is Q.K, not yet scaled
  *
+ * Reads of score() that cover a strided tile of a tensor, which a template may copy ahead.
+ *   kTiledReads;  constexpr fm_tiled_read tiled_read(int read)
+ *   void tiled_indices(int read, scope, head, int q, int kv, long long *indices)
+ *
  * The mask, element by element.
  *   kHasMask;  struct MaskHead, MaskRow, MaskColumn
  *   MaskHead   mask_head(scope)
@@ -75,7 +79,18 @@ typedef struct fm_element {
   int q;
   int kv_base, kv_step;
   int distance_base, distance_step;
+  const void *const *tiled; /* optional: a copy of what each tiled read gives */
 } fm_element;
+
+#define FM_MAX_TILED_READS 2
+
+/* A read whose every index is affine in q and kv. Along one of the two, only the last index moves,
+ * by one: those elements make a line. */
+typedef struct fm_tiled_read {
+  int first_word, rank, element_bytes;
+  int lines_follow_q;
+  int q_steps[5], kv_steps[5]; /* by axis: what the index gains when q, or kv, grows by one */
+} fm_tiled_read;
 
 /* Inclusive, not empty, and inside the lengths. */
 typedef struct fm_box {

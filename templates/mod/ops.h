@@ -163,6 +163,21 @@ FM_DEVICE float fm_read_f16(fm_word tensor, fm_place place) {
   return fm_widen_f16((unsigned short)fm_read_u16(tensor, place));
 }
 
+/* The same from a tile that a template has copied. */
+FM_DEVICE bool fm_tiled_bool(const void *copy) { return *(const unsigned char *)copy != 0; }
+FM_DEVICE int fm_tiled_i8(const void *copy) { return *(const signed char *)copy; }
+FM_DEVICE int fm_tiled_u8(const void *copy) { return *(const unsigned char *)copy; }
+FM_DEVICE int fm_tiled_i16(const void *copy) { return *(const short *)copy; }
+FM_DEVICE int fm_tiled_i32(const void *copy) { return *(const int *)copy; }
+FM_DEVICE long long fm_tiled_i64(const void *copy) { return *(const long long *)copy; }
+FM_DEVICE float fm_tiled_f32(const void *copy) { return *(const float *)copy; }
+FM_DEVICE float fm_tiled_f16(const void *copy) {
+  return fm_widen_f16(*(const unsigned short *)copy);
+}
+FM_DEVICE float fm_tiled_bf16(const void *copy) {
+  return fm_bits_float((unsigned)*(const unsigned short *)copy << 16);
+}
+
 /* ---- Staged words ---------------------------------------------------------------------------- */
 
 FM_DEVICE void fm_stage_bool(unsigned *words, bool value) { words[0] = value; }

@@ -12,7 +12,7 @@ static float score(const fm_scope *scope, float dot, int q, int kv) {
   v::score_column(*scope, head, kv, column);
   v::score_diagonal(*scope, head, kv - q, diagonal);
   const int kv_step = kv & 0x79, distance_step = kv_step - (q & 8);
-  const fm_element element = {q, kv - kv_step, kv_step, kv - q - distance_step, distance_step};
+  const fm_element element = {q, kv - kv_step, kv_step, kv - q - distance_step, distance_step, nullptr};
   return v::score_factor(*scope, head) *
          v::score(*scope, head, v::score_row(*scope, head, q), column, diagonal, dot, element);
 }

@@ -182,6 +182,23 @@ static void a_long_chain_is_optimised(void **state) {
   fm_text_free(&source);
 }
 
+static void affine_reads_are_tiled(void **state) {
+  (void)state;
+  const fm_tiled_read *read = traits.tiled_reads;
+  optimise(SCORE("score + bias[b, h // 2, q + n, kv]"));
+  assert_int_equal(traits.tiled_read_count, 1);
+  assert_false(read->lines_follow_q);
+  assert_memory_equal(read->q_steps, ((int[]){0, 0, 1, 0}), 4 * sizeof(int));
+  assert_memory_equal(read->kv_steps, ((int[]){0, 0, 0, 1}), 4 * sizeof(int));
+  optimise(SCORE("score + bias[b, h, 3 * q, q - kv]"));
+  assert_memory_equal(read->q_steps, ((int[]){0, 0, 3, 1}), 4 * sizeof(int));
+  assert_memory_equal(read->kv_steps, ((int[]){0, 0, 0, -1}), 4 * sizeof(int));
+  optimise(SCORE("score + bias[b, h, kv, q]"));
+  assert_true(traits.tiled_read_count == 1 && read->lines_follow_q);
+  optimise(SCORE("score + bias[b, h, q, ids[kv]] + bias[b, h, q // 2, kv] + bias[b, q, kv, h]"));
+  assert_int_equal(traits.tiled_read_count, 0);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(plain_attention_costs_nothing),
@@ -189,6 +206,7 @@ int main(void) {
       cmocka_unit_test(only_a_positive_factor_passes_minus_infinity),
       cmocka_unit_test(alibi_converts_no_int_for_a_score),
       cmocka_unit_test(reads_of_one_index_are_staged),
+      cmocka_unit_test(affine_reads_are_tiled),
       cmocka_unit_test(hoisting_keeps_to_its_budget),
       cmocka_unit_test(divisions_avoid_dividing),
       cmocka_unit_test(floats_that_decide_are_rounded_exactly),
