@@ -28,13 +28,21 @@ def dropped_negations(kernel: str) -> list[str]:
     ]
 
 
+def early_loads(kernel: str) -> list[str]:
+    """ptxas may move a load of read-only memory above the wait for the kernel that writes it."""
+    if "griddepcontrol.wait" in kernel and "ld.global.nc" in kernel:
+        return ["an ld.global.nc could move above griddepcontrol.wait"]
+    return []
+
+
 def check(given: argparse.Namespace, path: Path) -> list[str]:
     ptx = path.read_text()
     arch = re.findall(r"^\.target (\w+)", ptx, re.MULTILINE)[0]
     command = [given.ptxas, f"-arch={arch}", str(path), "-o", os.devnull]
     done = subprocess.run(command, capture_output=True, text=True)
     faults = [done.stderr] if done.returncode or SERIALISED.search(done.stderr) else []
-    faults += [fault for kernel in ptx.split(".entry") for fault in dropped_negations(kernel)]
+    for kernel in ptx.split(".entry"):
+        faults += dropped_negations(kernel) + early_loads(kernel)
     return [f"{path.name}: {fault.strip()}" for fault in faults + ON_THE_STACK.findall(ptx)]
 
 

@@ -130,14 +130,29 @@ FM_DEVICE fm_place fm_nest(fm_place outer, long long index, fm_word size) {
   return fm_join(outer, fm_along_signed(index, size, unit));
 }
 
+/* From sm_90, a kernel may start while the one before it still writes the tensor. A read must then
+ * stay after griddepcontrol.wait: the C++ compiler keeps volatile asms in order, and ptxas does the
+ * same for any load but ld.global.nc. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define FM_READ_ASM asm volatile
+#define FM_READ_PTX "ld.global."
+#else
+#define FM_READ_ASM asm
+#define FM_READ_PTX "ld.global.nc."
+#endif
+
 /* The predicate is inside the asm, so that no compiler can move the load ahead of its check. */
 #if FM_CUDA
-#define FM_READER(type, result, name, element, load, move)                              \
-  FM_INSTRUCTION(type, result, name(fm_word tensor, fm_place place),                    \
-                 "{\n.reg .pred p;\nsetp.ne.u32 p, %2, 0;\nmov." move                   \
-                 " %0, 0;\n@p ld.global.nc." load " %0, [%1];\n}",                      \
-                 0, "l"((unsigned long long)tensor.i + place.offset * sizeof(element)), \
-                 "r"((unsigned)place.inside))
+#define FM_READER(type, result, name, element, load, move)                            \
+  FM_DEVICE type name(fm_word tensor, fm_place place) {                               \
+    type r;                                                                           \
+    FM_READ_ASM("{\n.reg .pred p;\nsetp.ne.u32 p, %2, 0;\nmov." move                  \
+                " %0, 0;\n@p " FM_READ_PTX load " %0, [%1];\n}"                       \
+                : result(r)                                                           \
+                : "l"((unsigned long long)tensor.i + place.offset * sizeof(element)), \
+                  "r"((unsigned)place.inside));                                       \
+    return r;                                                                         \
+  }
 #else
 #define FM_READER(type, result, name, element, load, move)                                \
   FM_DEVICE type name(fm_word tensor, fm_place place) {                                   \
