@@ -29,7 +29,7 @@ extern "C" {
 #define FM_API __attribute__((visibility("default")))
 #endif
 
-#define FM_VERSION "0.1.0"
+#define FM_VERSION "0.2.0"
 
 /* The version of the library in use, which may be later than FM_VERSION. */
 FM_API const char *fm_version(void);
@@ -329,6 +329,7 @@ typedef struct fm_kernel_desc {
   /* The tensors that a backward kernel differentiates; default: the call's. */
   const char *const *learned;
   size_t learned_count;
+  const char *config_name; /* pins a configuration by its name, in place of `config` */
 } fm_kernel_desc;
 
 /* Finds a kernel in the memory or disk cache, or compiles it, and loads it into the current context
@@ -356,8 +357,9 @@ typedef struct fm_kernel_info {
   int32_t tile_kv;
   int32_t threads;
   int32_t shared_bytes;
-  int32_t origin; /* fm_origin */
-  float seconds;  /* spent compiling it, or reading it from disk */
+  int32_t origin;          /* fm_origin */
+  float seconds;           /* spent compiling it, or reading it from disk */
+  const char *config_name; /* such as "m128n128_split" */
 } fm_kernel_info;
 
 FM_API const fm_kernel_info *fm_kernel_get_info(const fm_kernel *kernel);

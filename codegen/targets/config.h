@@ -2,25 +2,15 @@
 #ifndef FM_CODEGEN_TARGETS_CONFIG_H
 #define FM_CODEGEN_TARGETS_CONFIG_H
 
+#include "codegen/targets/targets.h"
 #include "codegen/variant.h"
-#include "templates/abi/launch_config.h"
-
-/* The part of a signature that the caller fixes. Every field is resolved, with no defaults left. */
-typedef struct fm_kernel_spec {
-  fm_backend backend; /* FM_BACKEND_HOPPER or FM_BACKEND_PORTABLE */
-  int arch;
-  fm_dtype dtype;
-  int head_dim, value_dim;
-  fm_math math;
-  int features;       /* FM_FEATURE_* */
-  fm_learned learned; /* the tensors that a backward kernel differentiates */
-} fm_kernel_spec;
 
 typedef struct fm_config {
   fm_launch_config launch; /* what the host needs in order to choose and launch it */
   /* The rest only shapes the generated source. */
   int kv_stages, q_stages;
   int head_part, value_part; /* the columns that the portable template takes at a time */
+  int any_layout;            /* whether it takes any strides and alignment */
   int q_in_registers;
   int early_warp_tiles; /* of a portable warp's: those whose exponentials do not overlap P.V */
 
@@ -38,20 +28,17 @@ typedef struct fm_config {
   int cheap_score; /* whether masked tiles get their own copy of the score's code */
 } fm_config;
 
+/* A zeroed one is empty. The first suits long rows. */
 typedef struct fm_config_list {
+  fm_config *items;
   int count;
-  fm_config items[FM_MAX_CONFIGS]; /* the first suits long rows */
+  bool failed; /* for want of memory; sticky */
 } fm_config_list;
 
-/* Fails with FM_ERROR_UNSUPPORTED, and the reason, when the template cannot take the spec. */
-fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, fm_config_list *set,
-                          fm_fault *fault);
+void fm_config_list_add(fm_config_list *list, const fm_config *config);
+void fm_config_list_free(fm_config_list *list);
 
 /* Appends the whole of variant.cuh. */
-void fm_config_emit(const fm_kernel_spec *spec, const fm_config *config, const fm_variant *variant,
-                    fm_text *text);
-
-/* The file of templates/ to compile. It includes "variant.cuh". */
-const char *fm_config_main_file(const fm_kernel_spec *spec);
+void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text *text);
 
 #endif

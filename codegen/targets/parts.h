@@ -6,6 +6,8 @@
 
 static inline int fm_round_up(int value, int step) { return (value + step - 1) / step * step; }
 
+static inline int fm_larger(int a, int b) { return a > b ? a : b; }
+
 static inline int fm_config_element_bytes(const fm_kernel_spec *spec) {
   return spec->dtype == FM_F32 ? 4 : 2;
 }
@@ -24,12 +26,5 @@ bool fm_config_fits_shared(const fm_kernel_spec *spec, const fm_launch_config *l
 /* Whether a template takes the architecture, the dtype and the head dims. */
 fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault);
 fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault);
-
-fm_status fm_configs_list_backward(const fm_kernel_spec *spec, const fm_traits *traits,
-                                   fm_config_list *set, fm_fault *fault);
-fm_status fm_configs_list_hopper(const fm_kernel_spec *spec, const fm_traits *traits,
-                                 fm_config_list *set, fm_fault *fault);
-fm_status fm_configs_list_portable(const fm_kernel_spec *spec, const fm_traits *traits,
-                                   fm_config_list *set, fm_fault *fault);
 
 #endif

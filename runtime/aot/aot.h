@@ -15,7 +15,7 @@ typedef struct fm_aot_task {
   fm_compiled compiled;
 } fm_aot_task;
 
-/* aot_compile.c: runs the tasks side by side, as the descriptor says, until one fails. */
+/* compile.c: runs the tasks side by side, as the descriptor says, until one fails. */
 fm_status fm_aot_compile(const fm_build_desc *desc, fm_compiler compiler, fm_aot_task *tasks,
                          size_t count, fm_fault *fault);
 
@@ -28,10 +28,10 @@ typedef struct fm_standalone_desc {
   size_t kernel_count;
 } fm_standalone_desc;
 
-/* aot_pair.c */
+/* standalone.c */
 void fm_aot_write_standalone(const fm_standalone_desc *built, fm_text *header, fm_text *source);
 
-/* aot_names.c: identifiers that are safe in C and C++, and in the arena; NULL without memory. */
+/* names.c: identifiers that are safe in C and C++, and in the arena; NULL without memory. */
 const char *fm_aot_safe_name(const char *wanted, fm_arena *arena);
 const char *const *fm_aot_argument_names(const fm_interface *interface, fm_arena *arena);
 

@@ -10,26 +10,26 @@
 #include "runtime/kernels/select.h"
 
 enum { BUNDLE, HEADER, SOURCE, JOINED_FILES };
-enum {
-  MOST_KERNEL_DESCS = 1 << 16,
-  MOST_TASKS_OF_DESC = 2 * FM_MAX_CONFIGS + 2 /* two templates, and two merges */
-};
+enum { MOST_KERNEL_DESCS = 1 << 16 };
 
 struct fm_build {
   fm_arena arena;
   fm_aot_task *tasks;
   size_t task_count;
+  bool lacks_memory; /* for a task; sticky */
   fm_text joined[JOINED_FILES];
   fm_build_file *files;
   size_t file_count;
 };
 
-static fm_aot_task *add_task(fm_build *build, const fm_prebuilt *prebuilt, fm_format format) {
-  bool serves_later_gpus = format == FM_FORMAT_CUBIN && prebuilt->backend != FM_BACKEND_HOPPER;
-  fm_aot_task *task = &build->tasks[build->task_count++];
-  *task = (fm_aot_task){
-      .prebuilt = *prebuilt, .format = format, .compiled.wants_ptx = serves_later_gpus};
-  return task;
+static void add_task(fm_build *build, fm_aot_task task) {
+  fm_aot_task *tasks = realloc(build->tasks, (build->task_count + 1) * sizeof *tasks);
+  build->lacks_memory |= !tasks;
+  if (!tasks) return;
+  task.compiled.wants_ptx = task.format == FM_FORMAT_CUBIN &&
+                            !fm_backend_is_arch_specific(task.prebuilt.launch.spec.backend);
+  build->tasks = tasks;
+  tasks[build->task_count++] = task;
 }
 
 static void add_kernel(fm_build *build, const fm_kernel_set *set, const fm_kernel *kernel,
@@ -37,48 +37,42 @@ static void add_kernel(fm_build *build, const fm_kernel_set *set, const fm_kerne
   for (size_t i = 0; i < build->task_count; i++) {
     if (build->tasks[i].kernel == kernel) return;
   }
-  const fm_kernel_spec *spec = &set->spec;
-  fm_prebuilt prebuilt = {.demand = fm_demand_of(spec),
-                          .backend = (int)spec->backend,
-                          .arch = spec->arch,
-                          .math = (int)spec->math,
-                          .config = kernel->info.config,
-                          .launch = kernel->launch};
-  fm_aot_task *task = add_task(build, &prebuilt, format);
-  task->set = set;
-  task->kernel = kernel;
-  memcpy(task->label, kernel->label, sizeof task->label);
+  fm_aot_task task = {
+      set, kernel, {.launch = kernel->launch, .config = kernel->info.config}, .format = format};
+  memcpy(task.label, kernel->label, sizeof task.label);
+  add_task(build, task);
 }
 
 static void add_merge(fm_build *build, int arch, int dtype, fm_format format) {
+  fm_kernel_spec spec = {.backend = FM_PREBUILT_MERGE, .arch = arch, .dtype = dtype};
   for (size_t i = 0; i < build->task_count; i++) {
-    const fm_prebuilt *other = &build->tasks[i].prebuilt;
-    if (other->backend == FM_PREBUILT_MERGE && other->arch == arch && other->demand.dtype == dtype)
-      return;
+    if (memcmp(&build->tasks[i].prebuilt.launch.spec, &spec, sizeof spec) == 0) return;
   }
-  fm_prebuilt prebuilt = {.demand.dtype = dtype, .backend = FM_PREBUILT_MERGE, .arch = arch};
-  fm_merge_label(arch, (fm_dtype)dtype, add_task(build, &prebuilt, format)->label);
+  fm_aot_task task = {.prebuilt.launch.spec = spec, .format = format};
+  fm_merge_label(arch, (fm_dtype)dtype, task.label);
+  add_task(build, task);
 }
 
 /* Results are merged into their own dtype, or gathered in f32. */
 static void add_merges(fm_build *build, fm_format format) {
   for (size_t i = 0, count = build->task_count; i < count; i++) {
-    const fm_prebuilt *kernel = &build->tasks[i].prebuilt;
-    if (kernel->demand.features & FM_FEATURE_BACKWARD) continue;
-    add_merge(build, kernel->arch, kernel->demand.dtype, format);
-    add_merge(build, kernel->arch, FM_F32, format);
+    fm_kernel_spec spec = build->tasks[i].prebuilt.launch.spec;
+    if (spec.features & FM_FEATURE_BACKWARD) continue;
+    add_merge(build, spec.arch, spec.dtype, format);
+    add_merge(build, spec.arch, FM_F32, format);
   }
 }
 
-/* Adds one template's kernels, and says which template that was. */
+/* Adds one back end's kernels, and says which back end that was. */
 static fm_status add_kernel_set(fm_build *build, fm_mod *mod, const fm_request *request,
-                                fm_format format, fm_backend *backend, fm_fault *fault) {
+                                fm_format format, int *backend, fm_fault *fault) {
   fm_kernel_set *set = NULL;
   fm_kernel *pinned = NULL;
   FM_TRY(fm_select(mod, request, &set, &pinned, fault));
-  for (int i = 0; i < set->configs.count; i++) {
+  for (int i = 0; i < set->kernel_count; i++) {
     const fm_kernel *kernel = &set->kernels[i];
-    if (!request->desc.config || kernel == pinned) add_kernel(build, set, kernel, format);
+    if (!fm_desc_pins_config(&request->desc) || kernel == pinned)
+      add_kernel(build, set, kernel, format);
   }
   *backend = set->spec.backend;
   return FM_OK;
@@ -92,13 +86,16 @@ static fm_status add_kernels(fm_build *build, fm_mod *mod, const fm_kernel_desc 
   if (!desc->arch || desc->backend == FM_BACKEND_CPU) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "each kernel of a build must name a GPU architecture");
   }
-  fm_backend first = FM_BACKEND_GPU;
-  FM_TRY(add_kernel_set(build, mod, &request, format, &first, fault));
-  if (desc->backend != FM_BACKEND_GPU || desc->config || first == FM_BACKEND_PORTABLE) return FM_OK;
-  /* A call whose layout the first template cannot address falls back to this one. */
-  desc->backend = FM_BACKEND_PORTABLE;
-  fm_status status = add_kernel_set(build, mod, &request, format, &first, fault);
-  return status == FM_ERROR_UNSUPPORTED ? FM_OK : status;
+  int backend = FM_BACKEND_GPU;
+  FM_TRY(add_kernel_set(build, mod, &request, format, &backend, fault));
+  if (desc->backend != FM_BACKEND_GPU || fm_desc_pins_config(desc)) return FM_OK;
+  /* A call whose layout one back end cannot address falls back to the next. */
+  while ((backend = fm_next_backend(backend, desc->arch)) != FM_BACKEND_GPU) {
+    desc->backend = backend;
+    fm_status status = add_kernel_set(build, mod, &request, format, &backend, fault);
+    if (status != FM_ERROR_UNSUPPORTED) FM_TRY(status);
+  }
+  return FM_OK;
 }
 
 static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *desc,
@@ -106,8 +103,7 @@ static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *d
   bool ptx_only = (desc->flags & FM_BUILD_PTX_ONLY) ||
                   fm_runtime_sources(mod->runtime)->compiler == FM_COMPILER_LLVM;
   fm_format format = ptx_only ? FM_FORMAT_PTX : FM_FORMAT_CUBIN;
-  build->tasks = FM_ARENA_NEW(&build->arena, fm_aot_task, desc->kernel_count * MOST_TASKS_OF_DESC);
-  if (!build->tasks) return FM_FAIL_MEMORY(fault);
+
   for (size_t i = 0; i < desc->kernel_count; i++) {
     /* The caller's descriptors may be those of another release. */
     const void *kernel = (const char *)desc->kernels + i * desc->kernels->struct_size;
@@ -123,7 +119,7 @@ static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *d
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the kernels of a build must have the same math mode");
   }
   add_merges(build, format);
-  return FM_OK;
+  return build->lacks_memory ? FM_FAIL_MEMORY(fault) : FM_OK;
 }
 
 static fm_image image_of(const fm_text *code) { return (fm_image){code->bytes, code->size}; }
@@ -237,6 +233,7 @@ void fm_build_free(fm_build *build) {
   if (!build) return;
   for (size_t i = 0; i < build->task_count; i++) fm_compiled_free(&build->tasks[i].compiled);
   for (int i = 0; i < JOINED_FILES; i++) fm_text_free(&build->joined[i]);
+  free(build->tasks);
   fm_arena_free(&build->arena);
   free(build);
 }

@@ -34,8 +34,9 @@ static fm_status compile_task(fm_compiler compiler, fm_aot_task *task, fm_fault 
   if (task->kernel) {
     return fm_kernel_compile(task->set, task->kernel, task->format, &task->compiled, fault);
   }
-  return fm_merge_compile(compiler, task->prebuilt.arch, (fm_dtype)task->prebuilt.demand.dtype,
-                          task->format, &task->compiled, fault);
+  return fm_merge_compile(compiler, task->prebuilt.launch.spec.arch,
+                          (fm_dtype)task->prebuilt.launch.spec.dtype, task->format, &task->compiled,
+                          fault);
 }
 
 static void *work(void *user) {

@@ -10,7 +10,7 @@
 enum { SCRATCH_ALIGNMENT = 16 };
 
 static fm_status check_fit(const fm_kernel *kernel, const fm_job *job, fm_fault *fault) {
-  return fm_kernel_is_cpu(kernel) ? FM_OK : fm_validate_fit(&kernel->launch, job, fault);
+  return fm_kernel_is_cpu(kernel) ? FM_OK : fm_validate_fit(&kernel->launch.spec, job, fault);
 }
 
 static const void *plan_memory(const fm_call *call) {

@@ -2,7 +2,7 @@
 #ifndef FM_RUNTIME_ARGS_BIND_H
 #define FM_RUNTIME_ARGS_BIND_H
 
-#include "runtime/launch/launch.h"
+#include "runtime/args/job.h"
 
 /* Works out a parameter's default from the sizes and from the words before its own. */
 typedef fm_status fm_default_rule(const void *user, int declaration, const fm_shape *shape,

@@ -239,38 +239,3 @@ fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *f
       {"q", &call->q}, {"k", &call->k}, {"v", &call->v}, {"out", &call->out}, {"lse", &call->lse}};
   return check_apart(all, 3, 5, fault);
 }
-
-static fm_status check_features_fit(const fm_launch_config *config, const fm_job *job,
-                                    fm_fault *fault) {
-  static const char *const names[] = {"RAGGED", "DROPOUT", "BACKWARD", "DETERMINISTIC"};
-  int lacking = job->features & ~config->features;
-  if (lacking) {
-    return FM_FAIL(
-        fault, FM_ERROR_ARGUMENT,
-        "the call needs FM_FEATURE_%s, which the kernel lacks; get a kernel for this call",
-        names[__builtin_ctz((unsigned)lacking)]);
-  }
-  if (config->features & ~job->features & FM_FEATURE_BACKWARD) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                   "the kernel is a backward pass, but gradients is NULL");
-  }
-  for (int i = 0; job->learned && i < job->declaration_count; i++) {
-    if (FM_LEARNED_HAS(config->learned, i) == (job->learned[i] != NULL)) continue;
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                   "gradients.learned must name just the tensors that the kernel differentiates");
-  }
-  return FM_OK;
-}
-
-fm_status fm_validate_fit(const fm_launch_config *config, const fm_job *job, fm_fault *fault) {
-  const fm_call *call = job->call;
-  int head_dim = (int)call->q.sizes[3], value_dim = (int)call->v.sizes[3];
-  if (call->q.dtype == config->dtype && head_dim == config->head_dim &&
-      value_dim == config->value_dim) {
-    return check_features_fit(config, job, fault);
-  }
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                 "q and v are %s with head dims %d and %d, but the kernel takes %s with %d and %d",
-                 fm_dtype_label(call->q.dtype), head_dim, value_dim, fm_dtype_label(config->dtype),
-                 config->head_dim, config->value_dim);
-}

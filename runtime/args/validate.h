@@ -3,7 +3,7 @@
 #define FM_RUNTIME_ARGS_VALIDATE_H
 
 #include "runtime/args/descriptor.h"
-#include "runtime/launch/launch.h"
+#include "runtime/args/job.h"
 
 /* Checks the sizes, strides and address of a tensor whose dtype and rank are valid. */
 fm_status fm_validate_memory(const fm_tensor *tensor, const char *name, fm_fault *fault);
@@ -26,7 +26,7 @@ fm_status fm_validate_result(const fm_tensor *tensor, const char *name, int rank
                              const int64_t *sizes, bool is_written, fm_fault *fault);
 
 /* Fails, and says why, unless a GPU kernel was built to take the job. */
-fm_status fm_validate_fit(const fm_launch_config *config, const fm_job *job, fm_fault *fault);
+fm_status fm_validate_fit(const fm_kernel_spec *spec, const fm_job *job, fm_fault *fault);
 
 /* Whether a call has no queries. A backward pass still has gradients to zero. */
 static inline bool fm_shape_is_empty(const fm_shape *shape) {

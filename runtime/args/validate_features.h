@@ -2,7 +2,7 @@
 #ifndef FM_RUNTIME_ARGS_VALIDATE_FEATURES_H
 #define FM_RUNTIME_ARGS_VALIDATE_FEATURES_H
 
-#include "runtime/launch/launch.h"
+#include "runtime/args/job.h"
 
 /* Checks the extents, pages, dropout and kind of pass. Takes a job whose shape is that of q and k,
  * and gives it the sequences' shape, their global lengths and its features. */

@@ -4,7 +4,7 @@
 
 #include "dsl/ir/eval.h"
 #include "dsl/program.h"
-#include "runtime/launch/launch.h"
+#include "runtime/args/job.h"
 
 /* Computes a validated call whose tensors are in host memory. `bound` has one entry for each
  * declaration, with defaults resolved. Warnings arrive on the calling thread. */

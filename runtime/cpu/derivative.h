@@ -2,8 +2,8 @@
 #ifndef FM_RUNTIME_CPU_DERIVATIVE_H
 #define FM_RUNTIME_CPU_DERIVATIVE_H
 
+#include "runtime/args/job.h"
 #include "runtime/cpu/mod.h"
-#include "runtime/launch/launch.h"
 
 /* A read of a learned tensor, and the node that holds an entry point's derivative by it. */
 typedef struct fm_cpu_param_grad {

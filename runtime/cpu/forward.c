@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "runtime/launch/layout.h"
+#include "base/integer.h"
 
 static int64_t tasks_per_head(const fm_shape *shape) {
   return fm_divide_up(shape->q_len, FM_CPU_QUERIES);

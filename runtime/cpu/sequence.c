@@ -1,9 +1,9 @@
 /* Reads extents and page tables. */
 #include "runtime/cpu/sequence.h"
 
+#include "base/integer.h"
 #include "runtime/args/validate.h"
 #include "runtime/cpu/vector.h"
-#include "runtime/launch/layout.h"
 
 static fm_cpu_span span_of(const fm_extent *extent, int64_t b, int longest, int packed_rows) {
   fm_cpu_span span = {.batch = b, .rows = longest};

@@ -2,7 +2,7 @@
 #ifndef FM_RUNTIME_CPU_SEQUENCE_H
 #define FM_RUNTIME_CPU_SEQUENCE_H
 
-#include "runtime/launch/launch.h"
+#include "runtime/args/job.h"
 
 /* Whatever the arrays hold, the rows are inside the tensor and the positions inside [0, 2^30]. */
 typedef struct fm_cpu_span {

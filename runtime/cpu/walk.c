@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "runtime/launch/layout.h"
+#include "base/integer.h"
 
 bool fm_cpu_walk_init(fm_cpu_walk *walk, const fm_job *job, const fm_cpu_schedule *schedule,
                       fm_arena *arena) {

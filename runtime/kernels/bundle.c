@@ -12,9 +12,27 @@ enum {
   NUMBER_BYTES = 4,
   CHECKSUM_BYTES = 16,
   CONFIG_NUMBERS = sizeof(fm_launch_config) / sizeof(int),
+  FIRST_CONFIG_NUMBERS = 44, /* those of 0.1.0 */
   LEAST_KERNEL_BYTES = 13 * NUMBER_BYTES,
   LARGEST_TILE = 1024,
+  MOST_CONFIGS = 1 << 16,
 };
+
+#define FIELD_BYTES(field) sizeof(((fm_launch_config *)NULL)->field)
+#define STORED_FIELD(field) {offsetof(fm_launch_config, field), FIELD_BYTES(field)},
+#define PLUS_BYTES(field) +FIELD_BYTES(field)  // NOLINT(bugprone-macro-parentheses)
+
+static const struct { size_t offset, bytes; } STORED[] = {FM_STORED_FIELDS(STORED_FIELD)};
+
+_Static_assert(FM_STORED_FIELDS(PLUS_BYTES) == sizeof(fm_launch_config),
+               "FM_STORED_FIELDS must list every field of fm_launch_config");
+
+/* Where a launch config holds the number that a bundle stores at this index. */
+static int *stored_number(fm_launch_config *config, size_t index) {
+  size_t field = 0, at = index * sizeof(int);
+  while (at >= STORED[field].bytes) at -= STORED[field++].bytes;
+  return (int *)((char *)config + STORED[field].offset + at);
+}
 
 static void put_number(fm_text *bytes, size_t number) {
   for (int i = 0; i < NUMBER_BYTES; i++) {
@@ -28,23 +46,22 @@ static void put_string(fm_text *bytes, const void *string, size_t size) {
 }
 
 static void put_kernel(fm_text *bytes, const fm_prebuilt *kernel) {
-  const fm_demand *demand = &kernel->demand;
-  const int signature[] = {kernel->backend,  kernel->arch,      demand->dtype,
-                           demand->head_dim, demand->value_dim, kernel->math,
-                           demand->features, kernel->config,    kernel->compiler_version};
+  const fm_kernel_spec *spec = &kernel->launch.spec;
+  const int signature[] = {spec->backend,  spec->arch,      spec->dtype,
+                           spec->head_dim, spec->value_dim, spec->math,
+                           spec->features, kernel->config,  kernel->compiler_version};
   for (size_t i = 0; i < sizeof signature / sizeof *signature; i++) {
     put_number(bytes, (size_t)signature[i]);
   }
   size_t learned_count = 0;
-  for (size_t i = 0; i < FM_MAX_WORDS; i++) learned_count += FM_LEARNED_HAS(demand->learned, i);
+  for (size_t i = 0; i < FM_MAX_WORDS; i++) learned_count += FM_LEARNED_HAS(spec->learned, i);
   put_number(bytes, learned_count);
   for (size_t i = 0; i < FM_MAX_WORDS; i++) {
-    if (FM_LEARNED_HAS(demand->learned, i)) put_number(bytes, i);
+    if (FM_LEARNED_HAS(spec->learned, i)) put_number(bytes, i);
   }
-  int config[CONFIG_NUMBERS];
-  memcpy(config, &kernel->launch, sizeof config);
+  fm_launch_config config = kernel->launch;
   put_number(bytes, CONFIG_NUMBERS);
-  for (int i = 0; i < CONFIG_NUMBERS; i++) put_number(bytes, (size_t)config[i]);
+  for (size_t i = 0; i < CONFIG_NUMBERS; i++) put_number(bytes, (size_t)*stored_number(&config, i));
   put_string(bytes, kernel->cubin.bytes, kernel->cubin.size);
   put_string(bytes, kernel->ptx.bytes, kernel->ptx.size);
 }
@@ -113,39 +130,50 @@ static bool is_within(int value, int least, int most) { return value >= least &&
 /* Launches divide by these, and address memory by them. */
 static bool is_sound(const fm_prebuilt *kernel) {
   const fm_launch_config *config = &kernel->launch;
-  const fm_demand *demand = &kernel->demand;
   if (!kernel->cubin.size && !kernel->ptx.size) return false;
-  if (kernel->backend == FM_PREBUILT_MERGE) return true;
-  return is_within(kernel->config, 1, FM_MAX_CONFIGS) && config->backend == kernel->backend &&
-         config->dtype == demand->dtype && config->head_dim == demand->head_dim &&
-         config->value_dim == demand->value_dim && config->features == demand->features &&
+  if (fm_prebuilt_is_merge(kernel)) return true;
+  return is_within(kernel->config, 1, MOST_CONFIGS) &&
+         is_within(config->resident_blocks, 1, LARGEST_TILE) &&
          is_within(config->tile_q, FM_WARP_TILE_ROWS, LARGEST_TILE) &&
          config->tile_q % FM_WARP_TILE_ROWS == 0 && is_within(config->tile_kv, 1, LARGEST_TILE) &&
          is_within(config->threads, 1, LARGEST_TILE) && config->shared_bytes >= 0 &&
          is_within(config->word_count, 0, FM_MAX_WORDS);
 }
 
+/* An earlier release's list is shorter, and a later one's may be longer. Gives whether this release
+ * can launch the kernel. */
+static bool take_launch_config(reader *from, bool is_current, fm_prebuilt *kernel) {
+  fm_launch_config *config = &kernel->launch;
+  size_t count = take_count(from, NUMBER_BYTES);
+  bool is_merge = fm_prebuilt_is_merge(kernel);
+  is_current &= count >= FIRST_CONFIG_NUMBERS;
+  for (size_t i = 0; i < count; i++) {
+    int number = (int)take_number(from);
+    if (i >= CONFIG_NUMBERS) is_current &= !number;
+    if (i >= CONFIG_NUMBERS || !is_current || is_merge) continue;
+    int *field = stored_number(config, i);
+    from->is_damaged |= *field && *field != number; /* the signature has set some already */
+    *field = number;
+  }
+  if (!is_current || is_merge) return is_current;
+  config->target = fm_target_row(config);
+  return config->target != 0;
+}
+
 static void take_kernel(reader *from, fm_prebuilt *kernel, bool *is_current) {
-  fm_demand *demand = &kernel->demand;
-  int *const signature[] = {&kernel->backend,  &kernel->arch,      &demand->dtype,
-                            &demand->head_dim, &demand->value_dim, &kernel->math,
-                            &demand->features, &kernel->config,    &kernel->compiler_version};
+  fm_kernel_spec *spec = &kernel->launch.spec;
+  int *const signature[] = {&spec->backend,  &spec->arch,      &spec->dtype,
+                            &spec->head_dim, &spec->value_dim, &spec->math,
+                            &spec->features, &kernel->config,  &kernel->compiler_version};
   for (size_t i = 0; i < sizeof signature / sizeof *signature; i++) {
     *signature[i] = (int)take_number(from);
   }
   for (size_t left = take_count(from, NUMBER_BYTES); left; left--) {
     size_t declaration = take_number(from);
     from->is_damaged |= declaration >= FM_MAX_WORDS;
-    if (!from->is_damaged) FM_LEARNED_ADD(demand->learned, declaration);
+    if (!from->is_damaged) FM_LEARNED_ADD(spec->learned, declaration);
   }
-  int config[CONFIG_NUMBERS] = {0};
-  size_t count = take_count(from, NUMBER_BYTES);
-  *is_current &= count == CONFIG_NUMBERS;
-  for (size_t i = 0; i < count; i++) {
-    int number = (int)take_number(from);
-    if (*is_current) config[i] = number;
-  }
-  memcpy(&kernel->launch, config, sizeof config);
+  *is_current = take_launch_config(from, *is_current, kernel);
   kernel->cubin = take_string(from);
   kernel->ptx = take_string(from);
   from->is_damaged |= *is_current && !is_sound(kernel);

@@ -10,7 +10,7 @@
 typedef struct fm_bundle_contents {
   fm_mod_desc mod;     /* its source, defines and name */
   const char *release; /* that wrote it */
-  /* Whether this release can launch its kernels. If not, their launch configs are zero. */
+  /* Whether this release can launch its kernels. If not, only their specs mean anything. */
   bool is_current;
   const fm_prebuilt *kernels;
   size_t kernel_count;

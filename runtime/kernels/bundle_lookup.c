@@ -74,33 +74,17 @@ fm_status fm_bundle_load(fm_runtime *runtime, const void *bytes, size_t size, fm
   return FM_OK;
 }
 
-fm_demand fm_demand_of(const fm_kernel_spec *spec) {
-  return (fm_demand){.dtype = (int)spec->dtype,
-                     .head_dim = spec->head_dim,
-                     .value_dim = spec->value_dim,
-                     .features = spec->features,
-                     .learned = spec->learned};
+static bool is_of_mod(const fm_bundle *bundle, const fm_mod *mod) {
+  return fm_hash_equal(bundle->mod_hash, mod->program.hash);
 }
 
-/* Walks the kernels that have a signature, whatever their architecture and configuration. */
-typedef struct search {
-  const fm_bundle *bundle;
-  size_t next;
-  const fm_mod *mod;
-  const fm_kernel_spec *spec;
-} search;
-
-static const fm_prebuilt *next_match(search *at) {
+/* Whatever its architecture, and whether or not it can be launched. */
+static const fm_prebuilt *next_with_key(fm_bundle_search *at) {
   for (; at->bundle; at->bundle = at->bundle->older, at->next = 0) {
     const fm_bundle_contents *contents = &at->bundle->contents;
-    if (!fm_hash_equal(at->bundle->mod_hash, at->mod->program.hash)) continue;
-    fm_demand demand = fm_demand_of(at->spec);
-    while (at->next < contents->kernel_count) {
+    while (is_of_mod(at->bundle, at->mod) && at->next < contents->kernel_count) {
       const fm_prebuilt *kernel = &contents->kernels[at->next++];
-      if (kernel->backend == (int)at->spec->backend && kernel->math == (int)at->spec->math &&
-          fm_demands_equal(&kernel->demand, &demand)) {
-        return kernel;
-      }
+      if (fm_prebuilt_has_key(kernel, at->spec)) return kernel;
     }
   }
   return NULL;
@@ -118,62 +102,42 @@ fm_binary *fm_bundles_find_merge(const fm_bundle *bundles, fm_dtype dtype, int d
     const fm_bundle_contents *contents = &bundle->contents;
     const fm_prebuilt *kernel =
         fm_prebuilt_find_merge(contents->kernels, contents->kernel_count, (int)dtype, device_arch);
-    if (!contents->is_current || !kernel || (nearest && kernel->arch <= *arch)) continue;
+    if (!contents->is_current || !kernel || (nearest && kernel->launch.spec.arch <= *arch))
+      continue;
     nearest = binary_of(bundle, kernel, device_arch);
-    *arch = kernel->arch;
+    *arch = kernel->launch.spec.arch;
     if (*arch == device_arch) break;
   }
   return nearest;
 }
 
-void fm_bundles_attach(const fm_mod *mod, fm_kernel_set *set) {
-  search at = {set->bundles, 0, mod, &set->spec};
-  for (const fm_prebuilt *kernel; !set->refusal && (kernel = next_match(&at));) {
-    const fm_image *image = fm_prebuilt_image(kernel, set->code_arch);
-    if (!at.bundle->contents.is_current || !image || kernel->arch != set->spec.arch) continue;
-    /* Another release's set may be longer than this one's. */
-    int index = kernel->config - 1;
-    if (index > set->configs.count || set->bundled[index]) continue;
-    if (index == set->configs.count) set->configs.count++;
-    set->configs.items[index].launch = kernel->launch;
-    set->bundled[index] = binary_of(at.bundle, kernel, set->code_arch);
+const fm_prebuilt *fm_bundles_next(fm_bundle_search *at, int arch, fm_binary **binary) {
+  for (const fm_prebuilt *kernel; (kernel = next_with_key(at));) {
+    if (at->bundle->contents.is_current && kernel->launch.spec.arch == at->spec->arch &&
+        fm_prebuilt_image(kernel, arch)) {
+      *binary = binary_of(at->bundle, kernel, arch);
+      return kernel;
+    }
   }
+  return NULL;
 }
 
 int fm_bundles_nearest_arch(const fm_bundle *bundles, const fm_mod *mod, const fm_kernel_spec *spec,
                             const fm_device *device) {
   int nearest = 0;
-  search at = {bundles, 0, mod, spec};
-  for (const fm_prebuilt *kernel; (kernel = next_match(&at));) {
-    if (at.bundle->contents.is_current && kernel->arch > nearest &&
-        fm_prebuilt_runs_on(kernel, device)) {
-      nearest = kernel->arch;
-    }
+  for (const fm_bundle *bundle = bundles; bundle; bundle = bundle->older) {
+    const fm_bundle_contents *contents = &bundle->contents;
+    if (!contents->is_current || !is_of_mod(bundle, mod)) continue;
+    int arch = fm_prebuilt_nearest_arch(contents->kernels, contents->kernel_count, spec, device);
+    if (arch > nearest) nearest = arch;
   }
-  return nearest ? nearest : spec->arch;
+  return nearest;
 }
 
-static bool is_ready(const fm_kernel_set *set, int index, const fm_device *device) {
-  /* A kernel set for another architecture than the device's is not about to run. */
-  return set->bundled[index] && (!device || device->arch != set->code_arch ||
-                                 fm_config_fits_device(&set->kernels[index].launch, device));
-}
-
-fm_candidates fm_bundles_candidates(const fm_kernel_set *set, const fm_device *device) {
-  fm_candidates ready = {0}, all = {0};
-  for (int i = 0; i < set->configs.count; i++) {
-    all.indices[all.count++] = i;
-    if (is_ready(set, i, device)) ready.indices[ready.count++] = i;
-  }
-  return ready.count ? ready : all;
-}
-
-fm_status fm_bundles_require(const fm_mod *mod, const fm_kernel_set *set, const fm_device *device,
-                             fm_fault *fault) {
-  const fm_kernel_spec *spec = &set->spec;
-  if (is_ready(set, fm_bundles_candidates(set, device).indices[0], device)) return FM_OK;
-  search at = {set->bundles, 0, mod, spec};
-  while (next_match(&at)) {
+fm_status fm_bundles_explain_miss(const fm_bundle *bundles, const fm_mod *mod,
+                                  const fm_kernel_spec *spec, fm_fault *fault) {
+  fm_bundle_search at = {bundles, 0, mod, spec};
+  while (next_with_key(&at)) {
     if (at.bundle->contents.is_current) continue;
     return FM_FAIL(fault, FM_ERROR_NO_COMPILER,
                    "the JIT is off, and flashmod " FM_VERSION
@@ -181,16 +145,15 @@ fm_status fm_bundles_require(const fm_mod *mod, const fm_kernel_set *set, const 
                    "build it again, or turn the JIT on to compile its source",
                    at.bundle->contents.release, at.bundle->contents.mod.file_name);
   }
-  const fm_bundle *of_mod = set->bundles;
-  while (of_mod && !fm_hash_equal(of_mod->mod_hash, mod->program.hash)) of_mod = of_mod->older;
+  const fm_bundle *of_mod = bundles;
+  while (of_mod && !is_of_mod(of_mod, mod)) of_mod = of_mod->older;
   if (!of_mod) {
     return FM_FAIL(fault, FM_ERROR_NO_COMPILER,
                    "the JIT is off, and no bundle was built from this mod with these defines");
   }
-  fm_demand demand = fm_demand_of(spec);
+
   return FM_FAIL(fault, FM_ERROR_NO_COMPILER,
                  "the JIT is off, and no bundle holds this mod's %s kernel for sm_%d and %s%s",
-                 spec->backend == FM_BACKEND_HOPPER ? "Hopper" : "portable", spec->arch,
-                 fm_demand_describe(&demand).text,
+                 fm_backend_title(spec->backend), spec->arch, fm_describe_key(spec).text,
                  spec->math == FM_MATH_PRECISE ? ", in precise math" : "");
 }

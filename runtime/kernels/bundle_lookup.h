@@ -10,12 +10,18 @@ typedef struct fm_bundle fm_bundle;
 
 void fm_bundles_free(fm_bundle *bundles);
 
-fm_demand fm_demand_of(const fm_kernel_spec *spec);
+/* Walks the kernels that bundles hold for a mod and a spec, newest bundle first. */
+typedef struct fm_bundle_search {
+  const fm_bundle *bundle;
+  size_t next;
+  const fm_mod *mod;
+  const fm_kernel_spec *spec;
+} fm_bundle_search;
 
-/* Gives a new kernel set the launch configs and binaries that its bundles hold for it. */
-void fm_bundles_attach(const fm_mod *mod, fm_kernel_set *set);
+/* The next one that this release can launch on an architecture, and its code; or NULL. */
+const fm_prebuilt *fm_bundles_next(fm_bundle_search *at, int arch, fm_binary **binary);
 
-/* The latest architecture whose kernels for the spec run on the device; else the spec's. */
+/* The latest architecture whose kernels for the spec run on the device; else 0. */
 int fm_bundles_nearest_arch(const fm_bundle *bundles, const fm_mod *mod, const fm_kernel_spec *spec,
                             const fm_device *device);
 
@@ -23,17 +29,8 @@ int fm_bundles_nearest_arch(const fm_bundle *bundles, const fm_mod *mod, const f
 fm_binary *fm_bundles_find_merge(const fm_bundle *bundles, fm_dtype dtype, int device_arch,
                                  int *arch);
 
-/* The configurations to choose among: those that need no compile, or else all. */
-typedef struct fm_candidates {
-  int count;
-  int indices[FM_MAX_CONFIGS];
-} fm_candidates;
-
-/* Here and below, the device may be NULL. */
-fm_candidates fm_bundles_candidates(const fm_kernel_set *set, const fm_device *device);
-
-/* Fails with FM_ERROR_NO_COMPILER, and says why, unless some configuration needs no compile. */
-fm_status fm_bundles_require(const fm_mod *mod, const fm_kernel_set *set, const fm_device *device,
-                             fm_fault *fault);
+/* Fails with FM_ERROR_NO_COMPILER, and says why the bundles have no kernel for the spec. */
+fm_status fm_bundles_explain_miss(const fm_bundle *bundles, const fm_mod *mod,
+                                  const fm_kernel_spec *spec, fm_fault *fault);
 
 #endif

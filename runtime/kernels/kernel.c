@@ -5,26 +5,28 @@
 
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
+#include "runtime/launch/targets.h"
 
 /* The source points into the text, which the caller frees whatever the result. */
 static fm_status generate(const fm_kernel_set *set, const fm_kernel *kernel, fm_text *variant,
                           fm_jit_source *source, fm_fault *fault) {
-  const fm_kernel_spec *spec = &set->spec;
-  fm_config_emit(spec, &set->configs.items[kernel->info.config - 1], fm_kernel_set_variant(set),
-                 variant);
+  const fm_target *target = fm_target_of(&kernel->launch);
+  fm_config_emit(kernel->config, fm_kernel_set_variant(set), variant);
   const char *racecheck = secure_getenv("FLASHMOD_RACECHECK");
   if (racecheck && racecheck[0]) fm_text_add(variant, "#define FM_RACECHECK\n");
-  *source = (fm_jit_source){.main_file = fm_config_main_file(spec),
+  *source = (fm_jit_source){.main_file = target->main_file,
                             .variant = fm_text_string(variant),
                             .files = fm_templates,
                             .file_count = fm_template_count,
                             .arch = set->code_arch,
-                            .arch_specific = spec->backend == FM_BACKEND_HOPPER};
+                            .arch_specific = target->only_arch != 0};
   return variant->failed ? FM_FAIL_MEMORY(fault) : FM_OK;
 }
 
+#define OR_PRESENT(field, name, is_present) || (is_present)
+
 static bool has_helpers(const fm_launch_config *config) {
-  return fm_config_has_plan(config) || config->splits || (config->features & FM_FEATURE_BACKWARD);
+  return false FM_HELPER_KERNELS(OR_PRESENT, config);
 }
 
 static fm_status find_binary(const fm_kernel_set *set, const fm_kernel *kernel, bool helpers_apart,

@@ -17,7 +17,7 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
                          fm_fault *fault);
 
 static inline bool fm_kernel_is_cpu(const fm_kernel *kernel) {
-  return kernel->launch.backend == FM_BACKEND_CPU;
+  return kernel->launch.spec.backend == FM_BACKEND_CPU;
 }
 
 #endif

@@ -1,64 +1,74 @@
 /* The sets of kernels that a mod gathers, one for each spec that it is asked for. */
-#include <stdio.h>
+
 #include <string.h>
 
-#include "runtime/args/validate.h"
 #include "runtime/kernels/bundle_lookup.h"
 #include "runtime/kernels/mod.h"
 
 static fm_kernel_set *find_kernel_set(fm_mod *mod, const fm_kernel_spec *spec, int code_arch,
                                       const fm_bundle *bundles) {
   for (fm_kernel_set *set = atomic_load(&mod->kernel_sets); set; set = set->older) {
-    const fm_kernel_spec *its = &set->spec;
-    if (its->backend == spec->backend && its->arch == spec->arch && its->dtype == spec->dtype &&
-        its->head_dim == spec->head_dim && its->value_dim == spec->value_dim &&
-        its->math == spec->math && its->features == spec->features && set->code_arch == code_arch &&
-        set->bundles == bundles &&
-        (!(its->features & FM_FEATURE_BACKWARD) ||
-         memcmp(&its->learned, &spec->learned, sizeof its->learned) == 0)) {
+    if (set->code_arch == code_arch && set->bundles == bundles &&
+        memcmp(&set->spec, spec, sizeof *spec) == 0) {
       return set;
     }
   }
   return NULL;
 }
 
-static void describe_kernel(fm_mod *mod, fm_kernel_set *set, int index) {
-  const fm_kernel_spec *spec = &set->spec;
-  const fm_launch_config *config = &set->configs.items[index].launch;
-  fm_kernel *kernel = &set->kernels[index];
-  int features = spec->features;
-  int tile_q = set->backward ? config->tile_kv : config->tile_q;
-  int tile_kv = set->backward ? config->tile_q : config->tile_kv;
-  char value_dim[16] = "";
-  if (spec->value_dim != spec->head_dim) {
-    (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
-  }
-  (void)snprintf(kernel->label, sizeof kernel->label, "%s sm_%d %s d%d%s %dx%d%s%s%s%s%s",
-                 spec->backend == FM_BACKEND_HOPPER ? "hopper" : "portable", spec->arch,
-                 fm_dtype_label((int)spec->dtype), spec->head_dim, value_dim, tile_q, tile_kv,
-                 config->splits ? " split" : "", features & FM_FEATURE_RAGGED ? " ragged" : "",
-                 features & FM_FEATURE_DROPOUT ? " dropout" : "",
-                 features & FM_FEATURE_BACKWARD ? " backward" : "",
-                 features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "");
+static fm_kernel *add_kernel(fm_mod *mod, fm_kernel_set *set, const fm_launch_config *launch,
+                             int number) {
+  fm_kernel *kernel = &set->kernels[set->kernel_count++];
   kernel->mod = mod;
-  kernel->launch = *config;
+  kernel->launch = *launch;
   kernel->code_arch = set->code_arch;
+  fm_config_label(launch, kernel->label);
+  fm_config_name(launch, &set->configs, number, kernel->config_name);
   kernel->info = (fm_kernel_info){.label = kernel->label,
-                                  .backend = (int32_t)spec->backend,
-                                  .arch = spec->arch,
-                                  .config = index + 1,
-                                  .config_count = set->configs.count,
-                                  .tile_q = tile_q,
-                                  .tile_kv = tile_kv,
-                                  .threads = config->threads,
-                                  .shared_bytes = config->shared_bytes};
-  if (!set->bundled[index]) return;
-  kernel->binary = set->bundled[index];
+                                  .backend = set->spec.backend,
+                                  .arch = set->spec.arch,
+                                  .config = number,
+                                  .tile_q = fm_config_queries(launch),
+                                  .tile_kv = fm_config_keys(launch),
+                                  .threads = launch->threads,
+                                  .shared_bytes = launch->shared_bytes,
+                                  .config_name = kernel->config_name};
+  return kernel;
+}
+
+/* The newest bundle's kernel has each number. */
+static void add_bundled(fm_mod *mod, fm_kernel_set *set, const fm_prebuilt *prebuilt,
+                        fm_binary *binary) {
+  for (int i = set->configs.count; i < set->kernel_count; i++) {
+    if (set->kernels[i].info.config == prebuilt->config) return;
+  }
+  fm_kernel *kernel = add_kernel(mod, set, &prebuilt->launch, prebuilt->config);
+  kernel->binary = binary;
   kernel->info.log = "";
   kernel->info.origin = FM_ORIGIN_BUNDLE;
 }
 
-static fm_status list_configs(const fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
+static fm_status add_kernels(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
+  fm_bundle_search start = {.bundle = set->bundles, .mod = mod, .spec = &set->spec}, at = start;
+  fm_binary *binary = NULL;
+  size_t room = (size_t)set->configs.count;
+  while (fm_bundles_next(&at, set->code_arch, &binary)) room++;
+  set->kernels = FM_ARENA_NEW(&mod->arena, fm_kernel, room);
+  if (!set->kernels) return FM_FAIL_MEMORY(fault);
+  for (int i = 0; i < set->configs.count; i++) {
+    add_kernel(mod, set, &set->configs.items[i].launch, i + 1)->config = &set->configs.items[i];
+  }
+  int count = set->configs.count;
+  at = start;
+  for (const fm_prebuilt *found; (found = fm_bundles_next(&at, set->code_arch, &binary));) {
+    add_bundled(mod, set, found, binary);
+    if (found->config > count) count = found->config; /* another release's list may be longer */
+  }
+  for (int i = 0; i < set->kernel_count; i++) set->kernels[i].info.config_count = count;
+  return FM_OK;
+}
+
+static fm_status fill_set(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
   const fm_kernel_spec *spec = &set->spec;
   if (spec->features & FM_FEATURE_BACKWARD) {
     bool learned[FM_MAX_WORDS] = {false};
@@ -67,7 +77,9 @@ static fm_status list_configs(const fm_mod *mod, fm_kernel_set *set, fm_fault *f
   }
   fm_status status =
       fm_configs_list(spec, fm_variant_traits(fm_kernel_set_variant(set)), &set->configs, fault);
+  if (status == FM_OK) status = add_kernels(mod, set, fault);
   if (status == FM_OK) return FM_OK;
+  fm_config_list_free(&set->configs);
   fm_variant_free(set->backward);
   set->backward = NULL;
   return status;
@@ -86,15 +98,13 @@ static fm_status add_kernel_set(fm_mod *mod, const fm_kernel_spec *spec, int cod
   set->code_arch = code_arch;
   set->bundles = bundles;
   set->variant = mod->variants[spec->math];
-  fm_status status = list_configs(mod, set, fault);
+  fm_status status = fill_set(mod, set, fault);
   if (status == FM_ERROR_UNSUPPORTED) {
-    set->configs.count = 0;
     set->refusal = fm_arena_string(&mod->arena, fault->message, strlen(fault->message));
     status = set->refusal ? FM_OK : FM_FAIL_MEMORY(fault);
   }
   FM_TRY(status);
-  fm_bundles_attach(mod, set);
-  for (int i = 0; i < set->configs.count; i++) describe_kernel(mod, set, i);
+
   set->older = atomic_load(&mod->kernel_sets);
   atomic_store(&mod->kernel_sets, set);
   *added = set;

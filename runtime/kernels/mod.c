@@ -128,9 +128,13 @@ static fm_status parse(const fm_mod_desc *desc, fm_mod **mod, fm_fault *fault) {
   pthread_mutex_init(&made->lock, NULL);
   made->runtime = resolved.runtime;
   made->cpu_kernel.mod = made;
-  made->cpu_kernel.launch.backend = FM_BACKEND_CPU;
-  made->cpu_kernel.info = (fm_kernel_info){
-      .label = "cpu", .log = "", .backend = FM_BACKEND_CPU, .config = 1, .config_count = 1};
+  made->cpu_kernel.launch.spec.backend = FM_BACKEND_CPU;
+  made->cpu_kernel.info = (fm_kernel_info){.label = "cpu",
+                                           .log = "",
+                                           .backend = FM_BACKEND_CPU,
+                                           .config = 1,
+                                           .config_count = 1,
+                                           .config_name = "cpu"};
   status = describe_interface(made, fault);
   if (status == FM_OK) {
     *mod = made;
@@ -152,6 +156,7 @@ void fm_mod_free(fm_mod *mod) {
   }
   for (fm_kernel_set *set = atomic_load(&mod->kernel_sets); set; set = set->older) {
     fm_variant_free(set->backward);
+    fm_config_list_free(&set->configs);
   }
   fm_program_free(&mod->program);
   fm_arena_free(&mod->arena);

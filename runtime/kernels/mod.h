@@ -4,9 +4,9 @@
 
 #include <stdatomic.h>
 
-#include "codegen/targets/config.h"
 #include "runtime/args/bind.h"
 #include "runtime/cpu/subgraph.h"
+#include "runtime/kernels/configs.h"
 #include "runtime/kernels/runtime.h"
 
 struct fm_kernel {
@@ -14,24 +14,25 @@ struct fm_kernel {
   fm_launch_config launch;     /* only the back end is set for the CPU */
   _Atomic(fm_binary *) binary; /* NULL for the CPU, and until it is built; set last */
   int code_arch;               /* that of its kernel set */
+  const fm_config *config;     /* what it is generated from; NULL for the CPU's and a bundle's */
   fm_kernel_info info;
-  char label[FM_LABEL_SIZE];
+  char label[FM_LABEL_SIZE], config_name[FM_CONFIG_NAME_SIZE];
 };
 
 enum { FM_REMEMBERED_CHOICES = 256 };
 
-/* A mod's kernels for one spec, one for each configuration. */
+/* A mod's kernels for one spec. */
 typedef struct fm_kernel_set {
   struct fm_kernel_set *older;
   fm_kernel_spec spec;
   int code_arch; /* later than the spec's where an older template is forced on a GPU */
-  const struct fm_bundle *bundles;    /* the list that it drew on; NULL for none */
-  fm_binary *bundled[FM_MAX_CONFIGS]; /* NULL for each configuration that they lack */
+  const struct fm_bundle *bundles; /* the list that it drew on; NULL for none */
   const fm_variant *variant;
   fm_variant *backward; /* what a backward kernel is built from, in its place; else NULL */
-  const char *refusal;  /* why the template cannot take the spec; NULL if it can */
+  const char *refusal;  /* why no target takes the spec; NULL if one does */
   fm_config_list configs;
-  fm_kernel kernels[FM_MAX_CONFIGS];
+  fm_kernel *kernels; /* one for each configuration, and then those that the bundles hold */
+  int kernel_count;
   atomic_uint_least64_t choices[FM_REMEMBERED_CHOICES];
 } fm_kernel_set;
 

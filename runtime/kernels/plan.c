@@ -31,7 +31,7 @@ fm_plan *fm_plan_record(const fm_kernel *kernel, const fm_job *job) {
   if (!plan) return NULL;
   plan->mask_hash = mod->program.mask_hash;
   plan->shape = job->shape;
-  plan->is_ragged = kernel->launch.features & FM_FEATURE_RAGGED;
+  plan->is_ragged = kernel->launch.spec.features & FM_FEATURE_RAGGED;
   plan->queries = job->call->queries;
   plan->keys = job->call->keys;
   plan->queries_at_end = job->call->flags & FM_CALL_QUERIES_AT_END;
@@ -99,7 +99,7 @@ fm_status fm_plan_check(const fm_kernel *kernel, const fm_job *job, const fm_con
                    SHAPE_SIZES(plan->shape), SHAPE_SIZES(job->shape));
   }
   if (has_analysis(config, &job->shape) &&
-      plan->is_ragged != !!(config->features & FM_FEATURE_RAGGED)) {
+      plan->is_ragged != !!(config->spec.features & FM_FEATURE_RAGGED)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "plan was made by a kernel that differs in FM_FEATURE_RAGGED");
   }

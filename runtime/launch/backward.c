@@ -1,5 +1,5 @@
-#include "runtime/launch/backward.h"
-
+/* The backward pass's launch. */
+#include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
 #include "templates/abi/backward_arguments.h"
 
@@ -81,7 +81,7 @@ typedef struct workspace_layout {
 } workspace_layout;
 
 static bool is_deterministic(const fm_launch_config *config) {
-  return config->features & FM_FEATURE_DETERMINISTIC;
+  return config->spec.features & FM_FEATURE_DETERMINISTIC;
 }
 
 static int64_t element_count(const fm_tensor *tensor) {
@@ -110,16 +110,16 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
   layout.stats = fm_after(layout.plan, 1, plan_bytes);
   layout.dout_copy =
       fm_after(layout.stats, layout.queries.stored,
-               (size_t)FM_STATS_BYTES(config->tile_kv, config->features & FM_FEATURE_DROPOUT));
+               (size_t)FM_STATS_BYTES(config->tile_kv, config->spec.features & FM_FEATURE_DROPOUT));
   /* The size follows from the call's sizes alone, so there is always room for a copy of dout. */
-  int64_t copied_rows = element_count(&job->call->q) / config->head_dim;
-  size_t end = fm_after(layout.dout_copy, config->backend == FM_BACKEND_HOPPER ? copied_rows : 0,
-                        2 * (size_t)config->value_dim);
-  int64_t head_columns = FM_SUM_COLUMNS((int64_t)config->head_dim);
+  int64_t copied_rows = element_count(&job->call->q) / config->spec.head_dim;
+  size_t end = fm_after(layout.dout_copy, fm_target_of(config)->uses_tma ? copied_rows : 0,
+                        2 * (size_t)config->spec.value_dim);
+  int64_t head_columns = FM_SUM_COLUMNS((int64_t)config->spec.head_dim);
   int64_t keys = layout.keys.stored * config->tile_q;
   layout.dq = place_sums(config, layout.queries.stored * config->tile_kv * head_columns, &end);
   layout.dk = place_sums(config, keys * head_columns, &end);
-  layout.dv = place_sums(config, keys * FM_SUM_COLUMNS((int64_t)config->value_dim), &end);
+  layout.dv = place_sums(config, keys * FM_SUM_COLUMNS((int64_t)config->spec.value_dim), &end);
   layout.learned = end;
   for (int i = 0; is_deterministic(config) && job->learned && i < job->declaration_count; ++i) {
     if (job->learned[i]) place_sums(config, element_count(job->learned[i]), &end);
@@ -128,7 +128,9 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
   return layout;
 }
 
-size_t fm_launch_backward_workspace_size(const fm_launch_config *config, const fm_job *job) {
+size_t fm_backward_workspace_size(const fm_launch_config *config, const fm_job *job,
+                                  bool has_plan) {
+  (void)has_plan;
   swapped_job swapped;
   swap_axes(job, &swapped);
   fm_tiling tiling = fm_tiling_of(config, &swapped.job.shape);
@@ -235,17 +237,17 @@ static fm_status encode_backward_maps(backward_launch *self, fm_fault *fault) {
 static fm_status enqueue_stage(backward_launch *self, void *function, fm_grid grid,
                                fm_fault *fault) {
   if (!grid.blocks) return FM_OK;
-  fm_kernel_launch launch = {function, grid, {&self->args, (void *)self->job->words, &self->maps}};
-  return fm_enqueue_kernel(self->loaded->driver, self->config->arch, &launch,
+  fm_backward_args room;
+  void *args = fm_args_as_built(self->config, &self->args, sizeof room, &room);
+  fm_kernel_launch launch = {function, grid, {args, (void *)self->job->words, &self->maps}};
+  return fm_enqueue_kernel(self->loaded->driver, self->config->spec.arch, &launch,
                            self->job->call->stream, fault);
 }
 
 static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
   const fm_launch_config *config = self->config;
-  fm_grid work_tiles = {self->args.walk.schedule.work_tiles, config->threads, config->shared_bytes};
-  if (config->backend == FM_BACKEND_HOPPER) {
-    work_tiles.blocks = fm_clamp(work_tiles.blocks, 0, self->loaded->device.multiprocessors);
-  }
+  fm_grid work_tiles =
+      fm_main_grid(config, &self->loaded->device, self->args.walk.schedule.work_tiles);
   bool sinks = config->learns_sink && self->args.walk.use_sink;
   fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
   for (; self->args.pass <= is_deterministic(config); ++self->args.pass) {
@@ -276,8 +278,8 @@ static bool has_too_many(const workspace_layout *layout) {
 }
 
 fm_status fm_launch_backward(const fm_loaded *loaded, const fm_launch_config *config,
-                             const fm_job *job, fm_fault *fault) {
-  FM_TRY(fm_launch_check_layout((fm_backend)config->backend, job->call, fault));
+                             const fm_job *job, const void *plan, fm_fault *fault) {
+  (void)plan;
   backward_launch self = {.loaded = loaded, .config = config, .job = job};
   swap_axes(job, &self.swapped);
   const fm_shape *swapped = &self.swapped.job.shape;
@@ -289,8 +291,7 @@ fm_status fm_launch_backward(const fm_loaded *loaded, const fm_launch_config *co
   }
   FM_TRY(fm_check_workspace(job->call, self.layout.bytes, fault));
   fill_arguments(&self);
-  if (config->backend == FM_BACKEND_HOPPER && self.args.walk.schedule.work_tiles &&
-      swapped->kv_len) {
+  if (fm_target_of(config)->uses_tma && self.args.walk.schedule.work_tiles && swapped->kv_len) {
     FM_TRY(encode_backward_maps(&self, fault));
   }
   return enqueue_all(&self, fault);

@@ -1,4 +1,4 @@
-/* Picks a configuration from the shape, and from what the mask keeps in a few rows. */
+/* Estimates a configuration's time from the shape, and from what the mask keeps in a few rows. */
 #include "runtime/launch/layout.h"
 
 enum {
@@ -74,15 +74,15 @@ static row_lengths sample_rows(const fm_launch_config *config, const fm_shape *s
     found.longest = larger(found.longest, tiles);
     if (tiles < found.shortest) found.shortest = tiles;
   }
-  if ((config->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
+  if ((config->spec.features & FM_FEATURE_RAGGED) && shape->batch > 1) {
     found.mean *= RAGGED_FILL;
     found.shortest *= 2 * RAGGED_FILL - 1;
   }
   return found;
 }
 
-static double estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
-                              int multiprocessors, fm_may_keep *may_keep, void *user) {
+double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
+                          int multiprocessors, fm_may_keep *may_keep, void *user) {
   fm_tiling tiling = fm_tiling_of(config, shape);
   if (!tiling.rows || !tiling.head_groups) return 0;
   row_lengths rows = sample_rows(config, shape, &tiling, may_keep, user);
@@ -93,8 +93,8 @@ static double estimate_cycles(const fm_launch_config *config, const fm_shape *sh
   /* Where one tile takes all of a sequence's queries, each key comes from device memory. */
   double tile = config->tile_cycles;
   if (shape->q_len <= tiling.tile_queries) {
-    double bytes = (config->dtype == FM_F32 ? 4.0 : 2.0) * config->tile_kv *
-                   (config->head_dim + config->value_dim);
+    double bytes = (config->spec.dtype == FM_F32 ? 4.0 : 2.0) * config->tile_kv *
+                   (config->spec.head_dim + config->spec.value_dim);
     double busy = waves < 1 ? waves : 1;
     double shared = bytes * busy / (double)tiling.groups_per_kv_head / SHARED_BYTES_PER_CYCLE;
     double loading = larger(shared, bytes / MOST_BYTES_PER_CYCLE);
@@ -108,19 +108,4 @@ static double estimate_cycles(const fm_launch_config *config, const fm_shape *sh
                  (waves + idle) * config->row_cycles;
   return larger(total, rows.longest / splits * tile + config->row_cycles) +
          (fm_needs_plan(config, &tiling) ? PLAN_CYCLES : 0) + (config->splits ? MERGE_CYCLES : 0);
-}
-
-int fm_cost_model_best(const fm_launch_config *configs, int count, const fm_shape *shape,
-                       int multiprocessors, fm_may_keep *may_keep, void *user) {
-  int best = 0;
-  double least = 0;
-  for (int i = 0; i < count && count > 1; ++i) {
-    if (shape->split_keys && configs[i].splits) return i;
-    double cycles = estimate_cycles(&configs[i], shape, multiprocessors, may_keep, user);
-    if (!i || cycles < least) {
-      best = i;
-      least = cycles;
-    }
-  }
-  return best;
 }

@@ -1,7 +1,7 @@
 #include "runtime/launch/enqueue.h"
 
 #include "runtime/args/validate.h"
-#include "runtime/launch/backward.h"
+#include "runtime/launch/dispatch.h"
 
 fm_status fm_check_reach(const fm_context *context, const fm_call *call, const void *address,
                          const char *name, fm_fault *fault) {
@@ -81,14 +81,15 @@ bool fm_job_has_no_output(const fm_job *job) {
 size_t fm_enqueue_workspace_size(const fm_launch_config *config, const fm_job *job,
                                  const void *plan) {
   if (fm_job_has_no_output(job)) return 0;
-  if (job->call->gradients) return fm_launch_backward_workspace_size(config, job);
-  return fm_launch_workspace_size(config, &job->shape, plan != NULL);
+  return fm_target_of(config)->workspace_size(config, job, plan != NULL);
 }
 
 fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                      const void *plan, fm_fault *fault) {
-  if (job->call->gradients) return fm_launch_backward(loaded, config, job, fault);
-  return fm_launch_forward(loaded, config, job, plan, fault);
+  const fm_target *target = fm_target_of(config);
+  if (target->check_layout) FM_TRY(target->check_layout(job->call, fault));
+  if (!fm_target_takes(config, job)) return fm_refuse_job(fault);
+  return target->launch(loaded, config, job, plan, fault);
 }
 
 fm_status fm_enqueue_borrowing(fm_context *context, const fm_loaded *loaded,

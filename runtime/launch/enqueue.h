@@ -4,6 +4,7 @@
 
 #include "runtime/args/bind.h"
 #include "runtime/cuda/context.h"
+#include "runtime/launch/launch.h"
 
 /* Each fails, and names the argument, where a kernel could not read it: one address; q, k, v, out,
  * lse and the workspace; and the bound tensors with all that the call's features add. */

@@ -1,29 +1,8 @@
 /* The forward pass's launch. */
-#include <inttypes.h>
 
 #include "runtime/launch/merge.h"
+#include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
-
-static fm_status check_vectors(const char *name, const fm_tensor *tensor, fm_fault *fault) {
-  if (fm_is_mappable(tensor)) return FM_OK;
-  return FM_FAIL(
-      fault, FM_ERROR_UNSUPPORTED,
-      "the Hopper template needs %s aligned to 16 bytes, with a last stride of 1 and the "
-      "others non-negative multiples of 8, and with all its rows within 2^31 steps of one size; "
-      "it is at %p with strides [%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
-      name, tensor->data, tensor->strides[0], tensor->strides[1], tensor->strides[2],
-      tensor->strides[3]);
-}
-
-fm_status fm_launch_check_layout(fm_backend backend, const fm_call *call, fm_fault *fault) {
-  if (backend != FM_BACKEND_HOPPER) return FM_OK;
-  FM_TRY(check_vectors("q", &call->q, fault));
-  FM_TRY(check_vectors("k", &call->k, fault));
-  FM_TRY(check_vectors("v", &call->v, fault));
-  if (!call->gradients) return check_vectors("out", &call->out, fault);
-  FM_TRY(check_vectors("dk", &call->gradients->dk, fault));
-  return check_vectors("dv", &call->gradients->dv, fault);
-}
 
 fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                          void *plan, fm_fault *fault) {
@@ -74,7 +53,7 @@ static fm_partials redirect_to_partials(const fm_call *call, const fm_workspace_
 fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *config,
                             const fm_job *job, const void *plan, fm_fault *fault) {
   const fm_call *call = job->call;
-  FM_TRY(fm_launch_check_layout((fm_backend)config->backend, call, fault));
+
   fm_geometry geometry;
   FM_TRY(fm_geometry_of(config, job, &geometry, fault));
   if (!geometry.tiling.head_groups || !geometry.tiling.rows) return FM_OK;
@@ -88,13 +67,10 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   args.pages = pages_of(call);
   args.box_rows = (int)fm_common_divisor(config->tile_kv, args.pages.size); /* within a page */
 
-  /* The portable kernel has a block for each work tile, and takes no maps. */
-  fm_grid grid = {args.schedule.work_tiles, config->threads, config->shared_bytes};
+  fm_grid grid = fm_main_grid(config, &loaded->device, args.schedule.work_tiles);
   fm_tensor_maps maps = {0};
-  if (config->backend == FM_BACKEND_HOPPER) {
-    grid.blocks = fm_clamp(grid.blocks, 1, loaded->device.multiprocessors);
-    if (job->shape.kv_len)
-      FM_TRY(encode_forward_maps(loaded->driver, config, call, &args, &maps, fault));
+  if (fm_target_of(config)->uses_tma && job->shape.kv_len) {
+    FM_TRY(encode_forward_maps(loaded->driver, config, call, &args, &maps, fault));
   }
   args.claims = call->workspace;
 
@@ -105,7 +81,8 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   bool analyses = geometry.layout.bytes && !plan;
   if (analyses) {
     void *memory = (char *)call->workspace + workspace.plan;
-    launches[count++] = fm_plan_launch(loaded, config->arch, job, &geometry, memory, &plan_args);
+    launches[count++] =
+        fm_plan_launch(loaded, config->spec.arch, job, &geometry, memory, &plan_args);
     plan = memory;
   }
   args.plan = fm_plan_view_of(&geometry.layout, plan);
@@ -114,7 +91,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
     fm_partials partials = redirect_to_partials(call, &workspace, &args);
     FM_TRY(fm_merge_splits_launch(loaded, &partials, job, &merge_args, &launches[count++], fault));
   }
-  return fm_enqueue_kernels(loaded->driver, config->arch,
+  return fm_enqueue_kernels(loaded->driver, config->spec.arch,
                             analyses ? loaded->with_plan : loaded->without_plan, launches, count,
                             call->stream, fault);
 }

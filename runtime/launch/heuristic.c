@@ -24,10 +24,20 @@ static bool may_keep_shifted(void *user, fm_box box) {
   return shifted->rule(shifted->user, &shifted->scope, box);
 }
 
-int fm_heuristic_pick(const fm_launch_config *configs, int count, const fm_job *job,
-                      int multiprocessors, fm_box_rule *rule, void *user) {
+static int next_candidate(const fm_candidates *candidates, int index) {
+  while (index < candidates->count && !fm_candidate(candidates, index)) index++;
+  return index;
+}
+
+int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_box_rule *rule,
+                      void *user) {
+  const fm_job *job = candidates->job;
+  int first = next_candidate(candidates, 0), best = first;
+  if (!job || fm_shape_is_empty(&job->shape) || !job->shape.kv_len ||
+      next_candidate(candidates, first + 1) == candidates->count) {
+    return first;
+  }
   const fm_shape *shape = &job->shape;
-  if (fm_shape_is_empty(shape) || !shape->kv_len) return 0;
   int shift = fm_query_shift(job);
   fm_scope scope = {.words = job->words,
                     .batch = shape->batch,
@@ -36,6 +46,17 @@ int fm_heuristic_pick(const fm_launch_config *configs, int count, const fm_job *
                     .q_len = shape->q_len + shift,
                     .kv_len = shape->kv_len};
   shifted_rule shifted = {rule, user, scope, shift};
-  return fm_cost_model_best(configs, count, shape, multiprocessors, rule ? may_keep_shifted : NULL,
-                            &shifted);
+  double least = 0;
+  for (int i = first; i < candidates->count; i = next_candidate(candidates, i + 1)) {
+    const fm_launch_config *config = fm_candidate(candidates, i);
+    /* The bits of such a call must not depend on its shape, so neither may its kernel. */
+    if (shape->split_keys && config->splits) return i;
+    double cycles = fm_target_of(config)->estimate_cycles(config, shape, multiprocessors,
+                                                          rule ? may_keep_shifted : NULL, &shifted);
+    if (i == first || cycles < least) {
+      best = i;
+      least = cycles;
+    }
+  }
+  return best;
 }

@@ -15,6 +15,8 @@ typedef struct table_call {
   fm_job job;
   fm_arguments arguments;
   fm_context *context;
+  fm_kernel_spec spec; /* of the candidates */
+  fm_candidates candidates;
   const fm_prebuilt *kernel;
   const fm_loaded *loaded;
 } table_call;
@@ -36,58 +38,33 @@ static fm_status accept_call(const fm_call *call, const fm_binding *bindings, fm
   return fm_bind_call(interface, needs, &self->job, &self->arguments, fault);
 }
 
-static fm_demand demand_of_job(const fm_job *job) {
-  fm_demand demand = {.dtype = job->call->q.dtype,
-                      .head_dim = (int)job->call->q.sizes[3],
-                      .value_dim = (int)job->call->v.sizes[3],
-                      .features = job->features};
-  for (int i = 0; job->learned && i < job->declaration_count; i++) {
-    if (job->learned[i]) FM_LEARNED_ADD(demand.learned, i);
-  }
-  return demand;
+static const fm_launch_config *config_with_spec(const void *list, int index) {
+  const table_call *self = list;
+  const fm_launch_config *config = &self->table->kernels[index].launch;
+  bool has_spec = memcmp(&config->spec, &self->spec, sizeof self->spec) == 0;
+  return has_spec && fm_config_fits_device(config, &self->context->device) ? config : NULL;
 }
 
-/* The kernels of one template and architecture. */
-typedef struct shortlist {
-  int count;
-  const fm_prebuilt *kernels[FM_MAX_CONFIGS];
-  fm_launch_config configs[FM_MAX_CONFIGS];
-} shortlist;
-
-/* Keeps those of the latest architecture that runs on the device. */
-static void list_kernels(const table_call *self, const fm_demand *demand, fm_backend backend,
-                         shortlist *list) {
-  list->count = 0;
-  for (int i = 0; i < self->table->kernel_count; i++) {
-    const fm_prebuilt *kernel = &self->table->kernels[i];
-    if (kernel->backend != (int)backend || !fm_demands_equal(&kernel->demand, demand) ||
-        !fm_prebuilt_runs_on(kernel, &self->context->device) ||
-        (list->count && kernel->arch < list->kernels[0]->arch)) {
-      continue;
-    }
-    if (list->count && kernel->arch > list->kernels[0]->arch) list->count = 0;
-    list->kernels[list->count] = kernel;
-    list->configs[list->count++] = kernel->launch;
+/* The candidates are those of the latest architecture that runs on the device. */
+static fm_status find_candidates(void *user, int backend, fm_fault *fault) {
+  table_call *self = user;
+  const fm_kernel_table *table = self->table;
+  const fm_device *device = &self->context->device;
+  fm_kernel_spec *spec = &self->spec;
+  *spec = fm_spec_of_job(&self->job);
+  spec->backend = backend;
+  spec->math = fm_math_for(spec->dtype, table->math);
+  spec->arch = fm_prebuilt_nearest_arch(table->kernels, (size_t)table->kernel_count, spec, device);
+  if (!spec->arch) {
+    return FM_FAIL(
+        fault, FM_ERROR_UNSUPPORTED,
+        "no kernel was built that runs on sm_%d and takes %s; the header lists those that were",
+        device->arch, fm_describe_key(spec).text);
   }
-}
-
-static fm_status settle_template(const table_call *self, shortlist *list, fm_fault *fault) {
-  const fm_call *call = &self->call;
-  fm_demand demand = demand_of_job(&self->job);
-  fm_status refusal = FM_OK;
-  list_kernels(self, &demand, FM_BACKEND_HOPPER, list);
-  if (list->count) {
-    if (call->out.rank != call->q.rank || fm_shape_is_empty(&self->job.shape)) return FM_OK;
-    refusal = fm_launch_check_layout(FM_BACKEND_HOPPER, call, fault);
-    if (refusal == FM_OK) return FM_OK;
-  }
-  list_kernels(self, &demand, FM_BACKEND_PORTABLE, list);
-  if (list->count) return FM_OK;
-  FM_TRY(refusal);
-  return FM_FAIL(
-      fault, FM_ERROR_UNSUPPORTED,
-      "no kernel was built that runs on sm_%d and takes %s; the header lists those that were",
-      self->context->device.arch, fm_demand_describe(&demand).text);
+  self->candidates =
+      (fm_candidates){.count = table->kernel_count, .config_at = config_with_spec, .list = self};
+  bool has_layout = self->call.out.rank == self->call.q.rank;
+  return fm_candidates_admit(&self->candidates, &self->job, has_layout, fault);
 }
 
 static bool table_may_keep(void *user, const fm_scope *scope, fm_box box) {
@@ -101,19 +78,17 @@ static fm_status load_prebuilt(const fm_kernel_table *table, const fm_prebuilt *
   fm_images images = {.main = fm_prebuilt_image(kernel, context->device.arch)->bytes,
                       .compiler_version = kernel->compiler_version};
   return fm_modules_get(&table->modules[kernel - table->kernels], context, images,
-                        kernel->backend == FM_PREBUILT_MERGE ? NULL : &kernel->launch, loaded,
-                        fault);
+                        fm_prebuilt_is_merge(kernel) ? NULL : &kernel->launch, loaded, fault);
 }
 
 static fm_status ready_kernel(table_call *self, fm_fault *fault) {
-  shortlist list;
   FM_TRY(fm_context_get(self->call.q.data, &self->context, fault));
-  FM_TRY(settle_template(self, &list, fault));
   const fm_device *device = &self->context->device;
-  int index = fm_heuristic_pick(list.configs, list.count, &self->job, device->multiprocessors,
-                                list.configs[0].has_mask ? table_may_keep : NULL, self);
-  const fm_prebuilt *kernel = self->kernel = list.kernels[index];
-  FM_TRY(fm_validate_fit(&kernel->launch, &self->job, fault));
+  FM_TRY(fm_try_backends(device->arch, find_candidates, self, fault));
+  int index = fm_heuristic_pick(&self->candidates, device->multiprocessors,
+                                self->table->may_keep ? table_may_keep : NULL, self);
+  const fm_prebuilt *kernel = self->kernel = &self->table->kernels[index];
+  FM_TRY(fm_validate_fit(&kernel->launch.spec, &self->job, fault));
   return load_prebuilt(self->table, kernel, self->context, &self->loaded, fault);
 }
 
@@ -177,7 +152,7 @@ static fm_status merge_prebuilt(const fm_kernel_table *table, const fm_merge_des
   }
   const fm_loaded *loaded = NULL;
   FM_TRY(load_prebuilt(table, kernel, context, &loaded, fault));
-  return fm_launch_merge_parts(loaded, kernel->arch, &desc, fault);
+  return fm_launch_merge_parts(loaded, kernel->launch.spec.arch, &desc, fault);
 }
 
 fm_status fm_kernel_table_merge(const fm_kernel_table *table, const fm_merge_desc *desc) {

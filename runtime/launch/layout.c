@@ -36,7 +36,7 @@ static fm_tiling tiling_with(int heads, const fm_launch_config *config, const fm
  * queries in a tile follow a mask more closely. */
 fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape) {
   int warp_tiles = config->tile_q / FM_WARP_TILE_ROWS;
-  bool packs = !config->mask_uses_head && !(config->features & FM_FEATURE_BACKWARD);
+  bool packs = !config->mask_uses_head && !(config->spec.features & FM_FEATURE_BACKWARD);
   int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
   fm_tiling best = tiling_with(1, config, shape);
   for (int heads = 2; heads <= warp_tiles && heads / 2 < group; ++heads) {
@@ -61,7 +61,7 @@ fm_splits fm_splits_of(const fm_launch_config *config, const fm_shape *shape,
   int64_t wave =
       fm_clamp((int64_t)multiprocessors * config->resident_blocks, 1, MOST_SPLIT_WORK_TILES);
   int64_t count = wave / tiling->head_groups / tiling->rows;
-  if ((config->features & FM_FEATURE_RAGGED) && shape->batch > 1) {
+  if ((config->spec.features & FM_FEATURE_RAGGED) && shape->batch > 1) {
     int64_t work_tiles = fm_clamp(RAGGED_WAVES * wave, 1, MOST_SPLIT_WORK_TILES);
     count = fm_clamp(shape->kv_len / LEAST_RAGGED_SPLIT_KEYS, count,
                      work_tiles / tiling->head_groups / tiling->rows);
@@ -80,7 +80,7 @@ fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape 
                                  const fm_tiling *tiling) {
   fm_plan_layout layout = {0};
   if (!fm_needs_plan(config, tiling) || !tiling->head_groups || !tiling->rows) return layout;
-  bool by_batch = config->mask_uses_batch || (config->features & FM_FEATURE_RAGGED);
+  bool by_batch = config->mask_uses_batch || (config->spec.features & FM_FEATURE_RAGGED);
   int64_t heads = config->mask_uses_head ? shape->heads : 1;
   layout.slices = (by_batch ? shape->batch : 1) * heads;
   int64_t rows = fm_clamp(tiling->shares_rows ? heads : layout.slices, 1, INT32_MAX) * tiling->rows;
@@ -122,7 +122,7 @@ fm_workspace_layout fm_workspace_layout_of(const fm_launch_config *config, const
       shape->packed_queries ? shape->packed_queries : (int64_t)shape->batch * shape->q_len;
   size_t parts = (size_t)splits * (size_t)shape->heads;
   layout.weights =
-      fm_after(layout.sums, queries, fm_after(0, config->value_dim, parts * sizeof(float)));
+      fm_after(layout.sums, queries, fm_after(0, config->spec.value_dim, parts * sizeof(float)));
   layout.bytes = fm_after(layout.weights, queries, parts * sizeof(fm_row_weight));
   return layout;
 }
@@ -136,8 +136,8 @@ size_t fm_launch_plan_size(const fm_launch_config *config, const fm_shape *shape
   return fm_plan_layout_of(config, shape, &tiling).bytes;
 }
 
-size_t fm_launch_workspace_size(const fm_launch_config *config, const fm_shape *shape,
-                                bool has_plan) {
+size_t fm_forward_workspace_size(const fm_launch_config *config, const fm_job *job, bool has_plan) {
+  const fm_shape *shape = &job->shape;
   fm_tiling tiling = fm_tiling_of(config, shape);
   size_t plan = has_plan ? 0 : fm_plan_layout_of(config, shape, &tiling).bytes;
   return fm_workspace_layout_of(config, shape, &tiling, plan).bytes;

@@ -2,26 +2,9 @@
 #ifndef FM_RUNTIME_LAUNCH_LAYOUT_H
 #define FM_RUNTIME_LAUNCH_LAYOUT_H
 
+#include "base/integer.h"
 #include "runtime/launch/launch.h"
 #include "templates/abi/arguments.h"
-
-static inline int64_t fm_divide_up(int64_t value, int64_t step) {
-  return (value + step - 1) / step;
-}
-
-static inline int64_t fm_clamp(int64_t value, int64_t least, int64_t most) {
-  if (value < least) value = least;
-  return value > most ? most : value;
-}
-
-static inline int64_t fm_common_divisor(int64_t a, int64_t b) {
-  while (b) {
-    int64_t rest = a % b;
-    a = b;
-    b = rest;
-  }
-  return a;
-}
 
 /* The aligned offset that follows an array. Saturates, so that an absurd shape asks for more than
  * any device has. */

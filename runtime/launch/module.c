@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "runtime/launch/targets.h"
+
 typedef struct fm_module {
   struct fm_module *older;
   const fm_context *context;
@@ -36,35 +38,31 @@ static fm_status find_functions(fm_module *module, const fm_launch_config *confi
     return FM_CU(driver, fault, cuModuleGetFunction, &loaded->merge, module->main,
                  "fm_merge_parts");
   }
-  bool backward = config->features & FM_FEATURE_BACKWARD;
   FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, &loaded->main, module->main,
-               backward ? FM_BACKWARD_KERNEL : FM_FORWARD_KERNEL));
+               fm_target_of(config)->kernel_name));
+#define HELPER_ROW(field, name, is_present) {is_present, &loaded->field, name},
   const struct {
     bool is_present;
     void **function;
     const char *name;
-  } helpers[] = {{backward, &loaded->prepare, FM_PREPARE_KERNEL},
-                 {backward, &loaded->sinks, FM_SINKS_KERNEL},
-                 {backward, &loaded->convert, FM_CONVERT_KERNEL},
-                 {config->splits, &loaded->merge, FM_MERGE_KERNEL},
-                 {fm_config_has_plan(config), &loaded->plan, FM_PLAN_KERNEL}};
+  } helpers[] = {FM_HELPER_KERNELS(HELPER_ROW, config)};
   for (size_t i = 0; i < sizeof helpers / sizeof *helpers; i++) {
     if (!helpers[i].is_present) continue;
     FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, helpers[i].function,
                  module->helpers ? module->helpers : module->main, helpers[i].name));
   }
   FM_TRY(allow_shared_bytes(driver, loaded->plan,
-                            fm_plan_spacer_bytes(config->arch, &loaded->device), fault));
+                            fm_plan_spacer_bytes(config->spec.arch, &loaded->device), fault));
   return allow_shared_bytes(driver, loaded->main, config->shared_bytes, fault);
 }
 
 static void make_launch_graphs(fm_loaded *loaded, const fm_launch_config *config) {
-  if (!config || (config->features & FM_FEATURE_BACKWARD)) return;
+  if (!config || (config->spec.features & FM_FEATURE_BACKWARD)) return;
   void *functions[FM_GRAPH_KERNELS] = {NULL, loaded->main, loaded->merge};
-  loaded->without_plan = fm_launch_graph_create(loaded->driver, config->arch, functions);
+  loaded->without_plan = fm_launch_graph_create(loaded->driver, config->spec.arch, functions);
   functions[0] = loaded->plan;
   if (loaded->plan)
-    loaded->with_plan = fm_launch_graph_create(loaded->driver, config->arch, functions);
+    loaded->with_plan = fm_launch_graph_create(loaded->driver, config->spec.arch, functions);
 }
 
 static fm_status load_image(const fm_driver *driver, const void *image, void **handle,

@@ -130,8 +130,8 @@ fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_launch_config *confi
                           const fm_job *job, const fm_geometry *geometry, void *plan,
                           fm_fault *fault) {
   fm_plan_args args;
-  fm_kernel_launch step = fm_plan_launch(loaded, config->arch, job, geometry, plan, &args);
-  return fm_enqueue_kernel(loaded->driver, config->arch, &step, job->call->stream, fault);
+  fm_kernel_launch step = fm_plan_launch(loaded, config->spec.arch, job, geometry, plan, &args);
+  return fm_enqueue_kernel(loaded->driver, config->spec.arch, &step, job->call->stream, fault);
 }
 
 static fm_index_divisor divisor(int64_t value) {
@@ -145,8 +145,8 @@ fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *conf
                            const fm_shape *shape, const fm_tiling *tiling) {
   int64_t streams = tiling->head_groups / tiling->groups_per_kv_head;
   int64_t keys = tiling->shares_rows && shape->packed_keys ? shape->packed_keys : shape->kv_len;
-  int64_t stream_bytes =
-      (config->dtype == FM_F32 ? 4L : 2L) * keys * (config->head_dim + config->value_dim);
+  int64_t stream_bytes = (config->spec.dtype == FM_F32 ? 4L : 2L) * keys *
+                         (config->spec.head_dim + config->spec.value_dim);
   int64_t wanted =
       fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * config->resident_blocks,
                    tiling->rows * tiling->groups_per_kv_head);

@@ -4,33 +4,61 @@
 
 #include "runtime/args/validate.h"
 
+const fm_image *fm_prebuilt_image(const fm_prebuilt *kernel, int arch) {
+  const fm_kernel_spec *built = &kernel->launch.spec;
+  if (arch < built->arch || (arch > built->arch && fm_backend_is_arch_specific(built->backend))) {
+    return NULL;
+  }
+  if (kernel->cubin.size && fm_cubin_runs_on(built->arch, arch)) return &kernel->cubin;
+  return kernel->ptx.size ? &kernel->ptx : NULL;
+}
+
+bool fm_prebuilt_has_key(const fm_prebuilt *kernel, const fm_kernel_spec *spec) {
+  fm_kernel_spec key = *spec;
+  key.arch = kernel->launch.spec.arch;
+  return memcmp(&key, &kernel->launch.spec, sizeof key) == 0;
+}
+
+int fm_prebuilt_nearest_arch(const fm_prebuilt *kernels, size_t count, const fm_kernel_spec *spec,
+                             const fm_device *device) {
+  int nearest = 0;
+  for (const fm_prebuilt *kernel = kernels; kernel < kernels + count; kernel++) {
+    if (kernel->launch.spec.arch > nearest && fm_prebuilt_has_key(kernel, spec) &&
+        fm_prebuilt_image(kernel, device->arch) && fm_config_fits_device(&kernel->launch, device)) {
+      nearest = kernel->launch.spec.arch;
+    }
+  }
+  return nearest;
+}
+
 const fm_prebuilt *fm_prebuilt_find_merge(const fm_prebuilt *kernels, size_t count, int dtype,
                                           int arch) {
   const fm_prebuilt *nearest = NULL;
   for (const fm_prebuilt *kernel = kernels; kernel < kernels + count; kernel++) {
-    if (kernel->backend == FM_PREBUILT_MERGE && kernel->demand.dtype == dtype &&
-        fm_prebuilt_image(kernel, arch) && (!nearest || kernel->arch > nearest->arch)) {
+    if (fm_prebuilt_is_merge(kernel) && kernel->launch.spec.dtype == dtype &&
+        fm_prebuilt_image(kernel, arch) &&
+        (!nearest || kernel->launch.spec.arch > nearest->launch.spec.arch)) {
       nearest = kernel;
     }
   }
   return nearest;
 }
 
-fm_demand_text fm_demand_describe(const fm_demand *demand) {
+fm_key_text fm_describe_key(const fm_kernel_spec *spec) {
   static const fm_learned no_learned;
   char value_dim[16] = "", features[64];
-  if (demand->value_dim != demand->head_dim) {
-    (void)snprintf(value_dim, sizeof value_dim, "/%d", demand->value_dim);
+  if (spec->value_dim != spec->head_dim) {
+    (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
   }
-  (void)snprintf(features, sizeof features, "%s%s%s%s%s", demand->features ? "" : "+plain",
-                 demand->features & FM_FEATURE_RAGGED ? "+ragged" : "",
-                 demand->features & FM_FEATURE_DROPOUT ? "+dropout" : "",
-                 demand->features & FM_FEATURE_BACKWARD ? "+backward" : "",
-                 demand->features & FM_FEATURE_DETERMINISTIC ? "+deterministic" : "");
-  bool learns = memcmp(&demand->learned, &no_learned, sizeof no_learned) != 0;
-  fm_demand_text described;
+  (void)snprintf(features, sizeof features, "%s%s%s%s%s", spec->features ? "" : "+plain",
+                 spec->features & FM_FEATURE_RAGGED ? "+ragged" : "",
+                 spec->features & FM_FEATURE_DROPOUT ? "+dropout" : "",
+                 spec->features & FM_FEATURE_BACKWARD ? "+backward" : "",
+                 spec->features & FM_FEATURE_DETERMINISTIC ? "+deterministic" : "");
+  bool learns = memcmp(&spec->learned, &no_learned, sizeof no_learned) != 0;
+  fm_key_text described;
   (void)snprintf(described.text, sizeof described.text, "%s at head dim %d%s, with features %s%s",
-                 fm_dtype_label(demand->dtype), demand->head_dim, value_dim, features + 1,
+                 fm_dtype_label(spec->dtype), spec->head_dim, value_dim, features + 1,
                  learns ? " and these learned tensors" : "");
   return described;
 }

@@ -1,5 +1,7 @@
 #include "runtime/launch/tensor_maps.h"
 
+#include <inttypes.h>
+
 /* Values of the Driver API's enums. */
 enum { MAP_UINT16 = 1, MAP_SWIZZLE_128B = 3, MAP_L2_PROMOTION_128B = 2 };
 
@@ -36,6 +38,26 @@ bool fm_is_mappable(const fm_tensor *tensor) {
   return fits && places_of(tensor).count <= INT32_MAX;
 }
 
+static fm_status check_vectors(const char *name, const fm_tensor *tensor, fm_fault *fault) {
+  if (fm_is_mappable(tensor)) return FM_OK;
+  return FM_FAIL(
+      fault, FM_ERROR_UNSUPPORTED,
+      "the Hopper template needs %s aligned to 16 bytes, with a last stride of 1 and the "
+      "others non-negative multiples of 8, and with all its rows within 2^31 steps of one size; "
+      "it is at %p with strides [%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
+      name, tensor->data, tensor->strides[0], tensor->strides[1], tensor->strides[2],
+      tensor->strides[3]);
+}
+
+fm_status fm_check_mappable(const fm_call *call, fm_fault *fault) {
+  FM_TRY(check_vectors("q", &call->q, fault));
+  FM_TRY(check_vectors("k", &call->k, fault));
+  FM_TRY(check_vectors("v", &call->v, fault));
+  if (!call->gradients) return check_vectors("out", &call->out, fault);
+  FM_TRY(check_vectors("dk", &call->gradients->dk, fault));
+  return check_vectors("dv", &call->gradients->dv, fault);
+}
+
 typedef struct map_shape {
   unsigned rank;
   uint64_t sizes[5], strides[5];
@@ -54,7 +76,7 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
   map_shape shape = {0};
   int64_t row_stride = byte_stride(tensor, 2);
   add_dimension(&shape, tensor->sizes[3], MAP_ELEMENT_BYTES, FM_TMA_COLUMNS);
-  if (config->features & FM_FEATURE_RAGGED) {
+  if (config->spec.features & FM_FEATURE_RAGGED) {
     const int64_t wrap = (int64_t)(UINT64_MAX / FM_MAP_WINDOW) + 1;
     map_places places = places_of(tensor);
     map->row_step = (unsigned)places.row_step;

@@ -7,6 +7,9 @@
 /* Whether TMA can read it. */
 bool fm_is_mappable(const fm_tensor *tensor);
 
+/* Fails with FM_ERROR_UNSUPPORTED, and names the tensor, unless that holds for all of a call's. */
+fm_status fm_check_mappable(const fm_call *call, fm_fault *fault);
+
 /* Takes a [B, H, L, D] tensor, to be copied in boxes of so many rows of so many heads. */
 fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
                         const fm_tensor *tensor, int rows, int heads, fm_tensor_map *map,

@@ -1,20 +1,14 @@
-/* What the host must know about a compiled kernel in order to choose and launch it. */
+/* What the host must know about a compiled kernel in order to choose and launch it. Bundles store
+ * it, so it only grows: see "Changing a kernel's interface" in docs/compatibility.md. */
 #ifndef FM_TEMPLATES_ABI_LAUNCH_CONFIG_H
 #define FM_TEMPLATES_ABI_LAUNCH_CONFIG_H
 
-/* Changes whenever a launch config's meaning, or the layout of a kernel's arguments, does. */
+#include <stdbool.h>
+
+#include "flashmod.h"
+
+/* Raising this retires the kernels of every bundle. A target's own version retires none. */
 #define FM_KERNEL_ABI_VERSION 1
-
-#define FM_MAX_CONFIGS 5 /* of one template, for one target */
-
-#define FM_FORWARD_KERNEL "fm_forward"
-#define FM_PLAN_KERNEL "fm_plan_mask"     /* present when fm_config_has_plan() */
-#define FM_MERGE_KERNEL "fm_merge_splits" /* present when splits is set */
-
-#define FM_BACKWARD_KERNEL "fm_backward" /* with these three, in place of the forward kernel */
-#define FM_PREPARE_KERNEL "fm_backward_prepare"
-#define FM_SINKS_KERNEL "fm_backward_sinks"
-#define FM_CONVERT_KERNEL "fm_backward_convert"
 
 /* A set of declarations. */
 typedef struct fm_learned {
@@ -24,25 +18,83 @@ typedef struct fm_learned {
 #define FM_LEARNED_HAS(set, declaration) ((set).bits[(declaration) / 16] >> (declaration) % 16 & 1)
 #define FM_LEARNED_ADD(set, declaration) ((set).bits[(declaration) / 16] |= 1 << (declaration) % 16)
 
-/* Only ints, so that it can be stored as a list of them. */
-typedef struct fm_launch_config {
-  int backend; /* fm_backend */
-  int arch;    /* that it was compiled for */
-  int dtype;   /* fm_dtype */
+/* What a kernel is built for, beside its mod. No default is left in it. Only ints. */
+typedef struct fm_kernel_spec {
+  int backend; /* FM_BACKEND_HOPPER or FM_BACKEND_PORTABLE */
+  int arch;
+  int dtype; /* fm_dtype */
   int head_dim, value_dim;
+  int math;           /* fm_math */
+  int features;       /* FM_FEATURE_* */
+  fm_learned learned; /* the tensors that a backward kernel differentiates */
+} fm_kernel_spec;
+
+/* Only ints. A field that a bundle lacks is zero, which must describe that bundle's kernels. */
+typedef struct fm_launch_config {
+  fm_kernel_spec spec;
   int tile_q, tile_kv; /* rows and columns: in a backward kernel, keys and queries */
   int threads, shared_bytes;
   int resident_blocks; /* that a multiprocessor is meant to run at once */
   int has_mask, mask_uses_batch, mask_uses_head;
   int scans_mask; /* whether the kernel finds its own tiles, with no plan */
   int word_count;
-  int features; /* FM_FEATURE_* */
-  int splits;   /* whether it writes partial results over parts of the keys, for a merge */
+  int splits; /* whether it writes partial results over parts of the keys, for a merge */
   /* Rough multiprocessor cycles, to compare configurations by. */
-  int tile_cycles;    /* for each tile visited */
-  int row_cycles;     /* for each row of tiles */
-  int learns_sink;    /* whether sink_mod reads a learned tensor */
-  fm_learned learned; /* the tensors that a backward kernel differentiates */
+  int tile_cycles; /* for each tile visited */
+  int row_cycles;  /* for each row of tiles */
+  int learns_sink; /* whether sink_mod reads a learned tensor */
+  /* These four come from the table of targets, as it stood when the kernel was built. */
+  int target;             /* its row, from 1; zero means the first for the back end and the pass */
+  int version;            /* of that row */
+  int forward_args_bytes; /* sizeof(fm_forward_args) */
+  int args_bytes;         /* of the row's own arguments */
 } fm_launch_config;
+
+/* Every field, in the order in which a bundle stores them. A new one goes last. */
+#define FM_STORED_FIELDS(X) \
+  X(spec.backend)           \
+  X(spec.arch)              \
+  X(spec.dtype)             \
+  X(spec.head_dim)          \
+  X(spec.value_dim)         \
+  X(tile_q)                 \
+  X(tile_kv)                \
+  X(threads)                \
+  X(shared_bytes)           \
+  X(resident_blocks)        \
+  X(has_mask)               \
+  X(mask_uses_batch)        \
+  X(mask_uses_head)         \
+  X(scans_mask)             \
+  X(word_count)             \
+  X(spec.features)          \
+  X(splits)                 \
+  X(tile_cycles)            \
+  X(row_cycles)             \
+  X(learns_sink)            \
+  X(spec.learned)           \
+  X(spec.math)              \
+  X(target)                 \
+  X(version)                \
+  X(forward_args_bytes)     \
+  X(args_bytes)
+
+static inline bool fm_config_is_backward(const fm_launch_config *config) {
+  return config->spec.features & FM_FEATURE_BACKWARD;
+}
+
+/* Whether a plan, which says what tiles to visit, may go before the kernel. */
+static inline bool fm_config_has_plan(const fm_launch_config *config) {
+  return (config->has_mask && !config->scans_mask) || (config->spec.features & FM_FEATURE_RAGGED);
+}
+
+/* The small kernels of templates/helpers.cuh: the field of fm_loaded, the name, and whether a
+ * configuration has it. */
+#define FM_HELPER_KERNELS(X, config)                               \
+  X(plan, "fm_plan_mask", fm_config_has_plan(config))              \
+  X(merge, "fm_merge_splits", (config)->splits)                    \
+  X(prepare, "fm_backward_prepare", fm_config_is_backward(config)) \
+  X(sinks, "fm_backward_sinks", fm_config_is_backward(config))     \
+  X(convert, "fm_backward_convert", fm_config_is_backward(config))
 
 #endif

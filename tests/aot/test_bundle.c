@@ -11,15 +11,8 @@
 enum { DIM = 64, FORMAT_AT = 8, ABI_VERSION_AT = 12, SUM_BYTES = 16 };
 
 static fm_prebuilt labelled(fm_backend backend, int arch, int config, int shared_bytes) {
-  return (fm_prebuilt){.demand = {.dtype = FM_BF16, .head_dim = DIM, .value_dim = DIM},
-                       .backend = (int)backend,
-                       .arch = arch,
-                       .config = config,
-                       .launch = {.backend = (int)backend,
-                                  .arch = arch,
-                                  .dtype = FM_BF16,
-                                  .head_dim = DIM,
-                                  .value_dim = DIM,
+  return (fm_prebuilt){.config = config,
+                       .launch = {.spec = {(int)backend, arch, FM_BF16, DIM, DIM},
                                   .tile_q = 64,
                                   .tile_kv = 80,
                                   .threads = 128,
@@ -82,7 +75,7 @@ static fm_status get(fm_mod *mod, int config, const fm_kernel_info **info) {
   return status;
 }
 
-static void a_kernel_is_found_by_meaning_and_keeps_its_recipe(void **state) {
+static void a_kernel_is_found_by_meaning_and_keeps_its_launch_config(void **state) {
   (void)state;
   fake_new_context(0, 90);
   fm_prebuilt kernel = labelled(FM_BACKEND_HOPPER, 90, 2, 1234);
@@ -144,9 +137,12 @@ static fm_status merge_on(fm_runtime *runtime, int arch, fm_dtype dtype) {
 
 static void a_merge_is_taken_from_any_bundle(void **state) {
   (void)state;
-  const fm_prebuilt merges[] = {
-      {{.dtype = FM_F16}, FM_PREBUILT_MERGE, 90, .cubin = {"cubin 90", 8}, .ptx = {"ptx 90", 6}},
-      {{.dtype = FM_F16}, FM_PREBUILT_MERGE, 80, .cubin = {"cubin 80", 8}, .ptx = {"ptx 80", 6}}};
+  const fm_prebuilt merges[] = {{.launch.spec = {FM_PREBUILT_MERGE, 90, FM_F16},
+                                 .cubin = {"cubin 90", 8},
+                                 .ptx = {"ptx 90", 6}},
+                                {.launch.spec = {FM_PREBUILT_MERGE, 80, FM_F16},
+                                 .cubin = {"cubin 80", 8},
+                                 .ptx = {"ptx 80", 6}}};
   const struct {
     const char *image;
     int device;
@@ -176,7 +172,7 @@ static void a_merge_is_taken_from_any_bundle(void **state) {
   unload(&made);
 }
 
-/* Format 1 as the manual gives it, with a launch config version that no release has. Never change
+/* Format 1 as the manual gives it, with a kernel ABI version that no release has. Never change
  * it. */
 static const char first_format[] =
     "\211fmb\15\12\32\12\1\0\0\0\0\0\0\0"
@@ -187,7 +183,7 @@ static const char first_format[] =
     "\0\0\0\0\2\0\0\0\7\0\0\0\7\0\0\0\5\0\0\0cubin\0\0\0\0"
     "!\273\314\375\271\26\36\15\315\364\331\323\207\320\0165";
 
-static void an_old_recipe_is_compiled_again_or_explained(void **state) {
+static void an_unknown_kernel_is_compiled_again_or_explained(void **state) {
   (void)state;
   fake_new_context(0, 90);
   loaded made;
@@ -280,11 +276,11 @@ static void a_bad_build_descriptor_is_refused(void **state) {
 int main(void) {
   fake_driver_install(99000);
   const struct CMUnitTest tests[] = {
-      cmocka_unit_test(a_kernel_is_found_by_meaning_and_keeps_its_recipe),
+      cmocka_unit_test(a_kernel_is_found_by_meaning_and_keeps_its_launch_config),
       cmocka_unit_test(a_later_bundle_serves_an_earlier_mod),
       cmocka_unit_test(a_later_gpu_takes_the_nearest_kernel_that_fits),
       cmocka_unit_test(a_merge_is_taken_from_any_bundle),
-      cmocka_unit_test(an_old_recipe_is_compiled_again_or_explained),
+      cmocka_unit_test(an_unknown_kernel_is_compiled_again_or_explained),
       cmocka_unit_test(damage_is_refused),
       cmocka_unit_test(sealed_nonsense_is_contained),
       cmocka_unit_test(a_bad_build_descriptor_is_refused),

@@ -1,7 +1,7 @@
 /* What the optimiser makes of a mod's derivatives, and the backward kernels' tiles. */
 #include <string.h>
 
-#include "codegen/targets/config.h"
+#include "runtime/kernels/configs.h"
 #include "tests/gpu/expect.h"
 
 #define SCORE(expression) "def score_mod(score, b, h, q, kv): return " expression "\n"
@@ -95,10 +95,11 @@ static void expect_fit(fm_kernel_spec spec, int kilobytes) {
                                     .score_param_grads = 9}};
   for (int i = 0; i < 4; i++) {
     spec.features = FM_FEATURE_BACKWARD | (i / 2 ? FM_FEATURE_RAGGED | FM_FEATURE_DROPOUT : 0);
-    fm_config_list set;
+    fm_config_list set = {0};
     fm_fault fault;
     assert_int_equal(fm_configs_list(&spec, &mods[i % 2], &set, &fault), FM_OK);
     assert_in_range(set.items[0].launch.shared_bytes, 1, 1024 * kilobytes);
+fm_config_list_free(&set);
   }
 }
 
@@ -121,7 +122,7 @@ static void tiles_fit_every_head_dim(void **state) {
 static void a_wider_head_is_refused(void **state) {
   (void)state;
   fm_kernel_spec spec = {FM_BACKEND_PORTABLE, 80, FM_F16, 64, 264, .features = FM_FEATURE_BACKWARD};
-  fm_config_list set;
+  fm_config_list set = {0};
   fm_fault fault;
   assert_int_equal(fm_configs_list(&spec, &(fm_traits){.backward = true}, &set, &fault),
                    FM_ERROR_UNSUPPORTED);

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "codegen/targets/config.h"
+#include "runtime/kernels/configs.h"
 #include "tests/gpu/expect.h"
 
 static const fm_traits PLAIN = {.score_bound = INFINITY};
@@ -14,7 +14,7 @@ static const fm_traits HEAVY = {.has_mask = true,
                                 .score_cost = 100,
                                 .score_bound = INFINITY};
 
-static fm_kernel_spec target_of(int arch, fm_dtype dtype, int head_dim, int value_dim) {
+static fm_kernel_spec spec_of(int arch, fm_dtype dtype, int head_dim, int value_dim) {
   return (fm_kernel_spec){.backend = FM_BACKEND_PORTABLE,
                           .arch = arch,
                           .dtype = dtype,
@@ -23,13 +23,13 @@ static fm_kernel_spec target_of(int arch, fm_dtype dtype, int head_dim, int valu
 }
 
 static void expect_fit(fm_kernel_spec spec, const fm_traits *traits, int kilobytes) {
-  fm_config_list set;
+  fm_config_list set = {0};
   fm_fault fault;
   assert_int_equal(fm_configs_list(&spec, traits, &set, &fault), FM_OK);
-  assert_in_range(set.count, 1, FM_MAX_CONFIGS);
+  assert_true(set.count > 0);
   for (int i = 0; i < set.count; i++) {
-    assert_in_range(set.items[i].launch.shared_bytes, 1, 1024 * kilobytes);
-  }
+    assert_in_range(set.items[i].launch.shared_bytes, 1, 1024 * kilobytes); }
+fm_config_list_free(&set);
 }
 
 static void tiles_fit_shared_memory(void **state) {
@@ -43,15 +43,15 @@ static void tiles_fit_shared_memory(void **state) {
       for (int j = 0; j < 12; j++) {
         fm_dtype dtype = j % 2 ? FM_F32 : FM_F16;
         const fm_traits *traits = j / 2 % 2 ? &HEAVY : &PLAIN;
-        expect_fit(target_of(limits[i][0], dtype, dim, others[j / 4]), traits, limits[i][1]);
-        expect_fit(target_of(limits[i][0], dtype, others[j / 4], dim), traits, limits[i][1]);
+        expect_fit(spec_of(limits[i][0], dtype, dim, others[j / 4]), traits, limits[i][1]);
+        expect_fit(spec_of(limits[i][0], dtype, others[j / 4], dim), traits, limits[i][1]);
       }
     }
   }
 }
 
 static void expect_refusal(fm_kernel_spec spec, const char *advice) {
-  fm_config_list set;
+  fm_config_list set = {0};
   fm_fault fault;
   assert_int_equal(fm_configs_list(&spec, &PLAIN, &set, &fault), FM_ERROR_UNSUPPORTED);
   assert_non_null(strstr(fault.message, advice));
@@ -59,11 +59,11 @@ static void expect_refusal(fm_kernel_spec spec, const char *advice) {
 
 static void refusals_say_what_to_choose(void **state) {
   (void)state;
-  expect_refusal(target_of(70, FM_BF16, 64, 64), "on sm_70 choose f16 or f32");
-  expect_refusal(target_of(75, FM_BF16, 64, 64), "on sm_75 choose f16 or f32");
-  expect_refusal(target_of(61, FM_F16, 64, 64), "choose sm_70, sm_75, sm_80 or a later");
-  expect_refusal(target_of(80, FM_F16, 513, 64), "from 1 to 512, not 513");
-  expect_refusal(target_of(80, FM_F16, 64, 600), "from 1 to 512, not 600");
+  expect_refusal(spec_of(70, FM_BF16, 64, 64), "on sm_70 choose f16 or f32");
+  expect_refusal(spec_of(75, FM_BF16, 64, 64), "on sm_75 choose f16 or f32");
+  expect_refusal(spec_of(61, FM_F16, 64, 64), "choose sm_70, sm_75, sm_80 or a later");
+  expect_refusal(spec_of(80, FM_F16, 513, 64), "from 1 to 512, not 513");
+  expect_refusal(spec_of(80, FM_F16, 64, 600), "from 1 to 512, not 600");
 }
 
 int main(void) {

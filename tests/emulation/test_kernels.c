@@ -52,7 +52,7 @@ static void check_plan(rig *ready, fm_kernel *kernel) {
   assert_int_equal(counts.full * heads_per_slice, exact.full_tiles);
   assert_int_equal(counts.stored * heads_per_slice, exact.partial_tiles);
   assert_int_equal(counts.evaluated, 0);
-  assert_int_equal(host_driver_last_overlapped(), kernel->launch.arch >= 90);
+  assert_int_equal(host_driver_last_overlapped(), kernel->launch.spec.arch >= 90);
 }
 
 static void check_overflow(rig *ready, fm_kernel *kernel) {

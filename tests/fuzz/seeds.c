@@ -68,22 +68,20 @@ static void save_bundle(const char *source, const fm_kernel_spec *spec) {
   fm_fault fault;
   REQUIRE(fm_mod_parse(&desc, &mod) == FM_OK);
   REQUIRE(fm_mod_kernel_set(mod, spec, spec->arch, NULL, &set, &fault) == FM_OK);
-  fm_prebuilt kernels[FM_MAX_CONFIGS + 1];
+  fm_prebuilt *kernels = calloc((size_t)set->configs.count + 1, sizeof *kernels);
+  REQUIRE(kernels);
   for (int i = 0; i < set->configs.count; i++) {
-    kernels[i] = (fm_prebuilt){.demand = fm_demand_of(spec),
-                               .backend = (int)spec->backend,
-                               .arch = spec->arch,
-                               .config = i + 1,
-                               .launch = set->configs.items[i].launch,
-                               .cubin = {"cubin", 5}};
+    kernels[i] = (fm_prebuilt){
+        .launch = set->configs.items[i].launch, .config = i + 1, .cubin = {"cubin", 5}};
   }
   kernels[set->configs.count] = kernels[0];
-  kernels[set->configs.count].backend = FM_PREBUILT_MERGE;
+  kernels[set->configs.count].launch.spec.backend = FM_PREBUILT_MERGE;
   fm_bundle_contents contents = {desc, .kernels = kernels,
                                  .kernel_count = (size_t)set->configs.count + 1};
   fm_text bytes = {0};
   fm_bundle_encode(&contents, &bytes);
   save_unsealed("bundle", &bytes);
+  free(kernels);
   fm_mod_free(mod);
 }
 

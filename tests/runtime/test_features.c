@@ -105,24 +105,24 @@ static void bad_gradients_are_named(void **state) {
 static void a_kernel_must_have_what_the_call_needs(void **state) {
   (void)state;
   fm_call call = host_call((api_shape){1, 1, 1, 1, 1, 2});
-  fm_launch_config launch = {
+  fm_kernel_spec spec = {
       .dtype = FM_F32, .head_dim = 2, .value_dim = 2, .features = FM_FEATURE_DROPOUT};
   fm_job job = {.call = &call};
   fm_fault fault;
-  assert_int_equal(fm_validate_fit(&launch, &job, &fault), FM_OK);
+  assert_int_equal(fm_validate_fit(&spec, &job, &fault), FM_OK);
   job.features = FM_FEATURE_RAGGED;
-  assert_int_equal(fm_validate_fit(&launch, &job, &fault), FM_ERROR_ARGUMENT);
+  assert_int_equal(fm_validate_fit(&spec, &job, &fault), FM_ERROR_ARGUMENT);
   assert_string_equal(
       fault.message,
       "the call needs FM_FEATURE_RAGGED, which the kernel lacks; get a kernel for this call");
-  launch.features = FM_FEATURE_RAGGED | FM_FEATURE_BACKWARD;
-  assert_int_equal(fm_validate_fit(&launch, &job, &fault), FM_ERROR_ARGUMENT);
+  spec.features = FM_FEATURE_RAGGED | FM_FEATURE_BACKWARD;
+  assert_int_equal(fm_validate_fit(&spec, &job, &fault), FM_ERROR_ARGUMENT);
   job.features = FM_FEATURE_BACKWARD;
   job.learned = (const fm_tensor *[]){NULL, &call.q};
   job.declaration_count = 2;
-  assert_int_equal(fm_validate_fit(&launch, &job, &fault), FM_ERROR_ARGUMENT);
-  FM_LEARNED_ADD(launch.learned, 1);
-  assert_int_equal(fm_validate_fit(&launch, &job, &fault), FM_OK);
+  assert_int_equal(fm_validate_fit(&spec, &job, &fault), FM_ERROR_ARGUMENT);
+  FM_LEARNED_ADD(spec.learned, 1);
+  assert_int_equal(fm_validate_fit(&spec, &job, &fault), FM_OK);
 }
 
 static void a_plan_fits_only_its_own_extents(void **state) {

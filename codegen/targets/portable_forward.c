@@ -89,7 +89,7 @@ static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
   int stages_end = config->kv_stages * stage;
   int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
   int queries_end = queries + launch->tile_q * fm_config_pitch(spec, config->head_part);
-  int note = launch->features & FM_FEATURE_RAGGED ? 64 : launch->splits ? 32 : 16;
+  int note = launch->spec.features & FM_FEATURE_RAGGED ? 64 : launch->splits ? 32 : 16;
   int notes = launch->tile_q / FM_WARP_TILE_ROWS * note;
   int staged =
       traits->column_words || traits->diagonal_words
@@ -101,8 +101,8 @@ static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
 /* In the time of a multiprocessor that its blocks keep busy. */
 static void estimate_cycles(const fm_traits *traits, int warp_tiles_per_warp, fm_config *config) {
   fm_launch_config *launch = &config->launch;
-  int passes = (launch->value_dim + config->value_part - 1) / config->value_part;
-  int depth = fm_round_up(launch->head_dim, config->head_part) + config->value_part;
+  int passes = (launch->spec.value_dim + config->value_part - 1) / config->value_part;
+  int depth = fm_round_up(launch->spec.head_dim, config->head_part) + config->value_part;
   int per_score = depth * (warp_tiles_per_warp > 1 ? 4 : 5) + 32 * (5 + traits->score_cost);
   int loads = launch->tile_kv * depth / 64, barriers = 100;
   launch->tile_cycles =
@@ -115,6 +115,7 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
                            int narrowing, bool splits) {
   fm_config config = fm_config_start(spec, traits);
   config.launch.splits = splits;
+  config.any_layout = true;
   int widest = (spec->dtype == FM_F32 ? 128 : 256) >> narrowing;
   config.head_part = part_of(spec->head_dim, widest);
   config.value_part = part_of(spec->value_dim, widest);
@@ -138,14 +139,14 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
   int scores = launch->tile_kv / 2;
   int warp_tile =
       config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
-  if (launch->features & FM_FEATURE_DROPOUT) warp_tile += DROPOUT_REGISTERS;
+  if (launch->spec.features & FM_FEATURE_DROPOUT) warp_tile += DROPOUT_REGISTERS;
   if (config->q_in_registers) warp_tile += config->head_part / SQUARE * square;
   int total = warp_tiles * warp_tile + square + LOOP_REGISTERS +
               (warp_tiles - 1) * SECOND_WARP_TILE_REGISTERS;
   /* A mask is evaluated while there are no scores. */
   int mask = traits->mask_registers - warp_tiles * scores;
   total += traits->score_registers > mask ? traits->score_registers : mask;
-  bool ragged = launch->features & FM_FEATURE_RAGGED;
+  bool ragged = launch->spec.features & FM_FEATURE_RAGGED;
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (warp_tiles - config->early_warp_tiles);
@@ -159,19 +160,19 @@ bool fm_config_fits_shared(const fm_kernel_spec *spec, const fm_launch_config *l
 
 static bool fits(const fm_kernel_spec *spec, const fm_traits *traits, const fm_config *config) {
   const fm_launch_config *launch = &config->launch;
-  bool splits_head = config->head_part < launch->head_dim;
+  bool splits_head = config->head_part < launch->spec.head_dim;
   if (splits_head && (config->q_in_registers || config->kv_stages > 1)) return false;
   int share = REGISTER_FILE / (launch->threads * launch->resident_blocks) / 8 * 8;
   int budget = share < MAX_REGISTERS ? share - SPARE_REGISTERS : MAX_REGISTERS;
   return fm_config_fits_shared(spec, launch) && registers(spec, traits, config) <= budget;
 }
 
-static bool add_first_fit(const fm_kernel_spec *spec, const fm_traits *traits, const knobs *list,
-                          int count, int narrowing, bool splits, fm_config_list *set) {
+static bool add_first_fit(const fm_kernel_spec *spec, const fm_traits *traits, const knobs *choices,
+                          int count, int narrowing, bool splits, fm_config_list *list) {
   for (int i = 0; i < count; ++i) {
-    fm_config config = configure(spec, traits, list[i], narrowing, splits);
+    fm_config config = configure(spec, traits, choices[i], narrowing, splits);
     if (!fits(spec, traits, &config)) continue;
-    set->items[set->count++] = config;
+    fm_config_list_add(list, &config);
     return true;
   }
   return false;
@@ -198,10 +199,10 @@ fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault) 
 }
 
 static fm_status add_short_tiles(const fm_kernel_spec *spec, const fm_traits *traits, bool splits,
-                                 fm_config_list *set, fm_fault *fault) {
+                                 fm_config_list *list, fm_fault *fault) {
   enum { MOST_NARROWING = 2 };
   for (int narrowing = 0; narrowing <= MOST_NARROWING; ++narrowing) {
-    if (add_first_fit(spec, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, set)) {
+    if (add_first_fit(spec, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, list)) {
       return FM_OK;
     }
   }
@@ -212,16 +213,16 @@ static fm_status add_short_tiles(const fm_kernel_spec *spec, const fm_traits *tr
     return FM_FAIL(fault, FM_ERROR_LIMIT, "this score_mod needs more shared memory than sm_%d has",
                    spec->arch);
   }
-  set->items[set->count++] = last;
+  fm_config_list_add(list, &last);
   return FM_OK;
 }
 
-fm_status fm_configs_list_portable(const fm_kernel_spec *spec, const fm_traits *traits,
-                                   fm_config_list *set, fm_fault *fault) {
+fm_status fm_configs_portable_forward(const fm_kernel_spec *spec, const fm_traits *traits,
+                                      fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_portable(spec, fault));
   if (spec->dtype != FM_F32) {
-    add_first_fit(spec, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, set);
+    add_first_fit(spec, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, list);
   }
-  FM_TRY(add_short_tiles(spec, traits, false, set, fault));
-  return add_short_tiles(spec, traits, true, set, fault);
+  FM_TRY(add_short_tiles(spec, traits, false, list, fault));
+  return add_short_tiles(spec, traits, true, list, fault);
 }

@@ -25,8 +25,8 @@ static int consumers(const fm_config *config) { return config->launch.tile_q / W
 
 static int shared_bytes(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
-  int key_row = 2 * fm_round_up(launch->head_dim, FM_TMA_COLUMNS);
-  int value_row = 2 * fm_round_up(launch->value_dim, FM_TMA_COLUMNS);
+  int key_row = 2 * fm_round_up(launch->spec.head_dim, FM_TMA_COLUMNS);
+  int value_row = 2 * fm_round_up(launch->spec.value_dim, FM_TMA_COLUMNS);
   int tiles = config->q_stages * launch->tile_q * key_row +
               config->kv_stages * launch->tile_kv * (key_row + value_row);
   int stages = launch->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, launch->tile_kv);
@@ -37,15 +37,15 @@ static int spare_registers(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
   int budget =
       consumers(config) == 1 ? 248 : (512 - config->producer_registers) / consumers(config) / 8 * 8;
-  int operands = fm_round_up(launch->value_dim, 16) / 2 + launch->tile_kv * 3 / 4;
-  if (config->q_in_registers) operands += fm_round_up(launch->head_dim, 16) / 4;
+  int operands = fm_round_up(launch->spec.value_dim, 16) / 2 + launch->tile_kv * 3 / 4;
+  if (config->q_in_registers) operands += fm_round_up(launch->spec.head_dim, 16) / 4;
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
-  int loop = LOOP_REGISTERS + (launch->features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
+  int loop = LOOP_REGISTERS + (launch->spec.features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
   if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
   if (traits->column_words || traits->diagonal_words) loop += STAGING_REGISTERS;
   int others = loop + traits->held_registers + busiest;
-  if (launch->features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
+  if (launch->spec.features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
   return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);
 }
 
@@ -57,13 +57,13 @@ static bool fits(const fm_config *config, const fm_traits *traits) {
  * slows as more warps share its scheduler. The constants are fitted to an H100. */
 static void estimate_cycles(fm_config *config, const fm_traits *traits) {
   fm_launch_config *launch = &config->launch;
-  int products = launch->tile_kv * (launch->head_dim + launch->value_dim) / 32;
+  int products = launch->tile_kv * (launch->spec.head_dim + launch->spec.value_dim) / 32;
   int for_a_key = 8 + 6 * traits->score_special_ops + traits->score_cost * 3 / 4;
   int crowding_tenths = consumers(config) == 3 ? 14 : 8 + consumers(config);
   int chain = 500 + products / 2 + launch->tile_kv * for_a_key * crowding_tenths / 10;
   int tensor = consumers(config) * products * 11 / 10;
   launch->tile_cycles = chain > tensor ? chain : tensor;
-  launch->row_cycles = 800 + 6 * launch->value_dim;
+  launch->row_cycles = 800 + 6 * launch->spec.value_dim;
 }
 
 /* Takes a setting if there is room for it. */
@@ -88,7 +88,7 @@ static void use_spare_room(fm_config *config, const fm_traits *traits) {
 
 /* With narrow heads the softmax sets the pace, and not the tensor cores. */
 static void suit_short_products(fm_config *config, const fm_traits *traits) {
-  if (config->launch.head_dim + config->launch.value_dim > SHORT_PRODUCT_COLUMNS) return;
+  if (config->launch.spec.head_dim + config->launch.spec.value_dim > SHORT_PRODUCT_COLUMNS) return;
   bool has_spare_slots = traits->score_cost < SPECIAL_OP_CYCLES * traits->score_special_ops;
   config->polynomial_weights = config->bounded_scores && has_spare_slots;
   config->long_turns = !config->bounded_scores && consumers(config) == 2;
@@ -96,14 +96,15 @@ static void suit_short_products(fm_config *config, const fm_traits *traits) {
 
 /* A lone consumer takes any mod: one that still does not fit runs with spills. */
 static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int consumer_count,
-                       int narrowest_kv, bool splits, fm_config_list *set) {
+                       int narrowest_kv, bool splits, fm_config_list *list) {
   fm_config config = fm_config_start(spec, traits);
   fm_launch_config *launch = &config.launch;
   launch->tile_q = consumer_count * WARPGROUP_ROWS;
   launch->tile_kv = WIDEST_KV;
   launch->threads = (consumer_count + 1) * WARPGROUP_THREADS;
   launch->splits = splits;
-  launch->scans_mask = traits->mask_is_linear && !splits && !(launch->features & FM_FEATURE_RAGGED);
+  launch->scans_mask =
+      traits->mask_is_linear && !splits && !(launch->spec.features & FM_FEATURE_RAGGED);
   config.producer_registers = consumer_count == 3 ? 32 : 40;
   config.q_stages = 1;
   config.kv_stages = 2;
@@ -113,7 +114,7 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int 
   suit_short_products(&config, traits);
   launch->shared_bytes = shared_bytes(&config, traits);
   estimate_cycles(&config, traits);
-  set->items[set->count++] = config;
+  fm_config_list_add(list, &config);
   return true;
 }
 
@@ -135,13 +136,13 @@ fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
   return FM_OK;
 }
 
-fm_status fm_configs_list_hopper(const fm_kernel_spec *spec, const fm_traits *traits,
-                                 fm_config_list *set, fm_fault *fault) {
+fm_status fm_configs_sm90_forward(const fm_kernel_spec *spec, const fm_traits *traits,
+                                  fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_hopper(spec, fault));
-  add_config(spec, traits, 3, 96, false, set);
-  add_config(spec, traits, 2, 48, false, set);
-  add_config(spec, traits, 1, KV_STEP, false, set);
-  add_config(spec, traits, 2, 48, true, set);
-  add_config(spec, traits, 1, KV_STEP, true, set);
+  add_config(spec, traits, 3, 96, false, list);
+  add_config(spec, traits, 2, 48, false, list);
+  add_config(spec, traits, 1, KV_STEP, false, list);
+  add_config(spec, traits, 2, 48, true, list);
+  add_config(spec, traits, 1, KV_STEP, true, list);
   return FM_OK;
 }

@@ -1,0 +1,88 @@
+/* The Hopper backward template's tiles: the largest that the head dims and the mod leave room for.
+ */
+#include "codegen/targets/backward.h"
+
+enum {
+  HOPPER_SHARED_LIMIT = 227 * 1024,
+  BOOKKEEPING_BYTES = 512, /* BackwardStorage's steps, work tiles and barriers */
+  RAGGED_BOOKKEEPING_BYTES = 896,
+  CONSUMER_WARPS = 8,
+};
+
+static int half_of(int dim) { return dim <= 64 ? 32 : dim <= 128 ? 64 : 128; }
+
+static int panel_bytes(int rows, int columns) {
+  return rows * 2 * fm_round_up(columns, FM_TMA_COLUMNS);
+}
+
+/* BackwardStorage. */
+static int hopper_bytes(const fm_config *config, const fm_traits *traits) {
+  const fm_launch_config *launch = &config->launch;
+  int row = panel_bytes(1, launch->spec.head_dim) + panel_bytes(1, launch->spec.value_dim);
+  int pairs =
+      config->query_parts * config->pair_stages * panel_bytes(launch->tile_q, launch->tile_kv);
+  int columns = launch->tile_kv == 64 ? half_of(launch->spec.head_dim) : config->head_part;
+  int sums = config->stages_sums * columns * FM_WARP_TILE_ROWS * 4;
+  return fm_round_up(
+      config->kv_stages * launch->tile_q * row +
+          config->q_stages * (launch->tile_kv * row + fm_backward_stats_bytes(launch)) + pairs +
+          CONSUMER_WARPS * (sums + fm_config_stage_bytes(traits, launch->tile_kv)) +
+          (launch->spec.features & FM_FEATURE_RAGGED ? RAGGED_BOOKKEEPING_BYTES
+                                                     : BOOKKEEPING_BYTES),
+      1024);
+}
+
+static bool fits_consumer(const fm_config *config, const fm_traits *traits) {
+  const fm_launch_config *launch = &config->launch;
+  int sums = config->query_parts == 1
+                 ? config->head_part + config->value_part
+                 : half_of(launch->spec.head_dim) + half_of(launch->spec.value_dim);
+  bool holds_weights = config->overlap == 2 || (config->overlap == 1 && !traits->unit_dscore);
+  int pairs =
+      fm_backward_warp_queries(config) + holds_weights * fm_backward_warp_queries(config) / 4;
+  return sums / 2 + pairs + FM_BACKWARD_LOOP_REGISTERS +
+             fm_backward_mod_registers(config, traits) <=
+         (512 - config->producer_registers) / 2 / 8 * 8;
+}
+
+/* Keeps a change only if shared memory has room for it. */
+static void try_buffers(fm_config *config, const fm_traits *traits, int *count, int wanted) {
+  int before = *count;
+  *count = wanted;
+  if (hopper_bytes(config, traits) > HOPPER_SHARED_LIMIT) *count = before;
+}
+
+static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *traits, int keys,
+                                  int queries) {
+  fm_config config = fm_backward_start(spec, traits, keys, queries, 128 / keys);
+  config.launch.threads = 384;
+  config.producer_registers = spec->features & FM_FEATURE_RAGGED ? 40 : 24;
+  bool one_pass = traits->score_param_grads || fm_backward_has_dropout(&config.launch);
+  config.overlap = one_pass ? 0 : config.query_parts == 1 ? 2 : 1;
+  while (config.overlap && !fits_consumer(&config, traits)) --config.overlap;
+  config.q_stages = 2;
+  config.kv_stages = config.pair_stages = 1;
+  try_buffers(&config, traits, &config.pair_stages, 2);
+  try_buffers(&config, traits, &config.stages_sums, !(spec->features & FM_FEATURE_DETERMINISTIC));
+  try_buffers(&config, traits, &config.kv_stages, 2);
+  try_buffers(&config, traits, &config.q_stages, 3);
+  config.launch.shared_bytes = hopper_bytes(&config, traits);
+  return config;
+}
+
+static fm_config choose_hopper(const fm_kernel_spec *spec, const fm_traits *traits) {
+  int widest = fm_larger(spec->head_dim, spec->value_dim);
+  for (int queries = widest <= 64 ? 128 : 64; widest <= 128 && queries >= 64; queries /= 2) {
+    fm_config config = configure_hopper(spec, traits, 128, queries);
+    if (fits_consumer(&config, traits)) return config;
+  }
+  return configure_hopper(spec, traits, 64, 64);
+}
+
+fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *traits,
+                                   fm_config_list *list, fm_fault *fault) {
+  FM_TRY(fm_config_check_hopper(spec, fault));
+  FM_TRY(fm_backward_check(spec, fault));
+  fm_config config = choose_hopper(spec, traits);
+  return fm_backward_add(&config, list, fault);
+}

@@ -1,0 +1,40 @@
+/* A call once it has been checked. */
+#ifndef FM_RUNTIME_ARGS_JOB_H
+#define FM_RUNTIME_ARGS_JOB_H
+
+#include "base/fault.h"
+#include "templates/abi/launch_config.h"
+#include "templates/abi/scope.h"
+
+/* Where sequences differ, the lengths are the longest that the call allows. */
+typedef struct fm_shape {
+  int batch, heads, kv_heads, q_len, kv_len;
+  int packed_queries, packed_keys; /* rows of a packed tensor; else 0 */
+  int split_keys;
+} fm_shape;
+
+/* A call that has passed validation, with its defaults and bindings resolved. */
+typedef struct fm_job {
+  const fm_call *call; /* for its tensors, flags, stream and workspace */
+  fm_shape shape;
+  float scale;
+  const fm_word *words; /* FM_MAX_WORDS of them, of which the kernel reads its own count */
+  int features;         /* the FM_FEATURE_* that the call needs */
+  /* The Q_LEN and KV_LEN that the mod sees, or FM_DIM_ANY where arrays on the device decide. */
+  int global_q_len, global_kv_len;
+  /* For a backward pass, by declaration: a learned tensor's gradient, contiguous and in FM_F32, or
+   * else NULL. A kernel takes a call only if these are exactly its launch config's learned tensors.
+   */
+  const fm_tensor *const *learned;
+  int declaration_count;
+} fm_job;
+
+/* f32 is always precise. */
+static inline int fm_math_for(int dtype, int asked) {
+  return dtype == FM_F32 ? FM_MATH_PRECISE : asked;
+}
+
+/* The spec that the job asks for, less the back end, the architecture and the math mode. */
+fm_kernel_spec fm_spec_of_job(const fm_job *job);
+
+#endif

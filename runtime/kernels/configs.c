@@ -1,0 +1,64 @@
+#include "runtime/kernels/configs.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "runtime/args/validate.h"
+#include "runtime/jit/cache_entry.h"
+#include "runtime/launch/targets.h"
+
+fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, fm_config_list *list,
+                          fm_fault *fault) {
+  fm_status first = FM_OK;
+  const fm_target *target = NULL;
+  for (int row = 1; (target = fm_target_at(row)); row++) {
+    if (!fm_target_serves(target, spec)) continue;
+    fm_fault later;
+    int start = list->count;
+    fm_status status = target->list_configs(spec, traits, list, first == FM_OK ? fault : &later);
+    if (first == FM_OK) first = status;
+    if (status != FM_OK) list->count = start;
+    for (int i = start; i < list->count; i++) fm_target_stamp(row, &list->items[i].launch);
+  }
+  if (list->failed) return FM_FAIL_MEMORY(fault);
+  return list->count ? FM_OK : first;
+}
+
+static const char *prefix_of(const fm_launch_config *config) {
+  const char *prefix = fm_target_of(config)->config_prefix;
+  return prefix ? prefix : "";
+}
+
+static void name_contents(const fm_launch_config *config, char *name) {
+  (void)snprintf(name, FM_CONFIG_NAME_SIZE, "%sm%dn%d%s", prefix_of(config),
+                 fm_config_queries(config), fm_config_keys(config), config->splits ? "_split" : "");
+}
+
+void fm_config_name(const fm_launch_config *config, const fm_config_list *list, int number,
+                    char *name) {
+  name_contents(config, name);
+  int namesakes = 0;
+  for (int i = 0; i < list->count && i < number - 1; i++) {
+    char other[FM_CONFIG_NAME_SIZE];
+    name_contents(&list->items[i].launch, other);
+    namesakes += strcmp(name, other) == 0;
+  }
+  size_t size = strlen(name);
+  if (namesakes) (void)snprintf(name + size, FM_CONFIG_NAME_SIZE - size, "_%d", namesakes + 1);
+}
+
+void fm_config_label(const fm_launch_config *config, char *label) {
+  const fm_kernel_spec *spec = &config->spec;
+  char value_dim[16] = "";
+  if (spec->value_dim != spec->head_dim) {
+    (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
+  }
+  (void)snprintf(label, FM_LABEL_SIZE, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s",
+                 fm_backend_label(spec->backend), spec->arch, fm_dtype_label(spec->dtype),
+                 spec->head_dim, value_dim, prefix_of(config), fm_config_queries(config),
+                 fm_config_keys(config), config->splits ? " split" : "",
+                 spec->features & FM_FEATURE_RAGGED ? " ragged" : "",
+                 spec->features & FM_FEATURE_DROPOUT ? " dropout" : "",
+                 spec->features & FM_FEATURE_BACKWARD ? " backward" : "",
+                 spec->features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "");
+}
