@@ -159,7 +159,13 @@ static void write_tables(const writer *self, fm_text *text) {
     for (int j = 0; j < FM_MAX_RANK; j++) fm_text_format(text, "%" PRId64 ",", declared->dims[j]);
     fm_text_add(text, "}},\n");
   }
-  fm_text_add(text, "  {0}};\n\n");
+  fm_text_add(text, "  {0}};\n\nstatic const fm_bare_axes fm_built_bare_axes[] = {");
+  for (int i = 0; i < self->interface->count; i++) {
+    fm_bare_axes axes =
+        self->interface->bare_axes ? self->interface->bare_axes[i] : (fm_bare_axes){0};
+    fm_text_format(text, "{%d, %d}, ", axes.b, axes.h);
+  }
+  fm_text_add(text, "{0}};\n\n");
   bool has_mask = fm_variant_traits(built->variant)->has_mask;
   if (has_mask) fm_variant_emit_may_keep(built->variant, "fm_built_may_keep", text);
   int math = FM_MATH_FAST;
@@ -171,7 +177,8 @@ static void write_tables(const writer *self, fm_text *text) {
       text,
       "\nstatic fm_modules fm_built_modules[%zu];\n\n"
       "static const fm_kernel_table fm_built_table = {\n"
-      "  .interface = {.declarations = fm_built_declarations, .count = %d},\n"
+      "  .interface = {.declarations = fm_built_declarations, .count = %d,\n"
+      "                .bare_axes = fm_built_bare_axes},\n"
       "  .kernels = fm_built_kernels, .modules = fm_built_modules, .kernel_count = %zu,\n"
       "  .math = %d, .may_keep = %s};\n\n",
       built->kernel_count, self->interface->count, built->kernel_count, math,

@@ -1,6 +1,7 @@
 #include "runtime/launch/kernel_table.h"
 
 #include "runtime/args/error.h"
+#include "runtime/args/short_tensors.h"
 #include "runtime/args/validate.h"
 #include "runtime/args/validate_merge.h"
 #include "runtime/launch/enqueue.h"
@@ -100,6 +101,7 @@ static fm_status launch_prebuilt(const fm_call *call, const fm_binding *bindings
   FM_TRY(fm_check_bound_apart(&self->table->interface, job, &self->arguments, fault));
   FM_TRY(ready_kernel(self, fault));
   if (fm_job_has_no_output(job)) return FM_OK;
+  fm_warn_of_short_tensors(&self->table->interface, job, &self->arguments);
   FM_TRY(fm_check_call_reach(self->context, job->call, fault));
   FM_TRY(fm_check_mask_reach(self->context, &self->table->interface, job, &self->arguments, fault));
   return fm_enqueue_borrowing(self->context, self->loaded, &self->kernel->launch, job, NULL, fault);

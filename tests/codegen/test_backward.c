@@ -99,7 +99,7 @@ static void expect_fit(fm_kernel_spec spec, int kilobytes) {
     fm_fault fault;
     assert_int_equal(fm_configs_list(&spec, &mods[i % 2], &set, &fault), FM_OK);
     assert_in_range(set.items[0].launch.shared_bytes, 1, 1024 * kilobytes);
-fm_config_list_free(&set);
+    fm_config_list_free(&set);
   }
 }
 

@@ -28,8 +28,9 @@ static void expect_fit(fm_kernel_spec spec, const fm_traits *traits, int kilobyt
   assert_int_equal(fm_configs_list(&spec, traits, &set, &fault), FM_OK);
   assert_true(set.count > 0);
   for (int i = 0; i < set.count; i++) {
-    assert_in_range(set.items[i].launch.shared_bytes, 1, 1024 * kilobytes); }
-fm_config_list_free(&set);
+    assert_in_range(set.items[i].launch.shared_bytes, 1, 1024 * kilobytes);
+  }
+  fm_config_list_free(&set);
 }
 
 static void tiles_fit_shared_memory(void **state) {

@@ -1,15 +1,17 @@
-# make compatibility-records    writes tests/compatibility/VERSION/ from today's tree
+# make compatibility-records    at a release: records what it promises, once and for all
 RECORDS = tests/compatibility/$(VERSION)
 RECORDED = $(patsubst tests/compatibility/%/flashmod.h,%,$(wildcard tests/compatibility/*/flashmod.h))
 
-compatibility-records: $(BUILD)/flashmod $(BUILD)/libflashmod.so
-	@if git rev-parse -q --verify refs/tags/v$(VERSION) >/dev/null; then \
+compatibility-records:
+	@if [ -e $(RECORDS) ]; then \
 	  echo '$(VERSION) is released, so its records are final. Raise FM_VERSION first.' >&2; exit 1; fi
+	$(MAKE) --no-print-directory $(BUILD)/flashmod $(BUILD)/libflashmod.so
 	$(SETUP) install nvrtc
 	$(BUILD)/flashmod build tests/compatibility/sample.mod -DLAG=0 -o $(BUILD)/sample --arch sm_90 \
 	  --template hopper --config 1 --dtype f16 --head-dim 16 --learn bias \
 	  --features plain,ragged+dropout,backward
 	install -D -m 644 -t $(RECORDS) $(BUILD)/sample/sample.fmb include/flashmod.h
+	install -D -m 644 -t $(RECORDS)-kernels templates/abi/*.h
 	CC='$(CC)' $(PYTHON) -B tests/compatibility/records.py $(BUILD)/libflashmod.so $(RECORDS)
 
 # The client, as it would have been built against each release's header, and against today's.

@@ -11,15 +11,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 
-# What a bundle's kernels and a later library must agree on: all of these files, or a part.
-KERNEL_INTERFACE = {
-    "recipe.h": ".*",
-    "arguments.h": ".*",
-    "backward_arguments.h": ".*",
-    "merge_arguments.h": ".*",
-    "scope.h": "typedef union fm_word.*? fm_word;",
-}
-
 
 def output_of(*command):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
@@ -65,32 +56,39 @@ def measures(header):
         yield f"size of {struct} is", f"sizeof({struct})"
 
 
-def abi(library, header=ROOT / "include/flashmod.h"):
-    text = header.read_text()
-    prints = "".join(f'printf("{line} %ld\\n", (long){value});\n' for line, value in measures(text))
+def printed(includes, values, *flags):
+    """Gives each line, ended by the value of its C expression."""
+    prints = "".join(f'printf("{line} %ld\\n", (long)({value}));\n' for line, value in values)
+    heads = "".join(f'#include "{header}"\n' for header in includes)
     with tempfile.TemporaryDirectory() as folder:
         source, program = Path(folder, "measure.c"), Path(folder, "measure")
         source.write_text(
-            f'#include <stdio.h>\n#include "{header}"\nint main(void) {{\n{prints}}}\n'
+            f"#include <stddef.h>\n#include <stdio.h>\n{heads}int main(void) {{\n{prints}}}\n"
         )
-        output_of(*shlex.split(os.environ.get("CC", "cc")), source, "-o", program)
-        measured = output_of(program).splitlines()
+        output_of(*shlex.split(os.environ.get("CC", "cc")), *flags, source, "-o", program)
+        return output_of(program).splitlines()
+
+
+def abi(library, header=ROOT / "include/flashmod.h"):
+    text = header.read_text()
     symbols = sorted(re.findall(r" T (fm_\w+)", output_of("nm", "-D", library)))
-    return [f"symbol {name}" for name in symbols] + [*signatures(without_comments(text)), *measured]
+    return [
+        *(f"symbol {name}" for name in symbols),
+        *signatures(without_comments(text)),
+        *printed([header], measures(text)),
+    ]
 
 
-def kernel_interface(templates=ROOT / "templates/abi"):
-    """The recipe version, and then a digest of each file that ignores comments and spacing."""
-    version = re.search(r"#define FM_RECIPE_VERSION (\d+)", (templates / "recipe.h").read_text())
-    lines = [f"recipe version {version[1]}"]
-    for name, part in KERNEL_INTERFACE.items():
-        code = re.search(part, without_comments((templates / name).read_text()), re.DOTALL)[0]
-        tokens = " ".join(re.findall(r"\w+|[^\s\\]", code))
-        lines.append(f"{name} {hashlib.sha256(tokens.encode()).hexdigest()}")
-    return lines
+def digest(header):
+    """Ignores comments and spacing. Of scope.h, kernels share only fm_word with the host."""
+    part = "typedef union fm_word.*? fm_word;" if header.name == "scope.h" else ".*"
+    code = re.search(part, without_comments(header.read_text()), re.DOTALL)[0]
+    tokens = " ".join(re.findall(r"\w+|[^\s\\]", code))
+    return f"{header.name} {hashlib.sha256(tokens.encode()).hexdigest()}"
 
 
 if __name__ == "__main__":
     library, folder = map(Path, sys.argv[1:])
     (folder / "abi.txt").write_text("\n".join(abi(library)) + "\n")
-    (folder / "kernel-interface.txt").write_text("\n".join(kernel_interface()) + "\n")
+    headers = sorted(folder.with_name(f"{folder.name}-kernels").glob("*.h"))
+    (folder / "kernel-interface.txt").write_text("".join(f"{digest(h)}\n" for h in headers))

@@ -2,19 +2,21 @@
 
 import re
 import shutil
+import subprocess
 import sys
 import unittest
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "cli"))
 import records
+from kernel_layout import Layout, breaks
 
 from command import BUILD, ROOT, CommandTest
 
 BUILD = BUILD.resolve()
 LIBRARY = BUILD / "libflashmod.so"
 HEADER = ROOT / "include/flashmod.h"
-VERSION = re.search(r'#define FM_VERSION "(.*)"', HEADER.read_text())[1]
+KERNEL_HEADERS = ROOT / "templates/abi"
 RELEASES = sorted(path.parent for path in Path(__file__).resolve().parent.glob("*/abi.txt"))
 
 
@@ -26,34 +28,40 @@ def lost(promised, kept):
     return [line for line in promised if line not in kept]
 
 
-def shares_recipes(release):
-    return recorded(release, "kernel-interface.txt")[0] == records.kernel_interface()[0]
+def kernels_of(release):
+    return release.with_name(f"{release.name}-kernels")
 
 
 class PromisesTest(CommandTest):
-    def test_this_version_is_recorded(self):
-        current = [release.name for release in RELEASES if shares_recipes(release)]
-        self.assertIn(VERSION, current, "run `make compatibility-records`")
-
     def test_the_abi_only_grows(self):
         today = records.abi(LIBRARY)
         for release in RELEASES:
             self.assertEqual(lost(recorded(release, "abi.txt"), today), [], release.name)
 
-    def test_kernel_arguments_change_only_with_the_recipe_version(self):
-        for release in filter(shares_recipes, RELEASES):
-            self.assertEqual(
-                lost(recorded(release, "kernel-interface.txt"), records.kernel_interface()),
-                [],
-                f"these would break the bundles of {release.name}: raise FM_RECIPE_VERSION if that "
-                "is released, and run `make compatibility-records`",
-            )
+    def test_the_kept_headers_are_the_released_ones(self):
+        for release in RELEASES:
+            digests = [line for line in recorded(release, "kernel-interface.txt") if ".h " in line]
+            kept = map(records.digest, kernels_of(release).glob("*.h"))
+            self.assertEqual(sorted(kept), sorted(digests), release.name)
+
+    def test_the_kernel_interface_only_grows(self):
+        today = Layout(KERNEL_HEADERS)
+        for release in RELEASES:
+            self.assertEqual([*breaks(Layout(kernels_of(release)), today)], [], release.name)
+
+    def test_the_host_knows_the_sizes_that_the_first_release_did_not_store(self):
+        first = Layout(kernels_of(RELEASES[0]))
+        forward = first.sizes["fm_forward_args"]
+        learned = first.fields["fm_backward_args"]["learned"][1]
+        code = (ROOT / "runtime/launch/targets.c").read_text()
+        self.assertIn(f"FIRST_FORWARD_ARGS_BYTES = {forward},", code)
+        backward = first.sizes["fm_backward_args"] - learned
+        self.assertIn(f"FIRST_BACKWARD_ARGS_BYTES = {backward},", code)
 
     def run_client(self, header, release):
         self.environment["LD_LIBRARY_PATH"] = str(BUILD / "tests/aot")
         client = BUILD / f"tests/compatibility/client-{header}"
-        origin = "bundle" if shares_recipes(release) else "jit"
-        said = self.execute(client, release / "sample.fmb", origin).stdout
+        said = self.execute(client, release / "sample.fmb", "bundle").stdout
         for kernel in ("fm_plan_mask", "fm_forward", "fm_backward", "fm_merge_parts"):
             self.assertIn(f"launch {kernel} of cubin", said)
 
@@ -62,7 +70,7 @@ class PromisesTest(CommandTest):
             self.run_client(release.name, release)
 
     def test_the_program_still_builds(self):
-        self.run_client("today", Path(__file__).resolve().parent / VERSION)
+        self.run_client("today", RELEASES[-1])
 
 
 class RecordsTest(CommandTest):
@@ -77,7 +85,7 @@ class RecordsTest(CommandTest):
 
     def test_of_the_abi(self):
         today = records.abi(LIBRARY)
-        for old, new, breaks in (
+        for old, new, is_break in (
             ("FM_F16 = 2", "FM_F16 = 12", True),
             ("  void *stream; ", "  void *added, *stream; ", True),
             ("float scale; ", "int32_t scale; ", True),
@@ -87,18 +95,31 @@ class RecordsTest(CommandTest):
             ("} fm_call;", "int64_t added;\n} fm_call;", False),
         ):
             changed = records.abi(LIBRARY, self.edited(HEADER, old, new))
-            self.assertEqual(bool(lost(today, changed)), breaks, new)
+            self.assertEqual(bool(lost(today, changed)), is_break, new)
 
     def test_of_the_kernel_interface(self):
-        for name, old, new, breaks in (
-            ("arguments.h", "} fm_view;", "int added; } fm_view;", True),
-            ("recipe.h", "} fm_recipe;", "int added; } fm_recipe;", True),
-            ("arguments.h", "} fm_view;", "/* A remark. */\n}  fm_view;", False),
+        first = Layout(kernels_of(RELEASES[0]))
+        for name, old, new, is_break in (
+            ("arguments.h", "} fm_view;", "long added; } fm_view;", True),
+            ("arguments.h", "} fm_run;", "int added; } fm_run;", True),
+            ("arguments.h", "int use_sink;", "float use_sink;", True),
+            ("arguments.h", "int q_len, kv_len;", "int kv_len, q_len;", True),
+            ("arguments.h", "FM_PLAN_THREADS 512", "FM_PLAN_THREADS 256", True),
+            ("backward_arguments.h", "} fm_backward_args;", "long a[2]; } fm_backward_args;", True),
+            ("launch_config.h", "X(threads)", "X(splits) X(threads)", True),
+            ("arguments.h", "int use_sink;", "int renamed;", False),
+            ("arguments.h", "} fm_forward_args;", "void *added; } fm_forward_args;", False),
+            ("backward_arguments.h", "  fm_learned_view l", "long added; fm_learned_view l", False),
         ):
-            shutil.copytree(ROOT / "templates/abi", self.folder, dirs_exist_ok=True)
-            self.edited(ROOT / "templates/abi" / name, old, new)
-            changed = records.kernel_interface(self.folder)
-            self.assertEqual(changed != records.kernel_interface(), breaks, new)
+            shutil.copytree(KERNEL_HEADERS, self.folder, dirs_exist_ok=True)
+            self.edited(KERNEL_HEADERS / name, old, new)
+            self.assertEqual(any(breaks(first, Layout(self.folder))), is_break, new)
+
+    def test_recorded_versions_are_final(self):
+        command = ["make", "-sC", ROOT, "compatibility-records", f"VERSION={RELEASES[0].name}"]
+        said = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertNotEqual(said.returncode, 0)
+        self.assertIn("its records are final", said.stderr)
 
 
 if __name__ == "__main__":

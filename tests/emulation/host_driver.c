@@ -67,10 +67,10 @@ static fm_cu_result get_function(void **handle, void *module, const char *name) 
   void *symbol = dlsym(module, entry);
   host_function *function = symbol ? malloc(sizeof *function) : NULL;
   if (!function) return FAILURE;
-  *function = (host_function){
-      .older = functions,
-      .is_plan = strcmp(name, FM_PLAN_KERNEL) == 0,
-      .reads_plan = !strcmp(name, FM_FORWARD_KERNEL) || !strcmp(name, FM_BACKWARD_KERNEL)};
+  *function =
+      (host_function){.older = functions,
+                      .is_plan = strcmp(name, "fm_plan_mask") == 0,
+                      .reads_plan = !strcmp(name, "fm_forward") || !strcmp(name, "fm_backward")};
   memcpy((void *)&function->call, (const void *)&symbol, sizeof symbol);
   functions = function;
   *handle = function;

@@ -40,7 +40,7 @@ static result merge(int splits, int columns) {
   assert_int_equal(fm_merge_binary(runtime, ARCH, FM_F32, &binary, &fault), FM_OK);
   fm_loaded loaded = {.driver = context->driver};
   assert_false(loaded.driver->cuModuleLoadData(&module, binary->compiled.code.bytes));
-  assert_false(loaded.driver->cuModuleGetFunction(&loaded.merge, module, FM_MERGE_KERNEL));
+  assert_false(loaded.driver->cuModuleGetFunction(&loaded.merge, module, "fm_merge_splits"));
   result got = {0};
   const int64_t row = MOST_COLUMNS;
   static _Alignas(16) float sums[MOST_SPLITS * ROWS * MOST_COLUMNS];

@@ -142,7 +142,7 @@ bool rig_prepare(rig *made) {
     made->desc.arch = made->spec.arch;
     made->desc.backend = FM_BACKEND_PORTABLE;
   }
-  return rig_parse(&made->spec, NULL, &made->host.mod) && seed_inputs(made) &&
+  return rig_parse(&made->spec, made->spec.runtime, &made->host.mod) && seed_inputs(made) &&
          create_buffers(made) && (!made->spec.backward || rig_gradients_create_buffers(made)) &&
          compile_kernels(made) && (made->spec.without_reference || compute_reference(made));
 }

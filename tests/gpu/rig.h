@@ -27,6 +27,7 @@ typedef struct gpu_case {
   char name[64];
   const char *example; /* the stem of a file in examples/; or else, */
   const char *source;
+  fm_runtime *runtime;
   const char *define, *setting; /* as for -D and --set */
   int64_t sizes[7];
   fm_dtype dtype; /* default: FM_F16, whose tolerance is the tighter */

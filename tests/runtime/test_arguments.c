@@ -123,7 +123,7 @@ static void bad_requests_are_named(void **state) {
   fm_call call = good_call();
   BAD_DESC("backend is 4", .backend = 4);
   BAD_DESC("math is -1", .math = -1);
-  BAD_DESC("config is 99", .config = 99);
+  BAD_DESC("config is -1", .config = -1);
   BAD_DESC("dtype is 8", .dtype = FM_I32);
   BAD_DESC("dtype must be set", .head_dim = 64);
   BAD_DESC("head_dim must be set", .dtype = FM_F16);

@@ -92,7 +92,7 @@ static char *memory_at(uint64_t address) {
   return fake_memory + (address - (uintptr_t)fake_memory);
 }
 
-static bool is_planner(const char *function) { return strcmp(function, FM_PLAN_KERNEL) == 0; }
+static bool is_planner(const char *function) { return strcmp(function, "fm_plan_mask") == 0; }
 
 static bool accept_kernel(const unsigned *grid, const unsigned *block, unsigned shared_bytes,
                           const char *function, void **arguments) {

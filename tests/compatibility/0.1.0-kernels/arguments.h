@@ -1,0 +1,152 @@
+/* Kernel arguments and the layout of a plan. Plain C, shared by the host and the device. */
+#ifndef FM_TEMPLATES_ARGUMENTS_H
+#define FM_TEMPLATES_ARGUMENTS_H
+
+/* A warp always works on a slab: this many consecutive queries of one head. */
+#define FM_SLAB_ROWS 16
+
+#define FM_PLAN_THREADS 512
+
+/* The 32-bit words of mask bits that one thread holds for a tile of this many keys. */
+#define FM_MASK_WORDS(tile_kv) (((tile_kv) + 63) / 64)
+
+/* An fm_extent. Only ragged kernels read it. */
+typedef struct fm_side {
+  const int *starts, *lengths, *positions, *global_lengths;
+  int packed_rows; /* of the tensor that `starts` divides */
+  int position, global_length;
+  int reserved;
+} fm_side;
+
+typedef struct fm_problem {
+  int batch, heads, kv_heads;
+  int q_len, kv_len; /* the longest */
+  float scale;
+  int tile_queries; /* a multiple of FM_SLAB_ROWS; packed heads fill the rest of a tile */
+  int rows;         /* of tiles, in one head of one sequence */
+  /* If set, `rows` is instead shared out among all the sequences of a packed batch. */
+  int shares_rows;
+  int queries_at_end;
+  fm_side queries, keys;
+} fm_problem;
+
+typedef struct fm_pages {
+  const int *table; /* null unless k and v are pools */
+  long long batch_stride, page_stride;
+  int size, count;
+} fm_pages;
+
+/* How a tile is masked. A value of 0 or more is the slot of its bits in the plan's pool. */
+enum { FM_SLOT_FULL = -1, FM_SLOT_EVALUATE = -2, FM_SLOT_EMPTY = -3 };
+
+/* Neighbouring tiles that are masked alike, or whose slots are neighbours too. */
+typedef struct fm_run {
+  int first, count, slot;
+} fm_run;
+
+typedef struct fm_row_size {
+  int tiles, runs;
+} fm_row_size;
+
+typedef struct __attribute__((aligned(16))) fm_ranked_row {
+  int b, row;
+  fm_row_size size;
+} fm_ranked_row;
+
+/* A plan has one slice for each batch element and head that the mask tells apart. */
+typedef struct fm_plan_view {
+  unsigned long long *arrivals; /* [slice]: blocks that have finished it */
+  fm_row_size *sizes;           /* [slice][row] */
+  fm_ranked_row *order;         /* [slice][rank]: longest first */
+  fm_run *runs;                 /* [slice][row][runs_per_row] */
+  unsigned *pool;               /* [slot][slab][word][lane] */
+  int slices, runs_per_row;
+} fm_plan_view;
+
+typedef struct fm_plan_args {
+  fm_problem problem;
+  fm_plan_view plan;
+
+  int blocks_per_slice;
+  int slots_per_256_rows;
+} fm_plan_args;
+
+/* Strides are in elements. */
+typedef struct fm_view {
+  void *data;
+  long long batch_stride, head_stride, row_stride, column_stride;
+  int vectors; /* whether every row is contiguous, and starts on a multiple of 16 bytes */
+  int reserved;
+} fm_view;
+
+/* Divides any n below 2^31, as n * multiplier >> shift. */
+typedef struct fm_index_divisor {
+  unsigned value, multiplier, shift;
+} fm_index_divisor;
+
+/* A unit is the heads that one tile packs, and an item is one row of tiles of one unit. Items go
+ * key head by key head, which keeps K and V in L2. The last `tail_units` units go together, rank by
+ * rank, so that the grid ends on short rows. */
+typedef struct fm_schedule {
+  unsigned items;
+  fm_index_divisor units_per_kv_head, rows_per_kv_head, kv_heads, tail_units;
+  unsigned tail_first_unit;
+  int packed_heads;
+  int group; /* query heads for each key head */
+  /* In a kernel that splits, a row's tiles make this many items. Each takes an equal share of those
+   * that the row visits or, if split_tiles is set, those among the next so many. */
+  fm_index_divisor splits;
+  int split_tiles;
+} fm_schedule;
+
+/* An fm_dropout. Only kernels with dropout read it. */
+typedef struct fm_dropout_args {
+  unsigned long long seed, offset;
+  const unsigned long long *device_seed, *device_offset;
+  unsigned threshold;
+  float scale;
+} fm_dropout_args;
+
+/* What a row's sums weigh: its result is sums / total, and its lse is top + log(total). One float
+ * would lose the total beside a huge top. Where top is -inf, the sums may hold anything. */
+typedef struct __attribute__((aligned(8))) fm_row_weight {
+  float top, total;
+} fm_row_weight;
+
+typedef struct fm_forward_args {
+  fm_problem problem;
+  fm_schedule schedule;
+  fm_plan_view plan;
+  void *claims; /* a Counter, of the items taken beyond each block's first */
+  fm_view q, k, v, out, lse;
+  fm_pages pages;
+  /* In a kernel that splits, out holds f32 sums and lse their weights, in parts this far apart. */
+  long long split_rows;
+  int use_sink;
+  int box_rows; /* the keys that one TMA copy moves */
+  fm_dropout_args dropout;
+} fm_forward_args;
+
+/* A plain kernel's map has the dimensions column, row, head and batch.
+ *
+ * A ragged kernel's has column, window, place, head and wrap, so as to cut a box short at any row.
+ * The window steps by a row and is FM_MAP_WINDOW long: a box starts as far before its end as it
+ * has valid rows, and TMA writes zeros for the rest. The place, which stands for both row and
+ * batch, is that of the first invalid row. The wrap's stride is such that FM_MAP_WINDOW of them
+ * cancel the window's length, modulo 2^64. A base address before the tensor would not do instead:
+ * TMA touches the base for rows that are out of bounds. */
+typedef struct __attribute__((aligned(64))) fm_tensor_map {
+  unsigned long long opaque[16]; /* a CUtensorMap */
+  unsigned row_step, batch_step; /* in places */
+} fm_tensor_map;
+
+#define FM_MAP_WINDOW (1 << 30)
+
+typedef struct fm_tensor_maps {
+  fm_tensor_map q, k, v;
+} fm_tensor_maps;
+
+/* TMA moves rows of this many 16-bit elements: the width of the 128-byte swizzle. */
+#define FM_TMA_COLUMNS 64
+
+#endif

@@ -1,0 +1,60 @@
+/* The backward kernels' arguments and workspace. Plain C, shared by the host and the device. */
+#ifndef FM_TEMPLATES_BACKWARD_ARGUMENTS_H
+#define FM_TEMPLATES_BACKWARD_ARGUMENTS_H
+
+#include "arguments.h"
+
+/* Of the kernels that go before and after the main one. */
+#define FM_ROW_THREADS 128
+
+/* The size of a QueryStats, for a tile of this many queries. */
+#define FM_STATS_BYTES(queries, dropout) (16 + ((dropout) ? 12 : 8) * (queries))
+
+/* The width of the sums of dQ, dK or dV. */
+#define FM_SUM_COLUMNS(dim) (((dim) + 15) / 16 * 16)
+
+/* The bytes of one sum. sums.cuh says what a deterministic one is. */
+#define FM_SUM_BYTES(deterministic) ((deterministic) ? 12 : 4)
+
+/* A kernel declares only as many as it has, and the driver copies no more. */
+#ifndef FM_LEARNED_COUNT
+#define FM_LEARNED_COUNT 128
+#endif
+
+/* Numbers that many blocks add to. */
+typedef struct fm_sums {
+  void *totals;
+  long long count;
+} fm_sums;
+
+typedef struct fm_learned_view {
+  fm_sums sums;
+  float *gradient; /* the sums themselves, unless they are deterministic */
+} fm_learned_view;
+
+/* Tiles of queries, or of keys, are numbered head by head and then sequence by sequence. */
+typedef struct fm_numbering {
+  unsigned per_head;
+  unsigned per_sequence; /* the most; packed sequences take only what they need */
+} fm_numbering;
+
+typedef struct fm_backward_args {
+  /* Its problem, schedule and plan have the axes swapped: an item is a tile of keys, which meets
+   * tiles of queries in each of packed_heads heads. Its tensors are the call's own. */
+  fm_forward_args walk;
+  fm_view dout, dlse, dq, dk, dv;
+  fm_view dout_copy; /* to be filled, if TMA cannot read dout */
+  fm_numbering query_tiles, key_tiles;
+  void *stats;                       /* a QueryStats for each tile of queries */
+  fm_sums dq_sums, dk_sums, dv_sums; /* the last two only if items share a tile of keys */
+  int pass;                          /* 0 or 1: deterministic sums take two */
+  int follows_plan;                  /* whether the plan kernel runs just before the first one */
+  fm_learned_view learned[FM_LEARNED_COUNT];
+} fm_backward_args;
+
+typedef struct fm_backward_maps {
+  fm_tensor_maps inputs;
+  fm_tensor_map dout;
+} fm_backward_maps;
+
+#endif

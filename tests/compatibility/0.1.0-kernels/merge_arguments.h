@@ -1,0 +1,42 @@
+/* The merge kernels' arguments. Plain C, shared by the host and the device. */
+#ifndef FM_TEMPLATES_MERGE_ARGUMENTS_H
+#define FM_TEMPLATES_MERGE_ARGUMENTS_H
+
+#include "arguments.h"
+
+#define FM_MERGE_THREADS 256
+#define FM_MERGE_PARTS 16
+
+/* A thread takes this many columns. For splits, a team of threads takes a strip of one row. */
+#define FM_MERGE_COLUMNS 4
+#define FM_MERGE_TEAM 8
+
+/* The result, in the module's dtype. */
+typedef struct fm_merge_target {
+  fm_view out, lse;
+  int heads, length, columns;
+  int count; /* of what is merged */
+} fm_merge_target;
+
+typedef struct fm_merge_splits_args {
+  fm_merge_target target;
+  const float *sums;            /* [split][row][column] */
+  const fm_row_weight *weights; /* [split][row] */
+  long long rows;
+  const int *starts; /* if packed: rows outside these sequences have no results, and are left */
+  int sequences;
+  int strips; /* in a row; a block takes one */
+} fm_merge_splits_args;
+
+typedef struct fm_merge_part {
+  fm_view out, lse;
+  int is_f32, is_bf16;
+} fm_merge_part;
+
+typedef struct fm_merge_parts_args {
+  fm_merge_target target;
+  long long rows; /* a warp takes one */
+  fm_merge_part parts[FM_MERGE_PARTS];
+} fm_merge_parts_args;
+
+#endif

@@ -1,0 +1,101 @@
+/* The contract between generated code and the templates. Valid as C11 and as CUDA C++.
+ *
+ * variant.cuh defines these in namespace fm::variant. `scope` is a const fm_scope &. Every function
+ * is pure, and none faults for any q or kv in [0, 2^30 + 1024), since tiles overhang the lengths.
+ *
+ * Scores, split by what each value depends on. score_mod is score_factor() * score().
+ *   struct Head, Row
+ *   kColumnWords, kDiagonalWords    32-bit values that a template stages in shared memory
+ *   Head  score_head(scope)
+ *   float score_factor(scope, head)                           folded into the softmax's exponent
+ *   Row   score_row(scope, head, int q)
+ *   void  score_column(scope, head, int kv, unsigned *words)
+ *   void  score_diagonal(scope, head, int distance, unsigned *words)        distance is kv - q
+ *   float score(scope, head, row, const unsigned *column, const unsigned *diagonal,
+ *               float dot, fm_pair pair)                      dot is Q.K, not yet scaled
+ *
+ * The mask, pair by pair.
+ *   kHasMask;  struct MaskHead, MaskRow, MaskColumn
+ *   MaskHead   mask_head(scope)
+ *   MaskRow    mask_row(scope, head, int q)
+ *   MaskColumn mask_column(scope, head, int kv)
+ *   bool       mask(scope, head, row, column, int q, int kv)
+ *
+ * The mask, tile by tile. A summary bounds a value that depends on one index alone. A template
+ * takes the least `low` and the greatest `high` over a tile's queries, or over its keys.
+ *   Summary (int or long long);  kRowSummaries, kColumnSummaries
+ *   void summarise_row(scope, head, int q, Summary *low, Summary *high)
+ *   void summarise_column(scope, head, int kv, Summary *low, Summary *high)
+ *   fm_verdict test_tile(scope, head, fm_box box, const Summary *row_low, const Summary *row_high,
+ *                        const Summary *column_low, const Summary *column_high)
+ *
+ * The rest.
+ *   kHasSink;  float sink(scope, int q)
+ *   kWordCount
+ *
+ * A backward kernel's variant has the axes swapped: q and q_len are the mod's kv and KV_LEN, and
+ * the reverse, except that sink() still takes a query. A term is a read of a learned tensor;
+ * score_mod's come first.
+ *   kScoreTerms, kSinkTerms
+ *   float score(..., float *slopes)    slope_factor() * slopes[0] is d score_mod / d score, and
+ *                                      slopes[1 + t] is d score_mod / d term t
+ *   float slope_factor()
+ *   kUnitSlope                         slopes[0] is 1
+ *   kBoundedSlopes                     every slope is finite where the dot product is
+ *   float sink_slope(int term, scope, int query)
+ *   constexpr fm_term_kind term_kind(int term)
+ *   fm_place term_place(int term, scope, float dot, int q, int kv, int distance)
+ *                                      in a contiguous tensor; reads only what its level names
+ */
+#ifndef FM_TEMPLATES_SCOPE_H
+#define FM_TEMPLATES_SCOPE_H
+
+/* A mod's bindings, in the order declared. A parameter takes one word. A tensor takes its address,
+ * then its sizes, then its strides in elements. */
+typedef union fm_word {
+  long long i; /* an int or bool parameter, a size or a stride */
+  float f;
+  const void *address;
+} fm_word;
+
+/* Three quarters of the 4 KB of arguments that CUDA 12.0 takes. */
+#define FM_MAX_WORDS 384
+
+/* All that is fixed for one head of one sequence. */
+typedef struct fm_scope {
+  const fm_word *words;
+  int batch, heads, kv_heads, q_len, kv_len;
+  int b, h;
+  float scale;
+} fm_scope;
+
+/* kv is kv_base + kv_step, and kv - q is distance_base + distance_step. A thread's bases are fixed
+ * for a tile, and its steps are small constants once loops are unrolled. */
+typedef struct fm_pair {
+  int q;
+  int kv_base, kv_step;
+  int distance_base, distance_step;
+} fm_pair;
+
+/* Inclusive, not empty, and inside the lengths. */
+typedef struct fm_box {
+  int q_first, q_last, kv_first, kv_last;
+} fm_box;
+
+/* What a term's place varies with: its gradient may be summed over everything else first. */
+typedef enum fm_term_level {
+  FM_TERM_HEAD,
+  FM_TERM_ROW,
+  FM_TERM_COLUMN,
+  FM_TERM_DIAGONAL,
+  FM_TERM_PAIR
+} fm_term_level;
+
+typedef struct fm_term_kind {
+  fm_term_level level;
+  int tensor; /* among the learned ones, in the order declared */
+} fm_term_kind;
+
+typedef enum fm_verdict { FM_TILE_EMPTY, FM_TILE_FULL, FM_TILE_UNDECIDED } fm_verdict;
+
+#endif

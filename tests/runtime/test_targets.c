@@ -1,0 +1,100 @@
+/* The table of targets, the names of configurations, and kernels that other releases built. */
+#include "runtime/kernels/configs.h"
+#include "runtime/launch/targets.h"
+#include "templates/abi/backward_arguments.h"
+#include "tests/support/api.h"
+#include "tests/support/fake_driver.h"
+#include "tests/support/fake_nvrtc.h"
+
+static fm_launch_config stamped(int row) {
+  const fm_target *target = fm_target_at(row);
+  fm_launch_config config = {
+      .spec = {.backend = target->backend, .features = target->is_backward * FM_FEATURE_BACKWARD}};
+  fm_target_stamp(row, &config);
+  return config;
+}
+
+static void only_a_later_release_s_kernel_has_no_row(void **state) {
+  (void)state;
+  for (int row = 1; fm_target_at(row); row++) {
+    const fm_launch_config today = stamped(row);
+    assert_int_equal(fm_target_row(&today), row);
+    fm_launch_config later[] = {today, today, today, today};
+    later[0].version++;
+    later[1].args_bytes += 8;
+    later[2].forward_args_bytes += 8;
+    later[3].target = 99;
+    for (size_t i = 0; i < COUNT_OF(later); i++) assert_int_equal(fm_target_row(&later[i]), 0);
+    const fm_target *first = fm_target_of(&(fm_launch_config){.spec = today.spec});
+    assert_true(first && fm_target_serves(first, &today.spec));
+  }
+}
+
+static void appended_arguments_are_left_out_for_an_older_kernel(void **state) {
+  (void)state;
+  enum { FORWARD = sizeof(fm_forward_args), WHOLE = offsetof(fm_backward_args, learned) };
+  static unsigned char args[sizeof(fm_backward_args)], room[sizeof args];
+  for (size_t i = 0; i < sizeof args; i++) args[i] = (unsigned char)(i % 251);
+  fm_launch_config config = stamped(2);
+  assert_ptr_equal(fm_args_as_built(&config, args, sizeof args, room), args);
+  config.forward_args_bytes -= 8;
+  config.args_bytes -= 24;
+  assert_int_equal(fm_target_row(&config), 2);
+  assert_ptr_equal(fm_args_as_built(&config, args, sizeof args, room), room);
+  assert_memory_equal(room, args, FORWARD - 8);
+  assert_memory_equal(room + FORWARD - 8, args + FORWARD, WHOLE - FORWARD - 16);
+  assert_memory_equal(room + WHOLE - 24, args + WHOLE, sizeof args - WHOLE);
+}
+
+static void namesakes_are_numbered(void **state) {
+  (void)state;
+  fm_config config = {.launch = stamped(1)};
+  config.launch.tile_q = 64;
+  config.launch.tile_kv = 32;
+  config.launch.splits = true;
+  fm_config_list list = {0};
+  for (int i = 0; i < 40; i++) fm_config_list_add(&list, &config);
+  char name[FM_CONFIG_NAME_SIZE];
+  fm_config_name(&config.launch, &list, 1, name);
+  assert_string_equal(name, "m64n32_split");
+  fm_config_name(&config.launch, &list, 40, name);
+  assert_string_equal(name, "m64n32_split_40");
+  fm_config_list_free(&list);
+}
+
+static void a_name_pins_what_its_number_does(void **state) {
+  (void)state;
+  fake_new_context(0, 90);
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, "");
+  fm_kernel_desc desc = {.struct_size = sizeof desc, .dtype = FM_BF16, .head_dim = 64},
+                 named = desc;
+  fm_kernel *by_number = NULL, *by_name = NULL;
+  do {
+    desc.config++;
+    assert_ok(fm_kernel_get(mod, &desc, NULL, &by_number));
+    named.config_name = fm_kernel_get_info(by_number)->config_name;
+    assert_ok(fm_kernel_get(mod, &named, NULL, &by_name));
+    assert_ptr_equal(by_name, by_number);
+  } while (desc.config < fm_kernel_get_info(by_number)->config_count);
+  desc.config_name = named.config_name;
+  assert_refused(fm_kernel_get(mod, &desc, NULL, &by_name), FM_ERROR_ARGUMENT,
+                 "both config and config_name");
+  named.config_name = "m1n1";
+  assert_refused(fm_kernel_get(mod, &named, NULL, &by_name), FM_ERROR_ARGUMENT,
+                 "no configuration named 'm1n1'; this kernel has m");
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
+int main(void) {
+  fake_driver_install(99000);
+  fake_nvrtc_install();
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(only_a_later_release_s_kernel_has_no_row),
+      cmocka_unit_test(appended_arguments_are_left_out_for_an_older_kernel),
+      cmocka_unit_test(namesakes_are_numbered),
+      cmocka_unit_test(a_name_pins_what_its_number_does),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
