@@ -28,7 +28,7 @@ static const struct spelling {
     [OPTION_DEVICE] = {"device", "cuda|cpu", "default: cuda where there is a GPU", 0},
     [OPTION_ARCH] = {"arch", "sm_NN", "target architecture (default: the GPU's)", 0},
     [OPTION_TEMPLATE] = {"template", "hopper|portable", "default: the fastest that fits", 0},
-    [OPTION_CONFIG] = {"config", "N", "pin a configuration, counting from 1", 0},
+    [OPTION_CONFIG] = {"config", "N|NAME", "pin a configuration, by number or by name", 0},
     [OPTION_MATH] = {"math", "fast|precise", "default: fast", 0},
     [OPTION_FORMAT] = {"format", "cuda|ptx|cubin", "default: cuda", 0},
     [OPTION_OUTPUT] = {"output", "FILE", "default: standard output", 'o'},
@@ -92,6 +92,13 @@ static bool parse_list(option_id id, const char *text, options *parsed, number_l
   }
 }
 
+/* A name starts with a letter. */
+static bool parse_config(const char *text, fm_kernel_desc *kernel) {
+  kernel->config = 0;
+  kernel->config_name = *text >= 'a' && *text <= 'z' ? text : NULL;
+  return kernel->config_name || parse_positive(text, &kernel->config);
+}
+
 static bool parse_value(option_id id, const char *text, options *parsed) {
   fm_kernel_desc *kernel = &parsed->kernel;
 #define WORD(field, ...) parse_word(text, spellings[id].value, VALUES(__VA_ARGS__), field)
@@ -110,7 +117,7 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_DEVICE: return WORD(&parsed->device, FM_BACKEND_GPU, FM_BACKEND_CPU);
     case OPTION_ARCH: return parse_arch(text, &kernel->arch);
     case OPTION_TEMPLATE: return WORD(&kernel->backend, FM_BACKEND_HOPPER, FM_BACKEND_PORTABLE);
-    case OPTION_CONFIG: return parse_positive(text, &kernel->config);
+    case OPTION_CONFIG: return parse_config(text, kernel);
     case OPTION_MATH: return WORD(&kernel->math, FM_MATH_FAST, FM_MATH_PRECISE);
     case OPTION_FORMAT: return WORD(&parsed->format, FM_FORMAT_CUDA, FM_FORMAT_PTX, FM_FORMAT_CUBIN);
     case OPTION_OUTPUT: return parse_path(text, &parsed->output);

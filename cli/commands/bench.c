@@ -65,7 +65,10 @@ static bool measure(const options *given, const problem *timed, figures *found) 
   device.call.warn = device.backward_call.warn = NULL; /* or it would be timed */
   fm_kernel *kernel = found->is_backward ? device.backward_kernel : device.kernel;
   fm_kernel_desc forward = given->kernel;
-  if (found->is_backward) forward.config = 0;
+  if (found->is_backward) {
+    forward.config = 0;
+    forward.config_name = NULL;
+  }
   ok = ok &&
        succeeded(fm_measure(kernel, found->is_backward ? &device.backward_call : &device.call,
                             &found->timing)) &&

@@ -29,8 +29,8 @@ static bool list_configs(const options *given, fm_mod *mod, fm_kernel_desc desc)
     const fm_kernel_info *info = compile(given, mod, &desc);
     if (!info) return false;
     count = info->config_count;
-    printf("%d: %s, %d threads, %d bytes of shared memory\n", info->config, info->label,
-           info->threads, info->shared_bytes);
+    printf("%d: %s, %d threads, %d bytes of shared memory, named %s\n", info->config, info->label,
+           info->threads, info->shared_bytes, info->config_name);
   }
   return true;
 }

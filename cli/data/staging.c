@@ -74,6 +74,7 @@ bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *de
   device->backward_call.gradients = &device->gradients.of;
   fm_kernel_desc forward = *desc;
   forward.config = 0; /* it pins the backward kernel */
+  forward.config_name = NULL;
   return upload_gradients(&host->gradients.of, &device->gradients) &&
          ready_kernel(host->mod, desc, &device->backward_call, &device->backward_kernel) &&
          ready_kernel(host->mod, &forward, to, &device->kernel);

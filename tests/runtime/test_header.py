@@ -13,6 +13,8 @@ STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wpadded", "-Werror", "-fsyntax-onl
 BUILD = Path(os.environ.get("FLASHMOD_BUILD", ROOT / "build"))
 TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
 
+LAYERS = ["cuda", "args", "launch", "jit", "cpu", "kernels", "aot", "api"]
+
 # Ours, and NVIDIA's.
 LAYOUTS = {
     "sizeof(fm_cu_launch_attribute)": "sizeof(CUlaunchAttribute)",
@@ -54,7 +56,16 @@ class HeaderTest(unittest.TestCase):
         joined = (BUILD / "generated/standalone.txt").read_text()
         used = " ".join(re.findall(r"==== (\S+) ====", joined))
         self.assertIn("runtime/cuda/driver.h", used)
-        self.assertEqual(re.findall(r"(?:dsl|codegen)/\S+", used), [])
+        # That one header only declares what the table of targets leaves out of standalone C.
+        self.assertEqual(re.findall(r"(?:dsl|codegen)/\S+", used), ["codegen/targets/targets.h"])
+
+    def test_a_folder_includes_only_those_above_it(self):
+        folders = sorted(path.name for path in (ROOT / "runtime").iterdir())
+        self.assertEqual(folders, sorted(LAYERS))
+        for place, folder in enumerate(LAYERS):
+            for path in (ROOT / "runtime" / folder).iterdir():
+                included = re.findall(r'#include "runtime/(\w+)/', path.read_text())
+                self.assertEqual(set(included) - set(LAYERS[: place + 1]), set(), path)
 
     @unittest.skipUnless((TOOLKIT / "cuda.h").exists(), "there is no CUDA toolkit")
     def test_the_driver_is_declared_as_in_cuda_h(self):
