@@ -9,10 +9,10 @@
 
 namespace fm {
 
-// In LLVM's PTX, a product that runs from one turn of a loop into the next is serialised, unless it
-// adds to its own last result. dQ then starts in the next step, and is wasted in a work tile's
-// first.
-#ifdef __clang__
+// LLVM, and NVRTC before 12.9, serialise a product that runs from one turn of a loop into the next,
+// unless it adds to its own last result. dQ then starts in the next step, and is wasted in a work
+// tile's first.
+#if defined(__clang__) || (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9)
 constexpr bool kStartsDqLate = true;
 #else
 constexpr bool kStartsDqLate = false;
