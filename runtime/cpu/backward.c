@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "templates/abi/backward_arguments.h"
+
 int64_t fm_cpu_backward_tasks(const fm_shape *shape) {
   return shape->heads && shape->q_len ? (int64_t)shape->batch * shape->kv_heads : 0;
 }
@@ -58,13 +60,46 @@ static void load_row(fm_cpu_backward *pass, int row) {
   const fm_tensor *dout = &call->gradients->dout, *dlse = &call->gradients->dlse;
   fm_cpu_load_row(dout, fm_cpu_walk_offset(walk, dout, row), fm_cpu_row(pass->dout, row));
   fm_cpu_load_row(&call->out, fm_cpu_walk_offset(walk, &call->out, row), pass->out.data);
-  pass->lse[row] = fm_cpu_load(&call->lse, fm_cpu_walk_offset(walk, &call->lse, row));
+  pass->sums[row] =
+      (fm_cpu_row_sum){fm_cpu_load(&call->lse, fm_cpu_walk_offset(walk, &call->lse, row)), 1};
   pass->baseline[row] = fm_cpu_dot(fm_cpu_row(pass->dout, row), pass->out.data, pass->out.width) -
                         (dlse->rank ? fm_cpu_load(dlse, fm_cpu_walk_offset(walk, dlse, row)) : 0);
 }
 
+static void add_logit(fm_cpu_row_sum *sum, double logit) {
+  if (logit > sum->top) *sum = (fm_cpu_row_sum){logit, sum->total * exp(sum->top - logit)};
+  if (logit != -INFINITY) sum->total += exp(logit - sum->top);
+}
+
+static void sum_element(void *sums, const fm_cpu_element *element) {
+  add_logit((fm_cpu_row_sum *)sums + element->row, element->logit);
+}
+
+static bool is_huge(double lse) { return isfinite(lse) && fabs(lse) > FM_HUGE_LSE; }
+
+/* A huge lse has lost the logarithm of its row's sum, so the row is summed again. */
+static void renormalise_huge_rows(fm_cpu_backward *pass) {
+  fm_cpu_walk *walk = pass->walk;
+  fm_cpu_row_sum sums[FM_CPU_QUERIES];
+  bool any = false;
+  for (int row = 0; row < walk->row_count; row++) {
+    any |= is_huge(pass->sums[row].top);
+    sums[row] = (fm_cpu_row_sum){-INFINITY, 0};
+  }
+  if (!any) return;
+  fm_cpu_walk_elements(walk, sum_element, sums);
+  for (int row = 0; row < walk->row_count; row++) {
+    double lse = pass->sums[row].top;
+    add_logit(&sums[row], fm_cpu_walk_sink(walk, row));
+    /* An lse well above these keys' own was merged with other keys', and is the best there is. */
+    bool is_own = sums[row].top - lse + log(sums[row].total) >= -FM_LSE_SLACK * fabs(lse);
+    if (is_huge(lse) && is_own) pass->sums[row] = sums[row];
+  }
+}
+
 static double weight_of(const fm_cpu_backward *pass, int row, double logit) {
-  return logit == -INFINITY || pass->lse[row] == -INFINITY ? 0 : exp(logit - pass->lse[row]);
+  fm_cpu_row_sum sum = pass->sums[row];
+  return logit == -INFINITY || sum.top == -INFINITY ? 0 : exp(logit - sum.top) / sum.total;
 }
 
 /* An element without weight is left out, since the mod's derivative there may be infinite. */
@@ -96,6 +131,7 @@ static void run_block(fm_cpu_backward *pass) {
   const fm_tensor *dq = &walk->job->call->gradients->dq;
   fm_cpu_block_clear(pass->dq, 0, walk->row_count);
   for (int row = 0; row < walk->row_count; row++) load_row(pass, row);
+  renormalise_huge_rows(pass);
   fm_cpu_walk_elements(walk, add_element, pass);
   for (int row = 0; row < walk->row_count; row++) {
     fm_cpu_store_row(dq, fm_cpu_walk_offset(walk, dq, row), fm_cpu_row(pass->dq, row), 1);

@@ -5,6 +5,10 @@
 #include "runtime/cpu/derivative.h"
 #include "runtime/cpu/walk.h"
 
+typedef struct fm_cpu_row_sum {
+  double top, total;
+} fm_cpu_row_sum;
+
 /* One thread's. */
 typedef struct fm_cpu_backward {
   fm_cpu_walk *walk;
@@ -12,7 +16,8 @@ typedef struct fm_cpu_backward {
   fm_cpu_block dout, dq, out; /* out holds one row */
   fm_cpu_block dk, dv;        /* for a whole sequence */
   double *learned;            /* the derivative's sums, over all of this thread's tasks */
-  double lse[FM_CPU_QUERIES];
+  /* A weight is exp(logit - top) / total. Unless the lse is huge, it is the top. */
+  fm_cpu_row_sum sums[FM_CPU_QUERIES];
   double baseline[FM_CPU_QUERIES]; /* dout . out - dlse */
 } fm_cpu_backward;
 

@@ -8,7 +8,12 @@
 #define FM_ROW_THREADS 128
 
 /* The size of a QueryStats, for a tile of this many queries. */
-#define FM_STATS_BYTES(queries, dropout) (16 + ((dropout) ? 12 : 8) * (queries))
+#define FM_STATS_BYTES(queries, dropout) (16 + ((dropout) ? 16 : 12) * (queries))
+
+/* A row with an lse past this is summed again. The new sum stands if it is below the given lse by
+ * no more than rounding explains, which is this share of it. */
+#define FM_HUGE_LSE 32768.0f
+#define FM_LSE_SLACK 0x1p-21f
 
 /* The width of the sums of dQ, dK or dV. */
 #define FM_SUM_COLUMNS(dim) (((dim) + 15) / 16 * 16)

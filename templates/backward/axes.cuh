@@ -73,6 +73,8 @@ struct alignas(16) QueryStats {
   unsigned is_extreme, unused[3];
   Neighbours<float> offsets[kTileQueries / 2];  // -lse, times log2(e) unless the tile is extreme
   Neighbours<float> deltas[kTileQueries / 2];   // dO . O - dlse
+  // Where the lse is huge, the offset is minus the row's maximum and this is the rest, in base 2.
+  Neighbours<float> log_sums[kTileQueries / 2];
 #if FM_DROPOUT
   Neighbours<unsigned> dropout_words[kTileQueries / 2];
 #endif

@@ -2,6 +2,7 @@
 // statistics and clears the accumulators, one differentiates the sink, and one converts them.
 #pragma once
 #include "templates/backward/gradients.cuh"
+#include "templates/backward/huge_rows.cuh"
 #include "templates/backward/param_grads.cuh"
 #include "templates/core/dropout.cuh"
 
@@ -82,7 +83,14 @@ class Preparation {
       for (int bit = 1; bit < kRowThreads; bit *= 2) dots[s] += from_lane_xor(dots[s], bit);
       if (s == in_row()) delta += dots[s];
     }
-    write_stats(stats_of(args_, tile), first, query, lse, delta);
+    bool is_extreme =
+        any_thread((lse != -infinity() && magnitude(lse) > kLargeLse) || !folds_factor());
+    QueryStats &stats = stats_of(args_, tile);
+    write_stats(stats, first, query, lse, delta, is_extreme);
+    if (FM_RARELY(is_extreme)) {
+      sync_block();
+      renormalise_huge_rows<kRowWarps>(args_, mod_, task_.sequence, task_.head, first, stats);
+    }
   }
 
  private:
@@ -148,15 +156,15 @@ class Preparation {
     return any_lane(votes[lane_index() % kRowWarps]);
   }
 
-  FM_DEVICE void write_stats(QueryStats &stats, int first, int query, float lse,
-                             float delta) const {
+  FM_DEVICE void write_stats(QueryStats &stats, int first, int query, float lse, float delta,
+                             bool is_extreme) const {
     bool empty = lse == -infinity();
-    bool is_extreme = any_thread((!empty && magnitude(lse) > kLargeLse) || !folds_factor());
     if (in_row() >= kWarpTiles) return;
     int place = (query - first) / 2, side = (query - first) % 2;
     if (query == first) stats.is_extreme = is_extreme;
     stats.offsets[place].of[side] = empty ? lse : is_extreme ? -lse : lse * -kLog2E;
     stats.deltas[place].of[side] = empty ? 0.0f : delta;
+    stats.log_sums[place].of[side] = 0.0f;
 #if FM_DROPOUT
     stats.dropout_words[place].of[side] = fm_dropout_word(
         find_dropout_head(args_.walk.dropout, task_.sequence.b, task_.head).queries, query);
@@ -197,7 +205,9 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
   float weight = 0.0f, delta = 0.0f;
   if (own < kTileQueries && query < queries.end) {
     float lse = *HeadRows<float>(args.walk.lse, scope.b, scope.h, queries).at(query);
-    if (lse != -infinity()) weight = fm_exp(fm_min(variant::sink(scope, query) - lse, 0.0f));
+    float offset = stats.is_extreme ? stats.offsets[own / 2].of[own % 2] : -lse;
+    float exponent = fm_min(variant::sink(scope, query) + offset, 0.0f);
+    if (lse != -infinity()) weight = fm_exp(exponent - stats.log_sums[own / 2].of[own % 2] * kLn2);
     delta = stats.deltas[own / 2].of[own % 2];
   }
 #pragma unroll

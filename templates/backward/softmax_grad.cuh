@@ -190,9 +190,9 @@ class SoftmaxGrad {
   }
 
   // A huge score may exceed its rounded lse by much, but no weight exceeds 1.
-  FM_DEVICE float careful_exponent(float score, float offset) const {
+  FM_DEVICE float careful_exponent(float score, float offset, float log_sum) const {
     float exponent = multiply_add(score, is_extreme_ ? 1.0f : kLog2E, offset);
-    return fm_min(exponent, 0.0f) * (is_extreme_ ? kLog2E : 1.0f);
+    return multiply_add(fm_min(exponent, 0.0f), is_extreme_ ? kLog2E : 1.0f, -log_sum);
   }
 
   // Calls use(i, both) for values i and i + 1.
@@ -202,14 +202,14 @@ class SoftmaxGrad {
     MaskBits bits = own_mask();
 #pragma unroll
     for (int i = 0; i < WarpScores::kValues; i += 2) {
-      Neighbours<float> offsets = stats_->offsets[place(i)];
+      Neighbours<float> offsets = stats_->offsets[place(i)], log_sums = stats_->log_sums[place(i)];
       Weight both[2];
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
         float score = find_score(i + c, both[c].dscores);
-        float exponent = kCare == kAnyScore
-                             ? careful_exponent(multiply_unfused(score, factor), offsets.of[c])
-                             : multiply_add(score, factor * kLog2E, offsets.of[c]);
+        float exponent = kCare == kAnyScore ? careful_exponent(multiply_unfused(score, factor),
+                                                               offsets.of[c], log_sums.of[c])
+                                            : multiply_add(score, factor * kLog2E, offsets.of[c]);
         float weight = fast_exp2(exponent);
         both[c].value = kCare == kFullTile || bits.keeps(i + c) ? weight : 0.0f;
       }

@@ -42,13 +42,6 @@ FM_DEVICE void load_transposed(unsigned *half2s, unsigned address) {
 
 // Each of these adds a . b to c.
 
-FM_DEVICE void mma_m16n8k16(float *c, const unsigned *a, const unsigned *b) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." FM_PTX_TYPE "." FM_PTX_TYPE
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
 FM_DEVICE void mma_m16n8k8(float *c, const unsigned *a, const unsigned *b) {
   asm volatile(
       "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32"

@@ -1,4 +1,5 @@
 /* The CPU back end's backward pass, against finite differences and against exact answers. */
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -189,6 +190,26 @@ static void a_branch_not_taken_leaks_nothing(void **state) {
   expect_dt("log(t[kv] + kv)", 0, 0, 0);
 }
 
+static void a_huge_bias_on_every_key_changes_nothing(void **state) {
+  (void)state;
+  static const float biases[] = {-65504.0F, -1e7F, -1e9F, 1e30F, -FLT_MAX};
+  for (size_t i = 0; i < COUNT_OF(biases); i++) expect_dt("s + t[kv]", biases[i], -0.25F, 0.25F);
+}
+
+static void a_huge_merged_lse_keeps_each_range_its_share(void **state) {
+  (void)state;
+  static const char source[] = "t: f32[2]\n" SCORE("t[kv]");
+  training step;
+  set_up(&step, (api_shape){1, 1, 1, 1, 2, 1}, FLOATS(2));
+  host_fill(&step.t, 65536);
+  host_fill(&step.gradients.dout, 1);
+  assert_ok(host_attend(source, &step.call));
+  host_fill(&step.call.lse, 65538);
+  step.call.gradients = &step.gradients;
+  assert_ok(host_attend(source, &step.call));
+  assert_close(*host_at(&step.gradients.dv, 0, 0, 0, 0), exp(-2), 1e-7);
+}
+
 static void expect_zero(const fm_tensor *tensor) {
   for (size_t i = 0; i < host_count(tensor); i++) assert_close(((float *)tensor->data)[i], 0, 1e-6);
 }
@@ -246,6 +267,8 @@ int main(void) {
       HOST_TEST(groups_sinks_and_dropout_match_finite_differences),
       HOST_TEST(rows_of_several_blocks_match_finite_differences),
       HOST_TEST(ties_and_kinks_follow_pytorch),
+      HOST_TEST(a_huge_bias_on_every_key_changes_nothing),
+      HOST_TEST(a_huge_merged_lse_keeps_each_range_its_share),
       HOST_TEST(a_branch_not_taken_leaks_nothing),
       HOST_TEST(degenerate_calls_give_zeros),
       HOST_TEST(one_key_takes_the_whole_of_a_broadcast_dout),

@@ -29,5 +29,9 @@ int main(void) {
   BACKWARD("widest_f32_in_the_least_memory", .example = "dense", .arch = 75, .dtype = FM_F32,
            .dout_layout.broadcast = 0xF, SHAPE(1, 1, 1, 21, 19, 256));
   BACKWARD("huge_logits", .source = HUGE_LOGITS_MOD, .arch = 80, SHAPE(1, 1, 1, 70, 40, 16));
+  BACKWARD("left_padding", .source = LEFT_PADDING_MOD, .learns = true, .arch = 80, .dropout = 0.25,
+           SHAPE(2, 2, 1, 40, 90, 40));
+  BACKWARD("left_padding_misaligned", .source = LEFT_PADDING_MOD, .learns = true, .arch = 80,
+           .dropout = 0.25, .kv_layout.offset = 1, SHAPE(2, 2, 1, 40, 90, 40));
   return suite_run("emulated backward");
 }

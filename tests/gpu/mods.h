@@ -50,4 +50,13 @@
 /* Two rows in three have only logits that would overflow if multiplied by log2(e). */
 #define HUGE_LOGITS_MOD SCORE("score + (q % 3 - 1) * (1.5 * 2.0 ** 127 + kv * 2.0 ** 110)")
 
+/* Left padding by an additive mask: all the keys of the first rows carry the same huge bias, and so
+ * do their sinks. In the second head the bias is small enough to leave some of each score. */
+#define LEFT_PADDING_MOD                                                                          \
+  "keys: f32[KV_LEN]\nsinks: f32[H]\n"                                                            \
+  "def pad(b, h): return -2.0 ** 23 if h == 1 else -1e9 if b == 0 else -3.4028234e38\n" MASK(     \
+      "kv <= q + 50")                                                                             \
+      SCORE("(floor(2 * keys[kv]) if h == 1 else score + keys[kv]) + (pad(b, h) if kv < 70 else " \
+            "0)") "def sink_mod(b, h, q): return sinks[h] + pad(b, h)\n"
+
 #endif

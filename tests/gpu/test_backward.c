@@ -161,6 +161,11 @@ static void add_launches(void) {
   BACKWARD("deterministic_table", .example = "relative_bias", .learns = true, REPEATED,
            SHAPE(3, 2, 1, 400, 600, 64));
   BACKWARD("deterministic_packed", POSITIONAL, PACKED, REPEATED, SHAPE(1, 4, 2, 380, 500, 64));
+#define LEFT_PADDING .source = LEFT_PADDING_MOD, .learns = true, .check = check_after_forward
+  BACKWARD("left_padding", LEFT_PADDING, SMALL, .with_dlse = true);
+  BACKWARD("left_padding_packed", LEFT_PADDING, PACKED, SHAPE(1, 4, 2, 380, 500, 128),
+           .dropout = 0.25);
+  BACKWARD("left_padding_f32", LEFT_PADDING, SMALL, PORTABLE, .dtype = FM_F32);
   BACKWARD("after_forward", .example = "gemma2", .setting = "window=100", SMALL,
            .check = check_after_forward);
 }
