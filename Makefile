@@ -167,14 +167,17 @@ test-gpu: $(if $(KIT),,gpu-test-setup)
 gpu-kit: gpu-test-programs
 	rm -rf $(BUILD)/gpu-kit && mkdir -p $(BUILD)/gpu-kit/tests/gpu
 	install -s $(BUILD)/flashmod $(BUILD)/libflashmod.so $(BUILD)/gpu-kit
-	install -s $(BUILD)/libflashmod.so $(BUILD)/gpu-kit/$(SONAME)
+	ln -s libflashmod.so $(BUILD)/gpu-kit/$(SONAME)
 	install -s -D -t $(BUILD)/gpu-kit/examples $(BUILD)/examples/ahead_of_time $(BUILD)/examples/decode
 	install -s $(GPU_TESTS) $(BUILD)/gpu-kit/tests/gpu
 	cp -L $(shell $(CC) -print-file-name=libcmocka.so.0) $(BUILD)/gpu-kit
 
+# Python with the checkout's package and this build's library, whatever is installed.
+CHECKOUT_PYTHON = PYTHONPATH=$(abspath python)$${PYTHONPATH:+:$$PYTHONPATH} \
+  FLASHMOD_LIBRARY=$(abspath $(or $(KIT),$(BUILD)))/libflashmod.so $(PYTHON)
+
 bench: $(if $(KIT),,$(BUILD)/libflashmod.so)
-	FLASHMOD_LIBRARY=$(abspath $(or $(KIT),$(BUILD)))/libflashmod.so \
-	  $(PYTHON) bench/run.py -o $(BUILD)/bench.tsv $(BENCH_FLAGS)
+	$(CHECKOUT_PYTHON) bench/run.py -o $(BUILD)/bench.tsv $(BENCH_FLAGS)
 
 # For tools that parse the sources as the compiler does.
 print-cflags:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from report import Comparison, compare, results_parser
+from comparisons import Comparison, compare, results_parser
 from results import OURS
 
 # Each contestant's name in the legend, and its colour.
@@ -43,7 +43,7 @@ def draw_workload(axes: Axes, place: int, row: Comparison) -> None:
     found = {OURS: row.ours} | row.rivals
     drawn = [name for name in STYLES if name in found]
     places = [place + (slot - (len(drawn) - 1) / 2) * BAR_WIDTH for slot in range(len(drawn))]
-    speeds = [found[name].tflops for name in drawn]
+    speeds = [row.ours.tflops * row.ours.microseconds / found[name].microseconds for name in drawn]
     axes.bar(places, speeds, 0.9 * BAR_WIDTH, color=[STYLES[name][1] for name in drawn])
     if speedups := [row.speedup(rival) for rival in drawn[1:]]:
         axes.annotate(

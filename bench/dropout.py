@@ -6,6 +6,14 @@ from torch import Tensor
 WORD, LONG = 2**32 - 1, 2**64 - 1
 
 
+def seed_next_call(device: str) -> int:
+    """Sets PyTorch's generator, and gives the seed that flashmod's next call will draw from it."""
+    torch.manual_seed(7)
+    seed = int(torch.randint(1 << 62, (1,), device=device))
+    torch.manual_seed(7)
+    return seed
+
+
 def mix(x: int) -> int:
     x = (x + 0x9E3779B97F4A7C15) & LONG
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 & LONG

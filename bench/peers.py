@@ -1,64 +1,64 @@
-"""The peers that PyTorch brings: its SDPA back ends, and FlexAttention at its best."""
+"""Each peer's best spelling of a problem; none if it cannot express it, or is not installed.
 
-import multiprocessing
-import pathlib
-from collections.abc import Callable, Iterator
-from multiprocessing.synchronize import Barrier, Lock
+Block masks and plans are built here, so their cost is not in a peer's time.
+"""
+
+import functools
+from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-import results
-from problems import Problem, Tanh
-from reference import Reference
+from problems import Attention, Batch, Problem, Traffic
 from timing import Step
-from trial import attempt, describe
-from workloads import Workload
+from variants import CAP, capped
 
-FLEX_TUNINGS: dict[str, dict[str, Any]] = {
+SDPA_BACKENDS = {
+    "cudnn": SDPBackend.CUDNN_ATTENTION,
+    "sdpa_fa2": SDPBackend.FLASH_ATTENTION,
+    "sdpa_efficient": SDPBackend.EFFICIENT_ATTENTION,
+}
+FLEX_FORWARD_TUNINGS: dict[str, dict[str, Any]] = {
     "flex_tma": {"USE_TMA": True},
     "flex_128x128": {"BLOCK_M": 128, "BLOCK_N": 128, "num_warps": 8, "num_stages": 2},
     "flex_64x64": {"BLOCK_M": 64, "BLOCK_N": 64, "num_warps": 4, "num_stages": 3},
 }
-LONGEST_COMPILE_SECONDS = 1800
+FLEX_TUNINGS: dict[str, dict[str, Any]] = FLEX_FORWARD_TUNINGS | {
+    "flex": {},
+    "flex_autotune": {},
+    "flex_64": {f"BLOCK_{side}{stage}": 64 for side in "MN" for stage in ("", "1", "2")},
+    "flex_fa4": {"BACKEND": "FLASH"},
+}
+FLASHINFER_WORKSPACE_BYTES = 2 << 30
 
 
-def as_step(problem: Problem, attention: Callable[[Tensor, Tensor, Tensor], Tensor]) -> Step:
-    inputs = (problem.q, problem.k, problem.v)
-
-    def train() -> tuple[Tensor, ...]:
-        # New leaves each time, so that autograd remembers no stream from before a capture.
-        leaves = [each.detach().requires_grad_() for each in inputs]
-        out = attention(*leaves)
-        return (out.detach(), *torch.autograd.grad(out, leaves, problem.dout))
-
-    return train if problem.row.kind == "train" else lambda: (attention(*inputs),)
+def has_fa4() -> bool:
+    return bool(find_spec("flash_attn") and find_spec("flash_attn.cute"))
 
 
-def sdpa_steps(problem: Problem) -> Iterator[tuple[str, Step]]:
-    if problem.variant.sdpa is None or problem.row.group == "serving":
-        return
-    grouped = problem.row.heads != problem.row.kv_heads
-    arguments = problem.variant.sdpa | {"enable_gqa": grouped, "dropout_p": problem.dropout}
+def sdpa(problem: Batch, peer: str) -> Attention | None:
+    options = problem.variant.sdpa
+    if options is None or (peer == "sdpa_fa2" and "attn_mask" in options):
+        return None
+    group = problem.row.heads // problem.row.kv_heads
 
-    def using(backend: SDPBackend) -> Step:
-        def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            with sdpa_kernel(backend):
-                return torch.nn.functional.scaled_dot_product_attention(q, k, v, **arguments)
+    def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if peer == "sdpa_efficient" and group > 1:  # it has no grouped heads
+            k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
+        given = dict(options, enable_gqa=q.shape[1] != k.shape[1], dropout_p=problem.dropout)
+        if "attn_mask" in given and given["attn_mask"].ndim == 3:
+            given["attn_mask"] = given["attn_mask"].unsqueeze(0)
+        with sdpa_kernel(SDPA_BACKENDS[peer]):
+            return torch.nn.functional.scaled_dot_product_attention(q, k, v, **given)
 
-        return as_step(problem, attention)
-
-    yield "cudnn", using(SDPBackend.CUDNN_ATTENTION)
-    if "attn_mask" in arguments:
-        yield "sdpa_efficient", using(SDPBackend.EFFICIENT_ATTENTION)
-    else:
-        yield "sdpa_fa2", using(SDPBackend.FLASH_ATTENTION)
+    return attention
 
 
 class FastTanh(torch.autograd.Function):
-    """The operator of register_fast_tanh, with a derivative that reuses its result."""
+    """The operator of fast_tanh, with a derivative that reuses its result."""
 
     generate_vmap_rule = True
 
@@ -76,8 +76,9 @@ class FastTanh(torch.autograd.Function):
         return gradient * (1 - result * result)
 
 
-def register_fast_tanh() -> Tanh:
-    """Gives FlexAttention the tanh.approx that flashmod uses. Call it once in a process."""
+@functools.cache
+def fast_tanh() -> Callable[[Tensor], Tensor]:
+    """Gives FlexAttention the tanh.approx that flashmod uses."""
     from torch._inductor import lowering, virtualized
 
     @torch.library.custom_op("flashmod_bench::tanh", mutates_args=())
@@ -93,82 +94,109 @@ def register_fast_tanh() -> Tanh:
     return FastTanh.apply
 
 
-def flex_steps(problem: Problem, autotune: bool) -> Iterator[tuple[str, Step]]:
-    """The block mask is built here, so its cost is not in Flex's time."""
+def flex(problem: Batch, kind: str, peer: str) -> Attention | None:
     from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
     row, variant = problem.row, problem.variant
-    blocks = None
+    if problem.dropout or (peer == "flex_fa4" and not has_fa4()):
+        return None
+    if peer in FLEX_FORWARD_TUNINGS and (kind == "train" or row.q_len == 1):
+        return None
+    torch._dynamo.config.recompile_limit = 256
+    blocks, score_mod, tanh = None, variant.score_mod(), fast_tanh()
     if variant.mask:
-        batch = row.batch if variant.mask_reads_batch else None
-        blocks = create_block_mask(
-            variant.mask, batch, None, row.q_len, row.kv_len, problem.q.device.type
-        )
+        batch = row.batch if "b" in variant.mask_reads else None
+        heads = row.heads if "h" in variant.mask_reads else None
+        sizes = batch, heads, row.q_len, row.kv_len, problem.device, variant.flex_block
+        # Uncompiled, it holds every pair at once.
+        create = torch.compile(create_block_mask) if row.q_len > 8192 else create_block_mask
+        blocks = create(variant.mask, *sizes)
 
-    def using(compiled: Callable[..., Any], tuning: dict[str, Any]) -> Step:
-        options = {"enable_gqa": row.heads != row.kv_heads, "kernel_options": tuning}
-        return as_step(problem, lambda q, k, v: compiled(q, k, v, variant.score, blocks, **options))
+    def fast_capped(score: Tensor, b: Tensor, h: Tensor, q: Tensor, kv: Tensor) -> Tensor:
+        return CAP * tanh(score * (1 / CAP))
 
-    plain = torch.compile(flex_attention, dynamic=False)
-    yield "flex", using(plain, {})
-    if row.q_len > 1 and row.kind == "forward":
-        yield from ((name, using(plain, tuning)) for name, tuning in FLEX_TUNINGS.items())
-    if autotune:
-        tuned = torch.compile(flex_attention, dynamic=False, mode="max-autotune-no-cudagraphs")
-        yield "flex_autotune", using(tuned, {})
-
-
-def compile_flex(
-    row: Workload, tanh: Tanh, autotune: bool, path: pathlib.Path
-) -> Iterator[tuple[Workload, str, Step]]:
-    for peer, step in flex_steps(Problem(row, tanh=tanh), autotune):
-        try:
-            step()
-        except Exception as error:  # noqa: BLE001 (some tunings do not fit some head dims)
-            results.record(path, results.Result(*row.key, peer, fault=describe(error)))
-        else:
-            yield row, peer, step
+    mode = "max-autotune-no-cudagraphs" if peer == "flex_autotune" else None
+    return functools.partial(
+        torch.compile(flex_attention, dynamic=False, mode=mode),
+        score_mod=fast_capped if variant.score is capped and peer != "flex_fa4" else score_mod,
+        block_mask=blocks,
+        enable_gqa=row.heads != row.kv_heads,
+        kernel_options=FLEX_TUNINGS[peer],
+    )
 
 
-def flex_worker(
-    rows: list[Workload],
-    autotune: bool,
-    rounds: int,
-    path: pathlib.Path,
-    compiled: Barrier,
-    gpu: Lock,
-) -> None:
-    try:
-        from torch._dynamo import config as dynamo
-        from torch._inductor import config as inductor
+def fa4(problem: Batch) -> Attention | None:
+    if problem.variant.fa4 is None or problem.dropout or not has_fa4():
+        return None
+    from flash_attn.cute import flash_attn_func
 
-        dynamo.recompile_limit = 256
-        inductor.compile_threads = 1
-        tanh = register_fast_tanh()
-        ready = [each for row in rows for each in compile_flex(row, tanh, autotune, path)]
-        # The same seeded tensors again, with an exact tanh.
-        exact = {row: Problem(row) for row in rows}
-        references = {row: Reference(exact[row]) for row in rows}
-        torch.cuda.synchronize()
-    finally:
-        compiled.wait(LONGEST_COMPILE_SECONDS)
-    with gpu:
-        for row, peer, step in ready:
-            results.record(path, attempt(exact[row], references[row], peer, step, rounds))
+    options = problem.variant.fa4 | {"deterministic": "deterministic" in problem.row.extras}
+
+    def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        out, _ = flash_attn_func(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **options)
+        return out.transpose(1, 2)
+
+    return attention
 
 
-def time_flex(
-    rows: list[Workload], jobs: int, autotune: bool, rounds: int, path: pathlib.Path
-) -> bool:
-    """Workers compile side by side, and then take turns on the GPU. False if one of them died."""
-    jobs = min(jobs, len(rows))
-    context = multiprocessing.get_context("spawn")
-    common = (autotune, rounds, path, context.Barrier(jobs), context.Lock())
-    workers = [
-        context.Process(target=flex_worker, args=(rows[i::jobs], *common)) for i in range(jobs)
-    ]
-    for worker in workers:
-        worker.start()
-    for worker in workers:
-        worker.join()
-    return not any(worker.exitcode for worker in workers)
+def paged_fa4(problem: Traffic) -> Step | None:
+    if problem.row.extras & {"latent", "fp8"} or not has_fa4():
+        return None
+    from flash_attn.cute import flash_attn_varlen_func
+
+    attention = functools.partial(
+        flash_attn_varlen_func,
+        cu_seqlens_q=problem.starts,
+        max_seqlen_q=problem.row.q_len,
+        seqused_k=problem.lengths,
+        max_seqlen_k=problem.row.kv_len,
+        page_table=problem.table,
+        causal=True,
+        num_splits=0,  # its own choice
+    )
+    return problem.step(lambda q, k, v: attention(q, k, v)[0])
+
+
+def paged_flashinfer(problem: Traffic) -> Step | None:
+    if not find_spec("flashinfer"):
+        return None
+    import flashinfer
+
+    row, dtype = problem.row, problem.dtype
+    workspace = torch.zeros(FLASHINFER_WORKSPACE_BYTES, dtype=torch.uint8, device=problem.device)
+    pages = problem.starts, problem.starts_of(problem.page_counts), problem.pages
+    if "latent" in row.extras:
+        widths = [row.value_dim, row.head_dim - row.value_dim]
+        sizes = row.heads, *widths, row.page_size
+        latent = flashinfer.mla.BatchMLAPagedAttentionWrapper(workspace, backend="fa3")
+        latent.plan(*pages, problem.lengths, *sizes, True, row.head_dim**-0.5, dtype, dtype)
+        queries = [part.contiguous() for part in problem.q.split(widths, -1)]
+        return problem.step(lambda q, k, v: latent.run(*queries, *k[:, :, 0].split(widths, -1)))
+    stored = torch.float8_e4m3fn if "fp8" in row.extras else dtype
+    paged = flashinfer.BatchPrefillWithPagedKVCacheWrapper(workspace, "NHD", backend="fa2")
+    paged.plan(
+        *pages,
+        (problem.lengths - 1) % row.page_size + 1,
+        *(row.heads, row.kv_heads, row.head_dim, row.page_size),
+        causal=row.q_len > 1,
+        q_data_type=dtype,
+        kv_data_type=stored,
+    )
+    caches = [(k.to(stored), v.to(stored)) for k, v in problem.caches]
+    return problem.step(lambda q, k, v: paged.run(q, (k, v)), caches)
+
+
+def peer_step(problem: Problem, kind: str, peer: str) -> Step | None:
+    if isinstance(problem, Traffic) and problem.row.variant == "causal":
+        paged = {"fa4": paged_fa4, "flashinfer": paged_flashinfer}.get(peer)
+        return paged(problem) if paged else None
+    if not isinstance(problem, Batch) or problem.row.group == "serving":
+        return None
+    attention = None
+    if peer in SDPA_BACKENDS:
+        attention = sdpa(problem, peer)
+    elif peer in FLEX_TUNINGS:
+        attention = flex(problem, kind, peer)
+    elif peer == "fa4":
+        attention = fa4(problem)
+    return problem.step(kind, attention) if attention else None

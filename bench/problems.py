@@ -1,211 +1,188 @@
-"""A workload made concrete: seeded tensors, and its variant as flashmod and each peer spell it."""
+"""A workload made concrete: seeded tensors, and the call that flashmod gets."""
 
-import dataclasses
 import functools
 import itertools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-import binding
-from binding import Bindings, Launch, Training, c
+import flashmod
+from timing import Step
+from variants import DOCUMENT_LENGTHS, EXAMPLES, document_ids, make_variant
 from workloads import Workload
 
-Tanh = Callable[[Tensor], Tensor]
+Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-DOCUMENT_LENGTHS = (700, 3100, 150, 5200, 1900, 420, 2600)
-PAGE_SIZE = 16
-DROPOUT, DROPOUT_SEED = 0.1, 7
-
-
-@dataclasses.dataclass
-class Variant:
-    mod: str  # a file of examples/
-    bindings: Bindings = dataclasses.field(default_factory=dict)
-    # FlexAttention's two functions, which also define the reference.
-    mask: Callable[..., Tensor] | None = None
-    score: Callable[..., Tensor] | None = None
-    mask_reads_batch: bool = False
-    sdpa: dict[str, Any] | None = None  # its arguments, if SDPA can express the variant
-
-
-def causal(b: Tensor, h: Tensor, q: Tensor, kv: Tensor) -> Tensor:
-    return q >= kv
-
-
-def sliding(width: int, shift: int = 0) -> Callable[..., Tensor]:
-    if shift:
-        return lambda b, h, q, kv: sliding(width)(b, h, q + shift, kv)
-    return lambda b, h, q, kv: (q >= kv) & (q - kv < width)
-
-
-def padded(row: Workload, device: str) -> Variant:
-    shortest = row.kv_len * 4 // 5 if row.variant == "key_padding_tight" else row.kv_len // 20
-    lengths = torch.linspace(shortest, row.kv_len, row.batch).to(device, torch.int32)
-    keep = torch.arange(row.kv_len, device=device) < lengths[:, None]
-    if row.variant == "padding":
-        variant = Variant(
-            "padding",
-            {"lengths": lengths},
-            lambda b, h, q, kv: (kv < lengths[b]) & (q < lengths[b]),
-        )
-    else:
-        variant = Variant("key_padding", {"pads": ~keep}, lambda b, h, q, kv: keep[b, kv])
-    return dataclasses.replace(
-        variant, mask_reads_batch=True, sdpa={"attn_mask": keep[:, None, None]}
-    )
-
-
-def document_ids(length: int, device: str) -> Tensor:
-    runs = ([index] * size for index, size in enumerate(itertools.cycle(DOCUMENT_LENGTHS)))
-    ids = itertools.islice(itertools.chain.from_iterable(runs), length)
-    return torch.tensor(list(ids), dtype=torch.int32, device=device)
-
-
-def neighbours(b: Tensor, h: Tensor, q: Tensor, kv: Tensor) -> Tensor:
-    side, radius = 128, 6
-    rows = (q // side).clamp(radius, side - 1 - radius) - kv // side
-    columns = (q % side).clamp(radius, side - 1 - radius) - kv % side
-    return (rows.abs() <= radius) & (columns.abs() <= radius)
-
-
-def make_variant(row: Workload, random: torch.Generator, tanh: Tanh) -> Variant:
-    device = random.device.type
-
-    def capped(score: Tensor, b: Tensor, h: Tensor, q: Tensor, kv: Tensor) -> Tensor:
-        return 50.0 * tanh(score * (1 / 50.0))
-
-    match row.variant.split("_"):
-        case ["dense"]:
-            return Variant("dense", sdpa={})
-        case ["causal"]:
-            return Variant("causal", mask=causal, sdpa={"is_causal": True})
-        case ["softcap"]:
-            return Variant("softcap", score=capped)
-        case ["gemma2"]:
-            return Variant("gemma2", {"window": 4096}, sliding(4096), capped)
-        case ["key", "padding", *_] | ["padding"]:
-            return padded(row, device)
-        case ["alibi"]:
-            slopes = torch.exp2(torch.arange(1, row.heads + 1, device=device) * (-8 / row.heads))
-            return Variant("alibi", {}, causal, lambda s, b, h, q, kv: s + slopes[h] * (kv - q))
-        case ["window", width]:
-            shift = row.kv_len - row.q_len if row.extra == "at_end" else 0
-            return Variant("window", {"window": int(width)}, sliding(int(width), shift))
-        case ["prefix", "lm"]:
-            return Variant(
-                "prefix_lm", {"prefix": 1000}, lambda b, h, q, kv: (q >= kv) | (kv < 1000)
-            )
-        case ["document"]:
-            doc = document_ids(row.kv_len, device)
-            return Variant(
-                "document", {"doc": doc}, lambda b, h, q, kv: (q >= kv) & (doc[q] == doc[kv])
-            )
-        case ["natten"]:
-            return Variant("natten", mask=neighbours)
-        case ["relative", "bias"]:
-            last = row.q_len - 1
-            table = torch.randn(row.heads, last + row.kv_len, generator=random, device=device)
-            return Variant(
-                "relative_bias",
-                {"table": table},
-                score=lambda s, b, h, q, kv: s + table[h, kv - q + last],
-            )
-    raise ValueError(f"no such variant: {row.variant}")
+DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+DROPOUT = 0.1
+ROTATED_BYTES, MOST_LAYERS = 256 << 20, 16
 
 
 class Problem:
+    """What the two kinds have in common."""
+
+    q: Tensor
+    layers = 1  # calls in a step
+
+    def __init__(self, row: Workload, device: str) -> None:
+        torch.manual_seed(zlib.crc32(row.name.encode()))
+        self.row, self.device, self.dtype = row, device, DTYPES[row.dtype]
+        with torch.device(device):
+            self.variant = make_variant(row)
+        self.dropout = DROPOUT if "dropout" in row.extras else 0.0
+        tables = self.variant.tables.values() if "learned" in row.extras else ()
+        self.learned = [table.requires_grad_() for table in tables]
+
+    def draw(self, *sizes: int) -> Tensor:
+        return torch.randn(sizes, dtype=self.dtype, device=self.device)
+
+    def ints(self, values: Sequence[int]) -> Tensor:
+        return torch.tensor(values, dtype=torch.int32, device=self.device)
+
+    def starts_of(self, lengths: Sequence[int]) -> Tensor:
+        return self.ints([0, *itertools.accumulate(lengths)])
+
+    def mod(self) -> flashmod.Mod:
+        variant = self.variant
+        if variant.mod:
+            return flashmod.load(variant.mod).bind(**variant.bindings)
+        return flashmod.trace(
+            score_mod=variant.score_mod(), mask_mod=variant.mask, device=self.device
+        )
+
+    def positions(self, b: int) -> tuple[Tensor, Tensor]:
+        """Those of a sequence's queries and keys. Only a server's queries come at the end."""
+        q_len, kv_len = self.row.q_lens[b], self.row.kv_lens[b]
+        is_at_end = "at_end" in self.row.extras or isinstance(self, Traffic)
+        queries, keys = (torch.arange(each, device=self.device) for each in (q_len, kv_len))
+        return queries + (kv_len - q_len) * is_at_end, keys
+
+    def rows_of(self, tensor: Tensor, b: int, h: int) -> Tensor:
+        """One sequence and head of q, or of out."""
+        raise NotImplementedError
+
+    def keys_of(self, b: int, kv_head: int) -> tuple[Tensor, Tensor]:
+        """One sequence and head of k and v."""
+        raise NotImplementedError
+
+    def flashmod_step(self, kind: str, pins: dict[str, Any]) -> Step:
+        raise NotImplementedError
+
+
+class Batch(Problem):
     """q, k and v are [B, H, L, D] views of [B, L, H, D] storage, as a model's projections give."""
 
-    def __init__(self, row: Workload, device: str = "cuda", tanh: Tanh = torch.tanh) -> None:
-        random = torch.Generator(device).manual_seed(zlib.crc32(row.name.encode()))
-        dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}[row.dtype]
+    def __init__(self, row: Workload, device: str) -> None:
+        super().__init__(row, device)
+        self.q = self.draw(row.batch, row.q_len, row.heads, row.head_dim).transpose(1, 2)
+        self.k = self.draw(row.batch, row.kv_len, row.kv_heads, row.head_dim).transpose(1, 2)
+        self.v = self.draw(row.batch, row.kv_len, row.kv_heads, row.value_dim).transpose(1, 2)
+        self.dout = self.draw(row.batch, row.q_len, row.heads, row.value_dim).transpose(1, 2)
+        # Peers differ over padded queries, so no gradient comes from those.
+        if isinstance(lengths := self.variant.bindings.get("lengths"), Tensor):
+            is_valid = torch.arange(row.q_len, device=device) < lengths[:, None]
+            self.dout *= is_valid[:, None, :, None]
 
-        def draw(heads: int, length: int) -> Tensor:
-            sizes = (row.batch, length, heads, row.head_dim)
-            return torch.randn(sizes, dtype=dtype, device=device, generator=random).transpose(1, 2)
+    def rows_of(self, tensor: Tensor, b: int, h: int) -> Tensor:
+        return tensor[b, h]
 
-        self.row = row
-        self.q = draw(row.heads, row.q_len)
-        self.k = draw(row.kv_heads, row.kv_len)
-        self.v = draw(row.kv_heads, row.kv_len)
-        self.variant = make_variant(row, random, tanh)
-        self.dropout = DROPOUT if row.extra == "dropout" else 0.0
-        self.learned = {
-            name: value.requires_grad_()
-            for name, value in self.variant.bindings.items()
-            if row.extra == "learned" and isinstance(value, Tensor)
+    def keys_of(self, b: int, kv_head: int) -> tuple[Tensor, Tensor]:
+        return self.k[b, kv_head], self.v[b, kv_head]
+
+    def step(self, kind: str, attention: Attention) -> Step:
+        @torch.no_grad()
+        def forward() -> tuple[Tensor, ...]:
+            return (attention(self.q, self.k, self.v),)
+
+        def train() -> tuple[Tensor, ...]:
+            leaves = [each.detach().requires_grad_() for each in (self.q, self.k, self.v)]
+            out = attention(*leaves)
+            return (out.detach(), *torch.autograd.grad(out, leaves + self.learned, self.dout))
+
+        return train if kind == "train" else forward
+
+    def flashmod_step(self, kind: str, pins: dict[str, Any]) -> Step:
+        row, mod = self.row, self.mod()
+        options: dict[str, Any] = {
+            "dropout": self.dropout,
+            "queries_at_end": "at_end" in row.extras,
         }
-        if row.kind == "train":
-            self.dout = draw(row.heads, row.q_len)
-            # Peers differ over padded queries, so no gradient comes from those.
-            if isinstance(lengths := self.variant.bindings.get("lengths"), Tensor):
-                valid = torch.arange(row.q_len, device=device) < lengths[:, None]
-                self.dout *= valid[:, None, :, None]
-        self._random = random
-        self._kept_alive: list[Tensor] = []
-
-    @functools.cached_property
-    def flops(self) -> int:
-        """Of the kept pairs only. No workload's mask depends on the head."""
-        row, mask = self.row, self.variant.mask
-        pairs = row.batch * row.q_len * row.kv_len
-        if mask:
-            queries = torch.arange(row.q_len, device=self.q.device)[:, None]
-            keys = torch.arange(row.kv_len, device=self.q.device)
-            pairs = sum(
-                int(mask(b, 0, some, keys).expand(len(some), row.kv_len).sum())
-                for b in range(row.batch)
-                for some in queries.split(4096)
-            )
-        return (14 if row.kind == "train" else 4) * pairs * row.heads * row.head_dim
-
-    def paged(self) -> tuple[Tensor, Tensor, dict[str, Any]]:
-        """k and v as pools of shuffled pages, and the fields of fm_call that go with them."""
-        row, device = self.row, self.q.device
-        count = row.batch * row.kv_len // PAGE_SIZE
-        order = torch.randperm(count, generator=self._random, device=device)
-        k, v = (
-            x.transpose(1, 2).reshape(count, PAGE_SIZE, row.kv_heads, -1)[order].transpose(1, 2)
-            for x in (self.k, self.v)
-        )
+        if "packed" in row.extras:  # each document is a sequence
+            lengths = document_ids(row.kv_len, DOCUMENT_LENGTHS).bincount().tolist()
+            extent = flashmod.Extent(starts=self.starts_of(lengths), max_length=max(lengths))
+            mod = flashmod.load(EXAMPLES / "causal.mod")
+            options |= {"queries": extent, "keys": extent}
+        attention = functools.partial(mod.pin(**pins), **options)
+        if not row.page_size:
+            return self.step(kind, attention)
+        order = torch.randperm(sum(row.kv_lens) // row.page_size, device=self.device)
+        pools = [
+            each.transpose(1, 2).reshape(len(order), row.page_size, row.kv_heads, -1)[order]
+            for each in (self.k, self.v)
+        ]
+        k, v = (pool.transpose(1, 2) for pool in pools)
+        keys = flashmod.Extent(lengths=self.ints(row.kv_lens))
         table = order.argsort().int().view(row.batch, -1)
-        lengths = torch.full((row.batch,), row.kv_len, dtype=torch.int32, device=device)
-        self._kept_alive += [table, lengths]
-        keys = c.Extent(lengths=lengths.data_ptr())
-        return k, v, {"page_table": binding.view(table), "keys": keys}
+        return lambda: (attention(self.q, k, v, keys=keys, page_table=table),)
 
-    def packed(self) -> dict[str, Any]:
-        """The fields of fm_call that make each document a sequence."""
-        lengths = document_ids(self.row.kv_len, "cpu").bincount()
-        starts = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).to(self.q.device, torch.int32)
-        self._kept_alive.append(starts)
-        extent = c.Extent(starts=starts.data_ptr(), max_length=int(lengths.max()))
-        return {"queries": extent, "keys": extent, "sequence_count": len(lengths)}
 
-    def launch(self, config: int = 0, **choice: int) -> Launch | Training:
-        """Compiles flashmod's kernels. The arguments are fields of fm_kernel_desc.
+class Traffic(Problem):
+    """A server's step: packed queries [rows, H, D], and pools of shuffled pages [pages, P, H, D].
 
-        In training, `config` pins the backward kernel.
-        """
-        name, bindings, k, v = self.variant.mod, self.variant.bindings, self.k, self.v
-        fields: dict[str, Any] = {}
-        match self.row.extra:
-            case "dropout":
-                fields = {"dropout": c.Dropout(self.dropout, DROPOUT_SEED)}
-            case "at_end":
-                fields = {"flags": c.CALL_QUERIES_AT_END}
-            case "pages":
-                k, v, fields = self.paged()
-            case "packed":
-                name, bindings, fields = "causal", {}, self.packed()
-        if not self.q.is_cuda:
-            choice = {"backend": c.BACKEND_CPU}
-        mod = binding.example(name)
-        if self.row.kind == "forward":
-            return Launch(mod, self.q, k, v, bindings, fields, config=config, **choice)
-        forward = Launch(mod, self.q, k, v, bindings, fields, **choice)
-        return Training(forward, self.dout, self.learned, config=config, **choice)
+    A small cache stands once for each of several layers, so that L2 cannot hold it.
+    """
+
+    def __init__(self, row: Workload, device: str) -> None:
+        super().__init__(row, device)
+        cache_bytes = sum(row.kv_lens) * row.kv_heads * row.head_dim * 2 * self.dtype.itemsize
+        self.layers = min(max(ROTATED_BYTES // cache_bytes, 1), MOST_LAYERS)
+        self.page_counts = [-(-length // row.page_size) for length in row.kv_lens]
+        self.pages = torch.randperm(sum(self.page_counts), device=device).int()
+        self.table = torch.nn.utils.rnn.pad_sequence(self.pages.split(self.page_counts), True)
+        self.starts, self.lengths = self.starts_of(row.q_lens), self.ints(row.kv_lens)
+        self.q = self.draw(sum(row.q_lens), row.heads, row.head_dim)
+        self.caches = [self.draw_cache() for _ in range(self.layers)]
+
+    def draw_cache(self) -> tuple[Tensor, Tensor]:
+        row = self.row
+        pool = (len(self.pages), row.page_size, row.kv_heads)
+        k = self.draw(*pool, row.head_dim)
+        v = k[..., : row.value_dim] if "latent" in row.extras else self.draw(*pool, row.value_dim)
+        if "fp8" in row.extras:  # the same values, whether or not a contestant stores them in fp8
+            k, v = (each.to(torch.float8_e4m3fn).to(self.dtype) for each in (k, v))
+        return k, v
+
+    def rows_of(self, tensor: Tensor, b: int, h: int) -> Tensor:
+        first = sum(self.row.q_lens[:b])
+        return tensor[first : first + self.row.q_lens[b], h]
+
+    def keys_of(self, b: int, kv_head: int) -> tuple[Tensor, Tensor]:
+        pages, length = self.table[b, : self.page_counts[b]], self.row.kv_lens[b]
+        k, v = (pool[:, :, kv_head][pages].flatten(0, 1)[:length] for pool in self.caches[-1])
+        return k, v
+
+    def step(self, attention: Attention, caches: Sequence[tuple[Tensor, Tensor]] = ()) -> Step:
+        def through_layers() -> tuple[Tensor, ...]:
+            outs = [attention(self.q, k, v) for k, v in caches or self.caches]
+            return (outs[-1],)
+
+        return through_layers
+
+    def flashmod_step(self, kind: str, pins: dict[str, Any]) -> Step:
+        attention = functools.partial(
+            self.mod().pin(**pins),
+            queries=flashmod.Extent(starts=self.starts, max_length=self.row.q_len),
+            keys=flashmod.Extent(lengths=self.lengths, max_length=self.row.kv_len),
+            page_table=self.table,
+            queries_at_end=True,
+        )
+        return self.step(
+            attention, [(k.transpose(1, 2), v.transpose(1, 2)) for k, v in self.caches]
+        )
+
+
+def make_problem(row: Workload, device: str) -> Problem:
+    return (Traffic if row.group == "traffic" else Batch)(row, device)

@@ -5,38 +5,44 @@ import dataclasses
 import math
 import pathlib
 import sys
+from typing import Any
 
 OURS = "flashmod"
-COLUMNS = (
-    "workload",
-    "pass",
-    "peer",
-    "microseconds",
-    "tflops",
-    "error",
-    "device",
-    "kernel",
-    "fault",
-    "versus_plain",
-)
+REFUSED = "refused"  # starts the fault of a call that flashmod says it does not take
 
 
 @dataclasses.dataclass
 class Result:
     workload: str
+    group: str
     kind: str  # the pass
     peer: str
-    microseconds: float = math.nan
+    microseconds: float = math.nan  # in bursts; a wrong output has no time
+    sustained: float = math.nan  # microseconds, without rests
     tflops: float = math.nan
     error: float = math.nan  # the largest relative error of a sampled row
+    versus_plain: float = math.nan  # its gradients' largest error, over plain PyTorch's
     device: str = ""
     kernel: str = ""
     fault: str = ""  # why it did not run, or how its output was wrong
-    versus_plain: float = math.nan  # its error on a small shape, over plain PyTorch's
 
     @property
     def key(self) -> tuple[str, str]:
         return self.workload, self.kind
+
+
+COLUMNS = ["pass" if field.name == "kind" else field.name for field in dataclasses.fields(Result)]
+FORMATS = {
+    "microseconds": ".1f",
+    "sustained": ".1f",
+    "tflops": ".1f",
+    "error": ".1e",
+    "versus_plain": ".2f",
+}
+
+
+def shown(figure: float, form: str) -> str:
+    return "" if math.isnan(figure) else format(figure, form)
 
 
 def start(path: pathlib.Path) -> None:
@@ -45,38 +51,22 @@ def start(path: pathlib.Path) -> None:
 
 
 def record(path: pathlib.Path, result: Result) -> None:
-    figures = (f"{result.microseconds:.1f}", f"{result.tflops:.1f}", f"{result.error:.1e}")
-    fields = (
-        result.workload,
-        result.kind,
-        result.peer,
-        *figures,
-        result.device,
-        result.kernel,
-        result.fault,
-        f"{result.versus_plain:.2f}",
-    )
+    cells = [
+        shown(value, FORMATS[column]) if column in FORMATS else value
+        for column, value in zip(COLUMNS, dataclasses.astuple(result), strict=True)
+    ]
     with path.open("a") as file:
-        file.write("\t".join(fields) + "\n")
-    progress = f"{result.workload:16}{result.kind:8}{result.peer:15}{figures[0]:>9} us  "
-    print((progress + result.fault).rstrip(), file=sys.stderr, flush=True)
+        file.write("\t".join(cells) + "\n")
+    outcome = result.fault[:100] or f"{result.microseconds:.1f} us"
+    print(f"{result.workload} {result.kind} {result.peer}: {outcome}", file=sys.stderr, flush=True)
+
+
+def parsed(column: str, cell: str | None) -> Any:
+    return float(cell or "nan") if column in FORMATS else cell or ""
 
 
 def load(path: pathlib.Path) -> list[Result]:
-    """Also reads the files of recorded/, which have only the first five columns."""
+    """Also reads the files of recorded/, which have only some of the columns."""
     with path.open() as file:
-        return [
-            Result(
-                row["workload"],
-                row["pass"],
-                row["peer"],
-                float(row["microseconds"]),
-                float(row["tflops"]),
-                float(row.get("error", "nan")),
-                row.get("device", ""),
-                row.get("kernel", ""),
-                row.get("fault", ""),
-                float(row.get("versus_plain", "nan")),
-            )
-            for row in csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
-        ]
+        rows = csv.DictReader(file, delimiter="\t", quoting=csv.QUOTE_NONE)
+        return [Result(*(parsed(column, row.get(column)) for column in COLUMNS)) for row in rows]

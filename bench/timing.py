@@ -1,4 +1,4 @@
-"""Times a step as the median of CUDA-graph replays, which leaves host overhead out."""
+"""Times a step by replaying a CUDA graph of it, which leaves host overhead out."""
 
 import statistics
 import time
@@ -7,51 +7,55 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Step = Callable[[], tuple[Tensor, ...]]  # gives out, and then lse or the gradients, if any
+from workloads import Burst
 
-STEPS_PER_GRAPH = 4
-ROUNDS = 9
-REST_SECONDS = 0.03  # without a rest the power limit favours whoever is timed first
+Step = Callable[[], tuple[Tensor, ...]]  # gives out, and then the gradients, if any
 
-
-def poison(outputs: tuple[Tensor, ...]) -> None:
-    for output in outputs:
-        output.fill_(torch.nan)
+ENOUGH_MICROSECONDS = 150_000  # a slow step gets fewer rounds
+HEATING_SECONDS, SUSTAINED_SECONDS, COOLING_SECONDS = 1.0, 0.5, 0.5
 
 
-def capture(step: Step) -> tuple[torch.cuda.CUDAGraph, tuple[Tensor, ...]]:
-    """torch.cuda.graph would also collect garbage and empty the allocator, which is slow."""
-    graph = torch.cuda.CUDAGraph()
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin()
+class Replays:
+    """A burst of steps, captured on the current stream, and the outputs of the last one."""
+
+    def __init__(self, step: Step, burst: Burst) -> None:
+        self.burst, self.graph = burst, torch.cuda.CUDAGraph()
+        torch.cuda.synchronize()
+        # torch.cuda.graph would also collect garbage and empty the allocator, which is slow.
+        self.graph.capture_begin()
         try:
-            for _ in range(STEPS_PER_GRAPH - 1):
+            for _ in range(burst.steps - 1):
                 step()
-            outputs = step()
+            self.outputs = step()
         finally:
-            graph.capture_end()
-    return graph, outputs
+            self.graph.capture_end()
+        for output in self.outputs:
+            output.fill_(torch.nan)
 
-
-def measure(step: Step, rounds: int = ROUNDS) -> tuple[float, tuple[Tensor, ...]]:
-    """Microseconds for one step, and the outputs that the timed steps themselves wrote."""
-    outputs = step()
-    if not outputs[0].is_cuda:
-        poison(outputs)
-        started = time.perf_counter()
-        outputs = step()
-        return (time.perf_counter() - started) * 1e6, outputs
-    graph, outputs = capture(step)
-    poison(outputs)
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    milliseconds = []
-    for _ in range(rounds):
-        time.sleep(REST_SECONDS)
-        graph.replay()  # wakes the clocks, and hides the launch of the timed replay
+    def time(self, untimed: int, timed: int) -> float:
+        """Microseconds for one step. The untimed replays also hide the launch of the timed ones."""
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        for _ in range(untimed):
+            self.graph.replay()
         start.record()
-        graph.replay()
+        for _ in range(timed):
+            self.graph.replay()
         end.record()
         end.synchronize()
-        milliseconds.append(start.elapsed_time(end))
-    return statistics.median(milliseconds) * 1000 / STEPS_PER_GRAPH, outputs
+        return float(start.elapsed_time(end)) * 1000 / (timed * self.burst.steps)
+
+    def in_bursts(self, rounds: int) -> float:
+        """The median. Without a rest, the power limit would favour whoever is timed first."""
+        times: list[float] = []
+        while len(times) < rounds and sum(times) * self.burst.steps < ENOUGH_MICROSECONDS:
+            time.sleep(self.burst.rest_seconds)
+            times.append(self.time(1, 1))
+        return statistics.median(times)
+
+    def sustained(self) -> float:
+        """With no rests, as in a training run, once the power limit has set the pace."""
+        per_second = 1e6 / (self.time(1, 1) * self.burst.steps)
+        counts = (int(per_second * each) + 1 for each in (HEATING_SECONDS, SUSTAINED_SECONDS))
+        microseconds = self.time(*counts)
+        time.sleep(COOLING_SECONDS)
+        return microseconds

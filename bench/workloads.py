@@ -1,43 +1,97 @@
-"""The rows of workloads.tsv."""
+"""The rows of workloads.tsv.
+
+A length is one number for the whole batch, or parts joined by +. The part 1024x63 is 63 sequences
+of 1,024, and 64..4096x32 is 32 lengths spread evenly in their logarithm.
+"""
 
 import csv
 import dataclasses
 import pathlib
+import random
 from collections.abc import Collection
+from typing import NamedTuple
 
 PASSES = ("forward", "train")  # train is forward plus backward
+
+
+class Burst(NamedTuple):
+    """The power limit slows a longer burst, so a group keeps that of its recorded peers."""
+
+    steps: int
+    rest_seconds: float
+
+
+class Group(NamedTuple):
+    title: str
+    burst: Burst
+
+
+GROUPS = {
+    "plain": Group("Plain attention", Burst(4, 0.03)),
+    "variant": Group("The example mods", Burst(4, 0.03)),
+    "training": Group("Dropout, a learned table and determinism", Burst(4, 0.03)),
+    "models": Group("Shapes of real models", Burst(3, 0.02)),
+    "bias": Group("Biases", Burst(3, 0.02)),
+    "mask": Group("Sparse masks", Burst(3, 0.02)),
+    "decode": Group("Decode over a contiguous cache", Burst(4, 0.03)),
+    "serving": Group("Pages, packing and windows", Burst(4, 0.03)),
+    "traffic": Group("A server's batches", Burst(3, 0.02)),
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
+    group: str
     variant: str
     dtype: str
-    batch: int
     heads: int
     kv_heads: int
-    q_len: int
-    kv_len: int
+    q_lens: tuple[int, ...]
+    kv_lens: tuple[int, ...]
     head_dim: int
-    group: str
-    kind: str  # one of PASSES
-    extra: str  # dropout, learned, pages, packed, at_end or -
+    value_dim: int
+    passes: tuple[str, ...]
+    extras: frozenset[str]  # dropout, learned, deterministic, packed, at_end, pages_N, latent, fp8
 
     @property
-    def key(self) -> tuple[str, str]:
-        return self.name, self.kind
+    def batch(self) -> int:
+        return len(self.q_lens)
 
-    def shrunk(self, head_dim: int = 16) -> "Workload":
-        """The same variant at a size that the CPU back end, or plain PyTorch, runs in a moment."""
+    @property
+    def q_len(self) -> int:
+        return max(self.q_lens)
+
+    @property
+    def kv_len(self) -> int:
+        return max(self.kv_lens)
+
+    @property
+    def page_size(self) -> int:
+        sizes = [each.removeprefix("pages_") for each in self.extras if each.startswith("pages_")]
+        return int(sizes[0]) if sizes else 0
+
+    def shrunk(self) -> "Workload":
+        """The same variant at a size that the CPU back end runs in a moment."""
         return dataclasses.replace(
             self,
-            batch=min(self.batch, 2),
             heads=2,
             kv_heads=2 if self.heads == self.kv_heads else 1,
-            q_len=min(self.q_len, 1104),
-            kv_len=min(self.kv_len, 1104),
-            head_dim=head_dim,
+            q_lens=tuple(min(each, 1104) for each in self.q_lens[:2]),
+            kv_lens=tuple(min(each, 1104) for each in self.kv_lens[:2]),
+            head_dim=16,
+            value_dim=16 if self.value_dim == self.head_dim else 8,
         )
+
+
+def lengths(text: str, batch: int) -> tuple[int, ...]:
+    found: list[int] = []
+    for part in text.split("+"):
+        span, _, times = part.partition("x")
+        ends, count = [int(end) for end in span.split("..")], int(times or 1)
+        draw = random.Random(count)
+        found += (int(ends[0] * (ends[-1] / ends[0]) ** draw.random()) for _ in range(count))
+    return tuple(found * (batch // len(found)))
 
 
 def load(only: Collection[str] = (), passes: Collection[str] = PASSES) -> list[Workload]:
@@ -46,22 +100,20 @@ def load(only: Collection[str] = (), passes: Collection[str] = PASSES) -> list[W
         rows = [
             Workload(
                 row["name"],
+                row["group"],
                 row["variant"],
                 row["dtype"],
-                int(row["B"]),
                 int(row["Hq"]),
                 int(row["Hkv"]),
-                int(row["Lq"]),
-                int(row["Lkv"]),
+                lengths(row["Lq"], int(row["B"])),
+                lengths(row["Lkv"], int(row["B"])),
                 int(row["D"]),
-                row["group"],
-                kind,
-                row["extra"],
+                int(row["Dv"]),
+                tuple(kind for kind in row["passes"].split(",") if kind in passes),
+                frozenset(row["extra"].split(",")) - {"-"},
             )
             for row in csv.DictReader(file, delimiter="\t")
-            for kind in row["passes"].split(",")
         ]
     if unknown := set(only) - {name for row in rows for name in (row.name, row.group)}:
         raise ValueError(f"no such workload or group: {', '.join(sorted(unknown))}")
-    chosen = [row for row in rows if not only or row.name in only or row.group in only]
-    return [row for kind in passes for row in chosen if row.kind == kind]
+    return [row for row in rows if row.passes and (not only or {row.name, row.group} & set(only))]

@@ -4,24 +4,33 @@ import csv
 import subprocess
 import sys
 
+import pytest
+import torch
 from support import ROOT
 
-from flashmod._library import library
-
-ROWS = "causal_1k,learned_bias,paged_batch,window_of_128k"
+ROWS = "softcap_512,dropout_d128,swin,window_of_128k,paged_batch,speculate_4,mla_decode_h16"
 
 
-def run(script, *arguments):
+@pytest.fixture(autouse=True)
+def bench_modules(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "bench")
+
+
+def run(script, *arguments, status=0):
     command = [sys.executable, ROOT / "bench" / script, *arguments]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
 
 
-def test_rows_are_checked_and_drawn(tmp_path, monkeypatch):
-    monkeypatch.setenv("FLASHMOD_LIBRARY", library._name)
+def write(path, *rows):
+    path.write_text("\n".join(["workload\tpass\tpeer\tmicroseconds\tfault", *rows]))
+    return path
+
+
+def test_rows_are_checked_and_drawn(tmp_path):
     results, chart = tmp_path / "bench.tsv", tmp_path / "chart.svg"
-    run("run.py", "--device", "cpu", "--only", ROWS, "-o", results)
+    run("run.py", "--device", "cpu", "--jobs", "1", "--only", ROWS, "-o", results)
     rows = list(csv.DictReader(results.read_text().splitlines(), delimiter="\t"))
     assert {row["workload"] for row in rows} == set(ROWS.split(","))
     assert all(float(row["error"]) < 1.2e-2 and not row["fault"] for row in rows)
@@ -29,14 +38,30 @@ def test_rows_are_checked_and_drawn(tmp_path, monkeypatch):
     assert "FlashAttention-3" in chart.read_text()
 
 
-def test_a_recorded_tuning_counts_only_where_it_did_not_run(tmp_path):
-    def write(name, times):
-        rows = [f"alibi\tforward\t{peer}\t{time}\t1" for peer, time in times.items()]
-        (tmp_path / name).write_text(
-            "\n".join(["workload\tpass\tpeer\tmicroseconds\ttflops", *rows])
-        )
-        return tmp_path / name
+@pytest.mark.parametrize("spoilt", range(5), ids=["out", "dq", "dk", "dv", "learned"])
+def test_an_output_that_is_off_by_a_twentieth_is_caught(spoilt):
+    import workloads
+    from problems import make_problem
+    from reference import Reference, WrongOutputError
 
-    now = write("now.tsv", {"flashmod": 100, "flex": 400})
-    recorded = write("recorded.tsv", {"flex": 200, "flex_autotune": 300})
-    assert "3.00x*" in run("report.py", now, "--recorded", recorded)
+    problem = make_problem(workloads.load(["swin"])[0].shrunk(), "cpu")
+    reference, outputs = Reference(problem), problem.flashmod_step("train", {})()
+    reference.check(problem, outputs, is_ours=True)
+    with torch.no_grad(), pytest.raises(WrongOutputError):
+        outputs[spoilt].mul_(1.05)
+        reference.check(problem, outputs, is_ours=True)
+
+
+def test_a_recorded_tuning_counts_only_where_it_did_not_run(tmp_path):
+    now = write(tmp_path / "now", "alibi\tforward\tflashmod\t100", "alibi\tforward\tflex\t400")
+    old = write(tmp_path / "old", "alibi\tforward\tflex\t200", "alibi\tforward\tflex_tma\t300")
+    assert "3.00x*" in run("report.py", now, "--recorded", old)
+
+
+def test_the_headline_takes_each_rows_best_peer_and_only_a_refusal_is_no_failure(tmp_path):
+    times = "flux\tforward\tflashmod\t100", "flux\tforward\tcudnn\t900", "flux\tforward\tfa4\t800"
+    times += "flux\ttrain\tflashmod\t100", "flux\ttrain\tcudnn\t50"
+    said = run("report.py", write(tmp_path / "a", *times, "swin\ttrain\tflashmod\t\trefused: no"))
+    assert "ahead on 1 of 2, geometric mean 2.000x, worst flux train 0.500x" in said
+    assert "swin, train: refused: no" in said
+    run("report.py", write(tmp_path / "b", *times, "swin\ttrain\tflashmod\t\twrong"), status=1)
