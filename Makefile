@@ -4,6 +4,7 @@
 # make test ONLY='dsl cli/test_run'   some folders or programs of tests/, and only what they need
 # make check      the tests that are quick to run again after a change
 # make test-gpu   the GPU tests alone; fails without a GPU
+# make test-python   the Python package's tests; needs PyTorch and pytest, and takes PYTEST_FLAGS
 # make sanitize-gpu   small GPU tests under compute-sanitizer
 # make gpu-kit    gather them in build/gpu-kit, for `make test-gpu KIT=build/gpu-kit` elsewhere
 # make bench      time flashmod beside PyTorch's peers; BENCH_FLAGS go to bench/run.py
@@ -162,7 +163,8 @@ check:
 
 test-gpu: $(if $(KIT),,gpu-test-setup)
 	@FLASHMOD_REQUIRE_GPU=1 $(RUN_TESTS) --build $(or $(KIT),$(BUILD)) --stream \
-	  $(GPU_TESTS:$(BUILD)/%=$(or $(KIT),$(BUILD))/%)
+	  --shards $$(( ($$(nproc) + 1) / 2 )) \
+	  $(patsubst $(BUILD)/%,$(or $(KIT),$(BUILD))/%,$(filter $(CHOSEN),$(GPU_TESTS)))
 
 gpu-kit: gpu-test-programs
 	rm -rf $(BUILD)/gpu-kit && mkdir -p $(BUILD)/gpu-kit/tests/gpu
@@ -175,6 +177,9 @@ gpu-kit: gpu-test-programs
 # Python with the checkout's package and this build's library, whatever is installed.
 CHECKOUT_PYTHON = PYTHONPATH=$(abspath python)$${PYTHONPATH:+:$$PYTHONPATH} \
   FLASHMOD_LIBRARY=$(abspath $(or $(KIT),$(BUILD)))/libflashmod.so $(PYTHON)
+
+test-python: $(if $(KIT),,$(BUILD)/libflashmod.so)
+	$(CHECKOUT_PYTHON) -m pytest -q -p no:cacheprovider $(PYTEST_FLAGS)
 
 bench: $(if $(KIT),,$(BUILD)/libflashmod.so)
 	$(CHECKOUT_PYTHON) bench/run.py -o $(BUILD)/bench.tsv $(BENCH_FLAGS)
@@ -192,5 +197,5 @@ include packaging/packaging.mk
 MAKEFLAGS += --no-builtin-rules
 .SECONDARY:
 .DELETE_ON_ERROR:
-.PHONY: all demo test check test-gpu gpu-kit bench pairs print-cflags clean
+.PHONY: all demo test check test-gpu test-python gpu-kit bench pairs print-cflags clean
 .PHONY: $(SCRIPT_NEEDS) test-programs gpu-test-programs test-setup gpu-test-setup

@@ -48,11 +48,13 @@ def sdpa(problem: Batch, peer: str) -> Attention | None:
     def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if peer == "sdpa_efficient" and group > 1:  # it has no grouped heads
             k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
-        given = dict(options, enable_gqa=q.shape[1] != k.shape[1], dropout_p=problem.dropout)
+        given: dict[str, Any] = {**options, "enable_gqa": q.shape[1] != k.shape[1]}
         if "attn_mask" in given and given["attn_mask"].ndim == 3:
             given["attn_mask"] = given["attn_mask"].unsqueeze(0)
         with sdpa_kernel(SDPA_BACKENDS[peer]):
-            return torch.nn.functional.scaled_dot_product_attention(q, k, v, **given)
+            return torch.nn.functional.scaled_dot_product_attention(
+                q, k, v, dropout_p=problem.dropout, **given
+            )
 
     return attention
 

@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import itertools
 import os
 import pathlib
 import re
@@ -40,12 +41,12 @@ def describe(tally: Tally) -> str:
     return ", ".join(f"{tally[outcome]} {outcome}" for outcome in ("passed", "failed", "skipped"))
 
 
-def run(program: pathlib.Path, stream: bool) -> Tally:
+def run(program: pathlib.Path, shard: int, stream: bool) -> Tally:
     is_script = program.suffix == ".py"
     command = [sys.executable, str(program)] if is_script else [str(program.absolute())]
-    lines = []
+    lines, environment = [], os.environ | {"FLASHMOD_TEST_SHARD": str(shard)}
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as process:
         for line in process.stdout or ():
             lines.append(line)
@@ -55,7 +56,8 @@ def run(program: pathlib.Path, stream: bool) -> Tally:
         process.returncode = os.waitstatus_to_exitcode(ending)
     output = "".join(lines)
     tally = tally_unittest(output) if is_script else tally_cmocka(output)
-    if process.returncode == NO_MATCH and not is_script and not tally["failed"]:
+    may_be_empty = not is_script and (shard > 1 or os.environ.get("FLASHMOD_TEST_ONLY"))
+    if process.returncode == NO_MATCH and may_be_empty and not tally["failed"]:
         return tally
     tally["matched"] = total(r"^FLASHMOD_TEST_ONLY=.* matches (\d+) cases", output)
     if process.returncode or not tally.total():
@@ -83,6 +85,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=pathlib.Path, required=True, help="holds the command")
     parser.add_argument("--stream", action="store_true", help="print output as it comes")
+    # NVRTC's front end takes one kernel at a time, so a program's threads cannot fill many cores.
+    parser.add_argument("--shards", type=int, default=1, help="processes for each GPU test program")
     parser.add_argument("programs", type=pathlib.Path, nargs="+")
     given = parser.parse_args()
     build = given.build.resolve()
@@ -90,9 +94,11 @@ def main() -> None:
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, search_path))
     os.environ["FLASHMOD_BUILD"] = str(build)
     os.environ.pop("CMOCKA_MESSAGE_OUTPUT", None)
+    os.environ["FLASHMOD_TEST_SHARDS"] = str(given.shards)
     share_cache()
+    jobs = itertools.product(given.programs, range(1, given.shards + 1))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        tally = sum(pool.map(lambda program: run(program, given.stream), given.programs), Tally())
+        tally = sum(pool.map(lambda job: run(job[0], job[1], given.stream), jobs), Tally())
     if os.environ.get("FLASHMOD_TEST_ONLY") and not tally["matched"]:
         sys.exit(f"FLASHMOD_TEST_ONLY={os.environ['FLASHMOD_TEST_ONLY']} matches no case")
     print(describe(tally))

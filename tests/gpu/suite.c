@@ -12,12 +12,13 @@
 
 #include "tests/gpu/expect.h"
 
-enum { MOST_CASES = 256, MOST_THREADS = 32, EXIT_NO_MATCH = 5 /* for tools/run_tests.py */ };
+enum { MOST_CASES = 256, MOST_THREADS = 32 };
+enum { CASES_DEALT_AT_ONCE = 12 }; /* to a shard, since neighbours often share their kernels */
 
 __attribute__((weak)) unsigned suite_hang_seconds(void) { return 30; }
 
 static rig rigs[MOST_CASES];
-static int case_count;
+static int case_count, matched_count;
 static atomic_int next_to_prepare;
 static bool lacks_gpu;
 
@@ -33,7 +34,8 @@ static void give_up(const char *reason) {
 
 int suite_number(const char *variable) {
   long number = strtol(setting(variable, "1"), NULL, 10);
-  if (number < 1 || number > INT32_MAX) give_up("a seed or a divisor must be a positive number");
+  if (number < 1 || number > INT32_MAX)
+    give_up("a seed, a divisor or a shard must be a positive number");
   return (int)number;
 }
 
@@ -43,6 +45,8 @@ void suite_add(gpu_case spec, const char *name_format, ...) {
   vsnprintf(spec.name, sizeof spec.name, name_format, arguments);
   va_end(arguments);
   if (fnmatch(setting("FLASHMOD_TEST_ONLY", "*"), spec.name, FNM_EXTMATCH) != 0) return;
+  int shard = matched_count++ / CASES_DEALT_AT_ONCE % suite_number("FLASHMOD_TEST_SHARDS");
+  if (shard + 1 != suite_number("FLASHMOD_TEST_SHARD")) return;
   if (case_count == MOST_CASES) give_up("too many cases");
   rigs[case_count++].spec = spec;
 }
@@ -101,21 +105,16 @@ static int end_case(void **state) {
   return 0;
 }
 
-static void nothing_selected(void **state) {
-  (void)state;
-  skip();
-}
-
 int suite_run(const char *name) {
   const char *only = setting("FLASHMOD_TEST_ONLY", NULL);
   if (only) fprintf(stderr, "FLASHMOD_TEST_ONLY=%s matches %d cases\n", only, case_count);
-  if (only && !case_count) return EXIT_NO_MATCH;
+  if (!case_count) return EXIT_NO_MATCH;
   fm_kernel_desc desc = chosen_kernel();
   fm_device_info device = {.struct_size = sizeof device};
   lacks_gpu = desc.backend != FM_BACKEND_CPU && fm_device_get_info(&device) != FM_OK;
   if (lacks_gpu && setting("FLASHMOD_REQUIRE_GPU", NULL)) give_up(fm_last_error()->message);
 
-  struct CMUnitTest tests[MOST_CASES] = {cmocka_unit_test(nothing_selected)};
+  struct CMUnitTest tests[MOST_CASES] = {0};
   for (int i = 0; i < case_count; i++) {
     rigs[i].desc = desc;
     tests[i] = (struct CMUnitTest){rigs[i].spec.name, run_case, NULL, end_case, &rigs[i]};
@@ -124,5 +123,5 @@ int suite_run(const char *name) {
     fprintf(stderr, "compiling kernels and computing references for %d cases\n", case_count);
     prepare_all();
   }
-  return _cmocka_run_group_tests(name, tests, case_count ? (size_t)case_count : 1, NULL, NULL) != 0;
+  return _cmocka_run_group_tests(name, tests, (size_t)case_count, NULL, NULL) != 0;
 }

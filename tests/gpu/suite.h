@@ -4,6 +4,7 @@
  *   FLASHMOD_TEST_ONLY     a shell pattern for the names of the cases to run
  *   FLASHMOD_TEST_SEED     another set of random cases
  *   FLASHMOD_TEST_SHRINK   divides the longest lengths and counts, for a slow back end
+ *   FLASHMOD_TEST_SHARD    which shard of the cases to run, from 1 to FLASHMOD_TEST_SHARDS
  *   FLASHMOD_REQUIRE_GPU   fail without a GPU, instead of skipping */
 #ifndef FM_TESTS_GPU_SUITE_H
 #define FM_TESTS_GPU_SUITE_H
@@ -16,6 +17,9 @@ void suite_add(gpu_case spec, const char *name_format, ...) __attribute__((forma
 
 /* The positive number in an environment variable; 1 by default. */
 int suite_number(const char *variable);
+
+/* The exit status of a program with no case to run, which tools/run_tests.py knows. */
+enum { EXIT_NO_MATCH = 5 };
 
 /* Gives the exit status. */
 int suite_run(const char *name);

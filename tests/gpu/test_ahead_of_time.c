@@ -11,6 +11,7 @@
 
 #include "cli/data/files.h"
 #include "tests/gpu/expect.h"
+#include "tests/gpu/suite.h"
 
 /* As in examples/ahead_of_time.c. */
 enum { HEADS = 4, LENGTH = 1000, DIM = 64, WINDOW = 200, TENSORS = 4 };
@@ -93,6 +94,7 @@ static void example_matches_the_jit(void **state) {
 }
 
 int main(void) {
+  if (suite_number("FLASHMOD_TEST_SHARD") > 1) return EXIT_NO_MATCH;
   const struct CMUnitTest tests[] = {cmocka_unit_test(example_matches_the_jit)};
   return cmocka_run_group_tests_name("ahead_of_time", tests, NULL, NULL);
 }
