@@ -21,9 +21,9 @@ void fm_merge_label(int arch, fm_dtype dtype, char *label) {
 static fm_jit_source merge_source(int arch, fm_dtype dtype, char *variant) {
   (void)snprintf(variant, VARIANT_SIZE,
                  "#pragma once\n#include \"templates/mod/basics.h\"\n#define FM_ARCH %d\n#define "
-                 "FM_ELEMENT_BYTES %zu\n"
+                 "FM_ELEMENT_BYTES %zu\n#define FM_PTX_TYPE \"%s\"\n"
                  "namespace fm::config {\nconstexpr bool kBfloat16 = %d;\n}\n",
-                 arch, fm_dtype_size(dtype), dtype == FM_BF16);
+                 arch, fm_dtype_size(dtype), dtype == FM_BF16 ? "bf16" : "f16", dtype == FM_BF16);
   return (fm_jit_source){"templates/forward/merge_parts.cuh",
                          variant,
                          fm_templates,
