@@ -32,6 +32,20 @@ int fm_config_stage_bytes(const fm_traits *traits, int tile_kv) {
   return 4 * (words ? words : 1);
 }
 
+/* Those of a tile that one warp takes. */
+static int tiled_columns(const fm_config *config) {
+  return config->copies_tiles * config->launch.tile_kv / fm_larger(config->query_parts, 1);
+}
+
+int fm_config_tiled_bytes(const fm_config *config, const fm_traits *traits) {
+  int bytes = 0;
+  for (int i = 0; config->copies_tiles && i < traits->tiled_read_count; i++) {
+    const fm_tiled_read *read = &traits->tiled_reads[i];
+    bytes += FM_TILED_BYTES(*read, FM_WARP_TILE_ROWS, tiled_columns(config));
+  }
+  return bytes;
+}
+
 void fm_config_list_add(fm_config_list *list, const fm_config *config) {
   fm_config *items = realloc(list->items, ((size_t)list->count + 1) * sizeof *items);
   list->failed |= !items;
@@ -105,6 +119,9 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   emit_int(text, "kProducerRegisters", config->producer_registers);
   emit_int(text, "kEarlyWarpTiles", config->early_warp_tiles);
   emit_int(text, "kEarlyKeys", config->early_keys);
+  emit_int(text, "kQRegisterColumns", config->q_register_columns);
+  emit_int(text, "kTiledColumns", tiled_columns(config));
+  emit_bool(text, "kSharedDiagonals", config->shared_diagonals);
   emit_bool(text, "kAnyLayout", config->any_layout);
   emit_bool(text, "kQInRegisters", config->q_in_registers);
   emit_bool(text, "kScansMask", launch->scans_mask);

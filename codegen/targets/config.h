@@ -9,10 +9,13 @@ typedef struct fm_config {
   fm_launch_config launch; /* what the host needs in order to choose and launch it */
   /* The rest only shapes the generated source. */
   int kv_stages, q_stages;
-  int head_part, value_part; /* the columns that the portable template takes at a time */
+  int head_part, value_part; /* the columns that a template takes at a time */
   int any_layout;            /* whether it takes any strides and alignment */
   int q_in_registers;
-  int early_warp_tiles; /* of a portable warp's: those whose exponentials do not overlap P.V */
+  int q_register_columns; /* in its place on Hopper, where the rest stay in shared memory */
+  int copies_tiles;       /* whether the tiled reads go through shared memory */
+  int shared_diagonals;   /* whether a warpgroup stages its diagonals together */
+  int early_warp_tiles;   /* of a portable warp's: those whose exponentials do not overlap P.V */
 
   int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
   int producer_registers;

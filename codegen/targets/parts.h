@@ -15,8 +15,14 @@ static inline int fm_config_element_bytes(const fm_kernel_spec *spec) {
 /* A configuration with all that does not depend on the template or the tiles filled in. */
 fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits);
 
-/* The size of one warp's ScoreStage. */
+/* The size of one warp's ScoreStage is the sum of these two. */
 int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
+int fm_config_tiled_bytes(const fm_config *config, const fm_traits *traits);
+
+/* Whether there are tiled reads, and cp.async to copy them with. */
+static inline bool fm_config_may_copy_tiles(const fm_kernel_spec *spec, const fm_traits *traits) {
+  return traits->tiled_read_count > 0 && spec->arch >= 80;
+}
 
 /* SharedTile::kPitch. */
 int fm_config_pitch(const fm_kernel_spec *spec, int columns);

@@ -29,7 +29,8 @@ static int portable_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
   return launch->tile_q * (head + value + 2 * fm_config_pitch(spec, launch->tile_kv)) +
          fm_larger(config->q_stages, 1) * stage + PROGRESS_BYTES +
          launch->tile_q / FM_WARP_TILE_ROWS * config->query_parts *
-             fm_config_stage_bytes(traits, launch->tile_kv);
+             (fm_config_stage_bytes(traits, launch->tile_kv) +
+              fm_config_tiled_bytes(config, traits));
 }
 
 /* An estimate, fitted to what the compiler reports. */
@@ -54,8 +55,9 @@ static fm_config choose_portable(const fm_kernel_spec *spec, const fm_traits *tr
     config.launch.threads = 32 * next->warps;
     config.any_layout = true;
     config.q_stages = next->stages;
-    config.launch.shared_bytes = portable_bytes(spec, traits, &config);
     bool smallest = next->keys == FM_WARP_TILE_ROWS;
+    config.copies_tiles = !smallest && fm_config_may_copy_tiles(spec, traits);
+    config.launch.shared_bytes = portable_bytes(spec, traits, &config);
     if (fm_config_fits_shared(spec, &config.launch) &&
         (smallest || portable_registers(spec, traits, &config) <= PORTABLE_REGISTERS)) {
       break;

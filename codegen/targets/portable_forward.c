@@ -91,10 +91,11 @@ static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
   int queries_end = queries + launch->tile_q * fm_config_pitch(spec, config->head_part);
   int note = launch->spec.features & FM_FEATURE_RAGGED ? 64 : launch->splits ? 32 : 16;
   int notes = launch->tile_q / FM_WARP_TILE_ROWS * note;
+  int hoisted = traits->column_words || traits->diagonal_words
+                    ? fm_config_stage_bytes(traits, launch->tile_kv)
+                    : 0;
   int staged =
-      traits->column_words || traits->diagonal_words
-          ? launch->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, launch->tile_kv)
-          : 0;
+      launch->tile_q / FM_WARP_TILE_ROWS * (hoisted + fm_config_tiled_bytes(config, traits));
   return (queries_end > stages_end ? queries_end : stages_end) + notes + staged;
 }
 
@@ -116,6 +117,7 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
   fm_config config = fm_config_start(spec, traits);
   config.launch.splits = splits;
   config.any_layout = true;
+  config.copies_tiles = !splits && !narrowing && fm_config_may_copy_tiles(spec, traits);
   int widest = (spec->dtype == FM_F32 ? 128 : 256) >> narrowing;
   config.head_part = part_of(spec->head_dim, widest);
   config.value_part = part_of(spec->value_dim, widest);

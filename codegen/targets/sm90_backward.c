@@ -26,7 +26,8 @@ static int hopper_bytes(const fm_config *config, const fm_traits *traits) {
   return fm_round_up(
       config->kv_stages * launch->tile_q * row +
           config->q_stages * (launch->tile_kv * row + fm_backward_stats_bytes(launch)) + pairs +
-          CONSUMER_WARPS * (sums + fm_config_stage_bytes(traits, launch->tile_kv)) +
+          CONSUMER_WARPS * (sums + fm_config_stage_bytes(traits, launch->tile_kv) +
+                            fm_config_tiled_bytes(config, traits)) +
           (launch->spec.features & FM_FEATURE_RAGGED ? RAGGED_BOOKKEEPING_BYTES
                                                      : BOOKKEEPING_BYTES),
       1024);
@@ -62,6 +63,7 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
   while (config.overlap && !fits_consumer(&config, traits)) --config.overlap;
   config.q_stages = 2;
   config.kv_stages = config.pair_stages = 1;
+  try_buffers(&config, traits, &config.copies_tiles, fm_config_may_copy_tiles(spec, traits));
   try_buffers(&config, traits, &config.pair_stages, 2);
   try_buffers(&config, traits, &config.stages_sums, !(spec->features & FM_FEATURE_DETERMINISTIC));
   try_buffers(&config, traits, &config.kv_stages, 2);

@@ -5,7 +5,10 @@
 enum {
   WARPGROUP_ROWS = 64,
   WARPGROUP_THREADS = 128,
-  MAX_HEAD_DIM = 256,
+  MAX_HEAD_DIM = 512,
+  WIDEST_PRODUCT = 256, /* the columns of V that a consumer has registers for */
+  TILED_REGISTERS = 4,
+  DEAR_DIAGONAL = 24, /* instructions; anything cheaper is not worth a barrier */
   SHARED_LIMIT = 227 * 1024,
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, work tiles and barriers */
   LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
@@ -23,13 +26,20 @@ enum {
 
 static int consumers(const fm_config *config) { return config->launch.tile_q / WARPGROUP_ROWS; }
 
+/* Wider values take two passes over a row's keys, each of which finds the scores again. */
+static int value_passes(const fm_kernel_spec *spec) {
+  return spec->value_dim > WIDEST_PRODUCT ? 2 : 1;
+}
+
 static int shared_bytes(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
   int key_row = 2 * fm_round_up(launch->spec.head_dim, FM_TMA_COLUMNS);
-  int value_row = 2 * fm_round_up(launch->spec.value_dim, FM_TMA_COLUMNS);
+  int value_row = 2 * fm_round_up(config->value_part, FM_TMA_COLUMNS);
   int tiles = config->q_stages * launch->tile_q * key_row +
               config->kv_stages * launch->tile_kv * (key_row + value_row);
-  int stages = launch->tile_q / FM_WARP_TILE_ROWS * fm_config_stage_bytes(traits, launch->tile_kv);
+  int stages =
+      launch->tile_q / FM_WARP_TILE_ROWS *
+      (fm_config_stage_bytes(traits, launch->tile_kv) + fm_config_tiled_bytes(config, traits));
   return fm_round_up(tiles + stages + BOOKKEEPING_BYTES, 1024);
 }
 
@@ -37,13 +47,13 @@ static int spare_registers(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
   int budget =
       consumers(config) == 1 ? 248 : (512 - config->producer_registers) / consumers(config) / 8 * 8;
-  int operands = fm_round_up(launch->spec.value_dim, 16) / 2 + launch->tile_kv * 3 / 4;
-  if (config->q_in_registers) operands += fm_round_up(launch->spec.head_dim, 16) / 4;
+  int operands = config->value_part / 2 + launch->tile_kv * 3 / 4 + config->q_register_columns / 4;
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
   int loop = LOOP_REGISTERS + (launch->spec.features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
   if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
   if (traits->column_words || traits->diagonal_words) loop += STAGING_REGISTERS;
+  if (config->copies_tiles) loop += TILED_REGISTERS * traits->tiled_read_count;
   int others = loop + traits->held_registers + busiest;
   if (launch->spec.features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
   return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);
@@ -57,13 +67,14 @@ static bool fits(const fm_config *config, const fm_traits *traits) {
  * slows as more warps share its scheduler. The constants are fitted to an H100. */
 static void estimate_cycles(fm_config *config, const fm_traits *traits) {
   fm_launch_config *launch = &config->launch;
-  int products = launch->tile_kv * (launch->spec.head_dim + launch->spec.value_dim) / 32;
+  int passes = value_passes(&launch->spec);
+  int products = launch->tile_kv * (launch->spec.head_dim + launch->spec.value_dim / passes) / 32;
   int for_a_key = 8 + 6 * traits->score_special_ops + traits->score_cost * 3 / 4;
   int crowding_tenths = consumers(config) == 3 ? 14 : 8 + consumers(config);
   int chain = 500 + products / 2 + launch->tile_kv * for_a_key * crowding_tenths / 10;
   int tensor = consumers(config) * products * 11 / 10;
-  launch->tile_cycles = chain > tensor ? chain : tensor;
-  launch->row_cycles = 800 + 6 * launch->spec.value_dim;
+  launch->tile_cycles = passes * fm_larger(chain, tensor);
+  launch->row_cycles = passes * 800 + 6 * launch->spec.value_dim;
 }
 
 /* Takes a setting if there is room for it. */
@@ -79,8 +90,16 @@ static void use_spare_room(fm_config *config, const fm_traits *traits) {
   if (consumers(config) < 3 && !config->bounded_scores && config->launch.tile_kv > EARLY_KEYS) {
     try_setting(config, traits, &config->early_keys, EARLY_KEYS);
   }
-  try_setting(config, traits, &config->q_in_registers, true);
-  if (!config->q_in_registers) try_setting(config, traits, &config->q_stages, 2);
+  int head_columns = fm_round_up(config->launch.spec.head_dim, 16);
+  try_setting(config, traits, &config->q_register_columns, head_columns);
+  /* Against few keys, reading Q takes longer than multiplying it, so any part in registers helps.
+   */
+  for (int columns = head_columns;
+       config->launch.tile_kv < WARPGROUP_ROWS && !config->q_register_columns && columns > 0;
+       columns -= 16) {
+    try_setting(config, traits, &config->q_register_columns, columns);
+  }
+  if (config->q_register_columns < head_columns) try_setting(config, traits, &config->q_stages, 2);
   try_setting(config, traits, &config->kv_stages, 3);
   try_setting(config, traits, &config->q_stages, 2);
   try_setting(config, traits, &config->kv_stages, MOST_KV_STAGES);
@@ -108,8 +127,12 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int 
   config.producer_registers = consumer_count == 3 ? 32 : 40;
   config.q_stages = 1;
   config.kv_stages = 2;
+  config.value_part = fm_round_up(spec->value_dim / value_passes(spec), 16);
+  config.copies_tiles = !splits && fm_config_may_copy_tiles(spec, traits);
   while (!fits(&config, traits) && launch->tile_kv > narrowest_kv) launch->tile_kv -= KV_STEP;
   if (!fits(&config, traits) && consumer_count > 1) return false;
+  config.shared_diagonals = traits->diagonal_cost >= DEAR_DIAGONAL && !splits &&
+                            consumer_count > 1 && launch->tile_kv >= WARPGROUP_ROWS;
   use_spare_room(&config, traits);
   suit_short_products(&config, traits);
   launch->shared_bytes = shared_bytes(&config, traits);
@@ -126,12 +149,13 @@ fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
   if (spec->dtype != FM_BF16 && spec->dtype != FM_F16) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template takes bf16 and f16, not f32");
   }
+  int widest = spec->features & FM_FEATURE_BACKWARD ? WIDEST_PRODUCT : MAX_HEAD_DIM;
   for (int i = 0; i < 2; ++i) {
     int dim = i ? spec->value_dim : spec->head_dim;
-    if (dim > 0 && dim <= MAX_HEAD_DIM && dim % 8 == 0) continue;
+    if (dim > 0 && dim <= widest && dim % 8 == 0) continue;
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "the Hopper template takes head dims that are multiples of 8 up to %d, not %d",
-                   MAX_HEAD_DIM, dim);
+                   widest, dim);
   }
   return FM_OK;
 }
@@ -140,7 +164,7 @@ fm_status fm_configs_sm90_forward(const fm_kernel_spec *spec, const fm_traits *t
                                   fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_hopper(spec, fault));
   add_config(spec, traits, 3, 96, false, list);
-  add_config(spec, traits, 2, 48, false, list);
+  add_config(spec, traits, 2, spec->head_dim > WIDEST_PRODUCT ? 32 : 48, false, list);
   add_config(spec, traits, 1, KV_STEP, false, list);
   add_config(spec, traits, 2, 48, true, list);
   add_config(spec, traits, 1, KV_STEP, true, list);

@@ -92,6 +92,10 @@ typedef struct fm_tiled_read {
   int q_steps[5], kv_steps[5]; /* by axis: what the index gains when q, or kv, grows by one */
 } fm_tiled_read;
 
+/* A copy of one. Each line has 16 spare bytes, since it is copied in aligned vectors. */
+#define FM_TILED_BYTES(read, rows, columns) \
+  ((rows) * (columns) * (read).element_bytes + 16 * ((read).lines_follow_q ? (columns) : (rows)))
+
 /* Inclusive, not empty, and inside the lengths. */
 typedef struct fm_box {
   int q_first, q_last, kv_first, kv_last;

@@ -51,6 +51,7 @@ class SoftmaxGrad {
     is_masked_ = step.flags & Step::kMasked;
     if (variant::kHasMask && is_masked_)
       mask_.fetch(args_.walk, scope(), key_, warp_tile_, step.tile);
+    score_mod_.fetch_tiles(scope(), key_, query_ + column_, stage_);
     score_mod_.stage(scope(), key_, query_, stage_);
   }
 
@@ -99,7 +100,9 @@ class SoftmaxGrad {
     });
   }
 
-  FM_DEVICE void close(const Step &step) const {
+  FM_DEVICE void close(const Step &step) {
+    if (!(step.flags & Step::kEndsHead))
+      score_mod_.prefetch_tiles(scope(), key_, query_ + column_, stage_);
     if constexpr (variant::kScoreParamGrads > 0) {
       param_grads_.end_tile(args_, scope(), key_, query_ + column_);
       if (step.flags & Step::kEndsHead) param_grads_.end_head(args_, scope(), key_);
@@ -166,6 +169,7 @@ class SoftmaxGrad {
 
   template <class Use>
   FM_DEVICE void each_weight(const WarpScores &dots, Use use) const {
+    score_mod_.wait_for_tiles();
     if constexpr (config::kLongScore) {
       float all_dscores[WarpScores::kValues][kDerivatives];
       const WarpScores scores =

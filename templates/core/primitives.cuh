@@ -94,6 +94,17 @@ FM_DEVICE unsigned shared_address(const void *pointer) {
   return unsigned(__cvta_generic_to_shared(pointer));
 }
 
+// From sm_80 on: copies `bytes` of an aligned vector into shared memory, and zeroes the rest of it.
+FM_DEVICE void start_partial_copy(void *to, const void *from, int bytes) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
+               "l"(from), "r"(bytes)
+               : "memory");
+}
+
+// The wait leaves out the copies that this thread has started since its last commit.
+FM_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+FM_DEVICE void wait_for_committed_copies() { asm volatile("cp.async.wait_group 0;" ::: "memory"); }
+
 // Loads four 8 x 8 matrices of 16-bit elements. Each lane names one row.
 FM_DEVICE void load_matrices(unsigned *half2s, unsigned address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"

@@ -1,20 +1,29 @@
 // Applies score_mod to a warp tile, with each hoisted value worked out as seldom as it can be.
 #pragma once
-#include "templates/core/fragment.cuh"
+#include "templates/core/tiled_read.cuh"
 
 namespace fm {
 
-// One warp's values that depend on kv alone, or on kv - q alone, for the current tile.
-struct ScoreStage {
+// A kernel with no room for them reads element by element.
+constexpr int kTiledReads = config::kTiledColumns ? variant::kTiledReads : 0;
+
+// One warp's values for the current tile: those that depend on kv alone or on kv - q alone, and its
+// tiled reads.
+struct alignas(kTiledReads ? sizeof(Vector) : sizeof(unsigned)) ScoreStage {
   static constexpr int kColumns = config::kTileN;
   static constexpr int kDiagonals = config::kTileN + FM_WARP_TILE_ROWS;
-  static constexpr int kWords =
+  static constexpr int kHoistedWords =
       variant::kColumnWords * kColumns + variant::kDiagonalWords * kDiagonals;
+  static constexpr int kWords = kHoistedWords + TiledReads<kTiledReads>::kBytes / 4;
   unsigned words[kAtLeastOne<kWords>];
 
   // Each is laid out [word][index].
   FM_DEVICE unsigned *columns() { return words; }
   FM_DEVICE unsigned *diagonals() { return words + variant::kColumnWords * kColumns; }
+
+  FM_DEVICE unsigned char *tiles() {
+    return reinterpret_cast<unsigned char *>(words + kHoistedWords);
+  }
 };
 
 class ScoreMod {
@@ -24,7 +33,10 @@ class ScoreMod {
     head_ = variant::score_head(scope);
     rows_[0] = variant::score_row(scope, head_, row + lane_row());
     rows_[1] = variant::score_row(scope, head_, row + lane_row() + 8);
+    prefetched_col_ = kNoTile;
   }
+
+  FM_DEVICE const variant::Head &head() const { return head_; }
 
   FM_DEVICE float whole_factor(const fm_scope &scope) const {
     return variant::score_factor(scope, head_);
@@ -41,18 +53,50 @@ class ScoreMod {
     return factor > 1e-18f && factor < 1e18f;
   }
 
-  FM_DEVICE void stage(const fm_scope &scope, int row, int col, ScoreStage &stage) const {
-    if constexpr (ScoreStage::kWords > 0) {
+  FM_DEVICE void stage(const fm_scope &scope, int row, int col, ScoreStage &stage,
+                       bool with_diagonals = true) const {
+    if constexpr (ScoreStage::kHoistedWords > 0) {
       sync_warp();
       fill<ScoreStage::kColumns, variant::kColumnWords>(
           stage.columns(), [&](int index, unsigned *words) {
             variant::score_column(scope, head_, col + index, words);
           });
-      fill<ScoreStage::kDiagonals, variant::kDiagonalWords>(
-          stage.diagonals(), [&](int index, unsigned *words) {
-            variant::score_diagonal(scope, head_, col - row - kMainDiagonal + index, words);
-          });
+      if (with_diagonals)
+        fill<ScoreStage::kDiagonals, variant::kDiagonalWords>(
+            stage.diagonals(), [&](int index, unsigned *words) {
+              variant::score_diagonal(scope, head_, col - row - kMainDiagonal + index, words);
+            });
       sync_warp();
+    }
+  }
+
+  // Starts on the tiled reads of the warp's columns from `col` on, unless prefetch_tiles() has.
+  FM_DEVICE void fetch_tiles(const Scope &scope, int row, int col, ScoreStage &stage) {
+    if constexpr (kTiledReads > 0) {
+      if (col == prefetched_col_) return;
+      wait_for_tiles();  // of a wrong guess
+      tiled_.template start<true>(scope, head_, {scope, row, col}, stage.tiles());
+      commit_copies();
+    }
+  }
+
+  // Goes between fetch_tiles() and the scores.
+  FM_DEVICE void wait_for_tiles() const {
+    if constexpr (kTiledReads > 0) {
+      wait_for_committed_copies();
+      sync_warp();
+    }
+  }
+
+  // Follows the scores of the tile at `col`, if the warp tile has another. A row is walked from its
+  // end, so that is as a rule the neighbour before.
+  FM_DEVICE void prefetch_tiles(const Scope &scope, int row, int col, ScoreStage &stage) {
+    if constexpr (kTiledReads > 0) {
+      sync_warp();
+      col -= config::kTileN;
+      bool started = tiled_.template start<false>(scope, head_, {scope, row, col}, stage.tiles());
+      commit_copies();
+      prefetched_col_ = started ? col : kNoTile;
     }
   }
 
@@ -65,6 +109,11 @@ class ScoreMod {
     const unsigned *diagonals = stage.diagonals() + kMainDiagonal + own_distance;
     fm_element element = {row + lane_row() + row_step(i), col + own_column, column_step(i),
                           col - row + own_distance, column_step(i) - row_step(i)};
+    const void *tiled[kAtLeastOne<kTiledReads>];
+    if constexpr (kTiledReads > 0) {
+      tiled_.find(stage.tiles(), first_column % kAtLeastOne<config::kTiledColumns>, i, tiled);
+      element.tiled = tiled;
+    }
     unsigned column[kAtLeastOne<variant::kColumnWords>];
     unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
 #pragma unroll
@@ -118,6 +167,7 @@ class ScoreMod {
 
  private:
   static constexpr int kMainDiagonal = FM_WARP_TILE_ROWS - 1;
+  static constexpr int kNoTile = -1;
 
   // Every value is worked out before any is stored, so that their tensor reads overlap.
   template <int kCount, int kWords, class Compute>
@@ -140,6 +190,8 @@ class ScoreMod {
 
   variant::Head head_;
   variant::Row rows_[2];
+  TiledReads<kTiledReads> tiled_;
+  int prefetched_col_;
 };
 
 }  // namespace fm

@@ -137,8 +137,9 @@ class AttentionPass {
     if (variant::kHasMask && masked) fetch_masks(tile);
     each_warp_tile([&](WarpTileState &own, int s) {
       WarpTile warp_tile = warp_tile_of(s);
-      own.score_mod.stage(scope_of(warp_tile), warp_tile.row, tile.col,
-                          Shared::score_stage(first_warp_tile_ + s));
+      ScoreStage &score_stage = Shared::score_stage(first_warp_tile_ + s);
+      own.score_mod.fetch_tiles(scope_of(warp_tile), warp_tile.row, tile.col, score_stage);
+      own.score_mod.stage(scope_of(warp_tile), warp_tile.row, tile.col, score_stage);
     });
     finish_loads();
     Tile next;
@@ -172,11 +173,21 @@ class AttentionPass {
       finish_loads();
       next = start_next(walk, 0);
     }
+    if (next.col != kNoTile) prefetch_tiled_reads(tile);
     each_warp_tile([&](WarpTileState &own, int s) {
       if (s >= config::kEarlyWarpTiles) find_weights(own, tile.col);
     });
     multiply_values(Shared::values(stage));
     return next;
+  }
+
+  // The next finish_loads() waits for them.
+  FM_DEVICE void prefetch_tiled_reads(Tile tile) {
+    each_warp_tile([&](WarpTileState &own, int s) {
+      WarpTile warp_tile = warp_tile_of(s);
+      own.score_mod.prefetch_tiles(scope_of(warp_tile), warp_tile.row, tile.col,
+                                   Shared::score_stage(first_warp_tile_ + s));
+    });
   }
 
   FM_DEVICE void fetch_masks(Tile tile) {

@@ -6,6 +6,7 @@
 #include "templates/forward/epilogue.cuh"
 #include "templates/mask/tile_scan.cuh"
 #include "templates/sm90/forward_pipeline.cuh"
+#include "templates/sm90/shared_diagonals.cuh"
 
 namespace fm {
 
@@ -55,11 +56,15 @@ class Consumer {
     TileMask mask;
     if (!config::kScansMask && step.is_masked())
       mask.fetch(args_, scope, row, place_.warp_tile, step.tile);
-    score_mod_.stage(scope, row, col, shared_.stages[warp_]);
+    ScoreStage &stage = shared_.stages[warp_];
+    if (!step.is_end()) score_mod_.fetch_tiles(scope, row, col, stage);
+    stage_hoisted_values(step, scope);
     bool is_special = step.flags || !(config::kBoundedScores || score_mod_.defers_factor(scope));
 
     pipeline_.wait_for_scores(scores);
-    score_mod_.apply(scope, row, col, shared_.stages[warp_], scores);
+    score_mod_.wait_for_tiles();
+    score_mod_.apply(scope, row, col, stage, scores);
+    if (!step.is_last() && !step.is_end()) score_mod_.prefetch_tiles(scope, row, col, stage);
     // With no branch between score_mod and the weights, the special-function unit never idles.
     if (config::kBoundedScores) Softmax::exp_bounded_scores(scores, score_mod_.whole_factor(scope));
     if (FM_RARELY(is_special)) {
@@ -70,6 +75,14 @@ class Consumer {
       }
     }
     pipeline_.end_long_turn();
+  }
+
+  FM_DEVICE void stage_hoisted_values(const Step &step, const Scope &scope) {
+    const int row = warp_tile_.row, col = step.tile.col;
+    bool shares = config::kSharedDiagonals && args_.problem.tile_queries % 64 == 0;
+    score_mod_.stage(scope, row, col, shared_.stages[warp_], !shares);
+    if (shares)
+      diagonals_.stage(scope, score_mod_.head(), row, col, step.is_first(), warp_, shared_.stages);
   }
 
   // Readies the weights for the next P.V, and returns the next step. It trusts the old offsets, and
@@ -129,7 +142,8 @@ class Consumer {
   FM_DEVICE void store_output(unsigned finished) {
     pipeline_.wait_for_output(finished);
     if (finished) {
-      store_warp_tile(args_, mod_, warp_tile_of(finished - 1), softmax_.totals(), pipeline_.out);
+      store_warp_tile(args_, mod_, warp_tile_of(finished - 1), softmax_.totals(), pipeline_.out,
+                      first_value_column(finished - 1));
     }
   }
 
@@ -151,6 +165,7 @@ class Consumer {
   bool has_max_ = true;
   WarpTile warp_tile_ = {};
   ScoreMod score_mod_ = {};
+  SharedDiagonals diagonals_ = {};
   Softmax softmax_ = {};
   Dropout dropout_ = {};
 };

@@ -13,7 +13,7 @@ class Pipeline {
  public:
   static constexpr int kDepth = 16;  // of one product
   static constexpr int kHeadColumns = (config::kHeadDim + kDepth - 1) / kDepth * kDepth;
-  static constexpr int kValueColumns = (config::kValueDim + kDepth - 1) / kDepth * kDepth;
+  static constexpr int kHeldColumns = config::kQRegisterColumns;  // of Q
 
   FM_DEVICE Pipeline(ForwardStorage &shared, int warp) : shared_(shared), warp_(warp) {}
 
@@ -38,7 +38,7 @@ class Pipeline {
   }
 
   FM_DEVICE void release_queries_after(const Step &step) {
-    if (step.flags & (config::kQInRegisters ? Step::kFirst : Step::kLast)) {
+    if (step.flags & (kHeldColumns == kHeadColumns ? Step::kFirst : Step::kLast)) {
       shared_.query_ring.release(queries_at_);
     }
   }
@@ -70,7 +70,7 @@ class Pipeline {
   }
 
   PackedFragment<config::kTileN> weights = {};
-  Fragment<kValueColumns> out = {};
+  Fragment<config::kValuePart> out = {};
 
  private:
   FM_DEVICE int group() const { return warp_ / 4; }
@@ -96,12 +96,12 @@ class Pipeline {
   FM_DEVICE void wait_for_queries() {
     queries_at_ = queries_at_.next();
     shared_.query_ring.wait(queries_at_);
-    if constexpr (config::kQInRegisters) {
+    if constexpr (kHeldColumns > 0) {
       unsigned lane = opaque(thread_index()) % 32;  // or the addresses stay in registers
       unsigned row = warp_ * FM_WARP_TILE_ROWS + lane % 16;
       unsigned swizzle = (lane / 16 ^ row % 8) * 16;
 #pragma unroll
-      for (int k = 0; k < kHeadColumns; k += kDepth) {
+      for (int k = 0; k < kHeldColumns; k += kDepth) {
         unsigned offset = row * QueryTile::kRowBytes + (QueryTile::column_offset(k) ^ swizzle);
         load_matrices(queries_.half2s + k / 4, query_address() + offset);
       }
@@ -111,11 +111,11 @@ class Pipeline {
   FM_DEVICE void start_scores(Scores &scores) {
     MatrixDescriptor queries(query_address() + group() * 64 * QueryTile::kRowBytes, 0);
     MatrixDescriptor keys(shared_address(&shared_.keys[keys_at_.stage]), 0);
-    if constexpr (config::kQInRegisters) pin(queries_);
+    if constexpr (kHeldColumns > 0) pin(queries_);
     wgmma_begin();
 #pragma unroll
     for (int k = 0; k < kHeadColumns; k += kDepth) {
-      if constexpr (config::kQInRegisters) {
+      if (k < kHeldColumns) {
         wgmma<false>(scores, queries_.half2s + k / 4, keys.at(KeyTile::column_offset(k)), k > 0);
       } else {
         wgmma(scores, queries.at(QueryTile::column_offset(k)), keys.at(KeyTile::column_offset(k)),
@@ -147,7 +147,7 @@ class Pipeline {
   Cursor<config::kQStages> queries_at_ = Cursor<config::kQStages>::before_start();
   Cursor<config::kKvStages> keys_at_, values_at_ = Cursor<config::kKvStages>::before_start();
   int accumulate_ = false;
-  PackedFragment<kHeadColumns> queries_ = {};
+  PackedFragment<kHeldColumns ? kHeldColumns : kDepth> queries_ = {};
 };
 
 }  // namespace fm

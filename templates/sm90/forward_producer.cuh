@@ -45,7 +45,13 @@ class Scheduler {
   }
 
   template <class Tiles>
-  FM_DEVICE void request_tiles(const Assignment &found, Tiles tiles) {
+  FM_DEVICE void request_tiles(const Assignment &found, const Tiles &tiles) {
+#pragma unroll 1
+    for (int pass = 0; pass < kValuePasses; ++pass) request_pass(found, tiles);
+  }
+
+  template <class Tiles>
+  FM_DEVICE void request_pass(const Assignment &found, Tiles tiles) {
     const fm_problem &problem = args_.problem;
     WorkTile &work_tile = shared_.work_tiles[work_tiles_++ % ForwardStorage::kWorkTiles];
     if (leads()) work_tile = found.work_tile;
@@ -103,9 +109,9 @@ FM_DEVICE Box box_in_page(const fm_forward_args &args, Box whole, int first) {
 // lanes take one page's panels, so that memory serves the parts of a row together.
 template <class Tile, class Acquire>
 FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, Box whole,
-                         Tile &tile, Acquire acquire) {
+                         Tile &tile, Acquire acquire, int first_column = 0) {
   if (!FM_RAGGED || !args.pages.table) {
-    if (kLoaderLanes == 1 || lane_index() == 0) tile.load(map, whole, acquire());
+    if (kLoaderLanes == 1 || lane_index() == 0) tile.load(map, whole, acquire(), first_column);
     return;
   }
   unsigned copy = lane_index();
@@ -116,7 +122,7 @@ FM_DEVICE void load_keys(const fm_forward_args &args, const fm_tensor_map &map, 
   sync_warp();
 #pragma unroll 1
   while (first_row() < config::kTileN) {
-    tile.copy_rows(copy % Tile::kCount, first_row(), map, box, filled);
+    tile.copy_rows(copy % Tile::kCount, first_row(), map, box, filled, first_column);
     copy += kLoaderLanes;
     box = box_in_page(args, whole, first_row());
   }
@@ -131,6 +137,7 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
   Cursor<ForwardStorage::kRequests> requests;
   Cursor<config::kKvStages> keys, values;
   Box previous = {};
+  unsigned finished = 0;  // work tiles whose values are all on their way
   for (bool first = true;; first = false, requests = requests.next()) {
     if (kLoaderLanes > 1) sync_warp();
     shared.request_ring.wait(requests);
@@ -152,7 +159,9 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
       if (end && leads) acquire_keys().arrive();
     }
     if (loads_values && !first) {
-      load_keys(args, maps.v, previous, shared.values[values.stage], acquire_values);
+      load_keys(args, maps.v, previous, shared.values[values.stage], acquire_values,
+                first_value_column(finished));
+      finished += request.step.is_first();
     }
     if (end) return;
     previous = request.keys;

@@ -11,7 +11,15 @@ constexpr int kConsumerWarps = 4 * kConsumers;
 
 using QueryTile = Panels<config::kTileM, config::kHeadDim>;
 using KeyTile = Panels<config::kTileN, config::kHeadDim>;
-using ValueTile = Panels<config::kTileN, config::kValueDim>;
+using ValueTile = Panels<config::kTileN, config::kValuePart>;
+
+// Values too wide for a consumer's registers make each work tile run twice, for half of them each.
+constexpr int kValuePasses = config::kValuePart < config::kValueDim ? 2 : 1;
+
+// Of the block's work tile with this number.
+FM_DEVICE int first_value_column(unsigned work_tile) {
+  return work_tile % kValuePasses * config::kValuePart;
+}
 
 // A block's work is one stream of steps, which runs on from each work tile into the next.
 struct alignas(16) Step {
@@ -21,6 +29,7 @@ struct alignas(16) Step {
   int flags;
 
   FM_DEVICE bool is_first() const { return flags & kFirst; }
+  FM_DEVICE bool is_last() const { return flags & kLast; }
   FM_DEVICE bool is_masked() const { return flags & kMasked; }
   FM_DEVICE bool is_end() const { return flags & kEnd; }
 };

@@ -13,20 +13,20 @@ struct alignas(1024) Panels {
   unsigned char bytes[kCount][kPanelBytes];
 
   // Fills a panel's rows from `first` on with one box.
-  FM_DEVICE void copy_rows(int panel, int first, const fm_tensor_map &map, Box box,
-                           Barrier &filled) {
-    copy_tensor(bytes[panel] + first * kRowBytes, map, corner_of(map, box, panel * FM_TMA_COLUMNS),
-                filled);
+  FM_DEVICE void copy_rows(int panel, int first, const fm_tensor_map &map, Box box, Barrier &filled,
+                           int first_column = 0) {
+    copy_tensor(bytes[panel] + first * kRowBytes, map,
+                corner_of(map, box, first_column + panel * FM_TMA_COLUMNS), filled);
   }
 
-  FM_DEVICE void copy(const fm_tensor_map &map, Box box, Barrier &filled) {
+  FM_DEVICE void copy(const fm_tensor_map &map, Box box, Barrier &filled, int first_column = 0) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) copy_rows(i, 0, map, box, filled);
+    for (int i = 0; i < kCount; ++i) copy_rows(i, 0, map, box, filled, first_column);
   }
 
-  FM_DEVICE void load(const fm_tensor_map &map, Box box, Barrier &filled) {
+  FM_DEVICE void load(const fm_tensor_map &map, Box box, Barrier &filled, int first_column = 0) {
     filled.arrive_expecting(sizeof bytes);
-    copy(map, box, filled);
+    copy(map, box, filled, first_column);
   }
 
   // Brings a box as far as L2.

@@ -8,7 +8,6 @@
 enum {
   MOST_WARPS = MOST_THREADS / WARP_LANES,
   NAMED_BARRIERS = 16,
-  NAMED_BARRIER_THREADS = 256,
   MOST_PRODUCTS = 64, /* under way in one warp */
   DEPTH = 16,
   SLAB_ROWS = 16,
@@ -32,9 +31,9 @@ void emulated_arrive(emulated_barrier *barrier, int arrivals, int bytes) {
   barrier->pending = barrier->arrivals;
 }
 
-void emulated_named_barrier(int id, bool waits) {
+void emulated_named_barrier(int id, unsigned threads, bool waits) {
   unsigned phase = named_barriers[id].phase;
-  if (++named_barriers[id].arrived % NAMED_BARRIER_THREADS == 0) named_barriers[id].phase++;
+  if (++named_barriers[id].arrived % threads == 0) named_barriers[id].phase++;
   if (waits) emulated_wait_while(&named_barriers[id].phase, ~0U, phase);
 }
 

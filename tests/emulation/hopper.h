@@ -29,7 +29,7 @@ typedef struct emulated_barrier {
 EMULATED void emulated_arrive(emulated_barrier *barrier, int arrivals, int bytes);
 
 /* bar.sync or bar.arrive, for 256 threads. */
-EMULATED void emulated_named_barrier(int id, bool waits);
+EMULATED void emulated_named_barrier(int id, unsigned threads, bool waits);
 
 /* Returns the bytes copied. */
 EMULATED int emulated_copy_tensor(unsigned to, const void *map, const int *corner);

@@ -55,8 +55,9 @@ inline void publish_barriers() { sync_block(); }
 inline void prefetch_map(const fm_tensor_map &) {}
 inline void prefetch_tensor(const fm_tensor_map &, Corner) {}
 inline void fence_for_async_reads() {}
-inline void named_barrier_sync(int id) { emulated_named_barrier(id, true); }
-inline void named_barrier_arrive(int id) { emulated_named_barrier(id, false); }
+inline void named_barrier_sync(int id) { emulated_named_barrier(id, 256, true); }
+inline void sync_warpgroup(int id) { emulated_named_barrier(id, 128, true); }
+inline void named_barrier_arrive(int id) { emulated_named_barrier(id, 256, false); }
 inline void store_matrices(unsigned address, const unsigned *half2s) {
   emulated_stmatrix(address, half2s);
 }

@@ -110,6 +110,14 @@ inline void start_copy(unsigned to, const void *from) {
   if (FM_ARCH < 80) emulated_wait_for_copies();
 }
 
+inline void start_partial_copy(void *to, const void *from, int bytes) {
+  Vector vector = {};
+  if (bytes) memcpy(&vector, __builtin_assume_aligned(from, sizeof vector), bytes);
+  emulated_start_copy(static_cast<char *>(to) - &in_shared<char>(0), &vector);
+}
+
+inline void commit_copies() {}
+inline void wait_for_committed_copies() { emulated_wait_for_copies(); }
 inline void wait_for_copies() { emulated_wait_for_copies(); }
 
 inline void load_matrices(unsigned *half2s, unsigned address) {

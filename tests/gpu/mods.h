@@ -47,16 +47,28 @@
       "score + sin(0.3 * (q - kv)) + (kv - q) / 64 + keys[kv] + gain[h] * " \
       "sum(tanh(score * (1 + i / 32) - i / 16) for i in range(60)) / 128")
 
+#define DENSE_BIAS_MOD "bias: bf16[B, H, Q_LEN, KV_LEN]\n" SCORE("score + bias[b, h, q, kv]")
+
+/* Two tiled reads: one runs backwards and wraps at the diagonal, and one is of single bytes. */
+#define SKEWED_BIAS_MOD                                         \
+  "bias: f16[H, Q_LEN, _]\nflags: bool[Q_LEN, KV_LEN]\n" SCORE( \
+      "score + bias[h, q, q - kv] - 2 * flags[q, kv]")
+
+/* T5's buckets, whose value for a diagonal is dear. */
+#define BUCKETS_MOD \
+  "table: f32[64, H]\n" SCORE("score + table[32 * (kv > q) + int(log(abs(kv - q) + 1) * 4.1), h]")
+
 /* Two rows in three have only logits that would overflow if multiplied by log2(e). */
 #define HUGE_LOGITS_MOD SCORE("score + (q % 3 - 1) * (1.5 * 2.0 ** 127 + kv * 2.0 ** 110)")
 
 /* Left padding by an additive mask: all the keys of the first rows carry the same huge bias, and so
  * do their sinks. In the second head the bias is small enough to leave some of each score. */
-#define LEFT_PADDING_MOD                                                                          \
-  "keys: f32[KV_LEN]\nsinks: f32[H]\n"                                                            \
-  "def pad(b, h): return -2.0 ** 23 if h == 1 else -1e9 if b == 0 else -3.4028234e38\n" MASK(     \
-      "kv <= q + 50")                                                                             \
-      SCORE("(floor(2 * keys[kv]) if h == 1 else score + keys[kv]) + (pad(b, h) if kv < 70 else " \
-            "0)") "def sink_mod(b, h, q): return sinks[h] + pad(b, h)\n"
+#define LEFT_PADDING_MOD                                                                        \
+  "keys: f32[KV_LEN]\nsinks: f32[H]\n"                                                          \
+  "def pad(b, h): return -2.0 ** 23 if h == 1 else -1e9 if b == 0 else -3.4028234e38\n" MASK(   \
+      "kv <= q + 50")                                                                           \
+      SCORE(                                                                                    \
+          "(floor(2 * keys[kv]) if h == 1 else score + keys[kv]) + (pad(b, h) if kv < 70 else " \
+          "0)") "def sink_mod(b, h, q): return sinks[h] + pad(b, h)\n"
 
 #endif

@@ -18,6 +18,11 @@ static void add_cases(const char *template_name, fm_backend backend) {
   ADD("forward_bounded_scores", .example = "gemma2", .dtype = FM_BF16, .config = 2,
       SHAPE(1, 1, 1, 700, 700, 64));
   ADD("forward_planned_mask", .example = "document", .config = 2, SHAPE(1, 2, 1, 139, 269, 64));
+  ADD("forward_tiled_reads", .source = SKEWED_BIAS_MOD, .config = 1, SHAPE(1, 1, 1, 139, 397, 64));
+  ADD("forward_shared_diagonals", .source = BUCKETS_MOD, .config = 1, SHAPE(1, 1, 1, 139, 397, 64));
+  ADD("forward_wide_values", CAUSAL, .config = 1, SHAPE(1, 1, 1, 139, 141, 512));
+  ADD("backward_tiled_reads", .source = DENSE_BIAS_MOD, .backward = true, .once = true,
+      SHAPE(1, 1, 1, 269, 139, 64));
   ADD("forward_packed", POSITIONAL, PACKED, .config = 2, SHAPE(1, 2, 1, 141, 203, 64));
   ADD("decode_pages_of_16", POSITIONAL, PAGED, .config = 4, .page_size = 16);
   ADD("decode_pages_of_64", POSITIONAL, PAGED, .config = LAST_CONFIG, .page_size = 64);
