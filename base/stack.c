@@ -10,7 +10,7 @@ void fm_task_start(fm_task *task, size_t bytes, fm_status (*work)(void *user), v
   *task = (fm_task){.work = work, .user = user};
   pthread_attr_t attributes;
   if (pthread_attr_init(&attributes) != 0) return;
-  task->has_thread = pthread_attr_setstacksize(&attributes, bytes) == 0 &&
+  task->has_thread = (!bytes || pthread_attr_setstacksize(&attributes, bytes) == 0) &&
                      pthread_create(&task->thread, &attributes, run_task, task) == 0;
   (void)pthread_attr_destroy(&attributes);
 }

@@ -16,8 +16,8 @@ typedef struct fm_task {
   bool has_thread;
 } fm_task;
 
-/* Starts the work on a thread with a stack of this size. Where no thread can be started, the wait
- * does the work, on the caller's. */
+/* Starts the work on a thread with a stack of this size, or for 0 the usual one. Where no thread
+ * can be started, the wait does the work, on the caller's. */
 void fm_task_start(fm_task *task, size_t bytes, fm_status (*work)(void *user), void *user);
 fm_status fm_task_wait(fm_task *task);
 

@@ -133,6 +133,9 @@ typedef struct fm_runtime_stats {
   uint64_t compiles;
   uint64_t disk_hits;
   const char *cache_dir; /* NULL when there is no disk cache */
+  /* Why new kernels are not kept on disk, or NULL if they are. Valid until this thread's next call
+   * of fm_runtime_get_stats. */
+  const char *cache_problem;
 } fm_runtime_stats;
 
 FM_API fm_status fm_runtime_get_stats(fm_runtime *runtime, fm_runtime_stats *stats);

@@ -28,7 +28,12 @@ static bool info(const options *given) {
 
   fm_runtime_stats stats = {.struct_size = sizeof stats};
   if (!succeeded(fm_runtime_get_stats(NULL, &stats))) return false;
-  printf("cache:    %s\n", stats.cache_dir ? stats.cache_dir : "none on disk");
+  if (!stats.cache_problem) {
+    printf("cache:    %s\n", stats.cache_dir);
+  } else {
+    printf("cache:    %s: %s\n", stats.cache_dir ? "read-only" : "none on disk",
+           stats.cache_problem);
+  }
   return true;
 }
 

@@ -16,7 +16,7 @@ typedef struct fm_aot_task {
 } fm_aot_task;
 
 /* compile.c: runs the tasks side by side, as the descriptor says, until one fails. */
-fm_status fm_aot_compile(const fm_build_desc *desc, fm_compiler compiler, fm_aot_task *tasks,
+fm_status fm_aot_compile(const fm_build_desc *desc, fm_runtime *runtime, fm_aot_task *tasks,
                          size_t count, fm_fault *fault);
 
 /* What standalone C is made from. */

@@ -203,8 +203,7 @@ static fm_status run_build(const fm_build_desc *desc, fm_mod *mod, fm_build **bu
   *build = calloc(1, sizeof **build);
   if (!*build) return FM_FAIL_MEMORY(fault);
   FM_TRY(list_tasks(*build, mod, desc, fault));
-  FM_TRY(fm_aot_compile(desc, fm_runtime_sources(mod->runtime)->compiler, (*build)->tasks,
-                        (*build)->task_count, fault));
+  FM_TRY(fm_aot_compile(desc, mod->runtime, (*build)->tasks, (*build)->task_count, fault));
   return gather_files(*build, mod, desc, fault);
 }
 

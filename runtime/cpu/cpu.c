@@ -2,11 +2,10 @@
 #include "runtime/cpu/cpu.h"
 
 #include <inttypes.h>
-#include <pthread.h>
-#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "base/parallel.h"
 #include "dsl/ir/limits.h"
 #include "runtime/cpu/backward.h"
 #include "runtime/cpu/forward.h"
@@ -36,13 +35,12 @@ typedef struct worker {
   fm_cpu_walk walk;
   fm_cpu_forward forward;
   fm_cpu_backward backward;
-  pthread_t thread;
+
 } worker;
 
 static int thread_count(const crew *all) {
   const fm_shape *shape = &all->job->shape;
-  cpu_set_t allowed;
-  double count = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  double count = fm_processor_count();
   double elements = (double)shape->batch * shape->heads * shape->q_len * shape->kv_len;
   double bytes = all->derivative ? fm_cpu_backward_bytes(all->job, all->derivative) : 0;
   double bounds[] = {MAX_THREADS, (double)all->tasks, elements / ELEMENTS_PER_THREAD,
@@ -55,30 +53,18 @@ static int thread_count(const crew *all) {
 
 /* A backward pass deals its tasks out in advance, so that its sums have the same order each time.
  */
-static void *work(void *argument) {
-  worker *self = argument;
+static void work(void *workers, size_t index) {
+  worker *self = (worker *)workers + index;
   crew *all = self->all;
   for (int64_t dealt = self->index;; dealt += all->size) {
     self->walk.task = all->derivative ? dealt : atomic_fetch_add(&all->next_task, 1);
-    if (self->walk.task >= all->tasks) return NULL;
+    if (self->walk.task >= all->tasks) return;
     if (all->derivative) {
       fm_cpu_backward_run(&self->backward);
     } else {
       fm_cpu_forward_run(&self->forward);
     }
   }
-}
-
-/* The caller is the first worker, and does the share of any thread that cannot start. */
-static void run_workers(worker *workers, int count) {
-  int started = 1;
-  while (started < count &&
-         pthread_create(&workers[started].thread, NULL, work, &workers[started]) == 0) {
-    started++;
-  }
-  (void)work(&workers[0]);
-  for (int i = started; i < count; i++) (void)work(&workers[i]);
-  for (int i = 1; i < started; i++) (void)pthread_join(workers[i].thread, NULL);
 }
 
 enum { LIST_BYTES = FM_MAX_RANK * sizeof ", -9223372036854775808" };
@@ -146,7 +132,7 @@ static fm_status run_crew(crew *all, const fm_program *program, const fm_bound *
   for (int i = 0; ready && i < all->size; i++) ready = hire(all, i, &workers[i]);
   if (ready) {
     if (all->derivative) fm_cpu_backward_clear(all->job->call->gradients);
-    run_workers(workers, all->size);
+    fm_parallel_for((size_t)all->size, all->size, work, workers);
     if (all->derivative) store_learned(all, workers);
     warn_of_misses(&all->schedule, all->job->call, workers, all->size);
   }

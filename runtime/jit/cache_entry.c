@@ -1,17 +1,18 @@
-/* An entry is a header, the log, the cubin, its helpers' if any, and a checksum of them all. */
+/* An entry is a header, the log, the cubin, any helpers' cubin, any PTX, and a checksum of them
+ * all. */
 #include "runtime/jit/cache_entry.h"
 
 #include <stdio.h>
 #include <string.h>
 
 /* The digit is the format's version. */
-#define MAGIC "fmcubin2"
+#define MAGIC "fmcubin3"
 
 typedef struct entry_header {
   char magic[sizeof MAGIC - 1];
   fm_hash key;
   int64_t compiler_version;
-  uint64_t log_size, code_size, helpers_size;
+  uint64_t log_size, code_size, helpers_size, ptx_size;
   char label[FM_LABEL_SIZE];
 } entry_header;
 
@@ -27,19 +28,23 @@ void fm_cache_entry_encode(fm_hash key, const char *label, const fm_compiled *co
                          .compiler_version = compiled->compiler_version,
                          .log_size = compiled->log.size,
                          .code_size = compiled->code.size,
-                         .helpers_size = compiled->helpers.size};
+                         .helpers_size = compiled->helpers.size,
+                         .ptx_size = compiled->ptx.size};
   memcpy(header.magic, MAGIC, sizeof header.magic);
   (void)snprintf(header.label, sizeof header.label, "%s", label);
   fm_text_append(bytes, &header, sizeof header);
   fm_text_append(bytes, compiled->log.bytes, compiled->log.size);
   fm_text_append(bytes, compiled->code.bytes, compiled->code.size);
   fm_text_append(bytes, compiled->helpers.bytes, compiled->helpers.size);
+  fm_text_append(bytes, compiled->ptx.bytes, compiled->ptx.size);
   fm_hash sum = checksum(bytes->bytes, bytes->size);
   fm_text_append(bytes, &sum, sizeof sum);
 }
 
 /* Whether the parts, of which the cubin is never empty, make up exactly this size. */
 static bool fills(const entry_header *header, size_t size) {
+  if (header->ptx_size >= size) return false;
+  size -= header->ptx_size;
   return header->log_size < size && header->helpers_size < size - header->log_size &&
          header->code_size == size - header->log_size - header->helpers_size;
 }
@@ -63,7 +68,10 @@ bool fm_cache_entry_decode(const char *bytes, size_t size, fm_hash key, char *la
   fm_text_append(&compiled->log, log, header.log_size);
   fm_text_append(&compiled->code, code, header.code_size);
   fm_text_append(&compiled->helpers, code + header.code_size, header.helpers_size);
-  if (!compiled->log.failed && !compiled->code.failed && !compiled->helpers.failed) return true;
+  fm_text_append(&compiled->ptx, code + header.code_size + header.helpers_size, header.ptx_size);
+  if (!compiled->log.failed && !compiled->code.failed && !compiled->helpers.failed &&
+      !compiled->ptx.failed)
+    return true;
   fm_compiled_free(compiled);
   return false;
 }

@@ -1,10 +1,10 @@
-/* Chooses between LLVM and NVRTC, and among the copies of NVRTC. */
+/* Chooses among the copies of NVRTC. */
 #include "runtime/jit/compiler.h"
 
 #include "runtime/args/descriptor.h"
 #include "runtime/args/error.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/jit/llvm.h"
+
 #include "runtime/jit/nvrtc.h"
 
 void fm_compiled_free(fm_compiled *compiled) {
@@ -26,31 +26,6 @@ fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *use
   }
   fm_arena_free(&found.arena);
   return status;
-}
-
-typedef struct compile_request {
-  const fm_jit_source *source;
-  fm_format format;
-  fm_compiled *compiled;
-} compile_request;
-
-static fm_status compile_with(void *user, const fm_nvrtc_file *file, fm_fault *fault) {
-  const compile_request *request = user;
-  return fm_nvrtc_run(file, request->source, request->format, request->compiled, fault);
-}
-
-fm_status fm_compile(fm_compiler compiler, const fm_jit_source *source, fm_format format,
-                     fm_compiled *compiled, fm_fault *fault) {
-  if (compiler == FM_COMPILER_NVRTC) {
-    compile_request request = {source, format, compiled};
-    return fm_compiler_try_each(source->arch, compile_with, &request, fault);
-  }
-  if (format != FM_FORMAT_PTX) {
-    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "LLVM gives PTX alone; a cubin takes NVRTC");
-  }
-  fm_clang clang;
-  FM_TRY(fm_clang_find(&clang, fault));
-  return fm_clang_run(&clang, source, compiled, fault);
 }
 
 static fm_status describe(void *info, const fm_nvrtc_file *file, fm_fault *fault) {

@@ -21,8 +21,4 @@ void fm_compiled_free(fm_compiled *compiled);
 typedef fm_status fm_compiler_attempt(void *user, const fm_nvrtc_file *file, fm_fault *fault);
 fm_status fm_compiler_try_each(int arch, fm_compiler_attempt *attempt, void *user, fm_fault *fault);
 
-/* Compiles with the best copy of the given compiler, and no cache. */
-fm_status fm_compile(fm_compiler compiler, const fm_jit_source *source, fm_format format,
-                     fm_compiled *compiled, fm_fault *fault);
-
 #endif

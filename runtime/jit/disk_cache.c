@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -89,12 +90,29 @@ static int try_folder(const fm_disk_cache *cache) {
   return folder;
 }
 
-bool fm_disk_cache_usable(const fm_disk_cache *cache) {
-  fm_fault ignored;
+fm_status fm_disk_cache_check(const fm_disk_cache *cache, fm_fault *fault) {
+  if (!cache->folder) {
+    return FM_FAIL(fault, FM_ERROR_IO, "%s",
+                   cache->is_off
+                       ? "the runtime was made with FM_RUNTIME_NO_DISK_CACHE"
+                       : "no folder is named by FLASHMOD_CACHE_DIR, XDG_CACHE_HOME or HOME");
+  }
   int folder = -1;
-  fm_status status = open_folder(cache, &folder, &ignored);
+  FM_TRY(open_folder(cache, &folder, fault));
   if (folder >= 0) (void)close(folder);
-  return cache->folder && status == FM_OK;
+  return FM_OK;
+}
+
+fm_status fm_disk_cache_check_writable(const fm_disk_cache *cache, fm_fault *fault) {
+  char path[PATH_MAX];
+  (void)snprintf(path, sizeof path, "%s", cache->folder);
+  /* A folder that is missing will be made in the nearest one above it. */
+  const char *nearest = path;
+  while (faccessat(AT_FDCWD, nearest, W_OK | X_OK, AT_EACCESS)) {
+    if (errno != ENOENT || !nearest[1]) return fail_io(fault, "write kernels to", cache->folder);
+    nearest = dirname(path);
+  }
+  return FM_OK;
 }
 
 static void make_folders(const char *folder) {

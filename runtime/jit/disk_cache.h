@@ -7,13 +7,17 @@
 typedef struct fm_disk_cache {
   char *folder;   /* absolute; NULL when there is no disk cache */
   uint64_t limit; /* in bytes */
+  bool is_off;    /* by the caller's wish */
 } fm_disk_cache;
 
 /* Settles on a folder, by the environment where `folder` is NULL. Creates nothing. */
 fm_status fm_disk_cache_locate(fm_disk_cache *cache, const char *folder, fm_fault *fault);
 
-/* False without a folder, and for one that is refused. */
-bool fm_disk_cache_usable(const fm_disk_cache *cache);
+/* Fails, and says why, without a folder and for one that is refused. */
+fm_status fm_disk_cache_check(const fm_disk_cache *cache, fm_fault *fault);
+
+/* Of a cache that passes that check: fails where new entries could not be kept. */
+fm_status fm_disk_cache_check_writable(const fm_disk_cache *cache, fm_fault *fault);
 
 /* Any failure is a miss. */
 bool fm_disk_cache_read(const fm_disk_cache *cache, fm_hash key, fm_compiled *compiled);

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/stack.h"
+#include "runtime/cuda/driver.h"
 
 enum {
   OLDEST_NVRTC = 12000,
@@ -107,17 +108,22 @@ static fm_status check(const nvrtc *api, int result, fm_fault *fault) {
   return FM_FAIL(fault, FM_ERROR_COMPILE, "NVRTC failed: %s", api->nvrtcGetErrorString(result));
 }
 
-static fm_status check_arch(const nvrtc *api, const fm_nvrtc_file *file, int arch,
-                            fm_fault *fault) {
+/* For a GPU that it does not know, NVRTC compiles for the latest one whose cubins run there. */
+static fm_status settle_arch(const nvrtc *api, const fm_nvrtc_file *file, fm_jit_source *source,
+                             fm_fault *fault) {
+  int arch = source->arch, nearest = 0;
   int count = 0;
   FM_TRY(check(api, api->nvrtcGetNumSupportedArchs(&count), fault));
   int *archs = calloc((size_t)count + 1, sizeof *archs);
   if (!archs) return FM_FAIL_MEMORY(fault);
   fm_status status = check(api, api->nvrtcGetSupportedArchs(archs), fault);
-  bool known = false;
-  for (int i = 0; i < count; i++) known |= archs[i] == arch;
+  for (int i = 0; i < count; i++) {
+    bool runs = source->arch_specific ? archs[i] == arch : fm_cubin_runs_on(archs[i], arch);
+    if (runs && archs[i] > nearest) nearest = archs[i];
+  }
   free(archs);
-  if (status != FM_OK || known) return status;
+  if (nearest) source->arch = nearest;
+  if (status != FM_OK || nearest) return status;
   const char *wanted = arch < OLDEST_ARCH_OF_NVRTC_13
                            ? "NVRTC 12 (pip install nvidia-cuda-nvrtc-cu12)"
                            : "a later NVRTC";
@@ -221,12 +227,14 @@ static fm_status build_beside_helpers(const nvrtc *api, void *program, const com
 }
 
 static fm_status compile(void *user) {
-  const compile_job *self = user;
+  compile_job job = *(const compile_job *)user, *self = &job;
+  fm_jit_source source = *job.source;
+  job.source = &source;
   fm_fault *fault = self->fault;
   nvrtc api;
   void *program = NULL;
   FM_TRY(load(self->file, &api, fault));
-  FM_TRY(check_arch(&api, self->file, self->source->arch, fault));
+  FM_TRY(settle_arch(&api, self->file, &source, fault));
   FM_TRY(create_program(&api, self->source, &program, fault));
   fm_status status = self->source->helper_file && !self->is_helpers
                          ? build_beside_helpers(&api, program, self)

@@ -216,8 +216,11 @@ static bool knows_arch(int version, int arch) {
 
 /* Zero for a copy that suits; otherwise, the higher the worse. */
 static int drawback(const fm_nvrtc_file *file, int arch, int driver_version) {
-  return 4 * !knows_arch(file->version, arch) +
-         2 * (driver_version && !fm_driver_loads(driver_version, file->version)) + !file->builtins;
+  int first = arch / 10 * 10; /* of its generation */
+  bool knows = knows_arch(file->version, arch);
+  bool compiles = knows || (fm_cubin_runs_on(first, arch) && knows_arch(file->version, first));
+  bool loads = !driver_version || fm_driver_loads(driver_version, file->version);
+  return 8 * !compiles + 4 * !loads + 2 * !file->builtins + !knows;
 }
 
 static void rank_files(fm_nvrtc_files *found, int arch, int driver_version) {

@@ -122,13 +122,13 @@ const fm_kernel_info *fm_kernel_get_info(const fm_kernel *kernel) {
 
 fm_status fm_kernel_compile(const fm_kernel_set *set, const fm_kernel *kernel, fm_format format,
                             fm_compiled *compiled, fm_fault *fault) {
-  fm_compiler compiler = fm_runtime_sources(kernel->mod->runtime)->compiler;
   fm_text variant = {0};
   fm_jit_source source;
   fm_status status = generate(set, kernel, &variant, &source, fault);
   if (status == FM_OK) {
     status = format == FM_FORMAT_CUDA ? fm_source_flatten(&source, &compiled->code, fault)
-                                      : fm_compile(compiler, &source, format, compiled, fault);
+                                      : fm_runtime_compile(kernel->mod->runtime, &source,
+                                                           kernel->label, format, compiled, fault);
   }
   fm_text_free(&variant);
   return status;

@@ -33,11 +33,12 @@ static fm_jit_source merge_source(int arch, fm_dtype dtype, char *variant) {
                          NULL};
 }
 
-fm_status fm_merge_compile(fm_compiler compiler, int arch, fm_dtype dtype, fm_format format,
+fm_status fm_merge_compile(fm_runtime *runtime, int arch, fm_dtype dtype, fm_format format,
                            fm_compiled *compiled, fm_fault *fault) {
-  char variant[VARIANT_SIZE];
+  char variant[VARIANT_SIZE], label[FM_LABEL_SIZE];
   fm_jit_source source = merge_source(arch, dtype, variant);
-  return fm_compile(compiler, &source, format, compiled, fault);
+  fm_merge_label(arch, dtype, label);
+  return fm_runtime_compile(runtime, &source, label, format, compiled, fault);
 }
 
 fm_status fm_merge_binary(fm_runtime *runtime, int arch, fm_dtype dtype, fm_binary **binary,

@@ -11,8 +11,8 @@ void fm_merge_label(int arch, fm_dtype dtype, char *label);
 fm_status fm_merge_binary(fm_runtime *runtime, int arch, fm_dtype dtype, fm_binary **binary,
                           fm_fault *fault);
 
-/* With no cache. */
-fm_status fm_merge_compile(fm_compiler compiler, int arch, fm_dtype dtype, fm_format format,
+/* As fm_runtime_compile. */
+fm_status fm_merge_compile(fm_runtime *runtime, int arch, fm_dtype dtype, fm_format format,
                            fm_compiled *compiled, fm_fault *fault);
 
 #endif

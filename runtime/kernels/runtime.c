@@ -40,9 +40,8 @@ static fm_status create(const fm_runtime_desc *given, fm_runtime **runtime, fm_f
   }
   if (desc.reserved) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "reserved is not zero");
   fm_disk_cache disk = {.limit = desc.cache_limit ? desc.cache_limit : DEFAULT_CACHE_LIMIT};
-  if (!(desc.flags & FM_RUNTIME_NO_DISK_CACHE)) {
-    FM_TRY(fm_disk_cache_locate(&disk, desc.cache_dir, fault));
-  }
+  disk.is_off = desc.flags & FM_RUNTIME_NO_DISK_CACHE;
+  if (!disk.is_off) FM_TRY(fm_disk_cache_locate(&disk, desc.cache_dir, fault));
   *runtime = calloc(1, sizeof **runtime);
   if (!*runtime) {
     free(disk.folder);
@@ -111,27 +110,31 @@ typedef struct miss {
   fm_runtime *runtime;
   const fm_jit_source *source;
   const char *label;
-  fm_binary *binary;
+  fm_format format;
+  fm_compiled *compiled;
+  fm_origin *origin;
 } miss;
 
 static bool read_from_disk(const miss *missed, fm_hash key) {
-  if (!fm_disk_cache_read(&missed->runtime->disk, key, &missed->binary->compiled)) return false;
-  missed->binary->origin = FM_ORIGIN_DISK;
+  if (!fm_disk_cache_read(&missed->runtime->disk, key, missed->compiled)) return false;
+  *missed->origin = FM_ORIGIN_DISK;
   atomic_fetch_add(&missed->runtime->disk_hits, 1);
   return true;
 }
 
 static void keep_compiled(const miss *missed, fm_hash key) {
-  missed->binary->origin = FM_ORIGIN_COMPILED;
+  *missed->origin = FM_ORIGIN_COMPILED;
   atomic_fetch_add(&missed->runtime->compiles, 1);
-  fm_disk_cache_write(&missed->runtime->disk, key, missed->label, &missed->binary->compiled);
+  fm_disk_cache_write(&missed->runtime->disk, key, missed->label, missed->compiled);
 }
 
 static fm_status fill_with_nvrtc(void *user, const fm_nvrtc_file *compiler, fm_fault *fault) {
   const miss *missed = user;
   fm_hash key = fm_nvrtc_key(compiler, missed->source);
+  if (missed->format != FM_FORMAT_CUBIN || missed->compiled->wants_ptx)
+    fm_hash_add_int(&key, missed->format);
   if (read_from_disk(missed, key)) return FM_OK;
-  FM_TRY(fm_nvrtc_run(compiler, missed->source, FM_FORMAT_CUBIN, &missed->binary->compiled, fault));
+  FM_TRY(fm_nvrtc_run(compiler, missed->source, missed->format, missed->compiled, fault));
   keep_compiled(missed, key);
   return FM_OK;
 }
@@ -141,9 +144,23 @@ static fm_status fill_with_llvm(const miss *missed, fm_fault *fault) {
   FM_TRY(fm_clang_find(&clang, fault));
   fm_hash key = fm_clang_key(&clang, missed->source);
   if (read_from_disk(missed, key)) return FM_OK;
-  FM_TRY(fm_clang_run(&clang, missed->source, &missed->binary->compiled, fault));
+  FM_TRY(fm_clang_run(&clang, missed->source, missed->compiled, fault));
   keep_compiled(missed, key);
   return FM_OK;
+}
+
+static fm_status fill(miss missed, fm_fault *fault) {
+  if (missed.runtime->sources.compiler == FM_COMPILER_LLVM) return fill_with_llvm(&missed, fault);
+  return fm_compiler_try_each(missed.source->arch, fill_with_nvrtc, &missed, fault);
+}
+
+fm_status fm_runtime_compile(fm_runtime *runtime, const fm_jit_source *source, const char *label,
+                             fm_format format, fm_compiled *compiled, fm_fault *fault) {
+  if (runtime->sources.compiler == FM_COMPILER_LLVM && format != FM_FORMAT_PTX) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "LLVM gives PTX alone; a cubin takes NVRTC");
+  }
+  fm_origin origin = FM_ORIGIN_NONE;
+  return fill((miss){runtime, source, label, format, compiled, &origin}, fault);
 }
 
 fm_status fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source, const char *label,
@@ -158,10 +175,8 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source, co
   fm_status status = FM_OK;
   pthread_mutex_lock(&found->lock);
   if (found->origin == FM_ORIGIN_NONE) {
-    miss missed = {runtime, source, label, found};
-    status = runtime->sources.compiler == FM_COMPILER_LLVM
-                 ? fill_with_llvm(&missed, fault)
-                 : fm_compiler_try_each(source->arch, fill_with_nvrtc, &missed, fault);
+    status = fill((miss){runtime, source, label, FM_FORMAT_CUBIN, &found->compiled, &found->origin},
+                  fault);
     found->seconds = (float)(fm_clock_seconds() - start);
   }
   pthread_mutex_unlock(&found->lock);
@@ -185,9 +200,12 @@ _Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dt
 static fm_status get_stats(fm_runtime *runtime, fm_runtime_stats *stats, fm_fault *fault) {
   FM_REQUIRE(fault, stats);
   FM_TRY(fm_runtime_resolve(&runtime, fault));
+  static _Thread_local fm_fault problem;
+  bool reads = fm_disk_cache_check(&runtime->disk, &problem) == FM_OK;
+  bool writes = reads && fm_disk_cache_check_writable(&runtime->disk, &problem) == FM_OK;
   fm_runtime_stats ours = {sizeof ours, atomic_load(&runtime->compiles),
-                           atomic_load(&runtime->disk_hits),
-                           fm_disk_cache_usable(&runtime->disk) ? runtime->disk.folder : NULL};
+                           atomic_load(&runtime->disk_hits), reads ? runtime->disk.folder : NULL,
+                           writes ? NULL : problem.message};
   return fm_descriptor_write(stats, &ours, sizeof ours, "fm_runtime_stats", fault);
 }
 

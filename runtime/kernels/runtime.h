@@ -35,6 +35,10 @@ fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);
 fm_status fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source, const char *label,
                             fm_binary **binary, fm_fault *fault);
 
+/* From the disk cache or the compiler, whether or not the JIT is on. The caller frees the code. */
+fm_status fm_runtime_compile(fm_runtime *runtime, const fm_jit_source *source, const char *label,
+                             fm_format format, fm_compiled *compiled, fm_fault *fault);
+
 /* fm_modules_get, for a binary's code. */
 fm_status fm_binary_load(fm_binary *binary, const fm_context *context,
                          const fm_launch_config *config, const fm_loaded **loaded, fm_fault *fault);

@@ -41,6 +41,7 @@ int nvrtcDestroyProgram(uint64_t **program) {
 
 int nvrtcCompileProgram(uint64_t *program, int count, const char *const *options) {
   for (int i = 0; i < count; i++) digest(program, options[i]);
+  fake_nvrtc_state.arch = (int)strtol(strrchr(options[0], '_') + 1, NULL, 10);
   return fails() ? INTERNAL_ERROR : 0;
 }
 

@@ -8,6 +8,6 @@ $(BUILD)/tests/runtime/libnvrtc.so.12: tests/runtime/libnvrtc.c tests/support/fa
 
 FAILING_FILES = $(shell sed -n 's/^WRAP[^,]*, \([a-z_]*\),.*/-Wl,--wrap=\1/p' \
   tests/support/failing_files.c)
-$(BUILD)/tests/runtime/test_faults $(BUILD)/tests/runtime/test_warm: \
+$(BUILD)/tests/runtime/test_api_faults $(BUILD)/tests/runtime/test_kernels_warm: \
   TEST_LDFLAGS = $(FAILING_HEAP) $(FAILING_FILES)
-$(BUILD)/tests/runtime/test_cache_faults: TEST_LDFLAGS = $(FAILING_FILES)
+$(BUILD)/tests/runtime/test_jit_cache_faults: TEST_LDFLAGS = $(FAILING_FILES)

@@ -29,6 +29,36 @@ LAYOUTS = {
     "sizeof(((fm_tensor_map *)0)->opaque)": "sizeof(CUtensorMap)",
 }
 
+# Whether our type can stand for NVIDIA's. A pointer to void stands for any handle.
+ALIKE = """
+#include <type_traits>
+template <class Ours, class Theirs> constexpr bool same() {
+  using namespace std;
+  if constexpr (is_pointer_v<Ours> && is_pointer_v<Theirs>) {
+    using A = remove_cv_t<remove_pointer_t<Ours>>;
+    using B = remove_cv_t<remove_pointer_t<Theirs>>;
+    if constexpr (is_void_v<A>) return is_void_v<B> || is_class_v<B>;
+    else if constexpr (is_void_v<B>) return false;
+    else return same<A, B>();
+  } else {
+    return sizeof(Ours) == sizeof(Theirs) && is_pointer_v<Ours> == is_pointer_v<Theirs> &&
+           is_floating_point_v<Ours> == is_floating_point_v<Theirs>;
+  }
+}
+template <class R, class... Ours, class... Theirs>
+constexpr bool alike(R (*)(Ours...), CUresult (*)(Theirs...)) {
+  if constexpr (sizeof...(Ours) != sizeof...(Theirs)) return false;
+  else return (same<R, CUresult>() && ... && same<Ours, Theirs>());
+}
+"""
+WRONG_PROTOTYPES = [
+    "int (*)(uint64_t *)",
+    "int (*)(uint64_t *, unsigned)",
+    "int (*)(uint32_t *, size_t)",
+    "int (*)(size_t, uint64_t *)",
+    "int (*)(uint64_t *, double)",
+]
+
 
 class HeaderTest(unittest.TestCase):
     def compile(self, variable, default, *options, source=None):
@@ -78,10 +108,20 @@ class HeaderTest(unittest.TestCase):
             '#include <cuda.h>\n#include "runtime/cuda/driver.h"\n#include "templates/abi/arguments.h"\n'
         )
         source += "".join(f'_Static_assert({a} == {b}, "{a}");\n' for a, b in pairs.items())
-        for name in re.findall(r"\(\*(cu\w+)\)", ours):
-            source += f"__typeof__({name}) *declared_{name};\n"
         options = ["-I.", "-Iinclude", "-isystem", TOOLKIT, "-fsyntax-only", "-xc", "-"]
         self.compile("CC", "cc", *options, source=source)
+
+    @unittest.skipUnless((TOOLKIT / "cuda.h").exists(), "there is no CUDA toolkit")
+    def test_the_drivers_prototypes_are_those_of_cuda_h(self):
+        ours = (ROOT / "runtime/cuda/driver.h").read_text()
+        names = re.findall(r"\(\*(cu\w+)\)", ours)
+        source = '#include <cuda.h>\n#include "runtime/cuda/driver.h"\n' + ALIKE
+        for name in names:
+            source += f'static_assert(alike(decltype(fm_driver::{name})(), {name}), "{name}");\n'
+        for wrong in WRONG_PROTOTYPES:
+            source += f'static_assert(!alike(({wrong})0, cuMemAlloc_v2), "{wrong}");\n'
+        options = ["-std=c++17", "-I.", "-Iinclude", "-isystem", TOOLKIT, "-fsyntax-only", "-xc++"]
+        self.compile("CXX", "c++", *options, "-", source=source)
 
 
 if __name__ == "__main__":

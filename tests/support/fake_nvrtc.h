@@ -7,6 +7,7 @@
 typedef struct fake_nvrtc {
   bool (*fails)(void);  /* optional: asked before each call */
   _Atomic int programs; /* not yet destroyed */
+  _Atomic int arch;     /* of the latest compile */
 } fake_nvrtc;
 
 /* Names it in FLASHMOD_NVRTC. It is built beside the programs of tests/runtime/. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "runtime/jit/nvrtc.h"
+#include "runtime/kernels/runtime.h"
 #include "tests/support/api.h"
 #include "tests/support/fake_driver.h"
 
@@ -81,6 +82,9 @@ static void the_driver_and_the_target_decide_between_copies(void **state) {
   assert_int_equal(best_under(*state, 90, 12020), 12040);
   assert_int_equal(best_under(*state, 70, 13000), 12040);
   assert_int_equal(best_under(*state, 120, 12080), 13010);
+  install(*state, "lib", 12, 8);
+  assert_int_equal(best_under(*state, 121, 12080), 12080);
+  assert_int_equal(best_under(*state, 121, 13000), 13010);
 
   fm_compiler_info info = {.struct_size = sizeof info};
   assert_refused(fm_compiler_get_info(&info), FM_ERROR_NO_COMPILER, "NVRTC cannot be loaded");
@@ -127,7 +131,10 @@ static fm_status compile_with_helper(const char *helper, fm_compiled *compiled, 
                                      0},
                                     {"more.cuh", helper, 0}};
   fm_jit_source source = {"main.cuh", "", files, 2, 90, false, "more.cuh"};
-  return fm_compile(FM_COMPILER_NVRTC, &source, FM_FORMAT_CUBIN, compiled, fault);
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_status status = fm_runtime_compile(runtime, &source, "", FM_FORMAT_CUBIN, compiled, fault);
+  fm_runtime_free(runtime);
+  return status;
 }
 
 static void helpers_get_a_cubin_of_their_own(void **state) {

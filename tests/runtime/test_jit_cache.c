@@ -89,6 +89,7 @@ static void threads_share_one_compile_for_each_kernel(void **state) {
   }
   assert_int_equal(api_stats(runtime).compiles, 2);
   assert_null(api_stats(runtime).cache_dir);
+  assert_non_null(strstr(api_stats(runtime).cache_problem, "FM_RUNTIME_NO_DISK_CACHE"));
   fm_runtime_free(runtime);
 }
 

@@ -118,6 +118,7 @@ static void expect_refusal(const char *folder) {
   assert_int_equal(origin_of(folder, OTHER_HEAD_DIM), FM_ORIGIN_COMPILED);
   fm_runtime *runtime = api_runtime(folder);
   assert_null(api_stats(runtime).cache_dir);
+  assert_non_null(strstr(api_stats(runtime).cache_problem, "other users can write"));
   assert_refused(fm_cache_clear(runtime), FM_ERROR_IO, "other users can write");
   fm_runtime_free(runtime);
 }

@@ -6,6 +6,8 @@
 #include "tests/support/fake_driver.h"
 #include "tests/support/fake_nvrtc.h"
 
+static fake_nvrtc *nvrtc;
+
 static fm_launch_config stamped(int row) {
   const fm_target *target = fm_target_at(row);
   fm_launch_config config = {
@@ -87,14 +89,35 @@ static void a_name_pins_what_its_number_does(void **state) {
   fm_runtime_free(runtime);
 }
 
+/* The stand-in for NVRTC is 12.8, which knows sm_100 and sm_120. */
+static void a_gpu_that_nvrtc_does_not_know_gets_its_generation_s_cubin(void **state) {
+  (void)state;
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, "");
+  fm_kernel_desc desc = {.struct_size = sizeof desc, .dtype = FM_BF16, .head_dim = 64};
+  const int cases[][2] = {{103, 100}, {121, 120}, {89, 89}, {88, 86}};
+  fm_kernel *kernel = NULL;
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    fake_new_context(0, cases[i][0]);
+    assert_ok(fm_kernel_get(mod, &desc, NULL, &kernel));
+    assert_int_equal(nvrtc->arch, cases[i][1]);
+  }
+  fake_new_context(0, 110);
+  assert_refused(fm_kernel_get(mod, &desc, NULL, &kernel), FM_ERROR_NO_COMPILER,
+                 "cannot compile for sm_110");
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
 int main(void) {
   fake_driver_install(99000);
-  fake_nvrtc_install();
+  nvrtc = fake_nvrtc_install();
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(only_a_later_release_s_kernel_has_no_row),
       cmocka_unit_test(appended_arguments_are_left_out_for_an_older_kernel),
       cmocka_unit_test(namesakes_are_numbered),
       cmocka_unit_test(a_name_pins_what_its_number_does),
+      cmocka_unit_test(a_gpu_that_nvrtc_does_not_know_gets_its_generation_s_cubin),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
