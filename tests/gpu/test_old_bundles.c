@@ -32,9 +32,11 @@ int main(void) {
   .runtime = from, .source = source, .define = "LAG=0", .setting = "window=700", .once = true
 #define HOPPER(from) OLD(from), .backend = FM_BACKEND_HOPPER
 #define PORTABLE OLD(portable), .backend = FM_BACKEND_PORTABLE
-#define PACKED                                                                             \
-  SHAPE(1, 4, 2, 600, 600, 16), .sequence_count = 3, .queries.starts = {0, 331, 331, 600}, \
-                                .keys.starts = {0, 331, 340, 600}
+#define PACKED                                                                    \
+  SHAPE(1, 4, 2, 600, 600, 16), .sequence_count = 1, .queries.starts = {30, 561}, \
+                                .keys.starts = {7, 590}
+#define PADDED \
+  SHAPE(3, 4, 2, 400, 400, 16), .queries.lengths = {331, 0, 400}, .keys.lengths = {331, 9, 260}
 #define PAGED                                                                      \
   SHAPE(3, 8, 2, 1, 3000, 16), .page_size = 16, .keys.lengths = {3000, 130, 1777}, \
                                .flags = FM_CALL_QUERIES_AT_END
@@ -42,6 +44,7 @@ int main(void) {
   CASE("forward", HOPPER(sample), SHAPE(2, 4, 2, 1000, 1100, 16));
   CASE("forward_many_tiles", HOPPER(sample), SHAPE(40, 6, 6, 200, 200, 16));
   CASE("packed", HOPPER(sample), PACKED, .dropout = 0.2);
+  CASE("padded", HOPPER(sample), PADDED, .dropout = 0.2);
   CASE("paged", HOPPER(sample), PAGED, .dropout = 0.2);
   CASE("backward", HOPPER(sample), BACKWARD, SHAPE(2, 4, 2, 500, 600, 16));
   CASE("backward_many_tiles", HOPPER(sample), BACKWARD, SHAPE(40, 6, 6, 200, 200, 16));
@@ -49,6 +52,7 @@ int main(void) {
   CASE("split_paged", HOPPER(split), PAGED);
   CASE("split_keys", HOPPER(split), PAGED, .split_keys = 512);
   CASE("deterministic_packed", HOPPER(deterministic), BACKWARD, PACKED, .deterministic = true);
+  CASE("deterministic_padded", HOPPER(deterministic), BACKWARD, PADDED, .deterministic = true);
   CASE("portable_forward", PORTABLE, SHAPE(2, 4, 2, 500, 600, 16));
   CASE("portable_backward", PORTABLE, BACKWARD, SHAPE(2, 4, 2, 500, 600, 16));
   int status = suite_run("old_bundles");

@@ -103,7 +103,7 @@ static void descriptors_may_be_older_or_newer(void **state) {
   assert_refused(fm_attention(plain, &on_cpu, &newer.call), FM_ERROR_UNSUPPORTED,
                  "fm_call sets a field");
 
-  fm_runtime_stats older = {offsetof(fm_runtime_stats, disk_hits), 7, 7, NULL};
+  fm_runtime_stats older = {offsetof(fm_runtime_stats, disk_hits), .compiles = 7, .disk_hits = 7};
   assert_ok(fm_runtime_get_stats(NULL, &older));
   assert_int_equal(older.struct_size, offsetof(fm_runtime_stats, disk_hits));
   assert_int_equal(older.compiles, 0);

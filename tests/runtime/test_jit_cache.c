@@ -187,7 +187,7 @@ static bool holds(const fm_disk_cache *cache, uint64_t key) {
 }
 
 static void the_cap_drops_what_was_used_longest_ago_and_no_other_file(void **state) {
-  fm_disk_cache cache = {*state, 400}; /* two entries, but not three */
+  fm_disk_cache cache = {*state, .limit = 400}; /* two entries, but not three */
   const char *mine = api_path(*state, "notes.kernel");
   const char *abandoned = api_path(*state, "00000000000000000000000000000001.partial-0");
   api_write_file(mine, "", 0);

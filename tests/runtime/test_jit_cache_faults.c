@@ -1,6 +1,7 @@
 /* The disk cache under a writer that dies, a full disk, and a folder that it may not write. */
 #include <linux/capability.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
