@@ -34,7 +34,7 @@ LIBRARY_OBJECTS = $(call objects,$(call sources,base dsl codegen runtime)) \
 TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
 GPU_TESTS = $(filter $(BUILD)/tests/gpu/%,$(TESTS))
 CLI_TESTS = $(filter $(BUILD)/tests/cli/%,$(TESTS))
-GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(wildcard tests/gpu/*.c)))
+GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(call sources,tests/gpu)))
 FAILING_HEAP = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free
 
 SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' tools/setup.sh

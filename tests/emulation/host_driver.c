@@ -11,7 +11,7 @@
 #include "templates/abi/launch_config.h"
 #include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
-#include "tests/gpu/buffer.h"
+#include "tests/gpu/rig/buffer.h"
 #include "tests/gpu/suite.h"
 
 enum { NEWEST_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, DEVICE_MEMORY = 2 };

@@ -2,7 +2,7 @@
 #ifndef FM_TESTS_GPU_MODS_H
 #define FM_TESTS_GPU_MODS_H
 
-#include "tests/gpu/rig.h"
+#include "tests/gpu/rig/rig.h"
 
 /* A case for each file of examples/, with its reach cut to suit a test's lengths. */
 /* clang-format off */

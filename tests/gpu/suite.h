@@ -9,7 +9,7 @@
 #ifndef FM_TESTS_GPU_SUITE_H
 #define FM_TESTS_GPU_SUITE_H
 
-#include "tests/gpu/rig.h"
+#include "tests/gpu/rig/rig.h"
 
 void suite_add(gpu_case spec, const char *name_format, ...) __attribute__((format(printf, 2, 3)));
 

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "cli/data/array.h"
-#include "tests/gpu/client_driver.h"
+#include "tests/gpu/rig/client_driver.h"
 #include "tests/gpu/suite.h"
 
 /* Mapped bytes, between as many that are not. A multiple of the driver's granularity. */

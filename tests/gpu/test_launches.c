@@ -5,7 +5,7 @@
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
 #include "tests/gpu/expect.h"
-#include "tests/gpu/graph.h"
+#include "tests/gpu/rig/graph.h"
 #include "tests/gpu/suite.h"
 
 static uint64_t compile_count(fm_runtime *runtime) {

@@ -4,8 +4,8 @@
 
 #include "cli/data/array.h"
 #include "tests/gpu/expect.h"
-#include "tests/gpu/graph.h"
 #include "tests/gpu/mods.h"
+#include "tests/gpu/rig/graph.h"
 #include "tests/gpu/suite.h"
 
 #define POSITIONAL .source = POSITIONAL_MOD

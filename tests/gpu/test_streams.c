@@ -7,7 +7,7 @@
 
 #include "cli/data/array.h"
 #include "runtime/launch/launch_graph.h"
-#include "tests/gpu/client_driver.h"
+#include "tests/gpu/rig/client_driver.h"
 #include "tests/gpu/suite.h"
 
 /* Some streams get no graph, and two threads share each stream. */

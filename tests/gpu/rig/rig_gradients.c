@@ -1,5 +1,5 @@
 /* A backward pass's buffers, reference and comparison. */
-#include "tests/gpu/rig_gradients.h"
+#include "tests/gpu/rig/rig_gradients.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 /* Driver API calls that the library does not make, as a client of it would make them. */
-#ifndef FM_TESTS_GPU_CLIENT_DRIVER_H
-#define FM_TESTS_GPU_CLIENT_DRIVER_H
+#ifndef FM_TESTS_GPU_RIG_CLIENT_DRIVER_H
+#define FM_TESTS_GPU_RIG_CLIENT_DRIVER_H
 
 #include <dlfcn.h>
 

@@ -1,10 +1,10 @@
 /* Captures and replays through the Driver API, as a client of the library would. */
-#include "tests/gpu/graph.h"
+#include "tests/gpu/rig/graph.h"
 
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
-#include "tests/gpu/client_driver.h"
-#include "tests/gpu/rig_sequences.h"
+#include "tests/gpu/rig/client_driver.h"
+#include "tests/gpu/rig/rig_sequences.h"
 
 enum { CAPTURE_MODE_GLOBAL = 0, REPLAYS = 3 };
 

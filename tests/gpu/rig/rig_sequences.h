@@ -2,7 +2,7 @@
 #ifndef FM_TESTS_GPU_RIG_SEQUENCES_H
 #define FM_TESTS_GPU_RIG_SEQUENCES_H
 
-#include "tests/gpu/rig.h"
+#include "tests/gpu/rig/rig.h"
 
 /* For any thread. */
 bool rig_sequences_prepare(rig *made);

@@ -1,5 +1,5 @@
 /* Scattering and gathering strided tensors, and checking their guard bands. */
-#include "tests/gpu/buffer.h"
+#include "tests/gpu/rig/buffer.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 /* Setting a case up, and checking its launches. */
-#include "tests/gpu/rig.h"
+#include "tests/gpu/rig/rig.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,8 +10,8 @@
 #include "cli/data/files.h"
 #include "cli/report.h"
 #include "tests/gpu/expect.h"
-#include "tests/gpu/rig_gradients.h"
-#include "tests/gpu/rig_sequences.h"
+#include "tests/gpu/rig/rig_gradients.h"
+#include "tests/gpu/rig/rig_sequences.h"
 
 static bool on_device(const rig *made) { return made->desc.backend != FM_BACKEND_CPU; }
 

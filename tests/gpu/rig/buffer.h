@@ -1,6 +1,6 @@
 /* A tensor laid out in the memory of the back end under test, between guard bands. */
-#ifndef FM_TESTS_GPU_BUFFER_H
-#define FM_TESTS_GPU_BUFFER_H
+#ifndef FM_TESTS_GPU_RIG_BUFFER_H
+#define FM_TESTS_GPU_RIG_BUFFER_H
 
 #include <stdbool.h>
 

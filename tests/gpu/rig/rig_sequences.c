@@ -1,5 +1,5 @@
 /* Pads and pages a case's inputs, with NaN wherever no kernel may look. */
-#include "tests/gpu/rig_sequences.h"
+#include "tests/gpu/rig/rig_sequences.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* A test case, set up to run on the back end under test and be compared with the CPU's. */
-#ifndef FM_TESTS_GPU_RIG_H
-#define FM_TESTS_GPU_RIG_H
+#ifndef FM_TESTS_GPU_RIG_RIG_H
+#define FM_TESTS_GPU_RIG_RIG_H
 
 #include "cli/data/problem.h"
-#include "tests/gpu/buffer.h"
+#include "tests/gpu/rig/buffer.h"
 
 #define MASK(expression) "def mask_mod(b, h, q, kv): return " expression "\n"
 #define SCORE(expression) "def score_mod(score, b, h, q, kv): return " expression "\n"

@@ -2,7 +2,7 @@
 #ifndef FM_TESTS_GPU_RIG_GRADIENTS_H
 #define FM_TESTS_GPU_RIG_GRADIENTS_H
 
-#include "tests/gpu/rig.h"
+#include "tests/gpu/rig/rig.h"
 
 /* For any thread. */
 bool rig_gradients_seed(rig *made, const options *given);

@@ -1,8 +1,8 @@
 /* A launch captured in a CUDA graph. These fail the running test. */
-#ifndef FM_TESTS_GPU_GRAPH_H
-#define FM_TESTS_GPU_GRAPH_H
+#ifndef FM_TESTS_GPU_RIG_GRAPH_H
+#define FM_TESTS_GPU_RIG_GRAPH_H
 
-#include "tests/gpu/rig.h"
+#include "tests/gpu/rig/rig.h"
 
 /* Captures once. Then, a few times over: has `change` alter the host's inputs, writes them to the
  * same addresses, replays and checks. A back end without graphs launches the call again. */
