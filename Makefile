@@ -37,7 +37,7 @@ CLI_TESTS = $(filter $(BUILD)/tests/cli/%,$(TESTS))
 GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(call sources,tests/gpu)))
 FAILING_HEAP = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free
 
-SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' tools/setup.sh
+SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' FONT='$(FONT)' tools/setup.sh
 RUN_TESTS = $(PYTHON) tools/run_tests.py
 
 all: $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so $(BUILD)/flashmod \
@@ -96,8 +96,15 @@ $(BUILD)/libflashmod.so: $(LIBRARY_OBJECTS) packaging/exports.map
 	  $(LIBRARY_OBJECTS) $(LIBS) -o $@
 	ln -sf $(@F) $(@D)/$(SONAME)
 
+# The command draws its figures with these, and carries the font in itself.
+FONT ?= $(firstword $(wildcard $(patsubst %,/usr/share/fonts/%/DejaVuSans.ttf,* */*)))
+FREETYPE_LIBS = $(patsubst -l%,%,$(shell pkg-config --static --libs-only-l freetype2))
+FIGURE_LIBS = $(filter-out m pthread,$(FREETYPE_LIBS)) png z resolv
+FONT_CFLAGS = -DFONT_FILE='"$(FONT)"' $(patsubst -I%,-isystem %,$(shell pkg-config --cflags freetype2))
+$(call objects,cli/figure/font.c) print-cflags: ALL_CFLAGS += $(FONT_CFLAGS)
+
 $(BUILD)/flashmod: $(BUILD)/obj/cli/main.o $(BUILD)/cli.a $(BUILD)/libflashmod.a
-	$(LINK) $^ $(call prefer_static,png) $(call prefer_static,z) $(LIBS) -o $@
+	$(LINK) $^ $(foreach name,$(FIGURE_LIBS),$(call prefer_static,$(name))) $(LIBS) -o $@
 
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libflashmod.so
 	@mkdir -p $(@D)

@@ -19,6 +19,13 @@ static const struct spelling {
     [OPTION_SET] = {"set", "name=value", "give a parameter its value", 0},
     [OPTION_SHAPE] = {"shape", "B,H,H_KV,Q_LEN,KV_LEN,D", "use seeded inputs of this shape", 0},
     [OPTION_INPUTS] = {"inputs", "DIR", "read tensors from DIR/NAME.npy", 0},
+    [OPTION_QUERIES_AT_END] = {"queries-at-end", NULL,
+                               "the last query has the last key's position, as in decode", 0},
+    [OPTION_LENGTHS] = {"lengths", "N[xCOUNT],...", "each sequence's valid keys (default: KV_LEN)",
+                        0},
+    [OPTION_QUERY_LENGTHS] = {"query-lengths", "N[xCOUNT],...",
+                              "and its valid queries (default: Q_LEN)", 0},
+    [OPTION_PAGE_SIZE] = {"page-size", "N", "keep k and v in shuffled pages of N keys", 0},
     [OPTION_OUTPUTS] = {"outputs", "DIR", "write DIR/out.npy and DIR/lse.npy", 0},
     [OPTION_DTYPE] = {"dtype", DTYPE_WORDS, "of q, k and v (default: bf16)", 0},
     [OPTION_HEAD_DIM] = {"head-dim", "N", "of q and k (default: 128)", 0},
@@ -36,9 +43,12 @@ static const struct spelling {
     [OPTION_VERBOSE] = {"verbose", NULL, "print the compiler's log to stderr", 'v'},
     [OPTION_VERIFY] = {"verify", NULL, "compare the GPU's result with the CPU back end's", 0},
     [OPTION_JSON] = {"json", NULL, "print one JSON object", 0},
-    [OPTION_PNG] = {"png", "FILE", "also write the picture as a PNG", 0},
+    [OPTION_EXACT] = {"exact", NULL, "count every tile, however long that takes", 0},
+    [OPTION_PNG] = {"png", "FILE", "also write a figure as PNG", 0},
+    [OPTION_SVG] = {"svg", "FILE", "also write a figure as SVG", 0},
+    [OPTION_TITLE] = {"title", "TEXT", "of the figure (default: the file's name)", 0},
     [OPTION_BATCH] = {"batch", "N", "the batch element to draw (default: 0)", 0},
-    [OPTION_HEAD] = {"head", "N", "the head to draw (default: 0)", 0},
+    [OPTION_HEAD] = {"head", "N[-M],...|all", "the heads to draw (default: 0)", 0},
     [OPTION_SCORE] = {"score", "X", "the score that score_mod gets (default: 1)", 0},
     [OPTION_COMPILER] = {"compiler", "nvrtc|llvm", "default: nvrtc", 0},
     [OPTION_BUNDLE] = {"bundle", "PATH", "load a bundle, or a folder of them; may repeat", 0},
@@ -123,7 +133,12 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_OUTPUT: return parse_path(text, &parsed->output);
     case OPTION_PNG: return parse_path(text, &parsed->png);
     case OPTION_BATCH: return parse_count(text, &parsed->batch);
-    case OPTION_HEAD: return parse_count(text, &parsed->head);
+    case OPTION_HEAD: return parse_heads(text, &parsed->heads);
+    case OPTION_SVG: return parse_path(text, &parsed->svg);
+    case OPTION_TITLE: parsed->title = text; return true;
+    case OPTION_LENGTHS: return parse_lengths(parsed->lengths = text, NULL, 0) > 0;
+    case OPTION_QUERY_LENGTHS: return parse_lengths(parsed->query_lengths = text, NULL, 0) > 0;
+    case OPTION_PAGE_SIZE: return parse_positive(text, &parsed->page_size);
     case OPTION_SCORE: return parse_finite(text, &parsed->score);
     case OPTION_COMPILER: return WORD(&parsed->compiler, FM_COMPILER_NVRTC, FM_COMPILER_LLVM);
     case OPTION_BUNDLE: return parse_path(text, &parsed->bundles.items[parsed->bundles.count++]);

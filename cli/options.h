@@ -14,6 +14,10 @@ typedef enum option_id {
   OPTION_SET,
   OPTION_SHAPE,
   OPTION_INPUTS,
+  OPTION_QUERIES_AT_END,
+  OPTION_LENGTHS,
+  OPTION_QUERY_LENGTHS,
+  OPTION_PAGE_SIZE,
   OPTION_OUTPUTS,
   OPTION_DTYPE,
   OPTION_HEAD_DIM,
@@ -31,7 +35,10 @@ typedef enum option_id {
   OPTION_VERBOSE,
   OPTION_VERIFY,
   OPTION_JSON,
+  OPTION_EXACT,
   OPTION_PNG,
+  OPTION_SVG,
+  OPTION_TITLE,
   OPTION_BATCH,
   OPTION_HEAD,
   OPTION_SCORE,
@@ -61,8 +68,9 @@ typedef enum option_id {
 #define KERNEL_OPTIONS                                                                    \
   (OPTION(DEFINE) | OPTION(DTYPE) | OPTION(VALUE_DIM) | OPTION(ARCH) | OPTION(TEMPLATE) | \
    OPTION(CONFIG) | OPTION(MATH))
-#define PROBLEM_OPTIONS \
-  (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED))
+#define PROBLEM_OPTIONS                                                                           \
+  (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED) | \
+   OPTION(QUERIES_AT_END) | OPTION(LENGTHS) | OPTION(QUERY_LENGTHS) | OPTION(PAGE_SIZE))
 
 #define TRAINING_OPTIONS \
   (OPTION(DROPOUT) | OPTION(BACKWARD) | OPTION(DETERMINISTIC) | OPTION(LEARN))
@@ -92,12 +100,15 @@ typedef struct options {
   string_list defines, settings, bundles, learned;
   fm_kernel_desc kernel;
   shape shape;
-  const char *inputs, *outputs, *output, *png;
+  const char *inputs, *outputs, *output, *png, *svg, *title;
+  const char *lengths, *query_lengths; /* valid, for parse_lengths once the batch size is known */
+  int32_t page_size;
   int32_t device; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
   int32_t format; /* fm_format */
   float scale, score;
   double dropout;
-  int64_t seed, batch, head;
+  int64_t seed, batch;
+  number_list heads; /* empty for all */
   number_list archs, dtypes, head_dims, features;
   number_list value_dims; /* parallel to head_dims; 0 where it is the same */
   const char *name;

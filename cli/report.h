@@ -14,6 +14,9 @@ void report(const char *kind, const char *format, ...) __attribute__((format(pri
 /* Reports an error and is false, so that a failing path is one `return FAIL(...)`. */
 #define FAIL(...) (report("error", __VA_ARGS__), false)
 
+/* An fm_progress_handler that stays silent for its first few seconds. */
+void report_progress(void *user, size_t done, size_t total, const char *label);
+
 void report_library_error(void);
 
 /* Whether a library call succeeded; if not, its error has been printed. */

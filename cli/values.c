@@ -43,6 +43,41 @@ bool parse_shape(const char *text, shape *sizes) {
          scan_count(&text, ',', &sizes->kv_len) && scan_count(&text, 0, &sizes->head_dim);
 }
 
+/* Reads "A" or "A<joint>B", and moves the text to the next item of a list, or to NULL. */
+static bool scan_item(const char **text, char joint, int64_t *first, int64_t *second) {
+  const char *end = *text + strcspn(*text, ",");
+  bool is_joined = memchr(*text, joint, (size_t)(end - *text)) != NULL;
+  bool ok = is_joined ? scan_count(text, joint, first) && scan_count(text, *end, second)
+                      : scan_count(text, *end, first);
+  *text = *end ? end + 1 : NULL;
+  return ok && *first <= FM_MAX_LENGTH && *second <= FM_MAX_LENGTH;
+}
+
+bool parse_heads(const char *text, number_list *heads) {
+  heads->count = 0;
+  if (strcmp(text, "all") == 0) return true;
+  while (text) {
+    int64_t head = 0, last = -1;
+    if (!scan_item(&text, '-', &head, &last) || (last >= 0 && last < head)) return false;
+    do {
+      if (heads->count == MAX_LISTED) return false;
+      heads->items[heads->count++] = (int32_t)head;
+    } while (++head <= last);
+  }
+  return true;
+}
+
+int64_t parse_lengths(const char *text, int32_t *lengths, int64_t capacity) {
+  int64_t count = 0;
+  while (text) {
+    int64_t length = 0, repeats = 1;
+    if (!scan_item(&text, 'x', &length, &repeats)) return 0;
+    for (int64_t i = count; i < count + repeats && i < capacity; i++) lengths[i] = (int32_t)length;
+    count += repeats;
+  }
+  return count;
+}
+
 bool parse_arch(const char *text, int32_t *arch) {
   if (strncmp(text, "sm_", 3) != 0) return false;
   text += 3;

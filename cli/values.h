@@ -14,7 +14,11 @@ bool parse_probability(const char *text, double *number);
 bool parse_shape(const char *text, shape *sizes); /* all but its value_dim */
 bool parse_arch(const char *text, int32_t *arch);
 bool parse_dtype(const char *text, int32_t *dtype);
-bool parse_features(char *text, int32_t *features); /* cuts the text up */
+bool parse_features(char *text, int32_t *features);     /* cuts the text up */
+bool parse_heads(const char *text, number_list *heads); /* "0,4-7"; "all" leaves it empty */
+
+/* "9000,512x3" is four lengths. Stores as many as fit, and gives their number; 0 if not valid. */
+int64_t parse_lengths(const char *text, int32_t *lengths, int64_t capacity);
 
 /* An array and its length. */
 #define VALUES(...) \

@@ -430,9 +430,10 @@ FM_API void fm_plan_free(fm_plan *plan);
 
 /* ---- Looking at a mod ------------------------------------------------------------------------ */
 /* These run on the host and need no GPU or compiler. They read only the sizes and dtype of q, k and
- * v, and bound tensors must be in host memory. */
+ * v. Bound tensors and the arrays of extents must be in host memory. */
 
-/* A rectangle of pairs, for one batch element and head. */
+/* A rectangle of pairs, for one batch element and head. It counts from the sequence's first query
+ * and key, whatever their positions, and a pair past the valid lengths is not kept. */
 typedef struct fm_sample_desc {
   size_t struct_size;
   int64_t b, h;
@@ -453,16 +454,33 @@ typedef struct fm_analysis {
   int32_t tile_kv;
   uint64_t skipped_tiles, full_tiles, partial_tiles;
   uint64_t kept_pairs;
-  const char *notes; /* what the optimiser did, a line each; the mod owns it */
+  const char *notes;   /* what the optimiser did, a line each; the mod owns it */
+  int32_t is_estimate; /* the counts come from a sample of the tiles */
+  int32_t reserved;
 } fm_analysis;
 
+/* Exact, which for a long call with an irregular mask means trying every pair. */
 FM_API fm_status fm_mod_analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
                                 fm_analysis *analysis);
 
-/* ---- Ahead of time --------------------------------------------------------------------------- */
-
-/* Hears of each kernel once it is compiled: from any thread, but from one at a time. */
+/* Is called from any thread, but from one at a time. */
 typedef void fm_progress_handler(void *user, size_t done, size_t total, const char *label);
+
+/* Past about a second's work, count a sample of the tiles. The same call gets the same estimate. */
+enum { FM_COUNT_MAY_ESTIMATE = 1 };
+
+typedef struct fm_count_desc {
+  size_t struct_size;
+  uint64_t flags; /* FM_COUNT_* */
+  fm_progress_handler *progress;
+  void *progress_user;
+} fm_count_desc;
+
+/* fm_mod_analyse, with a say in how it counts. `how` may be NULL. */
+FM_API fm_status fm_mod_count(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
+                              const fm_count_desc *how, fm_analysis *analysis);
+
+/* ---- Ahead of time --------------------------------------------------------------------------- */
 
 enum { FM_BUILD_PTX_ONLY = 1 }; /* no cubins; FM_COMPILER_LLVM implies it */
 
@@ -475,9 +493,9 @@ typedef struct fm_build_desc {
    * a call might be given. A forward kernel brings fm_merge's, for its dtype and for FM_F32. */
   const fm_kernel_desc *kernels;
   size_t kernel_count;
-  uint32_t flags; /* FM_BUILD_* */
-  int32_t jobs;   /* compiles at once; default: one for each processor */
-  fm_progress_handler *progress;
+  uint32_t flags;                /* FM_BUILD_* */
+  int32_t jobs;                  /* compiles at once; default: one for each processor */
+  fm_progress_handler *progress; /* hears of each kernel once it is compiled */
   void *progress_user;
 } fm_build_desc;
 

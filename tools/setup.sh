@@ -22,7 +22,9 @@ for purpose; do
     build)
       program "$CC" gcc; program awk mawk
       [ -d dsl/generated ] || { program flex flex; program bison bison; } # a tarball has their output
-      header stdio.h libc6-dev; header xxhash.h libxxhash-dev; header png.h libpng-dev ;;
+      header stdio.h libc6-dev; header xxhash.h libxxhash-dev; header png.h libpng-dev
+      program pkg-config pkg-config; pkg-config --exists freetype2 2>/dev/null || need libfreetype-dev
+      [ -f "${FONT:-/usr/share/fonts/truetype/dejavu/DejaVuSans.ttf}" ] || need fonts-dejavu-core ;;
     test)
       program "$CXX" g++; program "$PYTHON" python3; header cmocka.h libcmocka-dev; module numpy
       [ -f /usr/share/i18n/locales/tr_TR ] || need locales ;;

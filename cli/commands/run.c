@@ -1,10 +1,12 @@
 /* flashmod run: computes attention on files or on seeded inputs. */
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/commands/commands.h"
 #include "cli/data/accuracy.h"
+#include "cli/data/advice.h"
 #include "cli/data/array.h"
 #include "cli/data/files.h"
 #include "cli/data/inputs.h"
@@ -148,11 +150,20 @@ static bool prepare_gradients(const options *given, problem *loaded, fm_dtype dt
   return gradients_load_inputs(given, &loaded->call, &loaded->gradients);
 }
 
+static double count_rows_with_keys(const fm_tensor *lse) {
+  double count = 0;
+  for (size_t i = 0; i < array_count(lse); i++) count += ((const float *)lse->data)[i] != -INFINITY;
+  return count;
+}
+
 static bool compute(const options *given, problem *loaded) {
   bool on_cpu = uses_cpu(given), backward = GIVEN(given, BACKWARD);
-  return (!backward || prepare_gradients(given, loaded, on_cpu ? FM_F32 : given->kernel.dtype)) &&
-         (on_cpu ? run_on_cpu : run_on_gpu)(given, loaded) &&
-         (!given->outputs || save(given->outputs, loaded)) &&
+  if (backward && !prepare_gradients(given, loaded, on_cpu ? FM_F32 : given->kernel.dtype)) {
+    return false;
+  }
+  if (!(on_cpu ? run_on_cpu : run_on_gpu)(given, loaded)) return false;
+  advise(given, loaded, count_rows_with_keys(&loaded->call.lse));
+  return (!given->outputs || save(given->outputs, loaded)) &&
          (!GIVEN(given, VERIFY) || verify(loaded, on_cpu, backward));
 }
 

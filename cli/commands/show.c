@@ -1,157 +1,153 @@
-/* flashmod show: samples a mod for a picture, and says how the kernel will treat it. */
+/* flashmod show: draws a mod, and says how the kernel will treat it. */
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cli/commands/commands.h"
+#include "cli/data/advice.h"
 #include "cli/data/inputs.h"
-#include "cli/data/problem.h"
-#include "cli/picture.h"
+#include "cli/data/sequences.h"
+#include "cli/figure/sampling.h"
 #include "cli/report.h"
 
-/* Every position of a short sequence. A long one is sampled at an odd prime step, which is unlikely
- * to fall in with the period of a mask. */
-static int64_t sampling_step(int64_t length) {
-  const int64_t most_samples = 1536;
-  int64_t step = ((length + most_samples - 1) / most_samples) | 1;
-  for (int64_t divisor = 3; divisor * divisor <= step; divisor += 2) {
-    if (step % divisor) continue;
-    step += 2;
-    divisor = 1;
-  }
-  return step;
-}
-
-static fm_sample_desc sampling_grid(const options *given, const shape *sizes) {
-  fm_sample_desc grid = {.struct_size = sizeof grid,
-                         .b = given->batch,
-                         .h = given->head,
-                         .score = given->score,
-                         .q_step = sampling_step(sizes->q_len),
-                         .kv_step = sampling_step(sizes->kv_len)};
-  grid.q_count = (sizes->q_len + grid.q_step - 1) / grid.q_step;
-  grid.kv_count = (sizes->kv_len + grid.kv_step - 1) / grid.kv_step;
-  return grid;
-}
-
-/* Turns sampled scores into changes. Returns the index of the last kept pair, or -1. */
-static int find_changes(float score, picture *drawn) {
-  int last_kept = -1;
-  drawn->least = INFINITY;
-  drawn->most = -INFINITY;
-  for (int i = 0; i < drawn->rows * drawn->columns; i++) {
-    if (!drawn->kept[i]) continue;
-    last_kept = i;
-    float change = drawn->changes[i] -= score;
-    drawn->has_changes |= change != 0;
-    if (!isfinite(change)) continue;
-    drawn->least = fminf(drawn->least, change);
-    drawn->most = fmaxf(drawn->most, change);
-  }
-  return last_kept;
-}
-
-/* A picture at one score cannot show a curve such as a soft cap, so list some points on it. */
-static bool print_curve(const problem *shown, fm_sample_desc pair, int index) {
-  static const float scores[] = {-100, -10, 0, 10, 100};
-  enum { COUNT = sizeof scores / sizeof *scores };
-  float results[COUNT];
-  pair.q_first = index / pair.kv_count * pair.q_step;
-  pair.kv_first = index % pair.kv_count * pair.kv_step;
-  pair.q_count = pair.kv_count = 1;
-  pair.kept = NULL;
-  bool is_identity = true;
-  for (int i = 0; i < COUNT; i++) {
-    pair.score = scores[i];
-    pair.scores = &results[i];
-    if (!succeeded(fm_mod_sample(shown->mod, &shown->call, &pair))) return false;
-    is_identity &= results[i] == scores[i];
-  }
-  if (is_identity) return true;
-  printf("score_mod at q = %" PRId64 ", kv = %" PRId64 ":", pair.q_first, pair.kv_first);
-  for (int i = 0; i < COUNT; i++) printf("%s %g -> %.4g", i ? "," : "", scores[i], results[i]);
-  putchar('\n');
-  return true;
-}
-
-static bool draw_samples(const options *given, const problem *shown, const fm_sample_desc *grid,
-                         picture *drawn) {
-  if (!succeeded(fm_mod_sample(shown->mod, &shown->call, grid))) return false;
-  int last_kept = find_changes(given->score, drawn);
-  printf("%s: batch element %" PRId64 ", head %" PRId64 ", %" PRId64 " queries, %" PRId64
-         " keys%s\n\n",
-         given->operand, grid->b, grid->h, shown->shape.q_len, shown->shape.kv_len,
-         grid->q_step > 1 || grid->kv_step > 1 ? " (sampled)" : "");
-  picture_print(drawn);
-  putchar('\n');
-  if (drawn->has_changes && drawn->least == drawn->most) {
-    printf("score change: %.4g wherever it is finite, at a score of %g\n", drawn->least,
-           given->score);
-  } else if (drawn->has_changes && drawn->least < drawn->most) {
-    printf("score change: from %.4g to %.4g, at a score of %g\n", drawn->least, drawn->most,
-           given->score);
-  }
-  return (last_kept < 0 || print_curve(shown, *grid, last_kept)) &&
-         (!given->png || picture_save_png(drawn, given->png));
-}
-
-static bool draw(const options *given, const problem *shown) {
-  const shape *sizes = &shown->shape;
-  if (!sizes->q_len || !sizes->kv_len)
+static bool choose_heads(const shape *sizes, options *given) {
+  number_list *heads = &given->heads;
+  if (!sizes->q_len || !sizes->kv_len) {
     return FAIL("there is nothing to draw without queries and keys");
-  if (given->batch >= sizes->batch || given->head >= sizes->heads) {
-    return FAIL("--batch must be below %" PRId64 " and --head below %" PRId64, sizes->batch,
-                sizes->heads);
   }
-  fm_sample_desc grid = sampling_grid(given, sizes);
-  size_t count = (size_t)(grid.q_count * grid.kv_count);
-  picture drawn = {.rows = (int)grid.q_count,
-                   .columns = (int)grid.kv_count,
-                   .aspect = (double)sizes->q_len / (double)sizes->kv_len};
-  grid.kept = drawn.kept = malloc(count);
-  grid.scores = drawn.changes = malloc(count * sizeof(float));
-  bool ok = drawn.kept && drawn.changes ? draw_samples(given, shown, &grid, &drawn)
-                                        : FAIL("out of memory");
-  free(drawn.kept);
-  free(drawn.changes);
-  return ok;
+  if (!GIVEN(given, HEAD)) heads->count = 1;
+  if (!heads->count) {
+    if (sizes->heads > MAX_LISTED) {
+      return FAIL("a figure holds up to %d heads; name some, as in --head 0-7", MAX_LISTED);
+    }
+    for (int32_t h = 0; h < sizes->heads; h++) heads->items[heads->count++] = h;
+  }
+  bool exist = given->batch < sizes->batch && heads->count;
+  for (size_t i = 0; i < heads->count; i++) exist &= heads->items[i] < sizes->heads;
+  return exist || FAIL("--batch must be below %" PRId64 " and --head below %" PRId64, sizes->batch,
+                       sizes->heads);
 }
 
-static bool print_analysis(const options *given, const problem *shown) {
-  fm_kernel_desc desc = kernel_for_any_machine(given);
-  fm_analysis found = {.struct_size = sizeof found};
-  if (!succeeded(fm_mod_analyse(shown->mod, &desc, &shown->call, &found))) return false;
-  const shape *sizes = &shown->shape;
-  double pairs =
-      (double)sizes->batch * (double)sizes->heads * (double)sizes->q_len * (double)sizes->kv_len;
-  printf("pairs: %" PRIu64 " kept (%.1f%%), over all batch elements and heads\n", found.kept_pairs,
-         100 * (double)found.kept_pairs / pairs);
-  printf("tiles: %" PRIu64 " skipped, %" PRIu64 " full, %" PRIu64 " partial, of %d x %d each\n",
-         found.skipped_tiles, found.full_tiles, found.partial_tiles, found.tile_q, found.tile_kv);
-  if (found.notes && *found.notes) printf("optimiser:\n");
-  for (const char *line = found.notes; line && *line;) {
+static void print_curve(const curve *line) {
+  static const int scores[] = {-100, -10, 0, 10, 100};
+  enum { COUNT = sizeof scores / sizeof *scores };
+  const float *at_zero = &line->results[CURVE_REACH];
+  bool is_identity = true;
+  for (int i = 0; i < COUNT; i++) is_identity &= at_zero[scores[i]] == (float)scores[i];
+  if (is_identity) return;
+  printf("score_mod at q = %" PRId64 ", kv = %" PRId64 ":", line->q, line->kv);
+  for (int i = 0; i < COUNT; i++) {
+    printf("%s %d -> %.4g", i ? "," : "", scores[i], at_zero[scores[i]]);
+  }
+  putchar('\n');
+}
+
+static void print_pictures(const options *given, const figure *drawn) {
+  for (const picture *head = drawn->heads; head < drawn->heads + drawn->head_count; head++) {
+    printf("%s: batch element %" PRId64 ", head %" PRId64 ", %" PRId64 " queries", given->operand,
+           given->batch, head->head, head->queries.length);
+    if (head->queries.first) printf(" from position %" PRId64, head->queries.first);
+    printf(", %" PRId64 " keys%s\n\n", head->keys.length, is_sampled(head) ? " (sampled)" : "");
+    picture_print(head);
+    putchar('\n');
+  }
+  change_range range = drawn->heads->range;
+  if (range.any_nonzero && range.least == range.most) {
+    printf("score change: %.4g wherever it is finite, at a score of %g\n", range.least,
+           given->score);
+  } else if (range.least < range.most) {
+    printf("score change: from %.4g to %.4g, at a score of %g\n", range.least, range.most,
+           given->score);
+  }
+  if (drawn->curve) print_curve(drawn->curve);
+}
+
+static void print_analysis(const problem *shown, const fm_analysis *found) {
+  const char *about = found->is_estimate ? "about " : "";
+  printf("pairs: %s%" PRIu64 " kept (%.1f%%), over all batch elements and heads\n", about,
+         found->kept_pairs, 100 * (double)found->kept_pairs / sequences_total(shown).pairs);
+  printf("tiles: %s%" PRIu64 " skipped, %" PRIu64 " full, %" PRIu64 " partial, of %d x %d each\n",
+         about, found->skipped_tiles, found->full_tiles, found->partial_tiles, found->tile_q,
+         found->tile_kv);
+  if (found->is_estimate) {
+    printf("These counts are estimates, from a sample of the tiles; --exact counts them all.\n");
+  }
+  if (found->notes && *found->notes) printf("optimiser:\n");
+  for (const char *line = found->notes; line && *line;) {
     int length = (int)strcspn(line, "\n");
     printf("  %.*s\n", length, line);
     line += length + (line[length] != 0);
   }
-  return true;
 }
 
-static bool show(const options *given) {
+/* All that a reader needs to draw the same figure again. */
+static void write_subtitle(FILE *to, const options *given, const problem *shown,
+                           const figure *drawn) {
+  const picture *first = drawn->heads;
+  fprintf(to, "%" PRId64 " %s, %" PRId64 " keys%s", first->queries.length,
+          first->queries.length == 1 ? "query" : "queries", first->keys.length,
+          is_sampled(first) ? " (sampled)" : "");
+  if (shown->shape.batch > 1) fprintf(to, ", batch element %" PRId64, given->batch);
+  if (drawn->head_count == 1 && shown->shape.heads > 1) {
+    fprintf(to, ", head %" PRId64 " of %" PRId64, first->head, shown->shape.heads);
+  }
+  for (size_t i = 0; i < given->defines.count; i++) fprintf(to, ", %s", given->defines.items[i]);
+  for (size_t i = 0; i < given->settings.count; i++) fprintf(to, ", %s", given->settings.items[i]);
+  for (size_t i = 0; !given->inputs && i < shown->call.binding_count; i++) {
+    if (shown->bindings[i].tensor) fprintf(to, ", made-up %s", shown->bindings[i].name);
+  }
+}
+
+static bool save(const options *given, const problem *shown, figure drawn) {
+  char subtitle[200] = "";
+  FILE *stream = fmemopen(subtitle, sizeof subtitle - 1, "w");
+  if (!stream) return FAIL("out of memory");
+  write_subtitle(stream, given, shown, &drawn);
+  fclose(stream);
+  drawn.title = given->title ? given->title : basename(given->operand);
+  drawn.subtitle = subtitle;
+  if (drawn.curve && curve_is_shift(drawn.curve)) drawn.curve = NULL;
+  return figure_save(&drawn, given->png, given->svg);
+}
+
+static bool show(const options *asked) {
+  options given = *asked;
   problem shown = {0};
-  bool ok = mod_load(given, &shown.mod) && problem_describe(given, &shown) && draw(given, &shown) &&
-            print_analysis(given, &shown);
+  figure drawn = {0};
+  fm_analysis found;
+  fm_kernel_desc desc = kernel_for_any_machine(&given);
+  bool ok = mod_load(&given, &shown.mod) && problem_describe(&given, &shown) &&
+            choose_heads(&shown.shape, &given) && problem_count(&given, &shown, &desc, &found) &&
+            figure_sample(&given, &shown, &found, &drawn);
+  if (ok) {
+    print_pictures(&given, &drawn);
+    print_analysis(&shown, &found);
+    if (fm_mod_check_reads(shown.mod, &shown.call) != FM_OK) {
+      report("warning", "%s", fm_last_error()->message);
+    }
+    advise(&given, &shown, (double)found.kept_pairs);
+    ok = save(&given, &shown, drawn);
+  }
+  figure_free(&drawn);
   problem_free(&shown);
   return ok;
+}
+
+static const char *misuse(const options *given) {
+  if (given->png && given->svg && strcmp(given->png, given->svg) == 0) {
+    return "--png and --svg name the same file";
+  }
+  if (given->title && !given->png && !given->svg) return "--title needs --png or --svg";
+  return problem_misuse(given);
 }
 
 const command show_command = {
     .name = "show",
     .operand = "F.mod",
     .summary = "Draw the mask and the score change, and count tiles; needs no GPU",
-    .accepted = PROBLEM_OPTIONS | OPTION(PNG) | OPTION(BATCH) | OPTION(HEAD) | OPTION(SCORE),
-    .misuse = problem_misuse,
+    .accepted = PROBLEM_OPTIONS | OPTION(PNG) | OPTION(SVG) | OPTION(TITLE) | OPTION(BATCH) |
+                OPTION(HEAD) | OPTION(SCORE) | OPTION(EXACT),
+    .misuse = misuse,
     .run = show,
 };

@@ -15,13 +15,20 @@ static bool bind_tensor(const options *given, const fm_declaration *declared, ui
   size_t index = made->call.binding_count++;
   fm_tensor *tensor = &made->tensors[index];
   made->bindings[index] = (fm_binding){.name = declared->name, .tensor = tensor};
-  if (!given->inputs) return seeded_tensor(state, declared, &made->shape, tensor);
+  shape seen = made->shape;
+  if (GIVEN(given, QUERIES_AT_END) && seen.kv_len > seen.q_len) seen.q_len = seen.kv_len;
+  if (!given->inputs) return seeded_tensor(state, declared, &seen, tensor);
   if (strlen(declared->name) == 1 && strchr("qkv", declared->name[0])) {
     return FAIL("the tensor '%s' on line %d of %s clashes with the input %s.npy; rename it",
                 declared->name, declared->line, given->operand, declared->name);
   }
   fm_declaration expected = *declared;
-  declared_sizes(declared, &made->shape, expected.dims);
+  /* As in the library, a length that differs between sequences allows any size. */
+  if (given->lengths) seen.kv_len = FM_DIM_ANY;
+  if (given->query_lengths || (given->lengths && GIVEN(given, QUERIES_AT_END))) {
+    seen.q_len = FM_DIM_ANY;
+  }
+  declared_sizes(declared, &seen, expected.dims);
   return tensor_load(given->inputs, &expected, NULL, tensor);
 }
 

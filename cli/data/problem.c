@@ -9,6 +9,7 @@
 #include "cli/data/bindings.h"
 #include "cli/data/inputs.h"
 #include "cli/data/seeded.h"
+#include "cli/data/sequences.h"
 #include "cli/report.h"
 
 const char *training_misuse(const options *given) {
@@ -19,6 +20,7 @@ const char *training_misuse(const options *given) {
 
 const char *problem_misuse(const options *given) {
   if (!GIVEN(given, SHAPE) && !GIVEN(given, INPUTS)) return "give --shape or --inputs";
+  if (given->page_size && GIVEN(given, BACKWARD)) return "a backward pass takes no --page-size";
   return training_misuse(given);
 }
 
@@ -83,7 +85,8 @@ bool problem_describe(const options *given, problem *made) {
                          .warn = print_warning,
                          .dropout = {.probability = given->dropout, .seed = (uint64_t)given->seed}};
   return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
-         check_heads(&made->shape) && bindings_create(given, made);
+         check_heads(&made->shape) && sequences_describe(given, made) &&
+         sequences_page(given, made) && bindings_create(given, made);
 }
 
 bool problem_load(const options *given, problem *made) {
@@ -94,9 +97,18 @@ bool problem_load(const options *given, problem *made) {
   for (int i = 0; GIVEN(given, SHAPE) && i < 3; i++) {
     fm_tensor described = *tensors[i];
     if (!array_create(names[i], described.dtype, 4, described.sizes, tensors[i])) return false;
-    fill_normal(&state, 1, tensors[i]);
+    if (i == 0) fill_normal(&state, 1, tensors[i]);
+    if (i > 0) sequences_seed_keys(made, &state, tensors[i]);
   }
   return true;
+}
+
+bool problem_count(const options *given, const problem *counted, const fm_kernel_desc *desc,
+                   fm_analysis *found) {
+  fm_count_desc how = {sizeof how, GIVEN(given, EXACT) ? 0 : FM_COUNT_MAY_ESTIMATE,
+                       .progress = report_progress};
+  *found = (fm_analysis){.struct_size = sizeof *found};
+  return succeeded(fm_mod_count(counted->mod, desc, &counted->call, &how, found));
 }
 
 bool outputs_create(fm_call *call, fm_dtype dtype) {
@@ -122,6 +134,9 @@ void problem_free(problem *made) {
   free(made->call.q.data);
   free(made->call.k.data);
   free(made->call.v.data);
+  free(made->call.page_table.data);
+  free((void *)made->call.keys.lengths);
+  free((void *)made->call.queries.lengths);
   for (size_t i = 0; i < made->call.binding_count; i++) free(made->tensors[i].data);
   free(made->tensors);
   free(made->bindings);

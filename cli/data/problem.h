@@ -24,6 +24,10 @@ bool problem_describe(const options *given, problem *made);
 /* The same, with data in q, k and v. */
 bool problem_load(const options *given, problem *made);
 
+/* The tiles and pairs that its mask keeps: an estimate where that is slow, unless under --exact. */
+bool problem_count(const options *given, const problem *counted, const fm_kernel_desc *desc,
+                   fm_analysis *found);
+
 /* Gives a call new outputs, with out in this dtype. The problem frees those of its own call. */
 bool outputs_create(fm_call *call, fm_dtype dtype);
 void outputs_free(fm_call *call);

@@ -6,8 +6,10 @@
 #include "cli/data/array.h"
 
 /* SplitMix64. */
+uint64_t random_skip(uint64_t state, uint64_t draws) { return state + draws * 0x9E3779B97F4A7C15U; }
+
 uint64_t random_bits(uint64_t *state) {
-  uint64_t bits = *state += 0x9E3779B97F4A7C15U;
+  uint64_t bits = *state = random_skip(*state, 1);
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9U;
   bits = (bits ^ bits >> 27) * 0x94D049BB133111EBU;
   return bits ^ bits >> 31;
@@ -86,16 +88,30 @@ static void fill_lengths(uint64_t *state, int64_t longest, const fm_tensor *arra
   }
 }
 
+static bool runs_along_sequence(const fm_declaration *declared) {
+  int64_t last = declared->dims[declared->rank - 1];
+  return last == FM_DIM_Q_LEN || last == FM_DIM_KV_LEN;
+}
+
+const char *seeded_meaning(const fm_declaration *declared) {
+  if (dtype_is_float(declared->dtype)) return "normal random numbers";
+  if (declared->dtype == FM_BOOL) {
+    return runs_along_sequence(declared) ? "padding flags" : "coin tosses";
+  }
+  return runs_along_sequence(declared)
+             ? "document ids"
+             : "lengths from KV_LEN / 2 to KV_LEN, which mean nothing as indices";
+}
+
 bool seeded_tensor(uint64_t *state, const fm_declaration *declared, const shape *problem,
                    fm_tensor *array) {
   int64_t sizes[FM_MAX_RANK];
   declared_sizes(declared, problem, sizes);
   choose_free_sizes(declared, problem, sizes);
   if (!array_create(declared->name, declared->dtype, declared->rank, sizes, array)) return false;
-  int64_t last = declared->dims[declared->rank - 1];
   if (dtype_is_float(declared->dtype)) {
     fill_normal(state, 1, array);
-  } else if (last == FM_DIM_Q_LEN || last == FM_DIM_KV_LEN) {
+  } else if (runs_along_sequence(declared)) {
     fill_sequences(state, array);
   } else {
     fill_lengths(state, problem->kv_len, array);

@@ -7,6 +7,9 @@
 /* Any 64-bit value is a valid state. */
 uint64_t random_bits(uint64_t *state);
 
+/* The state after so many draws. fill_normal draws once for each element. */
+uint64_t random_skip(uint64_t state, uint64_t draws);
+
 /* From least to most, both included. */
 int64_t random_between(uint64_t *state, int64_t least, int64_t most);
 
@@ -20,5 +23,8 @@ void declared_sizes(const fm_declaration *declared, const shape *problem, int64_
  */
 bool seeded_tensor(uint64_t *state, const fm_declaration *declared, const shape *problem,
                    fm_tensor *array);
+
+/* What those values look like, such as "document ids". */
+const char *seeded_meaning(const fm_declaration *declared);
 
 #endif

@@ -19,6 +19,15 @@ static bool download(const fm_tensor *device, const fm_tensor *host) {
   return !bytes || succeeded(fm_device_read(host->data, device->data, bytes));
 }
 
+static bool upload_extent(const fm_extent *host, int64_t batch, fm_extent *device) {
+  device->max_length = host->max_length;
+  if (!host->lengths) return true;
+  fm_tensor lengths = fm_tensor_contiguous((void *)host->lengths, FM_I32, 1, &batch), copy;
+  bool ok = upload(&lengths, &copy);
+  device->lengths = copy.data;
+  return ok;
+}
+
 static bool upload_bindings(const fm_call *host, staging *device) {
   device->call.bindings = device->bindings = calloc(host->binding_count + 1, sizeof(fm_binding));
   device->tensors = calloc(host->binding_count + 1, sizeof(fm_tensor));
@@ -66,6 +75,9 @@ bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *de
                                .dropout = from->dropout}};
   if (!upload(&from->q, &to->q) || !upload(&from->k, &to->k) || !upload(&from->v, &to->v) ||
       !upload(&from->out, &to->out) || !upload(&from->lse, &to->lse) ||
+      !upload_extent(&from->queries, host->shape.batch, &to->queries) ||
+      !upload_extent(&from->keys, host->shape.batch, &to->keys) ||
+      (from->page_table.rank && !upload(&from->page_table, &to->page_table)) ||
       !upload_bindings(from, device)) {
     return false;
   }
@@ -99,8 +111,15 @@ bool staging_fetch(const staging *device, const problem *host) {
 
 void staging_free(staging *device) {
   fm_call *call = &device->call;
-  void *memory[] = {call->q.data,   call->k.data,   call->v.data,
-                    call->out.data, call->lse.data, call->workspace};
+  void *memory[] = {call->q.data,
+                    call->k.data,
+                    call->v.data,
+                    call->out.data,
+                    call->lse.data,
+                    call->workspace,
+                    call->page_table.data,
+                    (void *)call->queries.lengths,
+                    (void *)call->keys.lengths};
   for (size_t i = 0; i < sizeof memory / sizeof *memory; i++) fm_device_free(memory[i]);
   for (size_t i = 0; i < call->binding_count; i++) fm_device_free(device->tensors[i].data);
   const fm_gradients *of = &device->gradients.of;

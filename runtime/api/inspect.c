@@ -1,11 +1,5 @@
 #include "runtime/api/inspect.h"
 
-fm_status fm_inspect_check_plain(const fm_job *job, fm_fault *fault) {
-  if (!(job->features & FM_FEATURE_RAGGED)) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                 "a mod is sampled or analysed without extents, pages or FM_CALL_QUERIES_AT_END");
-}
-
 fm_status fm_inspect_open(fm_strip *strip, const fm_mod *mod, fm_id root, const fm_checked *checked,
                           fm_fault *fault) {
   fm_value inputs[FM_INPUT_COUNT];
@@ -16,4 +10,10 @@ fm_status fm_inspect_open(fm_strip *strip, const fm_mod *mod, fm_id root, const 
   fm_mod_bound(mod, &checked->arguments, bound);
   strip->environment.bound = bound;
   return FM_OK;
+}
+
+void fm_inspect_set_head(fm_strip *strip, const fm_cpu_sequence *sequence, int64_t h, float score) {
+  strip->inputs[FM_INPUT_Q_LEN].i = sequence->queries.global_length;
+  strip->inputs[FM_INPUT_KV_LEN].i = sequence->keys.global_length;
+  fm_strip_set_head(strip, sequence->b, h, score);
 }

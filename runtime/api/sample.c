@@ -24,14 +24,17 @@ static fm_status check_axis(const char *name, int64_t first, int64_t step, int64
   return check_index(name, first + (count - 1) * step, length, fault);
 }
 
-static void fill_rectangle(fm_strip *strip, const fm_sample_desc *desc, bool scores) {
-  fm_strip_set_head(strip, desc->b, desc->h, (float)desc->score);
+static void fill_rectangle(fm_strip *strip, const fm_cpu_sequence *sequence,
+                           const fm_sample_desc *desc, bool scores) {
+  int64_t q_first = sequence->queries.position + desc->q_first;
+  int64_t kv_first = sequence->keys.position + desc->kv_first;
+  fm_inspect_set_head(strip, sequence, desc->h, (float)desc->score);
   for (int64_t column = 0; column < desc->kv_count; column += strip->capacity) {
     int64_t left = desc->kv_count - column;
     int width = left < strip->capacity ? (int)left : strip->capacity;
-    fm_strip_set_keys(strip, desc->kv_first + column * desc->kv_step, desc->kv_step, width);
+    fm_strip_set_keys(strip, kv_first + column * desc->kv_step, desc->kv_step, width);
     for (int64_t row = 0; row < desc->q_count; row++) {
-      const fm_value *values = fm_strip_row(strip, desc->q_first + row * desc->q_step);
+      const fm_value *values = fm_strip_row(strip, q_first + row * desc->q_step);
       int64_t at = row * desc->kv_count + column;
       for (int i = 0; scores && i < width; i++) desc->scores[at + i] = values[i].f;
       for (int i = 0; !scores && i < width; i++) desc->kept[at + i] = (uint8_t)values[i].i;
@@ -40,7 +43,8 @@ static void fill_rectangle(fm_strip *strip, const fm_sample_desc *desc, bool sco
 }
 
 static fm_status sample_root(const fm_mod *mod, const fm_checked *checked,
-                             const fm_sample_desc *desc, bool scores, fm_fault *fault) {
+                             const fm_cpu_sequence *sequence, const fm_sample_desc *desc,
+                             bool scores, fm_fault *fault) {
   fm_id root = scores ? mod->program.score : mod->program.mask;
   if (root == FM_NO_NODE) {
     size_t count = (size_t)(desc->q_count * desc->kv_count);
@@ -50,9 +54,19 @@ static fm_status sample_root(const fm_mod *mod, const fm_checked *checked,
   }
   fm_strip strip;
   fm_status status = fm_inspect_open(&strip, mod, root, checked, fault);
-  if (status == FM_OK) fill_rectangle(&strip, desc, scores);
+  if (status == FM_OK) fill_rectangle(&strip, sequence, desc, scores);
   fm_strip_free(&strip);
   return status;
+}
+
+static void drop_padding(const fm_cpu_sequence *sequence, const fm_sample_desc *desc) {
+  int64_t past = sequence->keys.length - desc->kv_first;
+  int64_t valid = past > 0 ? (past - 1) / desc->kv_step + 1 : 0;
+  for (int64_t row = 0; row < desc->q_count; row++) {
+    int64_t first = desc->q_first + row * desc->q_step < sequence->queries.length ? valid : 0;
+    if (first >= desc->kv_count) continue;
+    memset(desc->kept + row * desc->kv_count + first, 0, (size_t)(desc->kv_count - first));
+  }
 }
 
 static fm_status sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc,
@@ -66,15 +80,18 @@ static fm_status sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *
   if (!area.kv_step) area.kv_step = 1;
   fm_needs needs = {.tensors = area.scores ? NULL : mod->mask_reads};
   FM_TRY(fm_check_call(mod, call, needs, &checked, fault));
-  FM_TRY(fm_inspect_check_plain(&checked.job, fault));
   const fm_shape *shape = &checked.job.shape;
   FM_TRY(check_axis("q", area.q_first, area.q_step, area.q_count, shape->q_len, fault));
   FM_TRY(check_axis("kv", area.kv_first, area.kv_step, area.kv_count, shape->kv_len, fault));
   if (!area.q_count || !area.kv_count) return FM_OK;
   FM_TRY(check_index("b", area.b, shape->batch, fault));
   FM_TRY(check_index("h", area.h, shape->heads, fault));
-  if (area.kept) FM_TRY(sample_root(mod, &checked, &area, false, fault));
-  return area.scores ? sample_root(mod, &checked, &area, true, fault) : FM_OK;
+  fm_cpu_sequence sequence = fm_cpu_sequence_of(&checked.job, area.b);
+  if (area.kept) {
+    FM_TRY(sample_root(mod, &checked, &sequence, &area, false, fault));
+    drop_padding(&sequence, &area);
+  }
+  return area.scores ? sample_root(mod, &checked, &sequence, &area, true, fault) : FM_OK;
 }
 
 fm_status fm_mod_sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc) {

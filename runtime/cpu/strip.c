@@ -112,3 +112,18 @@ const fm_value *fm_strip_row(fm_strip *strip, int64_t q) {
   }
   return spread(strip, strip->part.roots[0]);
 }
+
+uint64_t fm_strip_work(const fm_strip *strip, uint64_t queries, uint64_t keys) {
+  const fm_node *nodes = strip->part.graph.nodes;
+  const fm_id_list *stages = strip->stages.nodes;
+  uint64_t for_element = 1;
+  for (int i = 0; i < stages[FM_STAGE_ELEMENT].count; i++) {
+    const fm_node *node = &nodes[stages[FM_STAGE_ELEMENT].ids[i]];
+    bool is_plain = node->operand_count == 2 && nodes[node->operands[0]].type != FM_TYPE_FLOAT &&
+                    evaluate_plain_ints(node->op, NULL, NULL, 0, NULL);
+    for_element += is_plain ? 1 : FM_SCALAR_WORK;
+  }
+  return queries * keys * for_element +
+         FM_SCALAR_WORK * (queries * (uint64_t)stages[FM_STAGE_ROW].count +
+                           keys * (uint64_t)stages[FM_STAGE_COLUMN].count);
+}

@@ -27,4 +27,8 @@ void fm_strip_set_head(fm_strip *strip, int64_t b, int64_t h, float score);
 void fm_strip_set_keys(fm_strip *strip, int64_t first, int64_t step, int count);
 const fm_value *fm_strip_row(fm_strip *strip, int64_t q); /* gives a value for each key */
 
+/* What so many queries and keys cost, where a plain int operation on one key of a strip is 1. */
+enum { FM_SCALAR_WORK = 12 };
+uint64_t fm_strip_work(const fm_strip *strip, uint64_t queries, uint64_t keys);
+
 #endif

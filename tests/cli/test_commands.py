@@ -1,11 +1,7 @@
 """Usage, exit statuses, and the commands that read no tensors."""
 
 import re
-import struct
 import unittest
-import zlib
-
-import numpy as np
 
 from command import BUILD, CommandTest, example
 
@@ -122,66 +118,6 @@ class Emit(CommandTest):
         (self.folder / "link").symlink_to("target")
         self.flashmod("emit", CAUSAL, "-o", "link")
         self.assertEqual((self.folder / "target").read_text(), self.flashmod("emit", CAUSAL).stdout)
-
-
-def decode_png(data):
-    """The pixels of an 8-bit RGB file."""
-    width, height = struct.unpack(">II", data[16:24])
-    packed, at = b"", 8
-    while at < len(data):
-        size, kind = struct.unpack(">I4s", data[at : at + 8])
-        packed += data[at + 8 : at + 8 + size] * (kind == b"IDAT")
-        at += size + 12
-    lines = np.frombuffer(zlib.decompress(packed), np.uint8).reshape(height, -1).tolist()
-    rows = [[0] * (3 * width + 3)]
-    for kind, *line in lines:
-        row = [0, 0, 0]
-        for byte, above, corner in zip(line, rows[-1][3:], rows[-1], strict=False):
-            left = row[-3]
-            nearest = min(left, above, corner, key=lambda x: abs(left + above - corner - x))
-            row.append((byte + (0, left, above, (left + above) // 2, nearest)[kind]) % 256)
-        rows.append(row)
-    return np.array(rows)[1:, 3:].reshape(height, width, 3)
-
-
-class Show(CommandTest):
-    def test_counts_and_picture(self):
-        text = self.flashmod(
-            "show", CAUSAL, "--shape", "2,3,3,1024,1024,64", "--png", "p.png"
-        ).stdout
-        self.assertIn(f"pairs: {6 * 1024 * 1025 // 2} kept", text)
-        counts = re.search(r"(\d+) skipped, (\d+) full, (\d+) partial, of (\d+) x (\d+)", text)
-        *tiles, rows, columns = map(int, counts.groups())
-        self.assertEqual(sum(tiles), 6 * -(-1024 // rows) * -(-1024 // columns))
-        self.assertRegex(text, r"\n\+\+\.{34}\n(.*\n){16}#{34}\+\+\n")
-        self.assertNotIn("score change", text)
-        pixels = decode_png((self.folder / "p.png").read_bytes())
-        self.assertEqual(pixels.shape, (544, 544, 3))
-        self.assertEqual(pixels[500, 40].tolist(), [24, 82, 160])
-        self.assertEqual(pixels[40, 500].tolist(), [232, 234, 238])
-
-    def test_the_chosen_head_and_score(self):
-        mod = self.mod("def score_mod(score, b, h, q, kv): return 2 * score + h * kv")
-        text = self.flashmod("show", mod, *SHAPE, "--head", "1", "--score", "5").stdout
-        self.assertIn("from 5 to 68, at a score of 5", text)
-        self.assertIn("10 -> 83", text)
-        self.assert_fails("--head below 2", "show", mod, *SHAPE, "--head", "2")
-
-    def test_numbers_ignore_the_locale(self):
-        self.execute("localedef", "--no-archive", "-i", "de_DE", "-f", "ISO-8859-1", "./de_DE")
-        self.environment |= {"LOCPATH": str(self.folder), "LC_ALL": "de_DE"}
-        self.assertEqual(self.execute("locale", "decimal_point").stdout, ",\n")
-        mod = self.mod("N = 0.0\nx: float\ndef score_mod(s, b, h, q, kv): return s + N + x + 0.125")
-        numbers = ("-DN=0.5", "--set", "x=0.25", "--score", "1.5")
-        text = self.flashmod("show", mod, *SHAPE, *numbers).stdout
-        self.assertIn("0.875 wherever it is finite, at a score of 1.5\n", text)
-        self.assert_fails("x is a float", "show", mod, *SHAPE, "--set", "x=0,25")
-
-    def test_sampling_does_not_hide_a_period(self):
-        mod = self.mod("def mask_mod(b, h, q, kv): return kv % 2 == 0")
-        self.assertIn(
-            "\n" + "+" * 36, self.flashmod("show", mod, "--shape", "1,1,1,1,3072,16").stdout
-        )
 
 
 class Machine(CommandTest):

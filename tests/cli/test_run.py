@@ -183,6 +183,23 @@ class Run(CommandTest):
         self.flashmod("run", example("padding"), *SHAPE, "--inputs", ".", "--outputs", "o")
         self.assertEqual(np.isfinite(self.results("o")[1]).mean((1, 2)).tolist(), [0, 1])
 
+    def test_a_decode_step_with_lengths_and_pages(self):
+        keys, queries = np.array([7, 4])[:, None, None, None], np.array([5, 2])[:, None, None, None]
+        row, kv = np.arange(5)[:, None], np.arange(7)
+        kept = (kv <= row + keys - queries) & (row < queries)
+        weights = np.exp(8**-0.5 * self.q @ self.k.repeat(2, 1).swapaxes(2, 3)) * kept
+        wanted = weights @ self.v.repeat(2, 1) / np.maximum(weights.sum(-1, keepdims=True), 1e-30)
+        step = ("--queries-at-end", "--lengths", "7,4", "--query-lengths", "5,2")
+        for pages in ((), ("--page-size", 1), ("--page-size", 3), ("--page-size", 64)):
+            self.flashmod("run", example("causal"), *RUN, *step, *pages)
+            np.testing.assert_allclose(self.results()[0], wanted, 1e-5)
+
+    def test_pages_leave_seeded_values_as_they_are(self):
+        for folder, pages in (("whole", ()), ("paged", ("--page-size", 16))):
+            step = ("--queries-at-end", "--lengths", "35,40", *pages)
+            self.flashmod("run", example("document"), *SHAPE, *step, "--outputs", folder)
+        np.testing.assert_array_equal(self.results("whole")[0], self.results("paged")[0])
+
     def test_nan_never_verifies(self):
         mod = self.bias_mod("", "log(q - 1.5)")
         self.assert_fails("16 rows are NaN", "run", mod, *SHAPE, "--verify")

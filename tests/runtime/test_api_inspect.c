@@ -1,4 +1,5 @@
 /* fm_mod_sample and fm_mod_analyse, against the same masks written in C. */
+#include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -73,6 +74,10 @@ static void counts_are_exact(void **state) {
     }
     assert_memory_equal(&got, &expected, sizeof got);
 
+    fm_count_desc how = {sizeof how, .flags = FM_COUNT_MAY_ESTIMATE};
+    assert_ok(fm_mod_count(mod, &hopper, &call, &how, &got));
+    assert_memory_equal(&got, &expected, sizeof got);
+
     call.q.sizes[2] = 0;
     assert_ok(fm_mod_analyse(mod, &hopper, &call, &got));
     assert_int_equal(got.kept_pairs + got.skipped_tiles + got.full_tiles + got.partial_tiles, 0);
@@ -89,6 +94,66 @@ static void the_longest_call_is_counted(void **state) {
   fm_analysis got = {.struct_size = sizeof got};
   assert_ok(fm_mod_analyse(mod, &hopper, &call, &got));
   assert_int_equal(got.kept_pairs, 2 * prefix * prefix);
+  fm_mod_free(mod);
+}
+
+static void note_progress(void *user, size_t done, size_t total, const char *label) {
+  size_t *latest = user;
+  assert_in_range(done, *latest, total);
+  assert_string_equal(label, "counting tiles");
+  *latest = done;
+}
+
+static void a_long_count_is_an_estimate_and_says_so(void **state) {
+  (void)state;
+  enum { LENGTH = 1 << 17 };
+  static int32_t documents[LENGTH];
+  for (int i = 0; i < LENGTH; i++) documents[i] = i / (LENGTH / 8);
+  const double all = 64.0 * LENGTH * LENGTH;
+  const struct {
+    const char *mask;
+    double kept, tolerance;
+  } cases[] = {{"doc[q] == doc[kv]", all / 8, 0},
+               {"0 <= kv - q + 64 * h < 300", 64.0 * LENGTH * 300, 0.03},
+               {"(q + kv + b) % 4 == 0 and doc[kv] < 4", all / 8, 0.03}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    char source[256];
+    (void)snprintf(source, sizeof source, "doc: i32[KV_LEN]\ndef mask_mod(b, h, q, kv): return %s",
+                   cases[i].mask);
+    fm_mod *mod = api_parse(NULL, source);
+    fm_call call = api_call((api_shape){2, 32, 32, LENGTH, LENGTH, 64}, FM_BF16, NULL);
+    fm_tensor tensor = fm_tensor_contiguous(documents, FM_I32, 1, (int64_t[]){LENGTH});
+    call.bindings = &(fm_binding){"doc", &tensor, 0};
+    call.binding_count = 1;
+    size_t done = 0;
+    fm_count_desc how = {sizeof how, FM_COUNT_MAY_ESTIMATE, note_progress, &done};
+    fm_analysis got = {.struct_size = sizeof got};
+    assert_ok(fm_mod_count(mod, &hopper, &call, &how, &got));
+    assert_int_equal(got.is_estimate, cases[i].tolerance > 0);
+    assert_true(done > 0 || !got.is_estimate);
+    assert_true(fabs((double)got.kept_pairs / cases[i].kept - 1) <= cases[i].tolerance);
+    assert_int_equal(got.skipped_tiles + got.full_tiles + got.partial_tiles,
+                     64 * ((LENGTH - 1) / got.tile_q + 1) * ((LENGTH - 1) / got.tile_kv + 1));
+    fm_mod_free(mod);
+  }
+}
+
+static void a_decode_step_has_its_positions_and_lengths(void **state) {
+  (void)state;
+  fm_mod *mod = api_parse(NULL, "def mask_mod(b, h, q, kv): return kv <= q and kv >= KV_LEN - 100");
+  fm_call call = api_call((api_shape){BATCH, HEADS, 1, 2, KV_LEN, 64}, FM_BF16, NULL);
+  call.flags = FM_CALL_QUERIES_AT_END;
+  call.keys.lengths = ends;
+  fm_analysis got = {.struct_size = sizeof got};
+  assert_ok(fm_mod_analyse(mod, &hopper, &call, &got));
+  assert_int_equal(got.kept_pairs, BATCH * HEADS * (99 + 100));
+  static uint8_t kept[2][KV_LEN];
+  fm_sample_desc desc = {sizeof desc, .q_count = 2, .kv_count = KV_LEN, .kept = kept[0]};
+  assert_ok(fm_mod_sample(mod, &call, &desc));
+  for (int at = 0; at < 2 * KV_LEN; at++) {
+    int row = at / KV_LEN, kv = at % KV_LEN;
+    assert_int_equal(kept[row][kv], kv >= 30 && kv <= 128 + row);
+  }
   fm_mod_free(mod);
 }
 
@@ -119,6 +184,8 @@ static void samples_follow_their_steps(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(counts_are_exact),
                                      cmocka_unit_test(the_longest_call_is_counted),
+                                     cmocka_unit_test(a_long_count_is_an_estimate_and_says_so),
+                                     cmocka_unit_test(a_decode_step_has_its_positions_and_lengths),
                                      cmocka_unit_test(samples_follow_their_steps)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
