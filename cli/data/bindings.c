@@ -18,7 +18,7 @@ static bool bind_tensor(const options *given, const fm_declaration *declared, ui
   shape seen = made->shape;
   if (GIVEN(given, QUERIES_AT_END) && seen.kv_len > seen.q_len) seen.q_len = seen.kv_len;
   if (!given->inputs) return seeded_tensor(state, declared, &seen, tensor);
-  if (strlen(declared->name) == 1 && strchr("qkv", declared->name[0])) {
+  if (!GIVEN(given, SHAPE) && strlen(declared->name) == 1 && strchr("qkv", declared->name[0])) {
     return FAIL("the tensor '%s' on line %d of %s clashes with the input %s.npy; rename it",
                 declared->name, declared->line, given->operand, declared->name);
   }
