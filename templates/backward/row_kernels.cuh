@@ -2,9 +2,8 @@
 // statistics and clears the accumulators, one differentiates the sink, and one converts them.
 #pragma once
 #include "templates/backward/gradients.cuh"
-#include "templates/backward/huge_rows.cuh"
 #include "templates/backward/param_grads.cuh"
-#include "templates/core/dropout.cuh"
+#include "templates/backward/query_stats.cuh"
 
 namespace fm {
 
@@ -45,137 +44,15 @@ FM_DEVICE TileTask key_task(const fm_backward_args &args, unsigned index) {
 
 // ---- Before ------------------------------------------------------------------------------------
 
-FM_DEVICE float widen(const Vector &vector, int i) {
-  if constexpr (sizeof(Element) == sizeof(float)) return float_of(vector.words[i]);
-  return widen(Element(vector.words[i / 2] >> i % 2 * 16));
+FM_DEVICE void prepare_queries(const fm_backward_args &args, const Words &mod,
+                               const TileTask &task) {
+  Extent queries = task.sequence.cols(args.walk.problem);
+  int first = queries.first + task.offset;
+  if (first >= queries.end) return;
+  unsigned tile = query_tile_number(args, task.sequence, task.head, first);
+  Accum(args.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+  Preparation<FM_ROW_THREADS>(args, mod, task.sequence, task.head).run(first, stats_of(args, tile));
 }
-
-// Neighbouring threads share a row, and a block takes a warp tile of rows at a time.
-class Preparation {
- public:
-  FM_DEVICE Preparation(const fm_backward_args &args, const Words &mod, const TileTask &task)
-      : args_(args), mod_(mod), task_(task), queries_(task.sequence.cols(args.walk.problem)) {}
-
-  FM_DEVICE void run() const {
-    int first = queries_.first + task_.offset;
-    if (first >= queries_.end) return;
-    int own = first + thread_index() / kRowThreads;
-    // Thread s of a row ends up with that row of warp tile s.
-    int query = own + in_row() * FM_WARP_TILE_ROWS;
-    bool valid = in_row() < kWarpTiles && query < queries_.end;
-    float lse = valid ? *row<float>(args_.walk.lse, query) : -infinity();
-    float delta = valid && args_.dlse.data ? -*row<float>(args_.dlse, query) : 0.0f;
-    unsigned tile = query_tile_number(args_, task_.sequence, task_.head, first);
-    Accum(args_.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
-
-    float dots[kWarpTiles] = {};
-    if (config::kValueDim % kVectorElements == 0 && args_.dout.vectors && args_.walk.out.vectors &&
-        !args_.dout_copy.data) {
-      add_vectors(own, dots);
-    } else {
-#pragma unroll
-      for (int s = 0; s < kWarpTiles; ++s) dots[s] = add_elements(own + s * FM_WARP_TILE_ROWS);
-    }
-    static_assert(kWarpTiles <= kRowThreads);
-#pragma unroll
-    for (int s = 0; s < kWarpTiles; ++s) {
-#pragma unroll
-      for (int bit = 1; bit < kRowThreads; bit *= 2) dots[s] += from_lane_xor(dots[s], bit);
-      if (s == in_row()) delta += dots[s];
-    }
-    bool is_extreme =
-        any_thread((lse != -infinity() && magnitude(lse) > kLargeLse) || !folds_factor());
-    QueryStats &stats = stats_of(args_, tile);
-    write_stats(stats, first, query, lse, delta, is_extreme);
-    if (FM_RARELY(is_extreme)) {
-      sync_block();
-      renormalise_huge_rows<kRowWarps>(args_, mod_, task_.sequence, task_.head, first, stats);
-    }
-  }
-
- private:
-  static constexpr int kRowThreads = FM_ROW_THREADS / FM_WARP_TILE_ROWS;
-  static constexpr int kWarpTiles = kTileQueries / FM_WARP_TILE_ROWS;
-  static constexpr float kLargeLse = 1024.0f, kLargeFactor = 1e18f;
-
-  static FM_DEVICE int in_row() { return thread_index() % kRowThreads; }
-
-  template <class T>
-  FM_DEVICE T *row(const fm_view &view, int query) const {
-    return HeadRows<T>(view, task_.sequence.b, task_.head, queries_).at(query);
-  }
-
-  // Rows past the end repeat the last, so that no branch keeps the loads from overlapping.
-  FM_DEVICE void add_vectors(int query, float (&dots)[kWarpTiles]) const {
-    constexpr int kVectors = config::kValueDim / kVectorElements;
-#pragma unroll
-    for (int first = 0; first < kVectors; first += kRowThreads) {
-      int own = first + in_row();
-      if (first + kRowThreads > kVectors && own >= kVectors) break;
-      Vector outs[kWarpTiles], douts[kWarpTiles];
-#pragma unroll
-      for (int s = 0; s < kWarpTiles; ++s) {
-        int inside = smaller(query + s * FM_WARP_TILE_ROWS, queries_.end - 1);
-        outs[s] = reinterpret_cast<const Vector *>(row<Element>(args_.walk.out, inside))[own];
-        douts[s] = reinterpret_cast<const Vector *>(row<Element>(args_.dout, inside))[own];
-      }
-#pragma unroll
-      for (int s = 0; s < kWarpTiles; ++s) {
-#pragma unroll
-        for (int i = 0; i < kVectorElements; ++i) {
-          dots[s] = multiply_add(widen(outs[s], i), widen(douts[s], i), dots[s]);
-        }
-      }
-    }
-  }
-
-  // Takes any layout, and makes the copy of dout.
-  FM_DEVICE float add_elements(int query) const {
-    if (query >= queries_.end) return 0.0f;
-    const Element *out = row<Element>(args_.walk.out, query);
-    const Element *dout = row<Element>(args_.dout, query);
-    float dot = 0.0f;
-#pragma unroll 4
-    for (int column = in_row(); column < config::kValueDim; column += kRowThreads) {
-      Element gradient = dout[column * args_.dout.column_stride];
-      dot = multiply_add(widen(out[column * args_.walk.out.column_stride]), widen(gradient), dot);
-      if (args_.dout_copy.data) row<Element>(args_.dout_copy, query)[column] = gradient;
-    }
-    return dot;
-  }
-
-  FM_DEVICE bool folds_factor() const {
-    Scope scope = make_scope(args_.walk.problem, mod_, task_.sequence, task_.head);
-    return magnitude(variant::score_factor(scope, variant::score_head(scope))) < kLargeFactor;
-  }
-
-  static FM_DEVICE bool any_thread(bool vote) {
-    __shared__ bool votes[kRowWarps];
-    votes[thread_index() / 32] = any_lane(vote);
-    sync_block();
-    return any_lane(votes[lane_index() % kRowWarps]);
-  }
-
-  FM_DEVICE void write_stats(QueryStats &stats, int first, int query, float lse, float delta,
-                             bool is_extreme) const {
-    bool empty = lse == -infinity();
-    if (in_row() >= kWarpTiles) return;
-    int place = (query - first) / 2, side = (query - first) % 2;
-    if (query == first) stats.is_extreme = is_extreme;
-    stats.offsets[place].of[side] = empty ? lse : is_extreme ? -lse : lse * -kLog2E;
-    stats.deltas[place].of[side] = empty ? 0.0f : delta;
-    stats.log_sums[place].of[side] = 0.0f;
-#if FM_DROPOUT
-    stats.dropout_words[place].of[side] = fm_dropout_word(
-        find_dropout_head(args_.walk.dropout, task_.sequence.b, task_.head).queries, query);
-#endif
-  }
-
-  const fm_backward_args &args_;
-  const Words &mod_;
-  const TileTask &task_;
-  Extent queries_;
-};
 
 FM_DEVICE void clear_key_accums(const fm_backward_args &args, const TileTask &task) {
   Extent keys = task.sequence.rows(args.walk.problem);
@@ -285,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
   let_next_kernel_start();
   unsigned index = block_count() - 1 - block_index();
   if (index < query_tasks(args)) {
-    Preparation(args, mod, query_task(args, index)).run();
+    prepare_queries(args, mod, query_task(args, index));
   } else if (index -= query_tasks(args); index < key_tasks(args)) {
     clear_key_accums(args, key_task(args, index));
   }
