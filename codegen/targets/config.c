@@ -126,6 +126,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   emit_bool(text, "kQInRegisters", config->q_in_registers);
   emit_bool(text, "kScansMask", launch->scans_mask);
   emit_bool(text, "kBoundedScores", config->bounded_scores);
+  emit_bool(text, "kMasksWeights", config->bounded_scores && !config->late_weights);
   emit_bool(text, "kPolynomialWeights", config->polynomial_weights);
   emit_bool(text, "kLongTurns", config->long_turns);
   emit_bool(text, "kLongScore", config->long_score);

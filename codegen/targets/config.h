@@ -20,6 +20,7 @@ typedef struct fm_config {
   int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
   int producer_registers;
   int bounded_scores;
+  int late_weights;       /* whether even those are exponentiated after the mask, under P.V */
   int polynomial_weights; /* whether half of the weights spare the special-function unit */
   int long_turns;         /* whether a consumer's turn lasts until its scores are masked */
   int long_score; /* whether the score's code runs in a loop, instead of being copied for each */

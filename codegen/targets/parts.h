@@ -12,6 +12,15 @@ static inline int fm_config_element_bytes(const fm_kernel_spec *spec) {
   return spec->dtype == FM_F32 ? 4 : 2;
 }
 
+static inline bool fm_config_uses_tf32(const fm_kernel_spec *spec) {
+  return spec->dtype == FM_F32 && spec->arch >= 80;
+}
+
+/* The time of the portable template's products, against that of 16-bit ones. */
+static inline int fm_config_product_cost(const fm_kernel_spec *spec) {
+  return fm_config_uses_tf32(spec) ? 7 : spec->dtype == FM_F32 ? 13 : 1;
+}
+
 /* A configuration with all that does not depend on the template or the tiles filled in. */
 fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits);
 

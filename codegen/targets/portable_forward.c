@@ -5,7 +5,7 @@
 
 enum {
   MAX_HEAD_DIM = 512,
-  SQUARE = 16, /* the side of one product */
+  MMA_SIZE = 16,
   LINE_BYTES = 128,
   VECTOR_BYTES = 16,
   REGISTER_FILE = 65536,
@@ -25,6 +25,7 @@ enum {
   WALK_REGISTERS = 8,      /* a plan's run, and mask bits */
   OVERLAP_REGISTERS = 4,   /* for each warp tile whose modified scores are weighed under P.V */
   SEQUENCE_REGISTERS = 12, /* a ragged kernel's extents and pages */
+  TF32_REGISTERS = 22,     /* sums on their way to the accumulators, and gaps between operands */
   COPY_REGISTERS = 24,     /* without cp.async, tiles pass through registers */
 };
 
@@ -53,6 +54,8 @@ static const knobs TALL_TILES[] = {
     {8, 1, 64, 2, 1, 1, 0}, {8, 1, 32, 2, 1, 1, 0}, {8, 1, 64, 1, 0, 1, 0}, {8, 1, 32, 1, 0, 1, 0},
 };
 
+static const knobs TALL_TF32_TILES[] = {{4, 2, 32, 1, 0, 2, 0}, {4, 2, 16, 2, 0, 2, 0}};
+
 /* For few queries and narrow masks, and for whatever no tall tile takes. */
 static const knobs SHORT_TILES[] = {
     {4, 1, 64, 2, 1, 3, 0}, {4, 1, 64, 1, 0, 3, 0}, {4, 1, 64, 1, 1, 2, 0},
@@ -72,7 +75,7 @@ static int multiprocessor_shared_bytes(int arch) {
 /* Cuts a head dim into the fewest equal parts that are no wider than `widest`. */
 static int part_of(int dim, int widest) {
   int parts = (dim + widest - 1) / widest;
-  return fm_round_up((dim + parts - 1) / parts, SQUARE);
+  return fm_round_up((dim + parts - 1) / parts, MMA_SIZE);
 }
 
 int fm_config_pitch(const fm_kernel_spec *spec, int columns) {
@@ -80,7 +83,7 @@ int fm_config_pitch(const fm_kernel_spec *spec, int columns) {
   return spec->dtype != FM_F32 && bytes % LINE_BYTES == 0 ? bytes : bytes + VECTOR_BYTES;
 }
 
-/* PortableShared. */
+/* ForwardStorage. */
 static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
                         const fm_config *config) {
   const fm_launch_config *launch = &config->launch;
@@ -104,7 +107,9 @@ static void estimate_cycles(const fm_traits *traits, int warp_tiles_per_warp, fm
   fm_launch_config *launch = &config->launch;
   int passes = (launch->spec.value_dim + config->value_part - 1) / config->value_part;
   int depth = fm_round_up(launch->spec.head_dim, config->head_part) + config->value_part;
-  int per_score = depth * (warp_tiles_per_warp > 1 ? 4 : 5) + 32 * (5 + traits->score_cost);
+  int per_score =
+      depth * fm_config_product_cost(&launch->spec) * (warp_tiles_per_warp > 1 ? 4 : 5) +
+      32 * (5 + traits->score_cost);
   int loads = launch->tile_kv * depth / 64, barriers = 100;
   launch->tile_cycles =
       passes * (launch->tile_q * launch->tile_kv / 64 * per_score / 72 + loads + barriers);
@@ -116,7 +121,7 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
                            int narrowing, bool splits) {
   fm_config config = fm_config_start(spec, traits);
   config.launch.splits = splits;
-  config.any_layout = true;
+  config.any_layout = config.late_weights = true;
   config.copies_tiles = !splits && !narrowing && fm_config_may_copy_tiles(spec, traits);
   int widest = (spec->dtype == FM_F32 ? 128 : 256) >> narrowing;
   config.head_part = part_of(spec->head_dim, widest);
@@ -137,13 +142,16 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
 static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const fm_config *config) {
   const fm_launch_config *launch = &config->launch;
   int warp_tiles = launch->tile_q / FM_WARP_TILE_ROWS / (launch->threads / 32);
-  int square = spec->dtype == FM_F32 ? 32 : spec->arch < 75 ? 8 : 4;
+  int operand = fm_config_uses_tf32(spec) ? 16
+                : spec->dtype == FM_F32   ? 32
+                : spec->arch < 75         ? 8
+                                          : 4;
   int scores = launch->tile_kv / 2;
   int warp_tile =
-      config->value_part / 2 + scores + square + SOFTMAX_REGISTERS + traits->held_registers;
+      config->value_part / 2 + scores + operand + SOFTMAX_REGISTERS + traits->held_registers;
   if (launch->spec.features & FM_FEATURE_DROPOUT) warp_tile += DROPOUT_REGISTERS;
-  if (config->q_in_registers) warp_tile += config->head_part / SQUARE * square;
-  int total = warp_tiles * warp_tile + square + LOOP_REGISTERS +
+  if (config->q_in_registers) warp_tile += config->head_part / MMA_SIZE * operand;
+  int total = warp_tiles * warp_tile + operand + LOOP_REGISTERS +
               (warp_tiles - 1) * SECOND_WARP_TILE_REGISTERS;
   /* A mask is evaluated while there are no scores. */
   int mask = traits->mask_registers - warp_tiles * scores;
@@ -151,6 +159,7 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
   bool ragged = launch->spec.features & FM_FEATURE_RAGGED;
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
+  if (fm_config_uses_tf32(spec)) total += TF32_REGISTERS + warp_tiles * scores;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (warp_tiles - config->early_warp_tiles);
   return spec->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
@@ -164,6 +173,7 @@ static bool fits(const fm_kernel_spec *spec, const fm_traits *traits, const fm_c
   const fm_launch_config *launch = &config->launch;
   bool splits_head = config->head_part < launch->spec.head_dim;
   if (splits_head && (config->q_in_registers || config->kv_stages > 1)) return false;
+  if (config->q_in_registers && fm_config_uses_tf32(spec)) return false;
   int share = REGISTER_FILE / (launch->threads * launch->resident_blocks) / 8 * 8;
   int budget = share < MAX_REGISTERS ? share - SPARE_REGISTERS : MAX_REGISTERS;
   return fm_config_fits_shared(spec, launch) && registers(spec, traits, config) <= budget;
@@ -224,6 +234,8 @@ fm_status fm_configs_portable_forward(const fm_kernel_spec *spec, const fm_trait
   FM_TRY(fm_config_check_portable(spec, fault));
   if (spec->dtype != FM_F32) {
     add_first_fit(spec, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, list);
+  } else if (fm_config_uses_tf32(spec)) {
+    add_first_fit(spec, traits, TALL_TF32_TILES, COUNT(TALL_TF32_TILES), 0, false, list);
   }
   FM_TRY(add_short_tiles(spec, traits, false, list, fault));
   return add_short_tiles(spec, traits, true, list, fault);

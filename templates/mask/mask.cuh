@@ -5,9 +5,9 @@
 
 namespace fm {
 
-// What a mask leaves of a pair that it drops. Bounded scores are weights by the time that they are
-// masked.
-FM_DEVICE float dropped_score() { return config::kBoundedScores ? 0.0f : -infinity(); }
+// What a mask leaves of a pair that it drops. A kernel may mask bounded scores once they are
+// weights.
+FM_DEVICE float dropped_score() { return config::kMasksWeights ? 0.0f : -infinity(); }
 
 struct MaskBits {
   static constexpr int kWords = FM_MASK_WORDS(config::kTileN);

@@ -9,7 +9,7 @@ namespace fm {
 constexpr int kWarps = config::kThreads / 32;
 
 // Along the summed dimension. One f32 mma already takes many instructions.
-constexpr int kUnrolledMmas = sizeof(Element) == 4 ? 1 : 16;
+constexpr int kUnrolledMmas = sizeof(Element) == 2 ? 16 : FM_ARCH >= 80 ? 2 : 1;
 
 using ScoreTile = SharedTile<kTileQueries>;  // of P or dS, with a row for each key
 
@@ -68,12 +68,15 @@ FM_DEVICE OperandA load_stored_a(ScoreTile tile, int key, int query) {
 }
 
 // A warp's share of a result with kRows rows: dV, dK or dQ. Two warp tiles in a warp halve the
-// reads of the right operand.
+// reads of the right operand, which pays where the warp then has more than one product's columns.
 template <int kRows, class Tile>
 class WarpAccum {
  public:
-  static constexpr int kWarpTiles = kRows >= 2 * FM_WARP_TILE_ROWS && sizeof(Element) == 2 ? 2 : 1;
-  static constexpr int kRowWarps = kRows / FM_WARP_TILE_ROWS / kWarpTiles;
+  static constexpr int kAllWarpTiles = kRows / FM_WARP_TILE_ROWS;
+  static constexpr bool kPairs = (sizeof(Element) == 2 || FM_ARCH >= 80) && kAllWarpTiles > 1 &&
+                                 kAllWarpTiles *Tile::kColumns > 2 * kMmaSize *kWarps;
+  static constexpr int kWarpTiles = kPairs || kAllWarpTiles > kWarps ? 2 : 1;
+  static constexpr int kRowWarps = kAllWarpTiles / kWarpTiles;
   static constexpr int kColumnWarps = kWarps / kRowWarps;
   static constexpr int kColumns =
       (Tile::kColumns / kMmaSize + kColumnWarps - 1) / kColumnWarps * kMmaSize;

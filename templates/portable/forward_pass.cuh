@@ -154,11 +154,7 @@ class AttentionPass {
       WarpTile warp_tile = warp_tile_of(s);
       own.score_mod.apply(scope_of(warp_tile), warp_tile.row, tile.col,
                           Shared::score_stage(first_warp_tile_ + s), own.scores);
-      if constexpr (config::kBoundedScores) {
-        Softmax::exp_bounded_scores(own.scores, own.score_mod.whole_factor(scope_of(warp_tile)));
-      } else {
-        own.score_mod.apply_factor(scope_of(warp_tile), own.scores);
-      }
+      own.score_mod.apply_factor(scope_of(warp_tile), own.scores);
     });
     if (masked) {
       if (!variant::kHasMask) fetch_masks(tile);
@@ -166,7 +162,7 @@ class AttentionPass {
     }
     if constexpr (!config::kBoundedScores) rescale_if_needed();
     each_warp_tile([&](WarpTileState &own, int s) {
-      if (s < config::kEarlyWarpTiles) find_weights(own, tile.col);
+      if (s < config::kEarlyWarpTiles) find_weights(own, s, tile.col);
     });
 
     if constexpr (kOneStage) {
@@ -175,7 +171,7 @@ class AttentionPass {
     }
     if (next.col != kNoTile) prefetch_tiled_reads(tile);
     each_warp_tile([&](WarpTileState &own, int s) {
-      if (s >= config::kEarlyWarpTiles) find_weights(own, tile.col);
+      if (s >= config::kEarlyWarpTiles) find_weights(own, s, tile.col);
     });
     multiply_values(Shared::values(stage));
     return next;
@@ -210,9 +206,10 @@ class AttentionPass {
     });
   }
 
-  FM_DEVICE void find_weights(WarpTileState &own, int kv) const {
+  FM_DEVICE void find_weights(WarpTileState &own, int s, int kv) const {
     TileSums sums;
     if constexpr (config::kBoundedScores) {
+      Softmax::exp_bounded_scores(own.scores, own.score_mod.factor(scope_of(warp_tile_of(s))));
       sums = Softmax::sums_of(own.scores);
     } else {
       own.softmax.exp_scores(own.scores, own.scores, sums);
@@ -236,7 +233,10 @@ class AttentionPass {
   }
 
   FM_DEVICE void multiply_keys(KeyTile keys) {
-#pragma unroll
+    // Unrolled, TF32's operands would be loaded so far ahead as to spill.
+    constexpr bool kRolled = sizeof(Element) == 4 && FM_ARCH >= 80;
+    static_assert(!(kRolled && config::kQInRegisters));
+#pragma unroll(kRolled ? 1 : config::kHeadPart / kMmaSize)
     for (int k = 0; k < config::kHeadPart; k += kMmaSize) {
       OperandA queries[kWarpTiles];
       each_warp_tile([&](WarpTileState &own, int s) {

@@ -18,10 +18,10 @@ class Rows {
             (pages_ ? 0 : b * view.batch_stride);
   }
 
-  // Whether the rows are all valid, and view.row_stride apart.
-  FM_DEVICE bool are_even(int position, int count) const {
-    return !pages_ && position + count <= extent_.end;
-  }
+  // Whether the rows are view.row_stride apart.
+  FM_DEVICE bool are_even() const { return !pages_; }
+
+  FM_DEVICE int valid_from(int position) const { return extent_.end - position; }
 
   FM_DEVICE const Element *even_row(int position) const {
     return head_ + unsigned(position + extent_.row_offset) * view.row_stride;
@@ -57,10 +57,10 @@ class RowCopier {
     unsigned thread = opaque(thread_index()) % kThreads;
     Place own = {int(thread / kRowThreads), int(thread % kRowThreads * kVectorElements)};
     int columns = kWidth % Tile::kColumns ? kWidth - first_column : Tile::kColumns;
-    if (kWidth % kVectorElements == 0 && rows_.view.vectors && rows_.are_even(first_row, kRows)) {
-      copy_whole(tile, {first_row, first_column}, own, columns);
+    if (kWidth % kVectorElements == 0 && rows_.view.vectors && rows_.are_even()) {
+      copy_vectors(tile, {first_row, first_column}, own, columns);
     } else {
-      copy_edge(tile, {first_row, first_column}, own, columns);
+      copy_any(tile, {first_row, first_column}, own, columns);
     }
   }
 
@@ -75,25 +75,23 @@ class RowCopier {
     int row, column;
   };
 
-  FM_DEVICE void copy_whole(Tile tile, Place first, Place own, int columns) const {
+  FM_DEVICE void copy_vectors(Tile tile, Place first, Place own, int columns) const {
     const Element *from = rows_.even_row(first.row + own.row) + (first.column + own.column);
+    int valid = rows_.valid_from(first.row + own.row);
 #pragma unroll
     for (int row = 0; row < kRows; row += kRowStep, from += kRowStep * rows_.view.row_stride) {
       if (row + kRowStep > kRows && row + own.row >= kRows) break;
 #pragma unroll
       for (int column = 0; column < Tile::kColumns; column += kColumnStep) {
         unsigned to = tile.at(own.row + row % 8, own.column, row / 8 * 8, column);
-        if (column + kColumnStep <= columns || column + own.column < columns) {
-          start_copy(to, from + column);
-        } else {
-          in_shared<Vector>(to) = {};
-        }
+        bool inside = column + kColumnStep <= columns || column + own.column < columns;
+        start_copy_or_zero(to, from + column, inside && row < valid);
       }
     }
   }
 
   // Takes any layout. Its loops stay rolled, to need few registers.
-  FM_DEVICE void copy_edge(Tile tile, Place first, Place own, int columns) const {
+  FM_DEVICE void copy_any(Tile tile, Place first, Place own, int columns) const {
 #pragma unroll 1
     for (int row = own.row; row < kRows; row += kRowStep) {
       const Element *start;

@@ -16,8 +16,10 @@
 #pragma once
 #include "templates/portable/shared_tile.cuh"
 
-#if FM_ELEMENT_BYTES == 4
-#include "templates/portable/mma_f32.cuh"
+#if FM_ELEMENT_BYTES == 4 && FM_ARCH >= 80
+#include "templates/portable/mma_tf32.cuh"
+#elif FM_ELEMENT_BYTES == 4
+#include "templates/portable/mma_fma.cuh"
 #elif FM_ARCH < 75
 #include "templates/portable/mma_volta.cuh"
 #else

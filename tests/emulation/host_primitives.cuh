@@ -118,6 +118,12 @@ inline void start_partial_copy(void *to, const void *from, int bytes) {
 
 inline void commit_copies() {}
 inline void wait_for_committed_copies() { emulated_wait_for_copies(); }
+
+inline void start_copy_or_zero(unsigned to, const void *from, bool inside) {
+  static constexpr Vector kZeros = {};
+  start_copy(to, inside ? from : &kZeros);
+}
+
 inline void wait_for_copies() { emulated_wait_for_copies(); }
 
 inline void load_matrices(unsigned *half2s, unsigned address) {
@@ -132,6 +138,9 @@ inline void mma_m16n8k16(float *c, const unsigned *a, const unsigned *b) {
 }
 inline void mma_m16n8k8(float *c, const unsigned *a, const unsigned *b) {
   emulated_mma_m16n8(8, false, c, a, b);
+}
+inline void mma_m16n8k8_tf32(float *c, const unsigned *a, const unsigned *b) {
+  emulated_mma_tf32(c, a, b);
 }
 inline void mma_m8n8k4_column(float *c, const unsigned *a, const unsigned *b) {
   emulated_mma_m8n8k4(false, c, a, b);

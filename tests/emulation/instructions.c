@@ -1,6 +1,7 @@
 /* Each instruction in terms of one exchange between a warp's lanes. */
 #include "tests/emulation/instructions.h"
 
+#include <math.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -125,6 +126,28 @@ void emulated_mma_m16n8(int depth, bool bfloat16, float *c, const unsigned *a, c
              lanes[column * 4 + k % 8 / 2].b[k / 8 * 2 + k % 2];
     }
     c[i] += sum;
+  }
+}
+
+static void cut_to_tf32(const unsigned *words, int count, float *values) {
+  for (int i = 0; i < count; i++) memcpy(&values[i], &(unsigned){words[i] & 0xffffe000U}, 4);
+}
+
+void emulated_mma_tf32(float *c, const unsigned *a, const unsigned *b) {
+  operands own = {0};
+  cut_to_tf32(a, 4, own.a);
+  cut_to_tf32(b, 2, own.b);
+  const operands *lanes = (const operands *)emulated_exchange(&own, sizeof own);
+  unsigned lane = (unsigned)lane_index();
+  for (unsigned i = 0; i < 4; i++) {
+    unsigned column = lane % 4 * 2 + i % 2;
+    double sum = c[i];
+    for (unsigned k = 0; k < 8; k++) {
+      sum += (double)lanes[lane / 4 * 4 + k % 4].a[k / 4 * 2 + i / 2] *
+             lanes[column * 4 + k % 4].b[k / 4];
+    }
+    c[i] = (float)sum;
+    if (isfinite(c[i]) && fabsf(c[i]) > fabs(sum)) c[i] = nextafterf(c[i], 0);
   }
 }
 

@@ -22,6 +22,8 @@ EMULATED void emulated_ldmatrix(unsigned *pairs, unsigned address, bool transpos
 /* m16n8k8 or m16n8k16. */
 EMULATED void emulated_mma_m16n8(int depth, bool bfloat16, float *c, const unsigned *a,
                                  const unsigned *b);
+/* m16n8k8. Like the hardware, it rounds operands and sums toward zero. */
+EMULATED void emulated_mma_tf32(float *c, const unsigned *a, const unsigned *b);
 EMULATED void emulated_mma_m8n8k4(bool b_by_rows, float *c, const unsigned *a, const unsigned *b);
 
 EMULATED unsigned emulated_narrow(float value, bool bfloat16);

@@ -1,4 +1,6 @@
 /* What only the portable template takes: odd and wide heads, f32, and any alignment or stride. */
+#include <math.h>
+
 #include "cli/data/array.h"
 #include "tests/gpu/suite.h"
 
@@ -23,6 +25,57 @@ static void add_head_dims(void) {
   }
 }
 
+static void scale_columns(const fm_tensor *array, float even, float odd) {
+  float *values = array->data;
+  for (size_t i = 0; i < array_count(array); i++) values[i] *= i % 2 ? odd : even;
+}
+
+/* The scores stay as they were. */
+static void spread_magnitudes(problem *host) {
+  scale_columns(&host->call.q, 0x1p100F, 0x1p-100F);
+  scale_columns(&host->call.k, 0x1p-100F, 0x1p100F);
+  scale_columns(&host->call.v, 0x1p-100F, 0x1p-100F);
+}
+
+/* Rounding the first of these to TF32 would make it infinite. */
+static void use_largest_float(problem *host) {
+  size_t width = (size_t)host->shape.head_dim;
+  for (size_t i = 0; i < array_count(&host->call.q); i += width)
+    array_store(&host->call.q, i, 0x1.fffffep127F);
+  for (size_t i = 0; i < array_count(&host->call.k); i += width)
+    array_store(&host->call.k, i, (float)(i / width % 7) * 0x1p-126F);
+}
+
+/* Key 9 scores -inf with every query, and column 3 of out is infinite. */
+static void add_infinities(problem *host) {
+  size_t width = (size_t)host->shape.head_dim;
+  for (size_t i = 0; i < array_count(&host->call.q); i += width)
+    array_store(&host->call.q, i, 1 + (float)(i / width % 3) / 3);
+  array_store(&host->call.k, 9 * width, -INFINITY);
+  array_store(&host->call.v, 20 * width + 3, INFINITY);
+}
+
+static void add_nan(problem *host) { ((uint32_t *)host->call.q.data)[70] = INT32_MAX; }
+
+/* Sums of one sign, in which rounding toward zero would pile up. */
+static void offset_values(problem *host) {
+  float *values = host->call.v.data;
+  for (size_t i = 0; i < array_count(&host->call.v); i++) values[i] += 10;
+}
+
+static void add_f32_numerics(void) {
+#define DENSE_F32 .example = "dense", .dtype = FM_F32, SHAPE(1, 1, 1, 70, 130, 64)
+  CASE("f32_magnitudes", DENSE_F32, .edit = spread_magnitudes);
+  CASE("f32_largest", DENSE_F32, .edit = use_largest_float);
+  CASE("f32_infinities", DENSE_F32, .edit = add_infinities);
+  CASE("f32_nan", DENSE_F32, .edit = add_nan, .gives_nans = true);
+  CASE("f32_large_scores", DENSE_F32, .scale = 1);
+  CASE("f32_long_row", .example = "dense", .dtype = FM_F32, .edit = offset_values,
+       SHAPE(1, 1, 1, 3, 100000, 64));
+  CASE("f32_long_column", .example = "dense", .dtype = FM_F32, .backward = true,
+       SHAPE(1, 1, 1, 30000, 20, 64));
+}
+
 static void add_f32(void) {
   static const int dims[][2] = {{1, 3}, {31, 31}, {128, 128}, {200, 72}, {512, 512}};
   for (size_t i = 0; i < COUNT(dims); i++) {
@@ -35,7 +88,6 @@ static void add_f32(void) {
     suite_add((gpu_case){.example = examples[i], .dtype = FM_F32, SHAPE(2, 4, 2, 333, 333, 64)},
               "f32_%s", examples[i]);
   }
-  CASE("f32_long_row", .example = "dense", .dtype = FM_F32, SHAPE(1, 1, 1, 3, 100000, 64));
 }
 
 static void add_layouts(void) {
@@ -68,6 +120,7 @@ static void add_layouts(void) {
 int main(void) {
   add_head_dims();
   add_f32();
+  add_f32_numerics();
   add_layouts();
   return suite_run("portable");
 }

@@ -1,4 +1,4 @@
-// mma.cuh for f32, on the FMA units: the tensor cores would round the operands.
+// mma.cuh for f32 before Ampere, on the FMA units.
 #pragma once
 #include "templates/portable/shared_tile.cuh"
 
