@@ -108,7 +108,7 @@ $(BUILD)/flashmod: $(BUILD)/obj/cli/main.o $(BUILD)/cli.a $(BUILD)/libflashmod.a
 
 $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libflashmod.so
 	@mkdir -p $(@D)
-	$(LINK) $^ -ldl -Wl,-rpath,'$$ORIGIN/..' -o $@
+	$(LINK) $^ -lm -ldl -Wl,-rpath,'$$ORIGIN/..' -o $@
 
 # Ahead-of-time output. Making it takes NVRTC, so `all` leaves it out.
 BUILD_PAIR = $(SETUP) install nvrtc && $(BUILD)/flashmod build $< -o $(@D)

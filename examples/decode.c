@@ -1,20 +1,25 @@
-/* A decode loop over a paged cache. The launch is captured in a CUDA graph once; each step then
- * only appends a token, updates the lengths and the page table on the device, and replays. Without
- * a GPU the same call runs on the CPU. */
+/* A decode loop over a paged cache. One step, fm_append and then the attention, is captured in a
+ * CUDA graph. Each token then only updates the inputs on the device, and replays the graph. Without
+ * a GPU the same calls run on the CPU. */
 #include <dlfcn.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "flashmod.h"
 
-enum { SEQUENCES = 2, HEADS = 4, DIM = 64, STEPS = 100, WINDOW = 32 };
-enum { PAGE_SIZE = 16, TABLE_WIDTH = 16, POOL_PAGES = 24 };
+enum { SEQUENCES = 2, HEADS = 4, DIM = 64, STEPS = 150, LATE_START = 50, WINDOW = 32 };
+enum { PAGE_SIZE = 16, TABLE_WIDTH = 16, POOL_PAGES = 24, POSITIONS = TABLE_WIDTH * PAGE_SIZE };
 
-/* All that the kernel reads and writes. The cache has one key head. */
+/* All that the kernels read and write. The cache has one key head. */
 typedef struct engine {
-  uint16_t q[SEQUENCES][HEADS][DIM], out[SEQUENCES][HEADS][DIM];
-  uint16_t k[POOL_PAGES][PAGE_SIZE][DIM], v[POOL_PAGES][PAGE_SIZE][DIM];
-  int32_t pages[SEQUENCES][TABLE_WIDTH], lengths[SEQUENCES];
+  struct {
+    uint16_t q[SEQUENCES][HEADS][DIM], k[SEQUENCES][DIM], v[SEQUENCES][DIM];
+    int32_t pages[SEQUENCES][TABLE_WIDTH], lengths[SEQUENCES];
+  } inputs;
+  float cos[POSITIONS][DIM / 2], sin[POSITIONS][DIM / 2];
+  uint16_t k_pool[POOL_PAGES][PAGE_SIZE][DIM], v_pool[POOL_PAGES][PAGE_SIZE][DIM];
+  uint16_t out[SEQUENCES][HEADS][DIM];
 } engine;
 
 static engine host;
@@ -36,49 +41,75 @@ static void check(fm_status status) {
     exit(EXIT_FAILURE);                                                        \
   } while (0)
 
-/* Copies part of the host's engine to the device's. */
-static void upload(const void *part, size_t bytes) {
-  if (device)
-    check(fm_device_write((char *)device + ((const char *)part - (char *)&host), part, bytes));
-}
-
-/* Keys are zero and the value at position i is i, so out is the mean position in the window. */
-static void append_token(int sequence) {
+/* A model would work out q, k and v here. Our keys are zero and the value at position i is i, so
+ * out is the mean position in the window. */
+static void add_token(int sequence) {
   static int32_t pages_taken;
-  int32_t position = host.lengths[sequence]++;
-  int32_t *page = &host.pages[sequence][position / PAGE_SIZE];
-  if (position % PAGE_SIZE == 0) *page = pages_taken++;
-  uint16_t *value = host.v[*page][position % PAGE_SIZE];
-  for (int d = 0; d < DIM; d++)
-    check(fm_floats_narrow(&(float){(float)position}, 1, FM_F16, &value[d]));
-  upload(value, DIM * sizeof *value);
-  upload(page, sizeof *page);
-  upload(host.lengths, sizeof host.lengths);
+  int32_t position = host.inputs.lengths[sequence]++;
+  if (position % PAGE_SIZE == 0) host.inputs.pages[sequence][position / PAGE_SIZE] = pages_taken++;
+  for (int d = 0; d < DIM; d++) {
+    check(fm_floats_narrow(&(float){(float)position}, 1, FM_F16, &host.inputs.v[sequence][d]));
+  }
 }
 
-static fm_call describe(engine *memory) {
+static void fill_rotary_tables(void) {
+  for (int position = 0; position < POSITIONS; position++) {
+    for (int i = 0; i < DIM / 2; i++) {
+      double angle = position * pow(10000, -2.0 * i / DIM);
+      host.cos[position][i] = (float)cos(angle);
+      host.sin[position][i] = (float)sin(angle);
+    }
+  }
+}
+
+static fm_call describe_attention(engine *memory) {
   static const fm_binding window = {.name = "window", .value = WINDOW};
   const int64_t queries[] = {SEQUENCES, HEADS, 1, DIM}, pool[] = {POOL_PAGES, 1, PAGE_SIZE, DIM};
   return (fm_call){
       .struct_size = sizeof(fm_call),
-      .q = fm_tensor_contiguous(memory->q, FM_F16, 4, queries),
-      .k = fm_tensor_contiguous(memory->k, FM_F16, 4, pool),
-      .v = fm_tensor_contiguous(memory->v, FM_F16, 4, pool),
+      .q = fm_tensor_contiguous(memory->inputs.q, FM_F16, 4, queries),
+      .k = fm_tensor_contiguous(memory->k_pool, FM_F16, 4, pool),
+      .v = fm_tensor_contiguous(memory->v_pool, FM_F16, 4, pool),
       .out = fm_tensor_contiguous(memory->out, FM_F16, 4, queries),
       .bindings = &window,
       .binding_count = 1,
       .flags = FM_CALL_QUERIES_AT_END,
-      .keys = {.lengths = memory->lengths},
-      .page_table =
-          fm_tensor_contiguous(memory->pages, FM_I32, 2, (int64_t[]){SEQUENCES, TABLE_WIDTH}),
+      .keys = {.lengths = memory->inputs.lengths},
+      .page_table = fm_tensor_contiguous(memory->inputs.pages, FM_I32, 2,
+                                         (int64_t[]){SEQUENCES, TABLE_WIDTH}),
   };
+}
+
+/* The lengths count the new rows already, so both calls share them. */
+static fm_append_desc describe_append(engine *memory, const fm_call *call) {
+  const int64_t rows[] = {SEQUENCES, 1, 1, DIM}, table[] = {POSITIONS, DIM / 2};
+  return (fm_append_desc){
+      .struct_size = sizeof(fm_append_desc),
+      .k = fm_tensor_contiguous(memory->inputs.k, FM_F16, 4, rows),
+      .v = fm_tensor_contiguous(memory->inputs.v, FM_F16, 4, rows),
+      .k_cache = call->k,
+      .v_cache = call->v,
+      .page_table = call->page_table,
+      .keys = call->keys,
+      .cos = fm_tensor_contiguous(memory->cos, FM_F32, 2, table),
+      .sin = fm_tensor_contiguous(memory->sin, FM_F32, 2, table),
+      .q = call->q,
+      .backend = device ? FM_BACKEND_GPU : FM_BACKEND_CPU,
+  };
+}
+
+static void enqueue_step(fm_kernel *kernel, const fm_call *call) {
+  fm_append_desc append = describe_append(device ? device : &host, call);
+  append.stream = call->stream;
+  check(fm_append(&append));
+  check(fm_launch(kernel, call));
 }
 
 static void *capture(fm_kernel *kernel, fm_call call) {
   void *graph = NULL, *executable = NULL;
   CUDA(cuStreamCreate, (void **, unsigned), &call.stream, 0);
   CUDA(cuStreamBeginCapture_v2, (void *, int), call.stream, 0);
-  check(fm_launch(kernel, &call));
+  enqueue_step(kernel, &call);
   CUDA(cuStreamEndCapture, (void *, void **), call.stream, &graph);
   CUDA(cuGraphInstantiateWithFlags, (void **, void *, unsigned long long), &executable, graph, 0);
   CUDA(cuGraphDestroy, (void *), graph);
@@ -92,10 +123,11 @@ int main(void) {
   check(fm_mod_parse(&(fm_mod_desc){.struct_size = sizeof(fm_mod_desc), .source = source}, &mod));
   void *memory = NULL;
   if (fm_device_alloc(sizeof host, &memory) == FM_OK) device = memory;
-  upload(&host, sizeof host);
+  fill_rotary_tables();
+  if (device) check(fm_device_write(device, &host, sizeof host));
 
   fm_kernel *kernel = NULL;
-  fm_call call = describe(device ? device : &host);
+  fm_call call = describe_attention(device ? device : &host);
   fm_kernel_desc desc = {.struct_size = sizeof desc,
                          .backend = device ? FM_BACKEND_GPU : FM_BACKEND_CPU};
   check(fm_kernel_get(mod, &desc, &call, &kernel));
@@ -103,13 +135,14 @@ int main(void) {
   if (call.workspace_size) check(fm_device_alloc(call.workspace_size, &call.workspace));
   void *graph = device ? capture(kernel, call) : NULL;
 
-  for (int i = 0; i < 50; i++) append_token(1); /* its prompt */
   for (int step = 0; step < STEPS; step++) {
-    for (int sequence = 0; sequence < SEQUENCES; sequence++) append_token(sequence);
+    add_token(1);
+    if (step >= LATE_START) add_token(0); /* until then its length is 0, and nothing is appended */
     if (graph) {
+      check(fm_device_write(&device->inputs, &host.inputs, sizeof host.inputs));
       CUDA(cuGraphLaunch, (void *, void *), graph, NULL);
     } else {
-      check(fm_launch(kernel, &call));
+      enqueue_step(kernel, &call);
     }
   }
 
@@ -118,7 +151,7 @@ int main(void) {
     float mean = 0;
     check(fm_floats_widen(host.out[sequence][0], 1, FM_F16, &mean));
     printf("On the %s, after %d tokens, out is %g.\n", device ? "GPU" : "CPU",
-           host.lengths[sequence], mean);
+           host.inputs.lengths[sequence], mean);
   }
   if (graph) CUDA(cuGraphExecDestroy, (void *), graph);
   fm_device_free(call.workspace);

@@ -342,6 +342,26 @@ typedef struct fm_kernel_desc {
 FM_API fm_status fm_kernel_get(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
                                fm_kernel **kernel);
 
+/* Is called from any thread, but from one at a time. */
+typedef void fm_progress_handler(void *user, size_t done, size_t total, const char *label);
+
+typedef struct fm_precompile_desc {
+  size_t struct_size;
+  /* An array, whose items are the first one's struct_size apart. Each names a dtype, a head dim and
+   * exactly the features of the calls that it stands for. Unless it pins them, it brings every
+   * template and configuration. A forward kernel also brings those of fm_merge and fm_append. */
+  const fm_kernel_desc *kernels;
+  size_t kernel_count;
+  int32_t jobs;                  /* compiles at once; default: one for each processor */
+  int32_t reserved;              /* zero */
+  fm_progress_handler *progress; /* hears of each kernel once it is compiled */
+  void *progress_user;
+} fm_precompile_desc;
+
+/* Compiles the kernels side by side, and loads them into the current context. No call that one of
+ * them stands for compiles or loads anything afterwards, whatever its sizes and layout. */
+FM_API fm_status fm_mod_precompile(fm_mod *mod, const fm_precompile_desc *desc);
+
 typedef enum fm_origin {
   FM_ORIGIN_NONE = 0, /* the CPU back end compiles nothing */
   FM_ORIGIN_COMPILED = 1,
@@ -401,6 +421,43 @@ typedef struct fm_merge_desc {
 /* Gives the result over all the keys. The first call on a device may compile, unless a bundle holds
  * the kernel; later ones only validate and enqueue. */
 FM_API fm_status fm_merge(const fm_merge_desc *desc);
+
+enum {
+  FM_APPEND_INTERLEAVED = 1,  /* rotate columns 2i and 2i + 1 together, and not i and i + R / 2 */
+  FM_APPEND_AFTER_LENGTHS = 2 /* keys.lengths does not count the new rows yet */
+};
+
+/* New rows for a cache of keys and values. They become each sequence's last valid keys, so give
+ * `queries`, `keys`, `sequence_count` and `page_table` just as to the call that follows with
+ * FM_CALL_QUERIES_AT_END. A row that would fall outside its sequence's room is left out. */
+typedef struct fm_append_desc {
+  size_t struct_size;
+  fm_tensor k;       /* [B, H_KV, new rows, D]; packed if queries.starts is set */
+  fm_tensor v;       /* [B, H_KV, new rows, D_V]; optional, as for a latent cache */
+  fm_tensor k_cache; /* as fm_call's k, in k's dtype */
+  fm_tensor v_cache; /* likewise, if there is a v */
+  fm_tensor page_table;
+  fm_extent queries; /* where each sequence's new rows lie */
+  fm_extent keys;    /* and its rows in the cache */
+  int32_t sequence_count;
+  uint32_t flags; /* FM_APPEND_* */
+
+  /* Optional rotary embedding of R columns of k, on its way to the cache, and of q. */
+  fm_tensor cos, sin; /* [positions, R / 2], in any one float dtype */
+  fm_tensor q;        /* [B, H, new rows, D]; optional */
+  fm_tensor q_out;    /* like q; default: q itself */
+  /* Optional, [B, new rows] in FM_I32, packed like k. Default: the position that the mod sees. */
+  fm_tensor positions;
+  int32_t rotary_start; /* the first of the R columns */
+
+  int32_t backend; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
+  void *stream;
+  fm_runtime *runtime;
+} fm_append_desc;
+
+/* Changes no length. The first call on a device may compile, unless fm_mod_precompile has or a
+ * bundle holds the kernel; later ones only validate and enqueue. */
+FM_API fm_status fm_append(const fm_append_desc *desc);
 
 typedef enum fm_format { FM_FORMAT_CUDA = 1, FM_FORMAT_PTX = 2, FM_FORMAT_CUBIN = 3 } fm_format;
 
@@ -463,9 +520,6 @@ typedef struct fm_analysis {
 FM_API fm_status fm_mod_analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
                                 fm_analysis *analysis);
 
-/* Is called from any thread, but from one at a time. */
-typedef void fm_progress_handler(void *user, size_t done, size_t total, const char *label);
-
 /* Past about a second's work, count a sample of the tiles. The same call gets the same estimate. */
 enum { FM_COUNT_MAY_ESTIMATE = 1 };
 
@@ -482,7 +536,10 @@ FM_API fm_status fm_mod_count(fm_mod *mod, const fm_kernel_desc *desc, const fm_
 
 /* ---- Ahead of time --------------------------------------------------------------------------- */
 
-enum { FM_BUILD_PTX_ONLY = 1 }; /* no cubins; FM_COMPILER_LLVM implies it */
+enum {
+  FM_BUILD_PTX_ONLY = 1,       /* no cubins; FM_COMPILER_LLVM implies it */
+  FM_BUILD_NO_KERNEL_FILES = 2 /* no separate cubin and PTX files, which are only for inspection */
+};
 
 typedef struct fm_build_desc {
   size_t struct_size;
@@ -490,7 +547,7 @@ typedef struct fm_build_desc {
   const char *name;       /* of the files and the function; made fit for C. Default: "attention" */
   /* An array, whose items are the first one's struct_size apart. Each names an architecture, a
    * dtype and a head dim. Unless it pins them, it stands for every template and configuration that
-   * a call might be given. A forward kernel brings fm_merge's, for its dtype and for FM_F32. */
+   * a call might be given. A forward kernel brings those of fm_merge and fm_append. */
   const fm_kernel_desc *kernels;
   size_t kernel_count;
   uint32_t flags;                /* FM_BUILD_* */

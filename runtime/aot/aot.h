@@ -2,15 +2,14 @@
 #ifndef FM_RUNTIME_AOT_AOT_H
 #define FM_RUNTIME_AOT_AOT_H
 
-#include "runtime/kernels/mod.h"
+#include "runtime/kernels/kernel_list.h"
 #include "runtime/launch/prebuilt.h"
 
 /* One kernel to compile. */
 typedef struct fm_aot_task {
-  const fm_kernel_set *set; /* both are NULL for a kernel of fm_merge */
-  const fm_kernel *kernel;
+  const fm_listed_kernel *item;
   fm_prebuilt prebuilt; /* as yet without its code */
-  char label[FM_LABEL_SIZE];
+
   fm_format format;
   fm_compiled compiled;
 } fm_aot_task;

@@ -3,99 +3,33 @@
 
 #include "runtime/aot/aot.h"
 #include "runtime/args/error.h"
-#include "runtime/args/validate.h"
 #include "runtime/kernels/bundle.h"
-#include "runtime/kernels/bundle_lookup.h"
-#include "runtime/kernels/merge.h"
-#include "runtime/kernels/select.h"
 
 enum { BUNDLE, HEADER, SOURCE, JOINED_FILES };
-enum { MOST_KERNEL_DESCS = 1 << 16 };
 
 struct fm_build {
   fm_arena arena;
-  fm_aot_task *tasks;
+  fm_kernel_list list;
+  fm_aot_task *tasks; /* one for each of the list's items */
   size_t task_count;
-  bool lacks_memory; /* for a task; sticky */
   fm_text joined[JOINED_FILES];
   fm_build_file *files;
   size_t file_count;
 };
 
-static void add_task(fm_build *build, fm_aot_task task) {
-  fm_aot_task *tasks = realloc(build->tasks, (build->task_count + 1) * sizeof *tasks);
-  build->lacks_memory |= !tasks;
-  if (!tasks) return;
-  task.compiled.wants_ptx = task.format == FM_FORMAT_CUBIN &&
-                            !fm_backend_is_arch_specific(task.prebuilt.launch.spec.backend);
-  build->tasks = tasks;
-  tasks[build->task_count++] = task;
-}
-
-static void add_kernel(fm_build *build, const fm_kernel_set *set, const fm_kernel *kernel,
-                       fm_format format) {
-  for (size_t i = 0; i < build->task_count; i++) {
-    if (build->tasks[i].kernel == kernel) return;
+static fm_aot_task task_of(const fm_listed_kernel *item, fm_format format) {
+  fm_aot_task task = {.item = item, .format = format};
+  if (item->kernel) {
+    task.prebuilt =
+        (fm_prebuilt){.launch = item->kernel->launch, .config = item->kernel->info.config};
+  } else {
+    task.prebuilt.launch.spec = (fm_kernel_spec){
+        .backend = FM_PREBUILT_UTILITY, .arch = item->utility.arch, .dtype = item->utility.dtype};
+    task.prebuilt.config = (int)item->utility.kind;
   }
-  fm_aot_task task = {
-      set, kernel, {.launch = kernel->launch, .config = kernel->info.config}, .format = format};
-  memcpy(task.label, kernel->label, sizeof task.label);
-  add_task(build, task);
-}
-
-static void add_merge(fm_build *build, int arch, int dtype, fm_format format) {
-  fm_kernel_spec spec = {.backend = FM_PREBUILT_MERGE, .arch = arch, .dtype = dtype};
-  for (size_t i = 0; i < build->task_count; i++) {
-    if (memcmp(&build->tasks[i].prebuilt.launch.spec, &spec, sizeof spec) == 0) return;
-  }
-  fm_aot_task task = {.prebuilt.launch.spec = spec, .format = format};
-  fm_merge_label(arch, (fm_dtype)dtype, task.label);
-  add_task(build, task);
-}
-
-/* Results are merged into their own dtype, or gathered in f32. */
-static void add_merges(fm_build *build, fm_format format) {
-  for (size_t i = 0, count = build->task_count; i < count; i++) {
-    fm_kernel_spec spec = build->tasks[i].prebuilt.launch.spec;
-    if (spec.features & FM_FEATURE_BACKWARD) continue;
-    add_merge(build, spec.arch, spec.dtype, format);
-    add_merge(build, spec.arch, FM_F32, format);
-  }
-}
-
-/* Adds one back end's kernels, and says which back end that was. */
-static fm_status add_kernel_set(fm_build *build, fm_mod *mod, const fm_request *request,
-                                fm_format format, int *backend, fm_fault *fault) {
-  fm_kernel_set *set = NULL;
-  fm_kernel *pinned = NULL;
-  FM_TRY(fm_select(mod, request, &set, &pinned, fault));
-  for (int i = 0; i < set->kernel_count; i++) {
-    const fm_kernel *kernel = &set->kernels[i];
-    if (!fm_desc_pins_config(&request->desc) || kernel == pinned)
-      add_kernel(build, set, kernel, format);
-  }
-  *backend = set->spec.backend;
-  return FM_OK;
-}
-
-static fm_status add_kernels(fm_build *build, fm_mod *mod, const fm_kernel_desc *given,
-                             fm_format format, fm_fault *fault) {
-  fm_request request = {.ignores_bundles = true};
-  fm_kernel_desc *desc = &request.desc;
-  FM_TRY(fm_kernel_desc_read(given, desc, fault));
-  if (!desc->arch || desc->backend == FM_BACKEND_CPU) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "each kernel of a build must name a GPU architecture");
-  }
-  int backend = FM_BACKEND_GPU;
-  FM_TRY(add_kernel_set(build, mod, &request, format, &backend, fault));
-  if (desc->backend != FM_BACKEND_GPU || fm_desc_pins_config(desc)) return FM_OK;
-  /* A call whose layout one back end cannot address falls back to the next. */
-  while ((backend = fm_next_backend(backend, desc->arch)) != FM_BACKEND_GPU) {
-    desc->backend = backend;
-    fm_status status = add_kernel_set(build, mod, &request, format, &backend, fault);
-    if (status != FM_ERROR_UNSUPPORTED) FM_TRY(status);
-  }
-  return FM_OK;
+  task.compiled.wants_ptx =
+      format == FM_FORMAT_CUBIN && !fm_backend_is_arch_specific(task.prebuilt.launch.spec.backend);
+  return task;
 }
 
 static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *desc,
@@ -104,22 +38,22 @@ static fm_status list_tasks(fm_build *build, fm_mod *mod, const fm_build_desc *d
                   fm_runtime_sources(mod->runtime)->compiler == FM_COMPILER_LLVM;
   fm_format format = ptx_only ? FM_FORMAT_PTX : FM_FORMAT_CUBIN;
 
-  for (size_t i = 0; i < desc->kernel_count; i++) {
-    /* The caller's descriptors may be those of another release. */
-    const void *kernel = (const char *)desc->kernels + i * desc->kernels->struct_size;
-    FM_TRY(add_kernels(build, mod, kernel, format, fault));
-  }
+  FM_TRY(fm_list_kernels(mod, desc->kernels, desc->kernel_count, NULL, &build->list, fault));
+  build->tasks = FM_ARENA_NEW(&build->arena, fm_aot_task, build->list.count);
+  if (!build->tasks) return FM_FAIL_MEMORY(fault);
+  build->task_count = build->list.count;
+  for (size_t i = 0; i < build->task_count; i++)
+    build->tasks[i] = task_of(&build->list.items[i], format);
   /* A caller of standalone C has no way to choose between modes. f32 is always precise. */
   unsigned modes = 0;
   for (size_t i = 0; i < build->task_count; i++) {
-    const fm_kernel_spec *spec = &build->tasks[i].set->spec;
-    if (spec->dtype != FM_F32) modes |= 1U << spec->math;
+    const fm_kernel_spec *spec = &build->tasks[i].prebuilt.launch.spec;
+    if (build->tasks[i].item->kernel && spec->dtype != FM_F32) modes |= 1U << spec->math;
   }
   if (modes & (modes - 1)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the kernels of a build must have the same math mode");
   }
-  add_merges(build, format);
-  return build->lacks_memory ? FM_FAIL_MEMORY(fault) : FM_OK;
+  return FM_OK;
 }
 
 static fm_image image_of(const fm_text *code) { return (fm_image){code->bytes, code->size}; }
@@ -147,7 +81,7 @@ static bool add_file(fm_build *build, const char *stem, const char *suffix, fm_i
 /* Such as "causal-03-hopper-sm_90-bf16-d128-128x128.cubin". */
 static bool add_images(fm_build *build, const char *name, size_t index, const fm_prebuilt *kernel) {
   fm_text stem = {0};
-  fm_text_format(&stem, "%s-%02zu-%s", name, index + 1, build->tasks[index].label);
+  fm_text_format(&stem, "%s-%02zu-%s", name, index + 1, build->tasks[index].item->label);
   for (size_t i = 0; i < stem.size; i++) {
     if (strchr(" /,", stem.bytes[i])) stem.bytes[i] = '-';
   }
@@ -171,7 +105,7 @@ static fm_status gather_files(fm_build *build, const fm_mod *mod, const fm_build
   if (!contents.mod.source_size) contents.mod.source_size = strlen(contents.mod.source);
   contents.mod.file_name = name; /* a path would differ from one checkout to another */
   fm_bundle_encode(&contents, &build->joined[BUNDLE]);
-  fm_standalone_desc built = {mod, build->tasks[0].set->variant, name, kernels, count};
+  fm_standalone_desc built = {mod, build->tasks[0].item->set->variant, name, kernels, count};
   fm_aot_write_standalone(&built, &build->joined[HEADER], &build->joined[SOURCE]);
 
   static const char *const suffixes[] = {[BUNDLE] = "fmb", [HEADER] = "h", [SOURCE] = "c"};
@@ -180,6 +114,7 @@ static fm_status gather_files(fm_build *build, const fm_mod *mod, const fm_build
     const fm_text *text = &build->joined[i];
     whole = !text->failed && add_file(build, name, suffixes[i], image_of(text));
   }
+  if (desc->flags & FM_BUILD_NO_KERNEL_FILES) count = 0;
   for (size_t i = 0; whole && i < count; i++) whole = add_images(build, name, i, &kernels[i]);
   return whole ? FM_OK : FM_FAIL_MEMORY(fault);
 }
@@ -187,12 +122,7 @@ static fm_status gather_files(fm_build *build, const fm_mod *mod, const fm_build
 static fm_status read_desc(const fm_build_desc *given, fm_build_desc *desc, fm_fault *fault) {
   FM_TRY(fm_descriptor_read(desc, sizeof *desc, given, "fm_build_desc", fault));
   FM_REQUIRE(fault, desc->mod);
-  FM_REQUIRE(fault, desc->kernels);
-  if (!desc->kernel_count || desc->kernel_count > MOST_KERNEL_DESCS) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "kernel_count is %zu; expected 1 to %d",
-                   desc->kernel_count, MOST_KERNEL_DESCS);
-  }
-  if (desc->flags & ~(uint32_t)FM_BUILD_PTX_ONLY) {
+  if (desc->flags & ~(uint32_t)(FM_BUILD_PTX_ONLY | FM_BUILD_NO_KERNEL_FILES)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "flags is not made of FM_BUILD_* flags");
   }
   return desc->jobs < 0 ? FM_FAIL(fault, FM_ERROR_ARGUMENT, "jobs is negative") : FM_OK;
@@ -232,7 +162,7 @@ void fm_build_free(fm_build *build) {
   if (!build) return;
   for (size_t i = 0; i < build->task_count; i++) fm_compiled_free(&build->tasks[i].compiled);
   for (int i = 0; i < JOINED_FILES; i++) fm_text_free(&build->joined[i]);
-  free(build->tasks);
+  free(build->list.items);
   fm_arena_free(&build->arena);
   free(build);
 }

@@ -51,20 +51,22 @@ static void describe_kernels(const fm_standalone_desc *built, fm_text *text) {
     fm_key_text key = fm_describe_key(spec);
     bool repeats = i && kernel[-1].launch.spec.arch == spec->arch &&
                    strcmp(fm_describe_key(&kernel[-1].launch.spec).text, key.text) == 0;
-    if (repeats || fm_prebuilt_is_merge(kernel)) continue;
+    if (repeats || fm_prebuilt_is_utility(kernel)) continue;
     fm_text_format(text, " *   sm_%d: %s\n", spec->arch, key.text);
   }
 }
 
-static void declare_merge(const fm_standalone_desc *built, fm_text *text) {
-  fm_text_add(text, "/* As fm_merge, on a GPU. It holds kernels for an out of:\n");
+static void declare_utility(const fm_standalone_desc *built, fm_utility_kind kind, fm_text *text) {
+  const char *name = fm_utility_of(kind)->name;
+  fm_text_format(text, "/* As fm_%s, on a GPU. It holds kernels that write:\n", name);
   for (size_t i = 0; i < built->kernel_count; i++) {
     const fm_prebuilt *kernel = &built->kernels[i];
-    if (!fm_prebuilt_is_merge(kernel)) continue;
+    if (!fm_prebuilt_is_utility(kernel) || kernel->config != (int)kind) continue;
     fm_text_format(text, " *   sm_%d: %s\n", kernel->launch.spec.arch,
                    fm_dtype_name((fm_dtype)kernel->launch.spec.dtype));
   }
-  fm_text_format(text, " */\nfm_status %s_merge(const fm_merge_desc *desc);\n\n", built->name);
+  fm_text_format(text, " */\nfm_status %s_%s(const fm_%s_desc *desc);\n\n", built->name, name,
+                 name);
 }
 
 static void write_header(const writer *self, fm_text *text) {
@@ -93,7 +95,8 @@ static void write_header(const writer *self, fm_text *text) {
               "loads the kernel.\n * The mod's tensors may be NULL. */\n");
   write_signature(self, true, text);
   fm_text_add(text, ";\n\n");
-  declare_merge(self->built, text);
+  for (fm_utility_kind kind = 0; kind < FM_UTILITY_COUNT; kind++)
+    declare_utility(self->built, kind, text);
   fm_text_format(text,
                  "/* Why this thread's latest failing call failed. Never NULL. */\n"
                  "const char *%s_last_error(void);\n\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n",
@@ -126,7 +129,8 @@ static void write_ints(const char *field, const void *fields, size_t size, fm_te
 }
 
 static void write_kernel(size_t index, const fm_prebuilt *kernel, fm_text *text) {
-  fm_text_format(text, "  {.compiler_version = %d", kernel->compiler_version);
+  fm_text_format(text, "  {.config = %d, .compiler_version = %d", kernel->config,
+                 kernel->compiler_version);
   write_ints("launch", &kernel->launch, sizeof kernel->launch, text);
   if (kernel->cubin.size) {
     fm_text_format(text, ",\n   .cubin = {fm_cubin_%zu, %zu}", index, kernel->cubin.size);
@@ -216,10 +220,13 @@ static void write_source(const writer *self, fm_text *text) {
   write_tables(self, text);
   write_function(self, false, text);
   write_function(self, true, text);
-  fm_text_format(text,
-                 "fm_status %s_merge(const fm_merge_desc *desc) {\n"
-                 "  return fm_kernel_table_merge(&fm_built_table, desc);\n}\n\n",
-                 built->name);
+  for (fm_utility_kind kind = 0; kind < FM_UTILITY_COUNT; kind++) {
+    const char *name = fm_utility_of(kind)->name;
+    fm_text_format(text,
+                   "fm_status %s_%s(const fm_%s_desc *desc) {\n"
+                   "  return fm_kernel_table_%s(&fm_built_table, desc);\n}\n\n",
+                   built->name, name, name, name);
+  }
   fm_text_format(text, "const char *%s_last_error(void) { return fm_last_error()->message; }\n",
                  built->name);
 }

@@ -20,6 +20,15 @@ bool fm_tensor_is_empty(const fm_tensor *tensor) {
   return false;
 }
 
+bool fm_tensor_clobbers(const fm_tensor *result, const fm_tensor *part) {
+  if (!fm_tensors_collide(result, part)) return false;
+  bool same = result->dtype == part->dtype && result->rank == part->rank;
+  for (int i = 0; same && i < part->rank; i++) {
+    same = part->sizes[i] == 1 || result->strides[i] == part->strides[i];
+  }
+  return !same;
+}
+
 static uint64_t stride_length(int64_t stride) {
   return stride < 0 ? -(uint64_t)stride : (uint64_t)stride;
 }
@@ -155,6 +164,12 @@ static fm_status check_operand(const fm_tensor *tensor, const tensor_role *role,
   return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                  "%s overlaps itself: each stride must step over the dimensions inside it",
                  role->name);
+}
+
+fm_status fm_validate_operand(const fm_tensor *tensor, const char *name, const char *layout,
+                              int rank, int dtype, const int64_t *sizes, bool is_written,
+                              fm_fault *fault) {
+  return check_operand(tensor, &(tensor_role){name, rank, layout}, dtype, sizes, is_written, fault);
 }
 
 fm_status fm_validate_result(const fm_tensor *tensor, const char *name, int rank, int dtype,

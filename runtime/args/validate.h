@@ -21,6 +21,12 @@ fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *f
  * NULL. */
 const char *fm_output_at(const fm_call *call, const fm_tensor *tensor);
 
+/* Holds a tensor to a dtype, and to each size that is not FM_DIM_ANY, and checks its memory. The
+ * layout, such as "[B, H]", is for messages. */
+fm_status fm_validate_operand(const fm_tensor *tensor, const char *name, const char *layout,
+                              int rank, int dtype, const int64_t *sizes, bool is_written,
+                              fm_fault *fault);
+
 /* Checks a tensor with q's batch size, heads and length: like out at rank 4, or like lse at 3. */
 fm_status fm_validate_result(const fm_tensor *tensor, const char *name, int rank, int dtype,
                              const int64_t *sizes, bool is_written, fm_fault *fault);
@@ -40,6 +46,10 @@ static inline bool fm_tensors_collide(const fm_tensor *a, const fm_tensor *b) {
   return a->data == b->data && a->rank && b->rank && !fm_tensor_is_empty(a) &&
          !fm_tensor_is_empty(b);
 }
+
+/* Whether they collide without being one view. A kernel that works in place reads each element
+ * before it writes it, but only in the thread that writes it. */
+bool fm_tensor_clobbers(const fm_tensor *result, const fm_tensor *part);
 
 static inline bool fm_dtype_is_float(int dtype) {
   return dtype == FM_BF16 || dtype == FM_F16 || dtype == FM_F32;

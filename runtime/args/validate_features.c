@@ -19,7 +19,7 @@ static fm_status check_aligned(const char *owner, const char *field, const void 
                  bytes);
 }
 
-static fm_status check_extent(const fm_extent *extent, const char *name, fm_fault *fault) {
+fm_status fm_validate_extent(const fm_extent *extent, const char *name, fm_fault *fault) {
   FM_TRY(check_aligned(name, "starts", extent->starts, sizeof(int32_t), fault));
   FM_TRY(check_aligned(name, "lengths", extent->lengths, sizeof(int32_t), fault));
   FM_TRY(check_aligned(name, "positions", extent->positions, sizeof(int32_t), fault));
@@ -43,7 +43,7 @@ static int64_t longest_allowed(const fm_extent *extent, int64_t capacity) {
 }
 
 static fm_status settle_queries(const fm_call *call, fm_shape *shape, fm_fault *fault) {
-  FM_TRY(check_extent(&call->queries, "queries", fault));
+  FM_TRY(fm_validate_extent(&call->queries, "queries", fault));
   FM_TRY(check_count("fm_call", "sequence_count", call->sequence_count, fault));
   if (call->sequence_count) shape->batch = call->sequence_count;
   if (!call->queries.starts) {
@@ -87,7 +87,7 @@ static fm_status settle_pages(const fm_call *call, fm_shape *shape, fm_fault *fa
 }
 
 static fm_status settle_keys(const fm_call *call, fm_shape *shape, fm_fault *fault) {
-  FM_TRY(check_extent(&call->keys, "keys", fault));
+  FM_TRY(fm_validate_extent(&call->keys, "keys", fault));
   if (call->page_table.rank) return settle_pages(call, shape, fault);
   if (!call->keys.starts) {
     return check_batch("k", &call->k, shape->batch, "the number of sequences", fault);

@@ -8,4 +8,6 @@
  * and gives it the sequences' shape, their global lengths and its features. */
 fm_status fm_validate_features(fm_job *job, fm_fault *fault);
 
+fm_status fm_validate_extent(const fm_extent *extent, const char *name, fm_fault *fault);
+
 #endif

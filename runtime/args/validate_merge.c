@@ -25,26 +25,18 @@ static fm_status check_tensor(const fm_merge_desc *desc, const fm_context *conte
   return fm_context_check_reach(context, tensor->data, desc->stream, name, fault);
 }
 
-/* Each element is read before it is written, but only by the thread that writes it. */
-static bool clobbers(const fm_tensor *result, const fm_tensor *part) {
-  if (!fm_tensors_collide(result, part)) return false;
-  bool same = result->dtype == part->dtype && result->rank == part->rank;
-  for (int i = 0; same && i < part->rank; i++) {
-    same = part->sizes[i] == 1 || result->strides[i] == part->strides[i];
-  }
-  return !same;
-}
-
 fm_status fm_validate_merge(const fm_merge_desc *desc, const fm_context *context, fm_fault *fault) {
   FM_TRY(check_tensor(desc, context, &desc->out, "out", 4, fault));
   if (desc->lse.rank) FM_TRY(check_tensor(desc, context, &desc->lse, "lse", 3, fault));
-  if (clobbers(&desc->lse, &desc->out))
+  if (fm_tensor_clobbers(&desc->lse, &desc->out))
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "lse overlaps out");
   for (size_t i = 0; i < desc->count; i++) {
     FM_TRY(check_tensor(desc, context, &desc->outs[i], out_names[i], 4, fault));
     FM_TRY(check_tensor(desc, context, &desc->lses[i], lse_names[i], 3, fault));
-    if (clobbers(&desc->out, &desc->outs[i]) || clobbers(&desc->out, &desc->lses[i]) ||
-        clobbers(&desc->lse, &desc->outs[i]) || clobbers(&desc->lse, &desc->lses[i])) {
+    if (fm_tensor_clobbers(&desc->out, &desc->outs[i]) ||
+        fm_tensor_clobbers(&desc->out, &desc->lses[i]) ||
+        fm_tensor_clobbers(&desc->lse, &desc->outs[i]) ||
+        fm_tensor_clobbers(&desc->lse, &desc->lses[i])) {
       return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                      "the result overlaps part %zu, but has another dtype or other strides", i);
     }

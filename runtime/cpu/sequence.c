@@ -5,7 +5,7 @@
 #include "runtime/args/validate.h"
 #include "runtime/cpu/vector.h"
 
-static fm_cpu_span span_of(const fm_extent *extent, int64_t b, int longest, int packed_rows) {
+fm_cpu_span fm_cpu_span_of(const fm_extent *extent, int64_t b, int longest, int packed_rows) {
   fm_cpu_span span = {.batch = b, .rows = longest};
   if (extent->starts) {
     span.batch = 0;
@@ -29,8 +29,8 @@ static void place(fm_cpu_span *span, const fm_extent *extent, int64_t b, int64_t
 fm_cpu_sequence fm_cpu_sequence_of(const fm_job *job, int64_t b) {
   const fm_call *call = job->call;
   const fm_shape *shape = &job->shape;
-  fm_cpu_span queries = span_of(&call->queries, b, shape->q_len, shape->packed_queries);
-  fm_cpu_span keys = span_of(&call->keys, b, shape->kv_len, shape->packed_keys);
+  fm_cpu_span queries = fm_cpu_span_of(&call->queries, b, shape->q_len, shape->packed_queries);
+  fm_cpu_span keys = fm_cpu_span_of(&call->keys, b, shape->kv_len, shape->packed_keys);
   place(&keys, &call->keys, b, 0);
   int64_t aligned = fm_clamp(keys.position + keys.length - queries.length, 0, FM_MAX_LENGTH);
   place(&queries, &call->queries, b, call->flags & FM_CALL_QUERIES_AT_END ? aligned : 0);

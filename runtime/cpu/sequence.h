@@ -12,6 +12,9 @@ typedef struct fm_cpu_span {
   int64_t position, global_length;
 } fm_cpu_span;
 
+/* All but its positions. */
+fm_cpu_span fm_cpu_span_of(const fm_extent *extent, int64_t b, int longest, int packed_rows);
+
 typedef struct fm_cpu_sequence {
   int64_t b;
   fm_cpu_span queries, keys;

@@ -131,7 +131,7 @@ static bool is_within(int value, int least, int most) { return value >= least &&
 static bool is_sound(const fm_prebuilt *kernel) {
   const fm_launch_config *config = &kernel->launch;
   if (!kernel->cubin.size && !kernel->ptx.size) return false;
-  if (fm_prebuilt_is_merge(kernel)) return true;
+  if (fm_prebuilt_is_utility(kernel)) return true;
   return is_within(kernel->config, 1, MOST_CONFIGS) &&
          is_within(config->resident_blocks, 1, LARGEST_TILE) &&
          is_within(config->tile_q, FM_WARP_TILE_ROWS, LARGEST_TILE) &&
@@ -145,17 +145,17 @@ static bool is_sound(const fm_prebuilt *kernel) {
 static bool take_launch_config(reader *from, bool is_current, fm_prebuilt *kernel) {
   fm_launch_config *config = &kernel->launch;
   size_t count = take_count(from, NUMBER_BYTES);
-  bool is_merge = fm_prebuilt_is_merge(kernel);
+  bool is_utility = fm_prebuilt_is_utility(kernel);
   is_current &= count >= FIRST_CONFIG_NUMBERS;
   for (size_t i = 0; i < count; i++) {
     int number = (int)take_number(from);
     if (i >= CONFIG_NUMBERS) is_current &= !number;
-    if (i >= CONFIG_NUMBERS || !is_current || is_merge) continue;
+    if (i >= CONFIG_NUMBERS || !is_current || is_utility) continue;
     int *field = stored_number(config, i);
     from->is_damaged |= *field && *field != number; /* the signature has set some already */
     *field = number;
   }
-  if (!is_current || is_merge) return is_current;
+  if (!is_current || is_utility) return is_current;
   config->target = fm_target_row(config);
   return config->target != 0;
 }

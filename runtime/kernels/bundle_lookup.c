@@ -95,18 +95,17 @@ static fm_binary *binary_of(const fm_bundle *bundle, const fm_prebuilt *kernel, 
   return &bundle->binaries[2 * (kernel - bundle->contents.kernels) + is_ptx];
 }
 
-fm_binary *fm_bundles_find_merge(const fm_bundle *bundles, fm_dtype dtype, int device_arch,
-                                 int *arch) {
+fm_binary *fm_bundles_find_utility(const fm_bundle *bundles, fm_utility_key key, int *arch) {
   fm_binary *nearest = NULL;
   for (const fm_bundle *bundle = bundles; bundle; bundle = bundle->older) {
     const fm_bundle_contents *contents = &bundle->contents;
     const fm_prebuilt *kernel =
-        fm_prebuilt_find_merge(contents->kernels, contents->kernel_count, (int)dtype, device_arch);
+        fm_prebuilt_find_utility(contents->kernels, contents->kernel_count, key);
     if (!contents->is_current || !kernel || (nearest && kernel->launch.spec.arch <= *arch))
       continue;
-    nearest = binary_of(bundle, kernel, device_arch);
+    nearest = binary_of(bundle, kernel, key.arch);
     *arch = kernel->launch.spec.arch;
-    if (*arch == device_arch) break;
+    if (*arch == key.arch) break;
   }
   return nearest;
 }

@@ -25,9 +25,8 @@ const fm_prebuilt *fm_bundles_next(fm_bundle_search *at, int arch, fm_binary **b
 int fm_bundles_nearest_arch(const fm_bundle *bundles, const fm_mod *mod, const fm_kernel_spec *spec,
                             const fm_device *device);
 
-/* The kernel of fm_merge that was built nearest to the device, and its architecture; or NULL. */
-fm_binary *fm_bundles_find_merge(const fm_bundle *bundles, fm_dtype dtype, int device_arch,
-                                 int *arch);
+/* The utility that was built nearest to the key's architecture, and its own; or NULL. */
+fm_binary *fm_bundles_find_utility(const fm_bundle *bundles, fm_utility_key key, int *arch);
 
 /* Fails with FM_ERROR_NO_COMPILER, and says why the bundles have no kernel for the spec. */
 fm_status fm_bundles_explain_miss(const fm_bundle *bundles, const fm_mod *mod,

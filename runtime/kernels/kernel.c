@@ -41,7 +41,7 @@ static fm_status find_binary(const fm_kernel_set *set, const fm_kernel *kernel, 
   return status;
 }
 
-static fm_status attach_binary(const fm_kernel_set *set, fm_kernel *kernel, fm_fault *fault) {
+fm_status fm_kernel_attach_binary(const fm_kernel_set *set, fm_kernel *kernel, fm_fault *fault) {
   if (atomic_load(&kernel->binary)) return FM_OK;
   fm_mod *mod = kernel->mod;
   fm_binary *binary = NULL;
@@ -62,7 +62,7 @@ fm_status fm_kernel_build(fm_mod *mod, const fm_request *request, fm_kernel **ke
                           fm_fault *fault) {
   fm_kernel_set *set = NULL;
   FM_TRY(fm_select(mod, request, &set, kernel, fault));
-  return attach_binary(set, *kernel, fault);
+  return fm_kernel_attach_binary(set, *kernel, fault);
 }
 
 static bool runs_on(const fm_kernel *kernel, const fm_device *device) {
@@ -76,7 +76,9 @@ fm_status fm_kernel_load(fm_kernel *kernel, const fm_context *context, const fm_
                    "the kernel was compiled for sm_%d, and the current device is sm_%d",
                    kernel->code_arch, context->device.arch);
   }
-  return fm_binary_load(atomic_load(&kernel->binary), context, &kernel->launch, loaded, fault);
+  fm_binary *binary = atomic_load(&kernel->binary);
+  return fm_modules_get(&binary->modules, context, fm_binary_images(binary), &kernel->launch,
+                        loaded, fault);
 }
 
 static fm_status get_kernel(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,

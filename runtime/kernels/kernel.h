@@ -8,6 +8,9 @@
 fm_status fm_kernel_build(fm_mod *mod, const fm_request *request, fm_kernel **kernel,
                           fm_fault *fault);
 
+/* The second half of that. */
+fm_status fm_kernel_attach_binary(const fm_kernel_set *set, fm_kernel *kernel, fm_fault *fault);
+
 /* Gives a selected kernel's code. Free it whatever the result. */
 fm_status fm_kernel_compile(const fm_kernel_set *set, const fm_kernel *kernel, fm_format format,
                             fm_compiled *compiled, fm_fault *fault);

@@ -13,7 +13,7 @@
 
 #define DEFAULT_CACHE_LIMIT (UINT64_C(1) << 30)
 
-enum { BUCKET_COUNT = 256, MERGE_ARCHS = 256 };
+enum { BUCKET_COUNT = 256, UTILITY_ARCHS = 256 };
 
 struct fm_runtime {
   fm_disk_cache disk;
@@ -21,7 +21,7 @@ struct fm_runtime {
   atomic_uint_least64_t compiles, disk_hits;
   pthread_mutex_t lock; /* guards the buckets alone, so different kernels compile side by side */
   fm_binary *buckets[BUCKET_COUNT];
-  _Atomic(fm_binary *) merges[MERGE_ARCHS][FM_F32 + 1];
+  _Atomic(fm_binary *) utilities[FM_UTILITY_COUNT][UTILITY_ARCHS][FM_F32 + 1];
 };
 
 const char *fm_version(void) { return FM_VERSION; }
@@ -184,17 +184,14 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source, co
   return status;
 }
 
-fm_status fm_binary_load(fm_binary *binary, const fm_context *context,
-                         const fm_launch_config *config, const fm_loaded **loaded,
-                         fm_fault *fault) {
+fm_images fm_binary_images(const fm_binary *binary) {
   const fm_compiled *compiled = &binary->compiled;
-  fm_images images = {compiled->code.bytes, compiled->helpers.size ? compiled->helpers.bytes : NULL,
-                      compiled->compiler_version};
-  return fm_modules_get(&binary->modules, context, images, config, loaded, fault);
+  return (fm_images){compiled->code.bytes, compiled->helpers.size ? compiled->helpers.bytes : NULL,
+                     .compiler_version = compiled->compiler_version};
 }
 
-_Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype) {
-  return arch < MERGE_ARCHS ? &runtime->merges[arch][dtype] : NULL;
+_Atomic(fm_binary *) *fm_runtime_utility_slot(fm_runtime *runtime, fm_utility_key key) {
+  return key.arch < UTILITY_ARCHS ? &runtime->utilities[key.kind][key.arch][key.dtype] : NULL;
 }
 
 static fm_status get_stats(fm_runtime *runtime, fm_runtime_stats *stats, fm_fault *fault) {

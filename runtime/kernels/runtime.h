@@ -6,6 +6,7 @@
 
 #include "runtime/jit/disk_cache.h"
 #include "runtime/launch/module.h"
+#include "runtime/launch/utilities.h"
 
 /* A compiled kernel. It belongs to the runtime, so that it outlives the mods that share it. */
 typedef struct fm_binary {
@@ -39,12 +40,10 @@ fm_status fm_runtime_binary(fm_runtime *runtime, const fm_jit_source *source, co
 fm_status fm_runtime_compile(fm_runtime *runtime, const fm_jit_source *source, const char *label,
                              fm_format format, fm_compiled *compiled, fm_fault *fault);
 
-/* fm_modules_get, for a binary's code. */
-fm_status fm_binary_load(fm_binary *binary, const fm_context *context,
-                         const fm_launch_config *config, const fm_loaded **loaded, fm_fault *fault);
+fm_images fm_binary_images(const fm_binary *binary);
 
-/* Where the runtime remembers the module of fm_merge, so that a warm call hashes no source. NULL
- * for an architecture beyond its table. */
-_Atomic(fm_binary *) *fm_runtime_merge_slot(fm_runtime *runtime, int arch, fm_dtype dtype);
+/* Where the runtime remembers a utility, so that a warm call hashes no source. NULL for an
+ * architecture beyond its table. */
+_Atomic(fm_binary *) *fm_runtime_utility_slot(fm_runtime *runtime, fm_utility_key key);
 
 #endif

@@ -12,13 +12,6 @@ fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config
   return fm_enqueue_plan(loaded, config, job, &geometry, plan, fault);
 }
 
-static fm_pages pages_of(const fm_call *call) {
-  const fm_tensor *table = &call->page_table;
-  if (!table->rank) return (fm_pages){0};
-  return (fm_pages){table->data, table->strides[0], table->strides[1], (int)call->k.sizes[2],
-                    (int)call->k.sizes[0]};
-}
-
 static fm_status encode_forward_maps(const fm_driver *driver, const fm_launch_config *config,
                                      const fm_call *call, const fm_forward_args *args,
                                      fm_tensor_maps *maps, fm_fault *fault) {
@@ -64,7 +57,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   fm_forward_args args = fm_forward_args_of(call);
   args.problem = geometry.problem;
   args.schedule = fm_schedule_of(&loaded->device, config, &job->shape, &geometry.tiling);
-  args.pages = pages_of(call);
+  args.pages = fm_pages_of(&call->page_table, &call->k);
   args.box_rows = (int)fm_common_divisor(config->tile_kv, args.pages.size); /* within a page */
 
   fm_grid grid = fm_main_grid(config, &loaded->device, args.schedule.work_tiles);

@@ -6,7 +6,6 @@
 #include "runtime/args/validate_merge.h"
 #include "runtime/launch/enqueue.h"
 #include "runtime/launch/heuristic.h"
-#include "runtime/launch/merge.h"
 
 /* A call on its way to a kernel. It is large, so it is never zeroed or copied. */
 typedef struct table_call {
@@ -78,8 +77,10 @@ static fm_status load_prebuilt(const fm_kernel_table *table, const fm_prebuilt *
                                fm_fault *fault) {
   fm_images images = {.main = fm_prebuilt_image(kernel, context->device.arch)->bytes,
                       .compiler_version = kernel->compiler_version};
+  bool is_utility = fm_prebuilt_is_utility(kernel);
+  if (is_utility) images.utility_name = fm_utility_of((fm_utility_kind)kernel->config)->kernel_name;
   return fm_modules_get(&table->modules[kernel - table->kernels], context, images,
-                        fm_prebuilt_is_merge(kernel) ? NULL : &kernel->launch, loaded, fault);
+                        is_utility ? NULL : &kernel->launch, loaded, fault);
 }
 
 static fm_status ready_kernel(table_call *self, fm_fault *fault) {
@@ -133,31 +134,48 @@ fm_status fm_kernel_table_workspace_size(const fm_kernel_table *table, const fm_
   return fm_finish(measure_prebuilt(call, bindings, bytes, &self, &fault), &fault);
 }
 
-static fm_status merge_prebuilt(const fm_kernel_table *table, const fm_merge_desc *given,
-                                fm_fault *fault) {
-  fm_merge_desc desc;
-  fm_context *context = NULL;
-  FM_TRY(fm_merge_desc_read(given, &desc, fault));
-  if (desc.backend == FM_BACKEND_CPU) {
-    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "an ahead-of-time function has no CPU back end");
-  }
-  FM_TRY(fm_context_get(desc.out.data, &context, fault));
-  FM_TRY(fm_validate_merge(&desc, context, fault));
-  if (fm_tensor_is_empty(&desc.out)) return FM_OK;
-  const fm_prebuilt *kernel = fm_prebuilt_find_merge(table->kernels, (size_t)table->kernel_count,
-                                                     desc.out.dtype, context->device.arch);
+static fm_status load_utility(const void *user, const fm_context *context, fm_utility_key *key,
+                              const fm_loaded **loaded, fm_fault *fault) {
+  const fm_kernel_table *table = user;
+  const fm_prebuilt *kernel =
+      fm_prebuilt_find_utility(table->kernels, (size_t)table->kernel_count, *key);
   if (!kernel) {
     return FM_FAIL(
         fault, FM_ERROR_UNSUPPORTED,
-        "no merge was built that runs on sm_%d and writes %s; the header lists those that were",
-        context->device.arch, fm_dtype_label(desc.out.dtype));
+        "no %s was built that runs on sm_%d and writes %s; the header lists those that were",
+        fm_utility_of(key->kind)->name, key->arch, fm_dtype_label(key->dtype));
   }
-  const fm_loaded *loaded = NULL;
-  FM_TRY(load_prebuilt(table, kernel, context, &loaded, fault));
-  return fm_launch_merge_parts(loaded, kernel->launch.spec.arch, &desc, fault);
+  key->arch = kernel->launch.spec.arch;
+  return load_prebuilt(table, kernel, context, loaded, fault);
+}
+
+static fm_status check_on_gpu(int backend, fm_fault *fault) {
+  if (backend != FM_BACKEND_CPU) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "an ahead-of-time function has no CPU back end");
+}
+
+static fm_status merge_prebuilt(const fm_kernel_table *table, const fm_merge_desc *given,
+                                fm_fault *fault) {
+  fm_merge_desc desc;
+  FM_TRY(fm_merge_desc_read(given, &desc, fault));
+  FM_TRY(check_on_gpu(desc.backend, fault));
+  return fm_merge_on_gpu(&desc, load_utility, table, fault);
 }
 
 fm_status fm_kernel_table_merge(const fm_kernel_table *table, const fm_merge_desc *desc) {
   fm_fault fault;
   return fm_finish(merge_prebuilt(table, desc, &fault), &fault);
+}
+
+static fm_status append_prebuilt(const fm_kernel_table *table, const fm_append_desc *given,
+                                 fm_fault *fault) {
+  fm_append_job job;
+  FM_TRY(fm_validate_append(given, &job, fault));
+  FM_TRY(check_on_gpu(job.desc.backend, fault));
+  return fm_append_on_gpu(&job, load_utility, table, fault);
+}
+
+fm_status fm_kernel_table_append(const fm_kernel_table *table, const fm_append_desc *desc) {
+  fm_fault fault;
+  return fm_finish(append_prebuilt(table, desc, &fault), &fault);
 }

@@ -23,5 +23,6 @@ fm_status fm_kernel_table_launch(const fm_kernel_table *table, const fm_call *ca
 fm_status fm_kernel_table_workspace_size(const fm_kernel_table *table, const fm_call *call,
                                          const fm_binding *bindings, size_t *bytes);
 fm_status fm_kernel_table_merge(const fm_kernel_table *table, const fm_merge_desc *desc);
+fm_status fm_kernel_table_append(const fm_kernel_table *table, const fm_append_desc *desc);
 
 #endif

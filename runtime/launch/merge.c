@@ -53,6 +53,6 @@ fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merg
                                     out->dtype == FM_F32, out->dtype == FM_BF16};
   }
   fm_grid grid = {fm_divide_up(rows, FM_MERGE_THREADS / 32), FM_MERGE_THREADS, 0};
-  return fm_enqueue_kernel(loaded->driver, arch, &(fm_kernel_launch){loaded->merge, grid, {&args}},
+  return fm_enqueue_kernel(loaded->driver, arch, &(fm_kernel_launch){loaded->main, grid, {&args}},
                            desc->stream, fault);
 }

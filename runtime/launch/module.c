@@ -34,10 +34,7 @@ static fm_status find_functions(fm_module *module, const fm_launch_config *confi
                                 fm_fault *fault) {
   fm_loaded *loaded = &module->loaded;
   const fm_driver *driver = loaded->driver;
-  if (!config) {
-    return FM_CU(driver, fault, cuModuleGetFunction, &loaded->merge, module->main,
-                 "fm_merge_parts");
-  }
+
   FM_TRY(FM_CU(driver, fault, cuModuleGetFunction, &loaded->main, module->main,
                fm_target_of(config)->kernel_name));
 #define HELPER_ROW(field, name, is_present) {is_present, &loaded->field, name},
@@ -90,7 +87,11 @@ static fm_status add_module(fm_modules *modules, const fm_context *context, fm_i
   fm_status status = load_image(context->driver, images.main, &module->main, fault);
   if (status == FM_OK)
     status = load_image(context->driver, images.helpers, &module->helpers, fault);
-  if (status == FM_OK) status = find_functions(module, config, fault);
+  if (status == FM_OK) {
+    status = config ? find_functions(module, config, fault)
+                    : FM_CU(context->driver, fault, cuModuleGetFunction, &module->loaded.main,
+                            module->main, images.utility_name);
+  }
   if (status == FM_OK) make_launch_graphs(&module->loaded, config);
   if (status != FM_OK) unload_images(module);
   fm_context_restore_capture(context, mode);

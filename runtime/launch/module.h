@@ -14,10 +14,11 @@ typedef struct fm_images {
   const void *main;
   const void *helpers; /* the kernels that run before and after it; NULL if `main` has them */
   int compiler_version;
+  const char *utility_name; /* of its kernel, if it is a utility */
 } fm_images;
 
-/* Gives the kernel in the current context, and loads it there the first time. The module of
- * fm_merge has no launch config. */
+/* Gives the kernel in the current context, and loads it there the first time. A utility
+ * has no launch config. */
 fm_status fm_modules_get(fm_modules *modules, const fm_context *context, fm_images images,
                          const fm_launch_config *config, const fm_loaded **loaded, fm_fault *fault);
 

@@ -55,7 +55,13 @@ fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault
   return FM_OK;
 }
 
-static fm_extent_args extent_args_of(const fm_extent *extent, int packed_rows) {
+fm_pages fm_pages_of(const fm_tensor *table, const fm_tensor *pool) {
+  if (!table->rank) return (fm_pages){0};
+  return (fm_pages){table->data, table->strides[0], table->strides[1], (int)pool->sizes[2],
+                    (int)pool->sizes[0]};
+}
+
+fm_extent_args fm_extent_args_of(const fm_extent *extent, int packed_rows) {
   return (fm_extent_args){.starts = extent->starts,
                           .lengths = extent->lengths,
                           .positions = extent->positions,
@@ -85,8 +91,8 @@ fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_g
                    .rows = (int)tiling.rows,
                    .shares_rows = tiling.shares_rows,
                    .queries_at_end = (job->call->flags & FM_CALL_QUERIES_AT_END) != 0,
-                   .queries = extent_args_of(&job->call->queries, shape->packed_queries),
-                   .keys = extent_args_of(&job->call->keys, shape->packed_keys)};
+                   .queries = fm_extent_args_of(&job->call->queries, shape->packed_queries),
+                   .keys = fm_extent_args_of(&job->call->keys, shape->packed_keys)};
   return FM_OK;
 }
 

@@ -15,6 +15,9 @@ fm_view fm_view_of(const fm_tensor *tensor);
 /* The call's tensors, sink and dropout, and nothing else. */
 fm_forward_args fm_forward_args_of(const fm_call *call);
 
+fm_pages fm_pages_of(const fm_tensor *table, const fm_tensor *pool);
+fm_extent_args fm_extent_args_of(const fm_extent *extent, int packed_rows);
+
 fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault);
 
 /* What a kernel and its plan have in common. */

@@ -31,12 +31,12 @@ int fm_prebuilt_nearest_arch(const fm_prebuilt *kernels, size_t count, const fm_
   return nearest;
 }
 
-const fm_prebuilt *fm_prebuilt_find_merge(const fm_prebuilt *kernels, size_t count, int dtype,
-                                          int arch) {
+const fm_prebuilt *fm_prebuilt_find_utility(const fm_prebuilt *kernels, size_t count,
+                                            fm_utility_key key) {
   const fm_prebuilt *nearest = NULL;
   for (const fm_prebuilt *kernel = kernels; kernel < kernels + count; kernel++) {
-    if (fm_prebuilt_is_merge(kernel) && kernel->launch.spec.dtype == dtype &&
-        fm_prebuilt_image(kernel, arch) &&
+    if (fm_prebuilt_is_utility(kernel) && kernel->config == (int)key.kind &&
+        kernel->launch.spec.dtype == key.dtype && fm_prebuilt_image(kernel, key.arch) &&
         (!nearest || kernel->launch.spec.arch > nearest->launch.spec.arch)) {
       nearest = kernel;
     }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/launch/targets.h"
+#include "runtime/launch/utilities.h"
 
 /* A NUL follows the bytes. A size of zero means that there is none. */
 typedef struct fm_image {
@@ -12,18 +13,18 @@ typedef struct fm_image {
   size_t size;
 } fm_image;
 
-/* In place of a back end: the kernel of fm_merge, which has only an architecture and a dtype. */
-enum { FM_PREBUILT_MERGE = 0 };
+/* In place of a back end. A utility's spec has only an architecture and a dtype. */
+enum { FM_PREBUILT_UTILITY = 0 };
 
 typedef struct fm_prebuilt {
   fm_launch_config launch; /* with the mod, its spec and `config` are its signature */
-  int config;              /* from 1 */
+  int config;              /* from 1; or a utility's kind */
   int compiler_version;    /* NVRTC's: 12040 for 12.4; 0 for LLVM */
   fm_image cubin, ptx;
 } fm_prebuilt;
 
-static inline bool fm_prebuilt_is_merge(const fm_prebuilt *kernel) {
-  return kernel->launch.spec.backend == FM_PREBUILT_MERGE;
+static inline bool fm_prebuilt_is_utility(const fm_prebuilt *kernel) {
+  return kernel->launch.spec.backend == FM_PREBUILT_UTILITY;
 }
 
 /* What to load on an architecture, or NULL. PTX runs on any later GPU, unless it uses one
@@ -42,9 +43,9 @@ bool fm_prebuilt_has_key(const fm_prebuilt *kernel, const fm_kernel_spec *spec);
 int fm_prebuilt_nearest_arch(const fm_prebuilt *kernels, size_t count, const fm_kernel_spec *spec,
                              const fm_device *device);
 
-/* The merge into this dtype that runs on the architecture and was built nearest to it, or NULL. */
-const fm_prebuilt *fm_prebuilt_find_merge(const fm_prebuilt *kernels, size_t count, int dtype,
-                                          int arch);
+/* The utility that runs on the key's architecture and was built nearest to it, or NULL. */
+const fm_prebuilt *fm_prebuilt_find_utility(const fm_prebuilt *kernels, size_t count,
+                                            fm_utility_key key);
 
 /* Such as "bf16 at head dim 128, with features ragged+dropout", in the spelling of the command. */
 typedef struct fm_key_text {

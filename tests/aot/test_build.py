@@ -23,13 +23,13 @@ class BuildTest(CommandTest):
         targets = ["--arch", "sm_75,sm_80", "--dtype", "bf16,f16", "--head-dim", "32/16"]
         done = self.flashmod("build", example("dense"), *targets, "--config=1", "-j3", "-o", "a/b")
         self.assertIn("bf16 is built only for sm_80 and later", done.stderr)
-        self.assertIn("[8/8]", done.stderr)
+        self.assertIn("[11/11]", done.stderr)
         shutil.copy(example("dense"), self.folder)
         self.flashmod("build", "dense.mod", *targets, "--config=1", "-j1", "-o", "c")
         files = self.contents("c")
         self.assertTrue(files == self.contents("a/b"))
         suffixes = sorted(Path(name).suffix for name in files)
-        self.assertEqual(suffixes, [".c", *[".cubin"] * 8, ".fmb", ".h", *[".ptx"] * 8])
+        self.assertEqual(suffixes, [".c", *[".cubin"] * 11, ".fmb", ".h", *[".ptx"] * 11])
         self.assertIn(b"sm_75: f16 at head dim 32/16", files["dense.h"])
         self.assertIn(b"sm_75: f16\n *   sm_75: f32\n *   sm_80: bf16\n", files["dense.h"])
 

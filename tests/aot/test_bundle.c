@@ -137,10 +137,10 @@ static fm_status merge_on(fm_runtime *runtime, int arch, fm_dtype dtype) {
 
 static void a_merge_is_taken_from_any_bundle(void **state) {
   (void)state;
-  const fm_prebuilt merges[] = {{.launch.spec = {FM_PREBUILT_MERGE, 90, FM_F16},
+  const fm_prebuilt merges[] = {{.launch.spec = {FM_PREBUILT_UTILITY, 90, FM_F16},
                                  .cubin = {"cubin 90", 8},
                                  .ptx = {"ptx 90", 6}},
-                                {.launch.spec = {FM_PREBUILT_MERGE, 80, FM_F16},
+                                {.launch.spec = {FM_PREBUILT_UTILITY, 80, FM_F16},
                                  .cubin = {"cubin 80", 8},
                                  .ptx = {"ptx 80", 6}}};
   const struct {

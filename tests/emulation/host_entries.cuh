@@ -7,7 +7,11 @@ extern "C" void call_fm_merge_splits(void **arguments) {
 }
 #endif
 
-#ifndef FM_PLANNED  // the module of fm_merge has no mod
+#if defined(FM_APPEND_THREADS)
+extern "C" void call_fm_append_rows(void **arguments) {
+  fm_append_rows(*static_cast<fm_append_args *>(arguments[0]));
+}
+#elif !defined(FM_PLANNED)  // the module of fm_merge has no mod
 extern "C" void call_fm_merge_parts(void **arguments) {
   fm_merge_parts(*static_cast<fm_merge_parts_args *>(arguments[0]));
 }

@@ -1,7 +1,7 @@
 /* The kernel that merges split rows, run on the host and compared with float64 sums. */
 #include <math.h>
 
-#include "runtime/kernels/merge.h"
+#include "runtime/kernels/utilities.h"
 #include "runtime/launch/merge.h"
 #include "tests/gpu/expect.h"
 
@@ -37,7 +37,9 @@ static result merge(int splits, int columns) {
   void *module = NULL;
   assert_int_equal(fm_runtime_resolve(&runtime, &fault), FM_OK);
   assert_int_equal(fm_context_get(NULL, &context, &fault), FM_OK);
-  assert_int_equal(fm_merge_binary(runtime, ARCH, FM_F32, &binary, &fault), FM_OK);
+  assert_int_equal(
+      fm_utility_binary(runtime, (fm_utility_key){FM_UTILITY_MERGE, ARCH, FM_F32}, &binary, &fault),
+      FM_OK);
   fm_loaded loaded = {.driver = context->driver};
   assert_false(loaded.driver->cuModuleLoadData(&module, binary->compiled.code.bytes));
   assert_false(loaded.driver->cuModuleGetFunction(&loaded.merge, module, "fm_merge_splits"));

@@ -75,7 +75,7 @@ static void save_bundle(const char *source, const fm_kernel_spec *spec) {
         .launch = set->configs.items[i].launch, .config = i + 1, .cubin = {"cubin", 5}};
   }
   kernels[set->configs.count] = kernels[0];
-  kernels[set->configs.count].launch.spec.backend = FM_PREBUILT_MERGE;
+  kernels[set->configs.count].launch.spec.backend = FM_PREBUILT_UTILITY;
   fm_bundle_contents contents = {desc, .kernels = kernels,
                                  .kernel_count = (size_t)set->configs.count + 1};
   fm_text bytes = {0};

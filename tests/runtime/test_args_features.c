@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "runtime/args/validate.h"
-#include "runtime/kernels/merge.h"
+#include "runtime/kernels/utilities.h"
 #include "tests/support/host_call.h"
 
 static int32_t numbers[8];

@@ -96,7 +96,8 @@ static bool is_planner(const char *function) { return strcmp(function, "fm_plan_
 
 static bool accept_kernel(const unsigned *grid, const unsigned *block, unsigned shared_bytes,
                           const char *function, void **arguments) {
-  if (!strstr(function, "fm_merge")) memcpy(fake.words, arguments[1], sizeof fake.words);
+  bool has_words = !strstr(function, "fm_merge") && !strstr(function, "fm_append");
+  if (has_words) memcpy(fake.words, arguments[1], sizeof fake.words);
   if (is_planner(function)) fake.plan_shared_bytes = (int)shared_bytes;
   int most_shared = attribute_value(FM_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   return grid[0] >= 1 && grid[0] <= INT32_MAX && block[0] >= 1 && block[0] <= 1024 &&
