@@ -138,5 +138,7 @@ def breaks(old, new):
             yield f"{struct} no longer has {old.sizes[struct]} bytes"
     for name, value in old.constants.items():
         today = re.sub(r"^\w+", lambda found: RENAMED.get(found[0], found[0]), name)
-        if name not in HOST_ONLY and new.constants.get(today) != value:
+        # A kernel addresses its part of a workspace by its own sizes, so more room is harmless.
+        has_more_room = "_BYTES(" in name and new.constants.get(today, 0) > value
+        if name not in HOST_ONLY and new.constants.get(today) != value and not has_more_room:
             yield f"{name} is no longer {value}"
