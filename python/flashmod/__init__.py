@@ -1,19 +1,15 @@
 """Fused attention kernels from .mod files and from FlexAttention's Python mods."""
 
-from ._flex import (
-    AuxOutput,
-    AuxRequest,
-    BlockMask,
-    and_masks,
-    create_block_mask,
-    flex_attention,
-    noop_mask,
-    or_masks,
-)
+from torch.nn.attention.experimental._paged_attention import PagedAttention
+from torch.nn.attention.flex_attention import create_mask
+
+from ._block_mask import BlockMask, create_block_mask
+from ._extent import Extent
+from ._flex import AuxOutput, AuxRequest, and_masks, flex_attention, noop_mask, or_masks
 from ._kernels import KernelInfo, record_kernels
 from ._library import ArgumentError, Error, SourceError, TraceError, compile_count
 from ._library import version as _version
-from ._mod import Extent, Mod, load
+from ._mod import Mod, load
 from ._python_mods import trace
 from ._sdpa import scaled_dot_product_attention
 
@@ -27,11 +23,13 @@ __all__ = [
     "Extent",
     "KernelInfo",
     "Mod",
+    "PagedAttention",
     "SourceError",
     "TraceError",
     "and_masks",
     "compile_count",
     "create_block_mask",
+    "create_mask",
     "flex_attention",
     "load",
     "noop_mask",

@@ -5,6 +5,7 @@ field of the fm_call, and "d:table" receives a binding's gradient. A filled-in c
 names and layouts, so that a warm launch patches only addresses and changed numbers.
 """
 
+import math
 from ctypes import byref, c_size_t, c_void_p, pointer
 from threading import get_ident
 from typing import Any
@@ -53,21 +54,28 @@ class _Launch:
                 raise c.ArgumentError(f"{_label(name)} is on {tensor.device}, but q is on {device}")
         self.gpu = device.index if device.type == "cuda" else None
         self.is_backward = ".gradients.dout" in tensors
-        self.desc = c.KernelDesc(backend=c.BACKEND_CPU, math=c.MATH_MODES[program.math])
+        recipe = program.recipe
+        self.desc = c.KernelDesc(backend=c.BACKEND_CPU, math=c.MATH_MODES[recipe.math])
         if self.gpu is not None:
             c.prefer_pytorch_nvrtc()
-            self.desc.backend, self.desc.arch = c.GPU_BACKENDS[program.backend], program.arch
-            self.desc.config = program.backward_config if self.is_backward else program.config
+            self.desc.backend, self.desc.arch = c.GPU_BACKENDS[recipe.backend], recipe.arch
+            self.desc.config = recipe.backward_config if self.is_backward else recipe.config
         self.mod = program.handle
         self.kernel = c_void_p()
         self.workspace_size = 0
         self.numbers: Numbers | None = None
+        self.zeros: list[tuple[str, float]] = []  # with their signs, which == does not compare
+        self.checks_reads = recipe.checks_reads
 
         room = c.Binding * (len(tensors) + len(numbers))
         self.call = c.Call(bindings=room())
         self.call_pointer = byref(self.call)
         if self.is_backward:
             self.call.gradients = pointer(c.Gradients(learned=room()))
+        self.warnings: list[bytes] = []
+        if not self.is_backward:
+            hear = self.warnings.append
+            self.call.warn = c.WarningHandler(lambda _, message: hear(message))
         self.kept: list[object] = []  # what the bindings point to
         self.addresses = [self._place_tensor(name, tensor) for name, tensor in tensors.items()]
         self.fields = [
@@ -123,12 +131,16 @@ class _Launch:
                 raise c.ArgumentError(f"{name.lstrip('.')} cannot be {value!r}")
         size = c_size_t()
         library = c.library
+        if self.checks_reads:
+            c.check(library.fm_mod_check_reads(self.mod, self.call_pointer))
         c.check(
             library.fm_kernel_get(self.mod, byref(self.desc), self.call_pointer, byref(self.kernel))
         )
         c.check(library.fm_workspace_size(self.kernel, self.call_pointer, byref(size)))
         self.workspace_size = size.value
         self.numbers = dict(numbers)
+        zeros = (name for name, value in numbers.items() if type(value) is float and not value)
+        self.zeros = [(name, math.copysign(1, numbers[name])) for name in zeros]
 
     def run(self, addresses: list[int], numbers: Numbers) -> None:
         gpu, call = self.gpu, self.call
@@ -137,6 +149,9 @@ class _Launch:
                 return self.run(addresses, numbers)
         for index, place in enumerate(self.addresses):
             place.value = addresses[index]
+        for name, sign in self.zeros:
+            if math.copysign(1, numbers[name]) != sign:
+                self.numbers = None
         if numbers != self.numbers:
             self._set_numbers(numbers)
         if gpu is None:
@@ -156,22 +171,50 @@ class _Launch:
             raise c.failure(status)
 
 
-def _run(program: Program, tensors: Tensors, numbers: Numbers) -> None:
+def _in_plain_memory(name: str, tensor: Tensor) -> Tensor:
+    if tensor.is_nested or tensor.layout != torch.strided:
+        raise c.ArgumentError(f"{_label(name)} is nested or sparse; expected a dense tensor")
+    if not torch._C._has_storage(tensor):
+        raise c.ArgumentError(f"{_label(name)} has no memory, as when it has escaped from vmap")
+    return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
+
+
+def _run(
+    program: Program, tensors: Tensors, numbers: Numbers, results: Tensors, may_be_lazy: bool = True
+) -> None:
+    """`results` are new tensors, whose layouts follow from those of the others."""
     # The GIL is released during a launch, so threads cannot share a call.
-    layouts: list[Any] = [get_ident(), *numbers, *tensors]
+    layouts: list[Any] = [get_ident(), *numbers, *tensors, *results]
     addresses = []
-    for tensor in tensors.values():
-        address = tensor.data_ptr()
-        addresses.append(address)
-        is_aligned = not address % _TMA_ALIGNMENT
-        layouts += tensor.shape, tensor.stride(), tensor.dtype, tensor.device, is_aligned
+    is_lazy = False
+    try:
+        for tensor in tensors.values():
+            address = tensor.data_ptr()
+            addresses.append(address)
+            is_aligned = not address % _TMA_ALIGNMENT
+            layouts += tensor.shape, tensor.stride(), tensor.dtype, tensor.device, is_aligned
+            if not address or tensor.is_neg():
+                is_lazy = may_be_lazy
+    except RuntimeError:
+        if not may_be_lazy:
+            raise
+        is_lazy = True
+    if is_lazy:
+        plain = {name: _in_plain_memory(name, tensor) for name, tensor in tensors.items()}
+        return _run(program, plain, numbers, results, may_be_lazy=False)
+    if not may_be_lazy:  # a copy may not be laid out as the tensor that a result was made like
+        layouts += (tensor.stride() for tensor in results.values())
+    for tensor in results.values():
+        addresses.append(tensor.data_ptr())
     key = tuple(layouts)
     launch = program.launches.get(key)
     if launch is None:
         if len(program.launches) >= _KEPT_LAUNCHES:
             program.launches.clear()
-        launch = program.launches[key] = _Launch(program, tensors, numbers)
+        launch = program.launches[key] = _Launch(program, tensors | results, numbers)
     launch.run(addresses, numbers)
+    while launch.warnings:
+        c.warn(launch.warnings.pop(0).decode(errors="replace"))
     for kernels in _kernels.recordings:
         kernels.append(_kernels.describe(launch.kernel, launch.is_backward))
 
@@ -203,10 +246,9 @@ def forward(program: Program, tensors: Tensors, numbers: Numbers, lse: Tensor | 
         out.zero_()
         if lse is not None:
             lse.fill_(-torch.inf)
-    tensors = {**tensors, ".out": out}
-    if lse is not None:
-        tensors[".lse"] = lse
-    _run(program, tensors, numbers)
+    if ".gradients.flags" in numbers:
+        numbers = {name: value for name, value in numbers.items() if name != ".gradients.flags"}
+    _run(program, tensors, numbers, {".out": out} if lse is None else {".out": out, ".lse": lse})
     return out
 
 
@@ -216,14 +258,13 @@ def backward(
     """`tensors` holds the forward call's, its results, and their gradients."""
     gradients = new_gradients(tensors, learned)
     names = [".gradients.dq", ".gradients.dk", ".gradients.dv", *(f"d:{name}" for name in learned)]
-    tensors = {**tensors, **dict(zip(names, gradients, strict=True))}
     for side, gradient in zip(("queries", "keys", "keys"), gradients, strict=False):
         if f".{side}.starts" in tensors:
             gradient.zero_()
     dout = tensors[".gradients.dout"]
     if dout.stride(-1) != 1:  # as after sum(); a copy costs less than the kernel that takes it
-        tensors[".gradients.dout"] = torch.empty_like(tensors[".out"]).copy_(dout)
+        tensors = tensors | {".gradients.dout": torch.empty_like(tensors[".out"]).copy_(dout)}
     if torch.are_deterministic_algorithms_enabled():
         numbers = {**numbers, ".gradients.flags": c.GRADIENTS_DETERMINISTIC}
-    _run(program, tensors, numbers)
+    _run(program, tensors, numbers, dict(zip(names, gradients, strict=True)))
     return gradients

@@ -5,6 +5,9 @@ import ctypes
 import functools
 import os
 import pathlib
+import sys
+import traceback
+import warnings
 from ctypes import (
     POINTER,
     Structure,
@@ -23,6 +26,7 @@ from typing import Any, ClassVar
 import torch
 
 MAX_RANK = 5
+MAX_LENGTH = 1 << 30
 DTYPES = {
     torch.bfloat16: 1,
     torch.float16: 2,
@@ -39,6 +43,9 @@ BACKEND_CPU = 3
 MATH_MODES = {"fast": 0, "precise": 1}
 CALL_NO_SINK, CALL_LITERAL_SCALE, CALL_QUERIES_AT_END = 1, 2, 4
 GRADIENTS_DETERMINISTIC = 1
+WarningHandler = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
+
+_OWN_FOLDERS = tuple(f"{pathlib.Path(file).parent}/" for file in (__file__, torch.__file__))
 
 
 class Error(RuntimeError):
@@ -142,7 +149,9 @@ class Call(Descriptor):
         ("stream", c_void_p),
         ("workspace", c_void_p),
         ("workspace_size", c_size_t),
-        *((name, c_void_p) for name in ("plan", "warn", "warn_user")),
+        ("plan", c_void_p),
+        ("warn", WarningHandler),
+        ("warn_user", c_void_p),
         ("queries", Extent),
         ("keys", Extent),
         ("sequence_count", c_int32),
@@ -175,6 +184,7 @@ def _open() -> ctypes.CDLL:
     library.fm_version.restype = c_char_p
     library.fm_dtype_name.restype = c_char_p
     library.fm_mod_warning.restype = c_char_p
+    library.fm_mod_source.restype = c_char_p
     library.fm_last_error.restype = POINTER(ErrorReport)
     library.fm_mod_declaration.restype = POINTER(Declaration)
     library.fm_mod_declaration.argtypes = (c_void_p, c_size_t)
@@ -193,6 +203,18 @@ def failure(status: int) -> Error:
 def check(status: int) -> None:
     if status:
         raise failure(status)
+
+
+def caller() -> tuple[str, int, int]:
+    """The file, line and depth of the innermost frame that is neither ours nor PyTorch's."""
+    for depth, (frame, line) in enumerate(traceback.walk_stack(sys._getframe())):
+        if not frame.f_code.co_filename.startswith(_OWN_FOLDERS):
+            return frame.f_code.co_filename, line, depth
+    return "", 0, 1
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, stacklevel=caller()[2])
 
 
 @functools.cache

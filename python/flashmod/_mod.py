@@ -1,59 +1,19 @@
 """A .mod file as a callable on tensors."""
 
-import codecs
 import os
 import pathlib
-import warnings
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, overload
 
 import torch
 from torch import Tensor
 
 from . import _library as c
-from ._attend import attend
+from ._attend import NUMBER_TYPES, as_number, attend
+from ._extent import Extent, add_extents, as_batch
+from ._float64 import narrowed
 from ._launch import Numbers, Tensors
 from ._program import Program, parse
-
-
-class Extent(NamedTuple):
-    """Where each sequence's queries or keys lie, and which positions the mod sees.
-
-    Tensors are int32, on q's device, and read as the kernel runs.
-    """
-
-    starts: Tensor | None = None
-    """[B + 1]: sequence b is rows starts[b] up to starts[b + 1] of a packed tensor."""
-    lengths: Tensor | None = None
-    """[B]: only this many of a sequence's rows are valid."""
-    position: int | Tensor = 0
-    """The position of a sequence's first row: one for all, or [B]."""
-    global_length: int | Tensor = 0
-    """Q_LEN or KV_LEN: one for all, or [B]. Default: the position plus the valid length."""
-    max_length: int = 0
-    """No packed or paged sequence is longer. Default: all that could fit."""
-
-
-def _add_extent(side: str, extent: Extent, batch: int, tensors: Tensors, numbers: Numbers) -> None:
-    for field, value in zip(Extent._fields, extent, strict=True):
-        if isinstance(value, Tensor):
-            size = batch + 1 if field == "starts" else batch
-            if field == "max_length":
-                raise c.ArgumentError(f"{side}.max_length must be an int, not a tensor")
-            if value.dtype != torch.int32 or value.shape != (size,):
-                raise c.ArgumentError(
-                    f"{side}.{field} is {value.dtype} of shape {list(value.shape)}; "
-                    f"expected torch.int32 of shape [{size}]"
-                )
-            tensors[f".{side}.{field.removesuffix('s')}s"] = value
-        elif value is not None:
-            if field in ("starts", "lengths"):
-                raise c.ArgumentError(f"{side}.{field} must be a tensor")
-            numbers[f".{side}.{field}"] = value
-
-
-def _as_batch(packed: Tensor) -> Tensor:
-    return packed.transpose(0, 1).unsqueeze(0) if packed.ndim == 3 else packed
 
 
 class Mod:
@@ -70,7 +30,9 @@ class Mod:
     @property
     def source(self) -> str:
         """The .mod text."""
-        return str(self._program.source)
+        recipe = self._program.recipe
+        is_file = recipe.file_name not in ("<source>", "<traced>")
+        return self._program.text.decode(errors="replace") if is_file else recipe.source
 
     @property
     def bindings(self) -> dict[str, Any]:
@@ -88,7 +50,10 @@ class Mod:
         """The same mod, with these parameters and tensors given once and for all."""
         tensors, numbers = dict(self._tensors), dict(self._numbers)
         for name, value in bindings.items():
-            (tensors if isinstance(value, Tensor) else numbers)[name] = value
+            if isinstance(value, Tensor):
+                tensors[name] = value
+            else:
+                numbers[name] = as_number(name, value)
         return Mod(self._program, tensors, numbers)
 
     def pin(
@@ -104,13 +69,8 @@ class Mod:
         `arch` is 80 for sm_80, and configurations count from 1. "auto" or 0 leaves a choice to
         flashmod again, and None leaves it as it is.
         """
-        old = self._program
-        program = old.pinned(
-            old.backend if backend is None else backend,
-            old.arch if arch is None else arch,
-            old.config if config is None else config,
-            old.backward_config if backward_config is None else backward_config,
-        )
+        given = dict(backend=backend, arch=arch, config=config, backward_config=backward_config)
+        program = self._program.replace(**{n: v for n, v in given.items() if v is not None})
         return Mod(program, self._tensors, self._numbers)
 
     def _arguments(self, bindings: dict[str, Any]) -> tuple[Tensors, Numbers]:
@@ -123,11 +83,13 @@ class Mod:
         numbers = dict(self._numbers)
         for name, value in ({**self._tensors, **bindings} if self._tensors else bindings).items():
             if not isinstance(value, Tensor):
-                numbers[name] = value
+                numbers[name] = value if type(value) in NUMBER_TYPES else as_number(name, value)
                 continue
             # A model's parameters change dtype with the model, and the file's declarations do not.
             dtype = self._program.dtypes.get(name, value.dtype)
             if value.dtype != dtype and dtype.is_floating_point and value.is_floating_point():
+                if value.dtype == torch.float64:
+                    value = narrowed(value, False, name)
                 value = value.to(dtype)
             tensors[name] = value
         return tensors, numbers
@@ -147,7 +109,7 @@ class Mod:
         v: Tensor,
         /,
         *,
-        scale: float | None = None,
+        scale: float | Tensor | None = None,
         dropout: float = 0.0,
         return_lse: bool = False,
         queries: Extent | None = None,
@@ -166,20 +128,15 @@ class Mod:
         tensors, numbers = self._arguments(bindings)
         as_rows = False
         if queries is not None or keys is not None:
-            batch = q.shape[0]
-            if queries is not None and isinstance(queries.starts, Tensor):
-                numbers[".sequence_count"] = batch = queries.starts.numel() - 1
-                as_rows, q = q.ndim == 3, _as_batch(q)
-            if queries is not None:
-                _add_extent("queries", queries, batch, tensors, numbers)
-            if keys is not None:
-                _add_extent("keys", keys, batch, tensors, numbers)
-                if keys.starts is not None:
-                    k, v = _as_batch(k), _as_batch(v)
+            add_extents(queries, keys, q.shape[0], tensors, numbers)
+            if ".queries.starts" in tensors:
+                as_rows, q = q.ndim == 3, as_batch(q)
+            if ".keys.starts" in tensors:
+                k, v = as_batch(k), as_batch(v)
         if page_table is not None:
             tensors[".page_table"] = page_table
         if split_keys:
-            numbers[".split_keys"] = split_keys
+            numbers[".split_keys"] = as_number("split_keys", split_keys)
         if queries_at_end or not sink:
             at_end = c.CALL_QUERIES_AT_END if queries_at_end else 0
             numbers[".flags"] = at_end | (0 if sink else c.CALL_NO_SINK)
@@ -190,15 +147,6 @@ class Mod:
 
 
 _OPTIONS = tuple(Mod.__call__.__kwdefaults__ or ())
-
-
-def _read(path: str | os.PathLike[str]) -> str:
-    data = pathlib.Path(path).read_bytes()
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if is_wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise c.SourceError(f"{path}: error: {error}") from None
 
 
 def load(
@@ -217,9 +165,10 @@ def load(
     ):
         source, file_name = mod, "<source>"
     else:
-        source, file_name = _read(mod), os.fspath(mod)
+        source = pathlib.Path(mod).read_bytes().decode(errors="surrogateescape")
+        file_name = os.fspath(mod)
     overrides = [f"{name}={value}" for name, value in (defines or {}).items()]
-    program = parse(source, file_name, overrides, math, backend)
+    program = parse(source, file_name, defines=overrides, math=math, backend=backend)
     if program.warning:
-        warnings.warn(program.warning, stacklevel=2)
+        c.warn(program.warning)
     return Mod(program, {}, {})

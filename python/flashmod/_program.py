@@ -4,47 +4,53 @@ import ctypes
 import functools
 import itertools
 import json
+import os
 import weakref
-from collections.abc import Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _library as c
 
 _TORCH_DTYPES = {code: dtype for dtype, code in c.DTYPES.items()}
 
 
-def _check_choice(name: str, given: str, known: Collection[str]) -> None:
-    if given not in known:
-        raise c.ArgumentError(f"{name} is {given!r}; expected one of {', '.join(known)}")
+class Recipe(NamedTuple):
+    """What a key holds. Stored keys must go on loading, so it grows only at its end."""
+
+    source: str
+    """The bytes for the library, which surrogate escapes carry unchanged."""
+    file_name: str
+    defines: tuple[str, ...] = ()
+    math: str = "fast"
+    backend: str = "auto"
+    arch: int = 0
+    config: int = 0
+    backward_config: int = 0
+    checks_reads: bool = False
+    """Whether `b` or `h` past a tensor's size is an error, as in PyTorch, and not a warning."""
 
 
 class Program:
     def __init__(self, key: str) -> None:
         self.key = key
-        self.source, file_name, defines, self.math, self.backend, *pins = json.loads(key)
-        self.arch, self.config, self.backward_config = pins or (0, 0, 0)
-        text = self.source.encode()
-        desc = c.ModDesc(source=text, source_size=len(text), file_name=file_name.encode())
-        desc.defines = (ctypes.c_char_p * len(defines))(*(define.encode() for define in defines))
-        desc.define_count = len(defines)
+        self.recipe = recipe = Recipe(*json.loads(key))
+        text, file_name = recipe.source.encode(errors="surrogateescape"), recipe.file_name
+        defines = [define.encode() for define in recipe.defines]
+        desc = c.ModDesc(source=text, source_size=len(text), file_name=os.fsencode(file_name))
+        desc.defines, desc.define_count = (ctypes.c_char_p * len(defines))(*defines), len(defines)
         self.handle = ctypes.c_void_p()
         c.check(c.library.fm_mod_parse(ctypes.byref(desc), ctypes.byref(self.handle)))
         # At exit another thread may still be launching.
         weakref.finalize(self, c.library.fm_mod_free, self.handle).atexit = False
 
+        self.text: bytes = c.library.fm_mod_source(self.handle)
         self.warning = (c.library.fm_mod_warning(self.handle) or b"").decode(errors="replace")
         found = (c.library.fm_mod_declaration(self.handle, index) for index in itertools.count())
         declared = [pointer.contents for pointer in itertools.takewhile(bool, found)]
         self.dtypes = {each.name.decode(): _TORCH_DTYPES[each.dtype] for each in declared}
         self.launches: dict[tuple[Any, ...], Any] = {}
 
-    def pinned(self, backend: str, arch: int, config: int, backward_config: int) -> "Program":
-        _check_choice("backend", backend, c.GPU_BACKENDS)
-        for name, value in dict(arch=arch, config=config, backward_config=backward_config).items():
-            if type(value) is not int or not 0 <= value < 1 << 31:
-                raise c.ArgumentError(f"{name} is {value!r}; expected an int of 0 or more")
-        kept = json.loads(self.key)[:4]
-        return program_of(json.dumps([*kept, backend, arch, config, backward_config]))
+    def replace(self, **changes: Any) -> "Program":
+        return parse(**self.recipe._asdict() | changes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return program_of, (self.key,)
@@ -55,13 +61,12 @@ def program_of(key: str) -> Program:
     return Program(key)
 
 
-def parse(
-    source: str,
-    file_name: str,
-    defines: Sequence[str] = (),
-    math: str = "fast",
-    backend: str = "auto",
-) -> Program:
-    _check_choice("math", math, c.MATH_MODES)
-    _check_choice("backend", backend, c.GPU_BACKENDS)
-    return program_of(json.dumps([source, file_name, list(defines), math, backend]))
+def parse(source: str, file_name: str, **options: Any) -> Program:
+    recipe = Recipe(source, file_name, **options)
+    for name, known in ("math", c.MATH_MODES), ("backend", c.GPU_BACKENDS):
+        if (given := getattr(recipe, name)) not in known:
+            raise c.ArgumentError(f"{name} is {given!r}; expected one of {', '.join(known)}")
+    for name in "arch", "config", "backward_config":
+        if type(given := getattr(recipe, name)) is not int or not 0 <= given < 1 << 31:
+            raise c.ArgumentError(f"{name} is {given!r}; expected an int of 0 or more")
+    return program_of(json.dumps(recipe))

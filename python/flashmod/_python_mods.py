@@ -20,11 +20,17 @@ from torch.compiler import allow_in_graph, is_dynamo_compiling
 from torch.overrides import TorchFunctionMode
 
 from . import _trace
-from ._attend import attend
+from ._attend import complete
+from ._autograd import forward
+from ._launch import Numbers, Tensors
+from ._library import TraceError
 from ._mod import Mod
+from ._operator import flat, named
 from ._program import parse
-from ._trace import Bound, Function
+from ._trace import Bound, Function, draws
 from ._trace.terms import SIGNATURES, Writer
+
+Fields = tuple[Tensors, Numbers]
 
 
 def _dynamo_is_probing() -> bool:
@@ -52,6 +58,8 @@ class _Indexing(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, classes: Any, args: Any = (), keywords: Any = None
     ) -> Any:
+        if getattr(function, "__name__", "") in draws.NAMES:
+            raise TraceError(f"flashmod cannot trace a random draw: {draws.ADVICE}")
         if function is Tensor.__getitem__:
             items = args[1] if isinstance(args[1], tuple) else (args[1],)
             if any(isinstance(each, Tensor) for each in items):
@@ -68,24 +76,37 @@ def _inline(mods: tuple[Function, ...], q: Tensor) -> list[Any]:
     return results
 
 
-def _attend_bound(found: Bound, q: Tensor, k: Tensor, v: Tensor, *options: Any) -> Any:
+def _attend_bound(
+    found: Bound,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    fields: Fields | None,
+    scale: Any,
+    dropout: float,
+    with_lse: bool,
+) -> Any:
     program, tensors, numbers = found
     for name, tensor in tensors.items():
         if not tensor.ndim:  # PyTorch lets a scalar on the CPU join an operation on any device
             tensors[name] = tensor.to(q.device)
-    return attend(program, q, k, v, tensors, numbers, *options)
+    if fields is not None:
+        tensors, numbers = tensors | fields[0], numbers | fields[1]
+    tensors, numbers = complete(q, k, v, tensors, numbers, scale, dropout)
+    return forward(program, tensors, numbers, with_lse)
 
 
 @allow_in_graph
 def _attend_results(
-    q: Tensor, k: Tensor, v: Tensor, scale: float | None, dropout: float, *results: Any
+    q: Tensor, k: Tensor, v: Tensor, scale: Any, dropout: float, fields: Any, *results: Any
 ) -> Any:
     writer = Writer()
     if not _dynamo_is_probing():
         for entry_point, result in zip(SIGNATURES, results, strict=True):
             if result is not None:
                 _trace.define(writer, entry_point, result)
-    out, lse = _attend_bound(_trace.bound(writer), q, k, v, scale, dropout, True)
+    fields = fields and (named(*fields[0]), named(*fields[1]))
+    out, lse = _attend_bound(_trace.bound(writer), q, k, v, fields, scale, dropout, True)
     return out, lse
 
 
@@ -94,16 +115,19 @@ def attend_with(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    scale: float | None,
+    scale: Any,
     dropout: float,
     with_lse: bool,
+    fields: Fields | None = None,
 ) -> tuple[Tensor, Any]:
-    """`mods` are mask_mod, score_mod and sink_mod."""
+    """`mods` are mask_mod, score_mod and sink_mod, and `fields` sets more of the fm_call."""
     if not is_dynamo_compiling():
-        return _attend_bound(_trace.find(*mods, q.device), q, k, v, scale, dropout, with_lse)
+        found = _trace.find(*mods, q.device)
+        return _attend_bound(found, q, k, v, fields, scale, dropout, with_lse)
     # Inside a checkpoint, Dynamo would take entering a mode and leaving it for a side effect.
     results = _disable_side_effect_safety_checks_for_current_subtracer(_inline, mods, q)
-    return _attend_results(q, k, v, scale, dropout, *results)
+    lists = None if fields is None else (flat(fields[0]), flat(fields[1]))
+    return _attend_results(q, k, v, scale, dropout, lists, *results)
 
 
 # Dynamo may inline it whole. After a graph break in a mod it must run eagerly, with all that it

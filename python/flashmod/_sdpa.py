@@ -81,7 +81,7 @@ def _attend(
     mask: Tensor | None,
     dropout: float,
     causal: str,
-    scale: float | None,
+    scale: float | Tensor | None,
     enable_gqa: bool,
 ) -> Tensor:
     if q.is_nested:
@@ -115,7 +115,7 @@ def scaled_dot_product_attention(
     attn_mask: Tensor | None = None,
     dropout_p: float = 0.0,
     is_causal: bool = False,
-    scale: float | None = None,
+    scale: float | Tensor | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
     """As PyTorch's. Tiles that a bool mask drops are skipped, and a float mask has a gradient."""

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from ._attend import backward, complete, forward, learned_names
+from ._attend import complete
+from ._autograd import backward, forward, learned_names
 from ._launch import Numbers, Tensors
 from ._library import ArgumentError
 from ._mod import Mod
@@ -132,7 +132,6 @@ class _Sharded(torch.autograd.Function):
         return out
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Any, ...]:
         names = (*ctx.names, ".out", ".lse", ".gradients.dout")
         shares = dict(zip(names, (*ctx.saved_tensors, dout), strict=True))

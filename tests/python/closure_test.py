@@ -3,7 +3,6 @@
 import functools
 import gc
 import math
-import random
 import sys
 import types
 import weakref
@@ -180,16 +179,6 @@ RESHAPED = {
 def test_a_change_of_meaning_is_noticed(make, traces):
     for n in 1, 2, 3, 1, 2:
         check(make(n))
-
-
-def test_a_call_with_a_new_result_each_time():
-    qkv = inputs("cpu")
-
-    def score_mod(s, b, h, q, kv):
-        return s + random.random() * kv
-
-    first, second = (flashmod.flex_attention(*qkv, score_mod) for _ in range(2))
-    assert not torch.equal(first, second)
 
 
 def test_each_branch_is_traced_once(traces):

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from attn_gym import masks, mods
 from attn_gym.masks.causal import create_causal_block_mask_fast
 from attn_gym.masks.vsa import generate_vsa_padding_mask_mod
-from support import assert_same, inputs, randn
+from support import assert_same, dense, inputs, randn
 from torch.nn.attention import flex_attention as pytorch
 
 import flashmod
@@ -132,11 +132,9 @@ def test_no_mod_is_left_out():
             assert name in MASKS or name in SCORES or not name.startswith("generate"), function
 
 
-def test_a_block_mask_built_by_hand_is_refused():
-    by_hand = (
-        create_causal_block_mask_fast(B, H, L, L, "cpu"),
-        masks.create_vsa_block_mask(torch.zeros(B, H, 8, 1, dtype=torch.int32), 8, 8),
-    )
-    for block_mask in by_hand:
-        with pytest.raises(flashmod.ArgumentError, match=r"flashmod\.create_block_mask"):
-            flashmod.flex_attention(*inputs("cpu", B, H, q_len=L), block_mask=block_mask)
+def test_a_block_mask_built_by_hand():
+    qkv, picks = inputs("cpu", B, H, q_len=L), torch.randint(8, (B, H, 8, 1), dtype=torch.int32)
+    out = flashmod.flex_attention(*qkv, None, create_causal_block_mask_fast(B, H, L, L, "cpu"))
+    assert_same(out, dense(*qkv, mask_mod=masks.causal_mask), qkv)
+    out = flashmod.flex_attention(*qkv, None, masks.create_vsa_block_mask(picks, 8, 8))
+    assert_same(out, dense(*qkv, None, lambda b, h, q, kv: picks[b, h, q // 8, 0] == kv // 8), qkv)

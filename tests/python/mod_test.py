@@ -207,6 +207,13 @@ def test_faults_in_a_file(tmp_path):
     path.write_text("def mask_mod(b, h, q, kv):\n    return q > widow\n", encoding="utf-16")
     with pytest.raises(flashmod.SourceError, match=r"bad\.mod:2:16: error"):
         flashmod.load(path)
+    for encoding in "latin-1", "utf-16", "utf-8-sig":
+        path.write_text("# größe\nA = 3\n", encoding=encoding)
+        assert flashmod.load(path).source.endswith("e\nA = 3\n")
+    with pytest.warns(UserWarning, match="(?s)unused.*mask_mod"):
+        flashmod.load(
+            "def unused(b, h, q, kv): return q > 1\ndef score_mod(s, q, kv, b, h): return s"
+        )
     with pytest.raises(FileNotFoundError):
         flashmod.load("missing.mod")
     with pytest.warns(UserWarning, match="mask_mod"):

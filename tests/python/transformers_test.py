@@ -143,8 +143,7 @@ def test_keys_that_an_indexer_picks():
         **SIZES, num_attention_heads=2, num_key_value_heads=2, index_topk=4, initializer_range=0.2
     )
     ids = torch.randint(1, 99, (2, 12))
-    causal = torch.full((2, 1, 12, 12), torch.finfo().min).triu(1)
-    assert_agree(twins(hf.AutoModel, config, "cpu"), lambda model: model(ids, causal)[0])
+    assert_agree(twins(hf.AutoModel, config, "cpu"), lambda model: model(ids)[0])
 
 
 def test_a_compiled_model():
@@ -161,4 +160,43 @@ def test_no_dense_mask_is_made():
             lambda _, args, keywords: masks.append(keywords["attention_mask"]), with_kwargs=True
         )
     model(**prompts("cpu"))
-    assert [type(mask) for mask in masks] == [flashmod.BlockMask] * 2
+    assert [mask.tensor for mask in masks] == [None] * 2
+
+
+@pytest.mark.parametrize("use_cache", [True, False])
+@pytest.mark.parametrize("with_starts", [True, False])
+def test_flattened_documents_run_packed_and_apart(device, use_cache, with_starts, monkeypatch):
+    (ours, eager), documents = decoders("gemma2", device), [[5, 6, 7, 8, 9, 3, 2, 4], [9], [4, 4]]
+    collate = hf.DataCollatorWithFlattening(return_flash_attn_kwargs=with_starts)
+    batch = hf.BatchEncoding(collate([{"input_ids": each} for each in documents])).to(device)
+    counts, run = [], flashmod._launch._run
+    monkeypatch.setattr(
+        flashmod._launch,
+        "_run",
+        lambda *args: counts.append(args[2][".sequence_count"]) or run(*args),
+    )
+    apart = [eager(torch.tensor([each], device=device)).logits for each in documents]
+    assert_near(ours(**batch, use_cache=use_cache).logits, torch.cat(apart, 1), TOLERANCE)
+    assert counts == [3, 3]
+
+
+def test_gemma4_slices_its_mask():
+    config = hf.AutoConfig.for_model(
+        "gemma4_text",
+        **DECODER | {"num_hidden_layers": 4},
+        global_head_dim=64,
+        sliding_window=5,
+        layer_types=["sliding_attention", "full_attention"] * 2,
+        num_kv_shared_layers=2,
+        vocab_size_per_layer_input=99,
+        hidden_size_per_layer_input=8,
+    )
+    batch, models = prompts("cpu"), twins(hf.AutoModelForCausalLM, config, "cpu")
+    assert_agree(models, lambda model: model(**batch, logits_to_keep=3).logits)
+
+
+def test_a_model_with_attention_of_its_own():
+    config = hf.GPTNeoConfig(**SIZES, attention_types=[[["global"], 2]])
+    with pytest.warns(UserWarning, match="GPTNeo.* keeps eager attention"):
+        model = hf.AutoModel.from_config(config, attn_implementation="flashmod")
+    assert model.config._attn_implementation == "eager"

@@ -1,14 +1,14 @@
 """Traces Python mods into .mod text, and recognises mods that it has traced before."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from .._launch import Numbers, Tensors
-from .._library import TraceError
+from .._library import MAX_LENGTH, ArgumentError, TraceError, warn
 from .._program import Program, parse
+from . import draws
 from .captures import Captures
 from .operations import Unrecorded
 from .recording import Number, Recording
@@ -26,7 +26,9 @@ _replays: dict[tuple[Any, ...], list[Callable[..., Any]]] = {}
 
 def argument(name: str, device: torch.device) -> Traced:
     term = Term(FLOAT if name == "score" else INT, name)
-    term.has_gradient = name == "score"
+    term.has_gradient = term.reads_score = name == "score"
+    if name != "score":
+        term.bounds = 0, MAX_LENGTH
     return scalar(term, device)
 
 
@@ -57,7 +59,7 @@ def bound(writer: Writer) -> Bound:
             tensors[name] = value
         else:
             numbers[name] = value.value if type(value) is Number else value
-    return parse(writer.text(), "<traced>"), tensors, numbers
+    return parse(writer.text(), "<traced>", checks_reads=True), tensors, numbers
 
 
 def _write(mods: tuple[Function, ...], device: torch.device, captures: Captures | None) -> Writer:
@@ -66,7 +68,7 @@ def _write(mods: tuple[Function, ...], device: torch.device, captures: Captures 
         run = captures.capture(mod, entry_point, entry_point) if captures else mod
         if run is not None:
             arguments = [argument(name, device) for name in parameters]
-            with torch.enable_grad(), captures or Unrecorded():
+            with torch.enable_grad(), draws.NoDraws(), captures or Unrecorded():
                 result = run(*arguments)
             define(writer, entry_point, captures.read(result) if captures else result, mod)
     return writer
@@ -79,7 +81,7 @@ def _record(mods: tuple[Function, ...], device: torch.device) -> tuple[Writer, C
     for recording in recordings:
         captures = Captures(recording)
         # Whatever a stand-in breaks, the mod itself gets to try, and to raise its own error.
-        with contextlib.suppress(Exception):
+        try:
             writer = _write(mods, device, captures)
             program, *groups = bound(writer)
             variables = {name: captures.variable_of(d.value) for name, d in writer.declared.items()}
@@ -88,6 +90,13 @@ def _record(mods: tuple[Function, ...], device: torch.device) -> tuple[Writer, C
             )
             result = "{}, {{{}}}, {{{}}}".format(recording.constant(program), *spelt)
             return writer, recording.compile(parameters, result)
+        except ArgumentError:  # about a captured tensor, whose name only a recording knows
+            raise
+        except Exception:  # noqa: BLE001
+            continue
+        finally:
+            if captures.has_drawn:
+                warn(f"a mod makes a random draw in Python: {draws.ADVICE}")
     return _write(mods, device, None), recordings[0].compile(
         parameters, recordings[0].constant(_RETRACE)
     )

@@ -106,8 +106,10 @@ def _pow(input: Any, exponent: Any) -> Any:
         if exponent < 0:
             raise refusal("an int to a negative power", "make the base a float")
         return _power(base, power)
+    if base.sample().bounds == (2, 2):
+        return _operator("{} << {}")(1, power)
     result: Any = lift(1)
-    for bit in range(6):  # the language would give a float
+    for bit in range(power.sample().bounds[1].bit_length()):  # the language would give a float
         result, base = where((power >> bit) & 1, result * base, result), mul(base, base)
     return where((power < 0) & (lift(input).abs() != 1), 0, result)
 

@@ -4,6 +4,7 @@ import dis
 import enum
 import functools
 import operator
+import re
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,7 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from . import custom, operations
+from . import custom, draws, operations
 from .recording import Doubt, Number, Recording
 from .values import Traced, read
 
@@ -21,7 +22,14 @@ _VALUE_TYPES = (bool, str, bytes, range, torch.device)
 _SINGLETON_TYPES = (types.NoneType, types.EllipsisType, enum.Enum, torch.dtype, torch.layout)
 # These would see through a stand-in, or around it.
 _PRYING_BUILTINS = {"eval", "exec", "globals", "id", "super", "type", "vars", "__import__"}
+# PyTorch's functions that give a setting, and that no mode sees.
+_SETTINGS = re.compile(r"(get|is|are|current|initial)_\w*(dtype|device|enabled|rank|size|seed)")
 _CONVERSIONS = {"__bool__", "__float__", "__index__", "__int__", "__len__"}
+
+
+def _is_setting(name: str) -> bool:
+    homes = torch, torch.cuda, torch.distributed
+    return bool(_SETTINGS.fullmatch(name)) and any(hasattr(home, name) for home in homes)
 
 
 def _is_pytorch_own(value: Any) -> bool:
@@ -38,12 +46,16 @@ def _is_pytorch_own(value: Any) -> bool:
         home = value.__module__ or ""
     else:
         return False
+    if _is_setting(value.__name__):
+        return False
     if home == "builtins":
         return value.__name__ not in _PRYING_BUILTINS
     return home.partition(".")[0] in ("torch", "_operator", "_functools")
 
 
 def _global_names(code: types.CodeType, outer: frozenset[str]) -> Iterator[str]:
+    if any(map(_is_setting, code.co_names)):
+        raise Doubt
     for instruction in dis.get_instructions(code):
         name = instruction.opname
         if name in ("LOAD_GLOBAL", "LOAD_NAME"):
@@ -63,6 +75,7 @@ class Captures(TorchFunctionMode):
     def __init__(self, recording: Recording) -> None:
         super().__init__()
         self.recording = recording
+        self.has_drawn = False
         # By id: the original, which this keeps alive, then its variable, label and stand-in.
         self._seen: dict[int, tuple[Any, str, str, Any]] = {}
 
@@ -83,6 +96,12 @@ class Captures(TorchFunctionMode):
         if id(value) in self._seen:
             recording.require(f"{variable} is {self.variable_of(value)}")
             return self._seen[id(value)][3]
+        if custom.is_function_apply(value):
+            recording.require(f"{variable} == {recording.constant(value)}")
+            owner = value.__self__
+            forward = self.capture(owner.forward, f"{variable}.__self__.forward", label)
+            return functools.partial(custom.apply_function, owner, forward)
+        self.has_drawn |= draws.is_generator(value)
         if isinstance(value, _SINGLETON_TYPES) or _is_pytorch_own(value):
             recording.require(f"{variable} is {recording.constant(value)}")
             return value
@@ -105,11 +124,6 @@ class Captures(TorchFunctionMode):
         if kind is types.FunctionType:
             return self._copy_function(value, variable)
         if kind is types.MethodType:
-            if custom.is_function_apply(value):
-                recording.require(f"{variable} == {recording.constant(value)}")
-                owner = value.__self__
-                forward = self.capture(owner.forward, f"{variable}.__self__.forward", label)
-                return functools.partial(custom.apply_function, owner, forward)
             return types.MethodType(*self._attributes(value, variable, "__func__", "__self__"))
         if kind is functools.partial:
             function, args, keywords = self._attributes(value, variable, "func", "args", "keywords")
@@ -198,14 +212,15 @@ class Captures(TorchFunctionMode):
         """Makes a tensor an operand whose sizes are watched only if they are used."""
         if not isinstance(value, Tensor) or isinstance(value, Traced):
             return value
-        if value.dtype == torch.float64:
-            value = self.call(Tensor.float, self.recording.constant(Tensor.float), [value], {}, "")
         variable, recording = self.variable_of(value), self.recording
         sizes = tuple(
             Number(recording, recording.assign(f"{variable}.shape[{dim}]", True), size, "size")
             for dim, size in enumerate(value.shape)
         )
-        return read(value, sizes, self._seen[id(value)][2])
+        return read(value, sizes, self._seen[id(value)][2], self._derive)
+
+    def _derive(self, function: Any, *args: Any) -> Any:
+        return self.call(function, self.recording.constant(function), args, {}, "derived")
 
     def __torch_function__(
         self, function: Any, classes: Any, args: Any = (), keywords: Any = None

@@ -4,6 +4,7 @@ flashmod differentiates what the forward pass computes. A backward pass of one's
 accepted only if it agrees with that derivative.
 """
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -57,6 +58,8 @@ def _check_backward(function: Callable[..., Tensor], name: str, args: tuple[Any,
 
 
 def is_function_apply(method: Any) -> bool:
+    if not isinstance(method, types.MethodType | types.BuiltinMethodType):
+        return False
     owner = method.__self__
     is_function = isinstance(owner, type) and issubclass(owner, torch.autograd.Function)
     return is_function and method.__name__ == "apply"

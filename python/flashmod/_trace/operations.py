@@ -9,11 +9,12 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from . import arithmetic, custom, shaping
+from . import arithmetic, custom, dtypes, shaping
 from .arithmetic import convert
+from .dtypes import as_dtype
 from .recording import plain
-from .terms import BOOL, FLOAT, INT, Literal
-from .values import DTYPE_OF_KIND, Traced, kind_of, lift, refusal, scalar
+from .terms import BOOL, FLOAT, INT
+from .values import Traced, lift, refusal
 
 _NO_VALUE = "a mod runs once for all positions, so this has no value in Python"
 _NEEDS_A_VALUE = {
@@ -29,36 +30,32 @@ _NEEDS_A_VALUE = {
 }
 
 
-def _as_dtype(value: Any, dtype: torch.dtype | None) -> Any:
-    if dtype is None:
-        return lift(value)
-    result: Any = convert(value, kind_of(dtype))
-    if dtype in (torch.int8, torch.uint8, torch.int16):
-        least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
-        return ((result - least) & (most - least)) + least
-    return result
-
-
 def _to(value: Any, *args: Any, **keywords: Any) -> Any:
     given = (
         each.dtype if isinstance(each, Tensor) else each for each in (*args, *keywords.values())
     )
-    return _as_dtype(value, next((each for each in given if isinstance(each, torch.dtype)), None))
+    dtypes = (each for each in given if isinstance(each, torch.dtype) or type(each) is type)
+    return as_dtype(value, next(dtypes, None))
+
+
+def _type(value: Traced, dtype: Any = None, non_blocking: bool = False) -> Traced:
+    if isinstance(dtype, str):  # such as "torch.IntTensor"
+        dtype = getattr(torch, dtype.rpartition(".")[2], dtype)
+    dtype = getattr(dtype, "dtype", dtype)
+    if not isinstance(dtype, torch.dtype):
+        raise refusal(f".type({dtype!r})", "use .to() with a dtype")
+    return as_dtype(value, dtype)
 
 
 def _filled(like: Traced, sizes: Any, fill: Any, dtype: Any = None, **_: Any) -> Traced:
-    value = _as_dtype(fill, dtype or DTYPE_OF_KIND[like.kind])
+    value = as_dtype(fill, dtype or like.typing.dtype)
     term = value.element(())
     sizes = sizes if isinstance(sizes, tuple | list) else [sizes]
-    return Traced(term.kind, sizes, lambda _: term, like.home)
-
-
-def _has_gradient(value: Traced) -> bool:
-    return value.element([Literal(0)] * len(value.sizes)).has_gradient
+    return Traced(term.kind, sizes, lambda _: term, like.home).typed(value.typing)
 
 
 def _detach(value: Traced) -> Traced:
-    if _has_gradient(value):
+    if value.sample().has_gradient:
         raise refusal(".detach()", "detach a captured tensor before indexing it")
     return value
 
@@ -102,23 +99,38 @@ def _embedding(input: Any, weight: Any, padding_idx: Any = None, **options: Any)
 
 _CASTS = {
     "bool": torch.bool,
-    "int long": torch.int64,
-    "float double half bfloat16": torch.float32,
     "byte": torch.uint8,
     "char": torch.int8,
     "short": torch.int16,
+    "int": torch.int32,
+    "long": torch.int64,
+    "half": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float": torch.float32,
+    "double": torch.float64,
 }
-_OTHERS: dict[str, Callable[..., Any]] = {
-    **{names: lambda x, dtype=dtype: _as_dtype(x, dtype) for names, dtype in _CASTS.items()},
-    "to type type_as _to_copy as_tensor": _to,
+# These give their result its dtype themselves.
+_TYPED: dict[str, Callable[..., Any]] = {
+    **{name: lambda x, *, to=dtype: as_dtype(x, to) for name, dtype in _CASTS.items()},
+    "to type_as _to_copy as_tensor": _to,
+    "type": _type,
     "clone contiguous positive pos cpu cuda": lambda x, *_, **__: shaping.getitem(x, ...),
     "detach": _detach,
     "getitem": shaping.getitem,
     "unsqueeze": shaping.unsqueeze,
     "squeeze": shaping.squeeze,
-    "stack": shaping.stack,
     "unbind iter": lambda x: tuple(x[i] for i in range(plain(x.sizes[0]))),
     "embedding": _embedding,
+    "new_zeros": lambda x, size, **options: _filled(x, size, 0, **options),
+    "new_ones": lambda x, size, **options: _filled(x, size, 1, **options),
+    "new_full": lambda x, size, fill_value, **options: _filled(x, size, fill_value, **options),
+    "new_tensor": lambda x, data, **options: _filled(x, (), data, **options),
+    "zeros_like": lambda x, **options: _filled(x, x.sizes, 0, **options),
+    "ones_like": lambda x, **options: _filled(x, x.sizes, 1, **options),
+    "full_like": lambda x, fill_value, **options: _filled(x, x.sizes, fill_value, **options),
+}
+_OTHERS: dict[str, Callable[..., Any]] = {
+    "stack": shaping.stack,
     "sum": _sum,
     "mean": _mean,
     "prod": _reduction(arithmetic.mul, lambda kind: max(kind, INT)),
@@ -129,13 +141,6 @@ _OTHERS: dict[str, Callable[..., Any]] = {
     "min": _extreme(arithmetic.minimum),
     "max": _extreme(arithmetic.maximum),
     "dot inner matmul": _dot,
-    "new_zeros": lambda x, size, **options: _filled(x, size, 0, **options),
-    "new_ones": lambda x, size, **options: _filled(x, size, 1, **options),
-    "new_full": lambda x, size, fill_value, **options: _filled(x, size, fill_value, **options),
-    "new_tensor": lambda x, data, **options: _filled(x, (), data, **options),
-    "zeros_like": lambda x, **options: _filled(x, x.sizes, 0, **options),
-    "ones_like": lambda x, **options: _filled(x, x.sizes, 1, **options),
-    "full_like": lambda x, fill_value, **options: _filled(x, x.sizes, fill_value, **options),
 }
 _QUERIES: dict[str, Callable[..., Any]] = {
     "shape": lambda x: x.sizes,
@@ -143,7 +148,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "__len__": lambda x: plain(x.sizes[0]),
     "ndim": lambda x: len(x.sizes),
     "dim": lambda x: len(x.sizes),
-    "dtype": lambda x: DTYPE_OF_KIND[x.kind],
+    "dtype": lambda x: x.typing.dtype,
     "device": lambda x: x.home or torch.device("cpu"),
     "is_floating_point": lambda x: x.kind == FLOAT,
     "requires_grad": lambda x: False,
@@ -151,7 +156,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
 }
 _OPERATIONS = {
     name: operation
-    for names, operation in (arithmetic.POINTWISE | _OTHERS).items()
+    for names, operation in (arithmetic.POINTWISE | _TYPED | _OTHERS).items()
     for name in names.split()
 }
 
@@ -173,25 +178,26 @@ def new_scalar(name: str, args: Any, keywords: dict[str, Any]) -> Traced | None:
     if not isinstance(fill, int | float):
         return None
     dtype = keywords.get("dtype") or (torch.float32 if name == "scalar_tensor" else None)
-    return scalar(_as_dtype(fill, dtype).element(()))
+    with torch._C._EnableTorchFunction():
+        return as_dtype(fill, dtype)
 
 
-def _resolve(name: str) -> tuple[Callable[..., Any] | None, bool, bool]:
-    """The operation, whether its operands are swapped, and whether it overwrites the first."""
+def _resolve(name: str) -> tuple[str, bool, bool]:
+    """The operation's name, whether its operands are swapped, and whether it is in place."""
     is_operator = name.startswith("__")
     stem = name.strip("_") if is_operator else name.removeprefix("special_")
     if stem in _OPERATIONS:
-        return _OPERATIONS[stem], False, False
+        return stem, False, False
     if is_operator:
-        return _OPERATIONS.get(stem[1:]), stem[0] == "r", stem[0] == "i"
-    return _OPERATIONS.get(stem.removesuffix("_")), False, True
+        return stem[1:], stem[0] == "r", stem[0] == "i"
+    return stem.removesuffix("_"), False, True
 
 
 def _overwrite(target: Any, result: Traced, name: str) -> Traced:
     if not isinstance(target, Traced):
         raise refusal(f"{name} on a tensor that the mod did not compute", "write x = x + y")
-    result = convert(result, target.kind)
-    target.sizes, target.element = result.sizes, result.element
+    result = as_dtype(result, target.typing.dtype)
+    target.sizes, target.element, target.typing = result.sizes, result.element, result.typing
     return target
 
 
@@ -206,7 +212,8 @@ def apply(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
         if keywords:
             raise refusal(f"{function} with keywords")
         return custom.apply_operator(function, args)
-    operation, is_swapped, overwrites = _resolve(name)
+    stem, is_swapped, overwrites = _resolve(name)
+    operation = _OPERATIONS.get(stem)
     if operation is None:
         raise refusal(f"'{name}'", "the .mod language has nothing that does this")
     keywords = dict(keywords)
@@ -219,12 +226,15 @@ def apply(function: Any, args: Any, keywords: dict[str, Any]) -> Any:
         raise refusal(f"'{name}' with these arguments") from None
     # Formulas are written with operators, and an operator's own kernel has switched those off.
     with torch._C._EnableTorchFunction():
-        result = operation(*(args[::-1] if is_swapped else args), **keywords)
-    if not torch.is_grad_enabled() and isinstance(result, Traced) and _has_gradient(result):
+        operands = args[::-1] if is_swapped else args
+        if operation in _TYPED.values():
+            result = operation(*operands, **keywords)
+        else:
+            result = dtypes.run(stem, operation, operands, keywords)
+        result = _overwrite(args[0], result, name) if overwrites else result
+    if not torch.is_grad_enabled() and isinstance(result, Traced) and result.sample().has_gradient:
         raise refusal(f"'{name}' inside no_grad or an autograd.Function", "it would get a gradient")
-    if name == "__iter__":
-        return iter(result)
-    return _overwrite(args[0], result, name) if overwrites else result
+    return iter(result) if name == "__iter__" else result
 
 
 class Unrecorded(TorchFunctionMode):

@@ -44,9 +44,10 @@ def _view(source: Traced, sizes: Sequence[Any], positions: Sequence[Position]) -
     def element(at: Sequence[Term]) -> Term:
         return element_of([position(at) for position in positions])
 
-    if sizes:
-        return Traced(source.kind, sizes, element, source.home)
-    return scalar(element(()), source.home)
+    home = source.home
+    view = Traced(source.kind, sizes, element, home) if sizes else scalar(element(()), home)
+    view.typing = source.typing
+    return view
 
 
 def getitem(value: Any, index: Any) -> Traced:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .._library import dtype_name
+from .bounds import ANY, Bounds, bounds_of
 
 BOOL, INT, FLOAT = range(3)  # in the order of promotion
 KIND_NAMES = ("bool", "int", "float")
@@ -33,6 +34,12 @@ class Term:
     def __init__(self, kind: int, template: str, *operands: "Term") -> None:
         self.kind, self.template, self.operands = kind, template, operands
         self.has_gradient: bool = kind == FLOAT and any(each.has_gradient for each in operands)
+        self.reads_score: bool = any(each.reads_score for each in operands)
+        self.bounds: Bounds = (0, 1) if kind == BOOL else ANY
+        if kind == INT and operands:
+            is_read = template.startswith("{}[")
+            limits = (each.bounds for each in operands)
+            self.bounds = operands[0].bounds if is_read else bounds_of(template, *limits)
 
 
 class Literal(Term):
@@ -43,6 +50,8 @@ class Literal(Term):
             text = "(inf - inf)" if math.isnan(value) else "inf" if value > 0 else "-inf"
         super().__init__(kind, text)
         self.value = value
+        if kind == INT:
+            self.bounds = int(value), int(value)
 
 
 class Declared(Term):
@@ -52,6 +61,12 @@ class Declared(Term):
         super().__init__(kind, "")
         self.value, self.label = value, label
         self.has_gradient = kind == FLOAT and isinstance(value, torch.Tensor)
+        if kind == INT:
+            limits = torch.iinfo(value.dtype if isinstance(value, torch.Tensor) else torch.int32)
+            self.bounds = limits.min, limits.max
+
+    def settle(self) -> None:
+        """Called once all its uses are known."""
 
     def type_text(self) -> str:
         if not isinstance(self.value, torch.Tensor):
@@ -98,6 +113,7 @@ class Writer:
         return name
 
     def _declare(self, term: Declared) -> str:
+        term.settle()
         if id(term.value) not in self._names:
             name = self._names[id(term.value)] = self._new_name(term.label)
             self.declared[name] = term

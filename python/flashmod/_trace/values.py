@@ -1,37 +1,26 @@
 """The tensors that a mod is traced with. Each knows how to spell any one of its elements."""
 
 import linecache
-import pathlib
-import sys
-import traceback
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .._library import DTYPES, MAX_RANK, TraceError
+from .._float64 import narrowed
+from .._library import DTYPES, MAX_RANK, TraceError, caller
 from .recording import Number, plain
 from .terms import BOOL, FLOAT, INT, KIND_NAMES, Declared, Literal, Term
 
 Element = Callable[[Sequence[Term]], Term]
 DTYPE_OF_KIND = (torch.bool, torch.int64, torch.float32)
 
-_OWN_FOLDERS = tuple(
-    f"{folder}/"
-    for folder in (pathlib.Path(__file__).parents[1], pathlib.Path(torch.__file__).parent)
-)
-
 
 def refusal(what: str, advice: str = "") -> TraceError:
-    """Names the innermost line that is neither this package's nor PyTorch's."""
     message = f"flashmod cannot trace {what}{advice and ': '}{advice}"
-    for frame, line in traceback.walk_stack(sys._getframe()):
-        path = frame.f_code.co_filename
-        if not path.startswith(_OWN_FOLDERS):
-            text = linecache.getline(path, line).strip()
-            return TraceError(f"{path}:{line}: {message}\n    {text}".rstrip())
-    return TraceError(message)
+    path, line, _ = caller()
+    text = linecache.getline(path, line).strip()
+    return TraceError(f"{path}:{line}: {message}\n    {text}".rstrip() if path else message)
 
 
 def kind_of(dtype: torch.dtype) -> int:
@@ -40,12 +29,45 @@ def kind_of(dtype: torch.dtype) -> int:
     return BOOL if dtype == torch.bool else FLOAT if dtype.is_floating_point else INT
 
 
+def _call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
+class Float64(Declared):
+    """A float64 tensor, which is bound in float32. `derive` makes a call before each launch."""
+
+    def __init__(self, tensor: Tensor, label: str, derive: Callable[..., Any]) -> None:
+        super().__init__(FLOAT, tensor, label)
+        self.original, self.derive = tensor, derive
+        self._checks: set[bool] = set()
+
+    def check(self, exactly: bool) -> None:
+        self._checks.add(exactly)
+
+    def settle(self) -> None:
+        if self.value is self.original and self._checks:
+            self.value = self.derive(narrowed, self.original, max(self._checks), self.label)
+        elif self.value is self.original:
+            self.value = self.derive(Tensor.float, self.original)
+
+
+class Typing(NamedTuple):
+    """What a traced value would be in PyTorch."""
+
+    dtype: torch.dtype
+    rounds: bool = False
+    """Whether it comes from a cast to a 16-bit float."""
+    float64s: tuple[Float64, ...] = ()
+    """The narrowed tensors that it comes from."""
+
+
 class Traced(Tensor):
     """Mostly a scalar. It has sizes where a captured tensor is indexed only in part."""
 
     kind: int
     sizes: tuple[Any, ...]
     element: Element
+    typing: Typing
     home: torch.device | None  # what `.device` gives, where that is known
     handler: Callable[..., Any]  # operations.apply
 
@@ -57,10 +79,20 @@ class Traced(Tensor):
             cls, (), dtype=DTYPE_OF_KIND[kind], device="cpu"
         )
         self.kind, self.sizes, self.element, self.home = kind, tuple(sizes), element, home
+        self.typing = Typing(DTYPE_OF_KIND[kind])
         return self
 
     def __init__(self, *_: Any) -> None:
         pass
+
+    def typed(self, typing: Typing | None = None) -> "Traced":
+        """The same elements, by default with the language's own type."""
+        copy = Traced(self.kind, self.sizes, self.element, self.home)
+        copy.typing = typing or copy.typing
+        return copy
+
+    def sample(self) -> Term:
+        return self.element([Literal(0)] * len(self.sizes))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -78,21 +110,27 @@ def scalar(term: Term, home: Any = None) -> Traced:
     return Traced(term.kind, (), lambda _: term, home)
 
 
-def read(tensor: Tensor, sizes: Sequence[Any], label: str) -> Traced:
-    if tensor.dtype not in DTYPES or tensor.ndim > MAX_RANK:
-        raise refusal(f"a read of a {tensor.dtype} tensor of rank {tensor.ndim}")
-    declared = Declared(kind_of(tensor.dtype), tensor, label)
+def read(
+    tensor: Tensor, sizes: Sequence[Any], label: str, derive: Callable[..., Any] = _call
+) -> Traced:
+    dtype = tensor.dtype
+    if (dtype not in DTYPES and dtype != torch.float64) or tensor.ndim > MAX_RANK:
+        raise refusal(f"a read of a {dtype} tensor of rank {tensor.ndim}")
+    float64s = (Float64(tensor, label, derive),) if dtype == torch.float64 else ()
+    declared = float64s[0] if float64s else Declared(kind_of(dtype), tensor, label)
     template = f"{{}}[{', '.join(['{}'] * len(sizes)) or '0'}]"
-    return Traced(
+    result = Traced(
         declared.kind, sizes, lambda at: Term(declared.kind, template, declared, *at), tensor.device
     )
+    result.typing = Typing(dtype, float64s=float64s)
+    return result
 
 
 def lift(value: Any) -> Traced:
     if isinstance(value, Traced):
         return value
     if isinstance(value, Tensor):
-        return read(value.float() if value.dtype == torch.float64 else value, value.shape, "tensor")
+        return read(value, value.shape, "tensor")
     if type(value) is Number and value.fits_parameter():
         return scalar(Declared(INT if isinstance(value, int) else FLOAT, value, value.label))
     if isinstance(value, torch.SymInt):

@@ -1,0 +1,70 @@
+"""Registers flashmod, and answers the questions that Transformers asks about it."""
+
+import functools
+import sys
+from types import CodeType
+from typing import Any
+
+import torch
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers.utils import generic
+
+from .._library import warn
+from ._attention import attention
+from ._mask import create_mask
+
+NAME = "flashmod"
+
+
+def _wants_flash_attention(caller: CodeType) -> bool:
+    """Whether the caller then passes what flashmod likes: packed sequences, or only indices."""
+    return "cu_seqlens" in caller.co_varnames or caller.co_name == "build_attention_mask_from_topk"
+
+
+def _replace_everywhere(name: str, original: Any, replacement: Any) -> None:
+    for home, module in list(sys.modules.items()):
+        names = vars(module) if home.startswith("transformers") and module else {}
+        if names.get(name) is original:
+            names[name] = replacement
+
+
+def _answer_for_flash_attention() -> None:
+    """Transformers takes any name that holds "flash" for the flash-attn package, and loads that."""
+    original = generic.is_flash_attention_requested
+
+    @functools.wraps(original)
+    def is_requested(
+        config: Any = None, requested_attention_implementation: Any = None, *args: Any, **kw: Any
+    ) -> Any:
+        name = requested_attention_implementation if config is None else config._attn_implementation
+        if name != NAME:
+            return original(config, requested_attention_implementation, *args, **kw)
+        if torch.compiler.is_dynamo_compiling():
+            return False
+        return _wants_flash_attention(sys._getframe(1).f_code)
+
+    _replace_everywhere("is_flash_attention_requested", original, is_requested)
+
+
+def _pass_over_models_with_their_own_attention() -> None:
+    original = PreTrainedModel.get_correct_attn_implementation
+
+    @functools.wraps(original)
+    def get_correct(self: Any, requested_attention: Any, *args: Any, **keywords: Any) -> Any:
+        is_built_in = type(self).__module__.startswith("transformers.")  # whose source it can read
+        if requested_attention == NAME and is_built_in and not self._can_set_attn_implementation():
+            warn(
+                f"{type(self).__name__} does not call Transformers' attention interface, so it "
+                "cannot use flashmod, and keeps eager attention"
+            )
+            requested_attention = "eager"
+        return original(self, requested_attention, *args, **keywords)
+
+    PreTrainedModel.get_correct_attn_implementation = get_correct
+
+
+def register() -> None:
+    _answer_for_flash_attention()
+    _pass_over_models_with_their_own_attention()
+    AttentionInterface.register(NAME, attention)
+    AttentionMaskInterface.register(NAME, create_mask)
