@@ -74,7 +74,7 @@ static void estimate_cycles(fm_config *config, const fm_traits *traits) {
   int chain = 500 + products / 2 + launch->tile_kv * for_a_key * crowding_tenths / 10;
   int tensor = consumers(config) * products * 11 / 10;
   launch->tile_cycles = passes * fm_larger(chain, tensor);
-  launch->row_cycles = passes * 800 + 6 * launch->spec.value_dim;
+  launch->row_cycles = passes * (consumers(config) == 3 ? 1400 : 800) + 6 * launch->spec.value_dim;
 }
 
 /* Takes a setting if there is room for it. */

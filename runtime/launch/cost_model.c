@@ -65,7 +65,8 @@ static row_lengths sample_rows(const fm_launch_config *config, const fm_shape *s
   int64_t samples = may_keep ? fm_clamp(rows, 1, SAMPLED_ROWS) : 1;
   row_lengths found = {.shortest = (double)tiling->kv_tiles};
   for (int64_t i = 0; i < samples; ++i) {
-    int q = (int)((2 * i + 1) * rows / (2 * samples)) * tiling->tile_queries;
+    /* Ties round up and down in turn, or a mask whose rows grow would seem larger than it is. */
+    int q = (int)(((2 * i + 1) * rows - i % 2) / (2 * samples)) * tiling->tile_queries;
     int q_last = (int)fm_clamp(q + tiling->tile_queries, 1, shape->q_len) - 1;
     row_probe probe = {may_keep, user, q, q_last, config->tile_kv, shape->kv_len, TESTS_PER_ROW};
     double tiles =

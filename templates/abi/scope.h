@@ -92,9 +92,11 @@ typedef struct fm_tiled_read {
   int q_steps[5], kv_steps[5]; /* by axis: what the index gains when q, or kv, grows by one */
 } fm_tiled_read;
 
-/* A copy of one. Each line has 16 spare bytes, since it is copied in aligned vectors. */
-#define FM_TILED_BYTES(read, rows, columns) \
-  ((rows) * (columns) * (read).element_bytes + 16 * ((read).lines_follow_q ? (columns) : (rows)))
+/* A copy of one. Each line has 16 spare bytes, since it is copied in aligned vectors, and 16 more
+ * say where the lines come from. */
+#define FM_TILED_BYTES(read, rows, columns)                                                        \
+  ((rows) * (columns) * (read).element_bytes + 16 * ((read).lines_follow_q ? (columns) : (rows)) + \
+   16)
 
 /* Inclusive, not empty, and inside the lengths. */
 typedef struct fm_box {

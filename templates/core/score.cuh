@@ -33,6 +33,7 @@ class ScoreMod {
     head_ = variant::score_head(scope);
     rows_[0] = variant::score_row(scope, head_, row + lane_row());
     rows_[1] = variant::score_row(scope, head_, row + lane_row() + 8);
+    tiled_.begin();
     prefetched_col_ = kNoTile;
   }
 
@@ -75,7 +76,7 @@ class ScoreMod {
     if constexpr (kTiledReads > 0) {
       if (col == prefetched_col_) return;
       wait_for_tiles();  // of a wrong guess
-      tiled_.template start<true>(scope, head_, {scope, row, col}, stage.tiles());
+      tiled_.template start<false>(scope, head_, {scope, row, col}, stage.tiles());
       commit_copies();
     }
   }
@@ -92,11 +93,12 @@ class ScoreMod {
   // end, so that is as a rule the neighbour before.
   FM_DEVICE void prefetch_tiles(const Scope &scope, int row, int col, ScoreStage &stage) {
     if constexpr (kTiledReads > 0) {
-      sync_warp();
       col -= config::kTileN;
-      bool started = tiled_.template start<false>(scope, head_, {scope, row, col}, stage.tiles());
+      if (!tiled_.reach(col)) return;
+      sync_warp();
+      tiled_.template start<true>(scope, head_, {scope, row, col}, stage.tiles());
       commit_copies();
-      prefetched_col_ = started ? col : kNoTile;
+      prefetched_col_ = col;
     }
   }
 
@@ -104,28 +106,9 @@ class ScoreMod {
   template <class... Derivatives>
   FM_DEVICE float at(const fm_scope &scope, int row, int col, ScoreStage &stage, int first_column,
                      int i, float dot, Derivatives... derivatives) const {
-    int own_column = first_column + lane_column(), own_distance = own_column - lane_row();
-    const unsigned *columns = stage.columns() + own_column;
-    const unsigned *diagonals = stage.diagonals() + kMainDiagonal + own_distance;
-    fm_element element = {row + lane_row() + row_step(i), col + own_column, column_step(i),
-                          col - row + own_distance, column_step(i) - row_step(i)};
     const void *tiled[kAtLeastOne<kTiledReads>];
-    if constexpr (kTiledReads > 0) {
-      tiled_.find(stage.tiles(), first_column % kAtLeastOne<config::kTiledColumns>, i, tiled);
-      element.tiled = tiled;
-    }
-    unsigned column[kAtLeastOne<variant::kColumnWords>];
-    unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
-#pragma unroll
-    for (int w = 0; w != variant::kColumnWords; ++w) {
-      column[w] = columns[w * ScoreStage::kColumns + element.kv_step];
-    }
-#pragma unroll
-    for (int w = 0; w != variant::kDiagonalWords; ++w) {
-      diagonal[w] = diagonals[w * ScoreStage::kDiagonals + element.distance_step];
-    }
-    return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, element,
-                          derivatives...);
+    tiled_.find(stage.tiles(), first_column % kAtLeastOne<config::kTiledColumns>, i, tiled);
+    return score_of(scope, row, col, stage, first_column, i, dot, tiled, derivatives...);
   }
 
   // at() for every value of a fragment, as a loop. What it indexes so lives in local memory.
@@ -151,7 +134,7 @@ class ScoreMod {
                        Fragment<kColumns> &scores) const {
     if constexpr (config::kLongScore) {
       scores = in_a_loop(scope, row, col, stage, 0, scores);
-    } else {
+    } else if (!apply_by_matrices(scope, row, col, stage, tiled_, scores)) {
 #pragma unroll
       for (int i = 0; i < scores.kValues; ++i) {
         scores.values[i] = at(scope, row, col, stage, 0, i, scores.values[i]);
@@ -168,6 +151,54 @@ class ScoreMod {
  private:
   static constexpr int kMainDiagonal = FM_WARP_TILE_ROWS - 1;
   static constexpr int kNoTile = -1;
+
+  template <class... Derivatives>
+  FM_DEVICE float score_of(const fm_scope &scope, int row, int col, ScoreStage &stage,
+                           int first_column, int i, float dot, const void *const *tiled,
+                           Derivatives... derivatives) const {
+    int own_column = first_column + lane_column(), own_distance = own_column - lane_row();
+    const unsigned *columns = stage.columns() + own_column;
+    const unsigned *diagonals = stage.diagonals() + kMainDiagonal + own_distance;
+    fm_element element = {row + lane_row() + row_step(i),
+                          col + own_column,
+                          column_step(i),
+                          col - row + own_distance,
+                          column_step(i) - row_step(i),
+                          kTiledReads ? tiled : nullptr};
+    unsigned column[kAtLeastOne<variant::kColumnWords>];
+    unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
+#pragma unroll
+    for (int w = 0; w != variant::kColumnWords; ++w) {
+      column[w] = columns[w * ScoreStage::kColumns + element.kv_step];
+    }
+#pragma unroll
+    for (int w = 0; w != variant::kDiagonalWords; ++w) {
+      diagonal[w] = diagonals[w * ScoreStage::kDiagonals + element.distance_step];
+    }
+    return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, element,
+                          derivatives...);
+  }
+
+  // apply() for the usual bias, where one ldmatrix does the work of eight loads. False for others.
+  template <int kColumns, class Tiled>
+  FM_DEVICE bool apply_by_matrices(const fm_scope &scope, int row, int col, ScoreStage &stage,
+                                   const Tiled &reads, Fragment<kColumns> &scores) const {
+    if constexpr (kTiledReads == 1) {
+      if constexpr (decltype(reads.last)::kSuitsLdmatrix) {
+        if (!reads.last.is_aligned()) return false;
+        unsigned half2s[4];
+#pragma unroll
+        for (int i = 0; i < scores.kValues; ++i) {
+          if (i % 8 == 0) reads.last.load_matrices(stage.tiles(), column_step(i), half2s);
+          const unsigned short bits = half2s[i % 8 / 2] >> i % 2 * 16;
+          const void *tiled[] = {&bits};
+          scores.values[i] = score_of(scope, row, col, stage, 0, i, scores.values[i], tiled);
+        }
+        return true;
+      }
+    }
+    return false;
+  }
 
   // Every value is worked out before any is stored, so that their tensor reads overlap.
   template <int kCount, int kWords, class Compute>

@@ -53,71 +53,92 @@ class TiledRead {
  public:
   static constexpr int kBytes = FM_TILED_BYTES(read(), FM_WARP_TILE_ROWS, config::kTiledColumns);
 
-  // A tile that lies inside the tensor, with contiguous lines.
-  struct Source {
-    bool exists;
-    unsigned long long first_line;  // the address of its lowest element
-    long long line_stride;          // in bytes
-  };
+  // Whether ldmatrix can read the copy, when it is aligned.
+  static constexpr bool kSuitsLdmatrix = kElementBytes == 2 && !kLinesFollowRows && !kReversed;
 
-  static FM_DEVICE Source locate(const Scope &scope, const variant::Head &head, TileCorner corner) {
+  FM_DEVICE void begin() { least_col_ = kNowhere; }
+
+  // Whether the last locate() holds for this tile too, which lies before that one.
+  FM_DEVICE bool reaches(int col) const { return col >= least_col_; }
+
+  // Fails unless the tile lies inside the tensor, with contiguous lines.
+  FM_DEVICE bool locate(const Scope &scope, const variant::Head &head, TileCorner corner,
+                        unsigned char *tile) {
     constexpr fm_tiled_read kRead = read();
     const fm_word *words = scope.words + kRead.first_word;
-    long long indices[kRank], offset = 0, row_stride = 0, col_stride = 0;
+    long long indices[kRank];
     variant::tiled_indices(kIndex, scope, head, corner.row, corner.col, indices);
-    bool inside = true;
+    unsigned long long offset = -kReversed * (kLength - 1), line_stride = 0;
+    unsigned long long room = corner.width ? corner.col : 0;  // for columns before the tile
+    bool inside = words[2 * kRank].i == 1;
 #pragma unroll
     for (int axis = 0; axis < kRank; ++axis) {
-      const long long size = words[1 + axis].i, stride = words[1 + kRank + axis].i;
+      const unsigned long long size = words[1 + axis].i, stride = words[1 + kRank + axis].i;
       const unsigned long long index = indices[axis] + (indices[axis] < 0 ? size : 0);
-      const int down = kRead.q_steps[axis] * (corner.height - 1);
-      const int across = kRead.kv_steps[axis] * (corner.width - 1);
-      const int least = (kRead.q_steps[axis] < 0) * down + (kRead.kv_steps[axis] < 0) * across;
-      inside &= index + least < (unsigned long long)size;
-      inside &= index + (down + across - least) < (unsigned long long)size;
-      offset += index * stride;
-      row_stride += kRead.q_steps[axis] * stride;
-      col_stride += kRead.kv_steps[axis] * stride;
+      const int row_step = kRead.q_steps[axis], col_step = kRead.kv_steps[axis];
+      const int down = row_step * (corner.height - 1), across = col_step * (corner.width - 1);
+      const unsigned long long least = index + ((row_step < 0) * down + (col_step < 0) * across);
+      const unsigned long long most = index + ((row_step > 0) * down + (col_step > 0) * across);
+      inside &= least < size && most < size;
+      if (col_step) {
+        room =
+            smaller(room, (col_step > 0 ? least : size - 1 - most) / larger(col_step, -col_step));
+      }
+      offset += (index - (long long)col_step * corner.col) * stride;
+      line_stride += (kLinesFollowRows ? col_step : row_step) * stride;
     }
-    const bool is_empty = !corner.height || !corner.width;
-    const bool is_contiguous = words[2 * kRank].i == 1 || length_of(corner) == 1;
-    return {is_empty || (inside && is_contiguous),
-            words[0].i + (unsigned long long)(offset - kReversed * (kLength - 1)) * kElementBytes,
-            (kLinesFollowRows ? col_stride : row_stride) * kElementBytes};
+    inside |= !corner.height || !corner.width;
+    const Strip strip = {words[0].i + offset * kElementBytes, line_stride * kElementBytes};
+    if (lane_index() == 0) strip_of(tile) = strip;
+    sync_warp();
+    least_col_ = inside ? corner.col - int(room) : kNowhere;
+    shifts_ = inside ? strip.at(corner.col) % kVector + strip.line_stride % kVector * kVector : 0;
+    return inside;
   }
 
-  FM_DEVICE void start_copies(const Source &source, TileCorner corner, unsigned char *tile) {
-    first_shift_ = unsigned(source.first_line);
-    shift_step_ = unsigned(source.line_stride);
-    const int lines = kLinesFollowRows ? corner.width : corner.height, length = length_of(corner);
-    if (lines == kLines && length == kLength && (first_shift_ | shift_step_) % kVector == 0) {
-      copy_lines<true>(source, kLines, kLineBytes, tile);
+  FM_DEVICE bool is_aligned() const { return !shifts_; }
+
+  FM_DEVICE void start_copies(TileCorner corner, unsigned char *tile) const {
+    const Strip strip = strip_of(tile);
+    const int lines = kLinesFollowRows ? corner.width : corner.height;
+    const int length = kLinesFollowRows ? corner.height : corner.width;
+    if (lines == kLines && length == kLength && is_aligned()) {
+      copy_lines<true>(strip, corner.col, kLines, kLineBytes, tile);
     } else {
-      copy_lines<false>(source, length ? lines : 0, length * kElementBytes, tile);
+      copy_lines<false>(strip, corner.col, length ? lines : 0, length * kElementBytes, tile);
     }
   }
 
-  // Takes any tile, element by element, with the language's meaning for an index out of range.
-  FM_DEVICE void gather(const Scope &scope, const variant::Head &head, TileCorner corner,
-                        unsigned char *tile) {
-    constexpr int kBatch = 8;  // reads under way at once
-    first_shift_ = shift_step_ = 0;
+  // Takes any tile, element by element, with the language's meaning for an index out of range. A
+  // load covers 8 lines by 4 elements, which suits a transposed view too.
+  static FM_DEVICE void gather(const Scope &scope, const variant::Head &head, TileCorner corner,
+                               unsigned char *tile) {
+    constexpr int kBatch = kLength % 64 ? 4 : 16;  // reads under way at once
+    const int lane = opaque(thread_index()) % 32;
 #pragma unroll 1
-    for (unsigned first = opaque(thread_index()) % 32; first < kLines * kLength;
-         first += 32 * kBatch) {
-      Bits values[kBatch];
+    for (int line = lane / 4; line < kLines; line += 8) {
+#pragma unroll 1
+      for (int first = lane % 4; first < kLength; first += 4 * kBatch) {
+        Bits values[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int line = (first + 32 * i) / kLength, along = (first + 32 * i) % kLength;
-        values[i] = read_bits(scope, head, corner.row + (kLinesFollowRows ? along : line),
-                              corner.col + (kLinesFollowRows ? line : along));
-      }
+        for (int i = 0; i < kBatch; ++i) {
+          const int along = first + 4 * i;
+          values[i] = read_bits(scope, head, corner.row + (kLinesFollowRows ? along : line),
+                                corner.col + (kLinesFollowRows ? line : along));
+        }
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const int line = (first + 32 * i) / kLength, along = (first + 32 * i) % kLength;
-        *reinterpret_cast<Bits *>(tile + line * kPitch + place_of(along)) = values[i];
+        for (int i = 0; i < kBatch; ++i) {
+          *reinterpret_cast<Bits *>(tile + line * kPitch + place_of(first + 4 * i)) = values[i];
+        }
       }
     }
+  }
+
+  // A thread's eight values in 16 columns.
+  static FM_DEVICE void load_matrices(const unsigned char *tile, int column, unsigned *half2s) {
+    const unsigned lane = lane_index();
+    fm::load_matrices(half2s, shared_address(tile) + lane % 16 * kPitch + lane / 16 * kVector +
+                                  column * kElementBytes);
   }
 
   // Value i of a fragment whose first column is a multiple of 8.
@@ -128,7 +149,7 @@ class TiledRead {
     const int along = kLinesFollowRows ? row_step(i) : first_column + column_step(i);
     // Shifts repeat, so a thread needs few pointers.
     const int phase = line % (kVector / kElementBytes);
-    const unsigned shift = (first_shift_ + (own_line + phase) * shift_step_) % kVector;
+    const unsigned shift = (shifts_ + (own_line + phase) * (shifts_ / kVector)) % kVector;
     return tile + (own_line * kPitch + shift + place_of(own_along)) +
            (line * kPitch + place_of(along) - place_of(0));
   }
@@ -136,8 +157,21 @@ class TiledRead {
  private:
   using Bits = typename RawElement<kElementBytes>::Type;
 
-  static FM_DEVICE int length_of(TileCorner corner) {
-    return kLinesFollowRows ? corner.height : corner.width;
+  static constexpr int kNowhere = 0x7fffffff;
+
+  // Where a warp tile's lines lie in the tensor. It is kept after the copy, to spare registers.
+  struct alignas(16) Strip {
+    unsigned long long origin, line_stride;  // in bytes
+
+    // The lowest address of the first line of the tile at `col`.
+    FM_DEVICE unsigned long long at(int col) const {
+      constexpr long long kAlong = kReversed ? -kElementBytes : kElementBytes;
+      return origin + unsigned(col) * (kLinesFollowRows ? line_stride : kAlong);
+    }
+  };
+
+  static FM_DEVICE Strip &strip_of(unsigned char *tile) {
+    return *reinterpret_cast<Strip *>(tile + kLines * kPitch);
   }
 
   static FM_DEVICE constexpr int place_of(int along) {
@@ -146,16 +180,17 @@ class TiledRead {
 
   // Neighbouring lanes share a line, up to 128 bytes of it. What is not valid becomes zero.
   template <bool kWholeAndAligned>
-  static FM_DEVICE void copy_lines(const Source &source, int lines, int bytes,
+  static FM_DEVICE void copy_lines(const Strip &strip, int col, int lines, int bytes,
                                    unsigned char *tile) {
     constexpr int kVectors = kLineBytes / kVector;
     constexpr int kLanes = kVectors % 8 == 0 ? 8 : kVectors & -kVectors;
     constexpr int kSlots = kVectors + !kWholeAndAligned;
     const unsigned lane = opaque(thread_index()) % 32;
     const int own_line = lane / kLanes, own_byte = lane % kLanes * kVector;
-    unsigned long long start = source.first_line + own_line * source.line_stride;
+    unsigned long long start = strip.at(col) + own_line * strip.line_stride;
     tile += own_line * kPitch + own_byte;
-#pragma unroll
+    constexpr int kUnrolled = kWholeAndAligned ? kLines : 1;  // the others need many registers
+#pragma unroll kUnrolled
     for (int line = 0; line < kLines; line += 32 / kLanes) {
       if (line + 32 / kLanes > kLines && line + own_line >= kLines) break;
       const int shift = kWholeAndAligned ? 0 : start % kVector;
@@ -170,7 +205,7 @@ class TiledRead {
                            reinterpret_cast<const char *>(start - shift + own_byte) + byte,
                            kWholeAndAligned ? kVector : size);
       }
-      start += 32 / kLanes * source.line_stride;
+      start += 32 / kLanes * strip.line_stride;
     }
   }
 
@@ -188,7 +223,8 @@ class TiledRead {
     return place.inside ? static_cast<const Bits *>(words[0].address)[(long long)place.offset] : 0;
   }
 
-  unsigned first_shift_, shift_step_;  // modulo a vector
+  int least_col_;
+  unsigned shifts_;  // the first line's, plus kVector times what each line adds
 };
 
 // The first kCount of a mod's tiled reads, whose tiles follow each other in shared memory.
@@ -198,18 +234,24 @@ struct TiledReads : TiledReads<kCount - 1> {
   static constexpr int kBytes = Earlier::kBytes + TiledRead<kCount - 1>::kBytes;
   TiledRead<kCount - 1> last;
 
-  // Unless kGathers, it gives up at a tile that cannot be copied asynchronously.
-  template <bool kGathers>
-  FM_DEVICE bool start(const Scope &scope, const variant::Head &head, TileCorner corner,
+  FM_DEVICE void begin() {
+    Earlier::begin();
+    last.begin();
+  }
+
+  FM_DEVICE bool reach(int col) const { return Earlier::reach(col) && last.reaches(col); }
+
+  // kReached promises that reach() holds.
+  template <bool kReached>
+  FM_DEVICE void start(const Scope &scope, const variant::Head &head, TileCorner corner,
                        unsigned char *tiles) {
-    if (!Earlier::template start<kGathers>(scope, head, corner, tiles)) return false;
-    auto source = last.locate(scope, head, corner);
-    if (source.exists) {
-      last.start_copies(source, corner, tiles + Earlier::kBytes);
-    } else if (kGathers) {
-      last.gather(scope, head, corner, tiles + Earlier::kBytes);
+    Earlier::template start<kReached>(scope, head, corner, tiles);
+    tiles += Earlier::kBytes;
+    if (kReached || last.reaches(corner.col) || last.locate(scope, head, corner, tiles)) {
+      last.start_copies(corner, tiles);
+    } else {
+      last.gather(scope, head, corner, tiles);
     }
-    return kGathers || source.exists;
   }
 
   FM_DEVICE void find(const unsigned char *tiles, int first_column, int i,
@@ -223,10 +265,10 @@ template <>
 struct TiledReads<0> {
   static constexpr int kBytes = 0;
 
-  template <bool kGathers>
-  FM_DEVICE bool start(const Scope &, const variant::Head &, TileCorner, unsigned char *) {
-    return true;
-  }
+  FM_DEVICE void begin() {}
+  FM_DEVICE bool reach(int) const { return true; }
+  template <bool kReached>
+  FM_DEVICE void start(const Scope &, const variant::Head &, TileCorner, unsigned char *) {}
   FM_DEVICE void find(const unsigned char *, int, int, const void **) const {}
 };
 

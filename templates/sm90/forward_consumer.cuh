@@ -24,7 +24,9 @@ class Consumer {
   FM_DEVICE void run() {
     Step step = pipeline_.first_step();
     if (step.is_end()) return;
+    fetch_tiled_reads(step);
     while (attend(step)) continue;
+    wgmma_wait<0>();  // nothing is running, but ptxas cannot tell, and may serialise every product
   }
 
  private:
@@ -34,7 +36,7 @@ class Consumer {
     const bool first = step.is_first(), end = step.is_end();
     Scores scores;
     pipeline_.start_products(step, scores);
-    if (FM_RARELY(first)) begin_work_tile();
+    if (FM_RARELY(first) && !kTiledReads) begin_work_tile();
     apply_mods(step, scores);
 
     if (FM_RARELY(first || end || !has_max_)) {
@@ -56,15 +58,13 @@ class Consumer {
     TileMask mask;
     if (!config::kScansMask && step.is_masked())
       mask.fetch(args_, scope, row, place_.warp_tile, step.tile);
-    ScoreStage &stage = shared_.stages[warp_];
-    if (!step.is_end()) score_mod_.fetch_tiles(scope, row, col, stage);
     stage_hoisted_values(step, scope);
     bool is_special = step.flags || !(config::kBoundedScores || score_mod_.defers_factor(scope));
 
     pipeline_.wait_for_scores(scores);
     score_mod_.wait_for_tiles();
-    score_mod_.apply(scope, row, col, stage, scores);
-    if (!step.is_last() && !step.is_end()) score_mod_.prefetch_tiles(scope, row, col, stage);
+    diagonals_.work_ahead(scope, score_mod_.head(), row, col, warp_);
+    score_mod_.apply(scope, row, col, shared_.stages[warp_], scores);
     // With no branch between score_mod and the weights, the special-function unit never idles.
     if (config::kBoundedScores) Softmax::exp_bounded_scores(scores, score_mod_.whole_factor(scope));
     if (FM_RARELY(is_special)) {
@@ -120,7 +120,15 @@ class Consumer {
     unsigned zero = unsigned(args_.problem.batch) >> 31;
     Step next = pipeline_.wait_for_next_step(early.row(0) + early.row(1), zero);
     pipeline_.wait_for_output(!first);
+    fetch_tiled_reads(next);
     return next;
+  }
+
+  // These start half a step early, so a kernel that has them begins its work tiles here.
+  FM_DEVICE void fetch_tiled_reads(const Step &next) {
+    if (!kTiledReads || next.is_end()) return;
+    if (FM_RARELY(next.is_first())) begin_work_tile();
+    score_mod_.fetch_tiles(scope(), warp_tile_.row, next.tile.col, shared_.stages[warp_]);
   }
 
   FM_DEVICE void hand_over(Scores &weights, int col) {

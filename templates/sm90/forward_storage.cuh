@@ -29,7 +29,6 @@ struct alignas(16) Step {
   int flags;
 
   FM_DEVICE bool is_first() const { return flags & kFirst; }
-  FM_DEVICE bool is_last() const { return flags & kLast; }
   FM_DEVICE bool is_masked() const { return flags & kMasked; }
   FM_DEVICE bool is_end() const { return flags & kEnd; }
 };

@@ -9,10 +9,6 @@ T &dynamic_shared() {
   return *static_cast<T *>(emulated_shared(0, sizeof(T)));
 }
 
-inline unsigned shared_address(const void *pointer) {
-  return static_cast<const char *>(pointer) - &dynamic_shared<char>();
-}
-
 inline bool is_elected() {
   sync_warp();
   return lane_index() == 0;

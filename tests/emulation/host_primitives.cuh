@@ -104,6 +104,10 @@ T &in_shared(unsigned address) {
   return *static_cast<T *>(emulated_shared(address, 0));
 }
 
+inline unsigned shared_address(const void *pointer) {
+  return static_cast<const char *>(pointer) - &in_shared<char>(0);
+}
+
 inline void start_copy(unsigned to, const void *from) {
   Vector vector = *static_cast<const Vector *>(from);  // read here, where the sanitizers look
   emulated_start_copy(to, &vector);
@@ -113,7 +117,7 @@ inline void start_copy(unsigned to, const void *from) {
 inline void start_partial_copy(void *to, const void *from, int bytes) {
   Vector vector = {};
   if (bytes) memcpy(&vector, __builtin_assume_aligned(from, sizeof vector), bytes);
-  emulated_start_copy(static_cast<char *>(to) - &in_shared<char>(0), &vector);
+  emulated_start_copy(shared_address(to), &vector);
 }
 
 inline void commit_copies() {}

@@ -29,6 +29,7 @@ int main(void) {
   ONCE("forward_bounded_pages", .example = "softcap", .dtype = FM_BF16, .scale = 2, .page_size = 16,
        .keys.lengths = {700, 0, 17}, SHAPE(3, 2, 1, 3, 700, 16));
   CASE("forward_tiled_reads", .config = 1, .source = SKEWED_BIAS_MOD, SHAPE(1, 1, 1, 139, 397, 16));
+  ONCE("forward_aligned_tiled_reads", .source = DENSE_BIAS_MOD, SHAPE(1, 3, 1, 70, 392, 16));
   CASE("forward_shared_diagonals", .config = 1, .source = BUCKETS_MOD,
        SHAPE(1, 1, 1, 139, 397, 16));
   CASE("forward_wide_values", .config = 1, .example = "causal", SHAPE(1, 2, 2, 70, 70, 328));
