@@ -28,6 +28,7 @@ typedef struct fm_traits {
   int mask_registers;     /* live at once while one element is tested, hoisted values included */
   bool bounded_gradients; /* backward: a finite score has finite derivatives */
   bool unit_dscore;       /* backward: d score_mod / d score is a constant */
+  bool additive_reads;    /* backward: and so is the derivative by each learned read */
   int score_param_grads;  /* backward: reads of learned tensors in score_mod */
   int sink_param_grads;   /* and in sink_mod */
   float score_bound;      /* |score_mod| never exceeds this, NaN aside; INFINITY when unknown */

@@ -183,6 +183,49 @@ static void emit_tile_test(const fm_variant *variant, fm_text *text) {
            roots);
 }
 
+static bool is_affine(const fm_variant *variant, fm_id load) {
+  bool found = false;
+  for (int i = 0; i < variant->traits.tiled_read_count; i++)
+    found |= variant->tiled_loads[i] == load;
+  return found;
+}
+
+static bool has_own_entries(const fm_variant *variant, fm_id load) {
+  const fm_node *nodes = variant->work.graph.nodes;
+  bool own = is_affine(variant, load);
+  for (int axis = 0; axis < nodes[load].operand_count; axis++) {
+    const fm_node *index = &nodes[nodes[load].operands[axis]];
+    own |= index->op == FM_OP_INPUT && index->index == FM_INPUT_KV;
+  }
+  return own;
+}
+
+static void emit_read_test(const fm_printer *self, const char *name,
+                           bool (*holds)(const fm_variant *, fm_id)) {
+  const fm_variant *variant = self->variant;
+  fm_text_format(self->text, "\nFM_DEVICE constexpr bool %s(int read) {\n", name);
+  for (int i = 0; i < variant->traits.score_param_grads; i++) {
+    if (!holds(variant, variant->param_grads[i].load)) continue;
+    fm_text_format(self->text, "  if (read == %d) return true;\n", i);
+  }
+  fm_text_add(self->text, "  return false;\n}\n");
+}
+
+static void emit_read_traits(const fm_printer *self) {
+  const fm_variant *variant = self->variant;
+  int count = variant->traits.score_param_grads;
+  emit_read_test(self, "has_own_entries", has_own_entries);
+  emit_read_test(self, "is_affine", is_affine);
+  fm_text_format(self->text, "\nconstexpr bool kAdditiveReads = %s;\n",
+                 variant->traits.additive_reads ? "true" : "false");
+  fm_text_add(self->text, "\nFM_DEVICE float read_factor(int read) {\n");
+  for (int i = 0; variant->traits.additive_reads && i < count; i++) {
+    fm_text_format(self->text, "  if (read == %d) ", i);
+    fm_print(self, "return $0;\n", &variant->param_grads[i].derivative);
+  }
+  fm_text_add(self->text, "  return 0;\n}\n");
+}
+
 static const char *level_name(const fm_work *work, const fm_param_grad *read) {
   static const char *const names[FM_LEVEL_COUNT] = {"HEAD",     "ROW",     "COLUMN",
                                                     "DIAGONAL", "ELEMENT", "ELEMENT"};
@@ -216,6 +259,7 @@ static void emit_param_grads(const fm_printer *self) {
                  traits->unit_dscore ? "true" : "false",
                  traits->bounded_gradients ? "true" : "false", traits->score_param_grads,
                  traits->sink_param_grads);
+  emit_read_traits(self);
   emit_function(self, "float dscore_factor()", variant->dscore_factor);
   fm_text_add(text, "\nFM_DEVICE constexpr fm_read_kind read_kind(int read) {\n");
   for (int i = 0; i < count; i++) {

@@ -91,6 +91,18 @@ static void limit_repeats(fm_variant *variant) {
   }
 }
 
+/* Whether each read's gradient is a constant times dS, and goes to a place that needs no score. */
+static bool has_additive_reads(fm_variant *variant) {
+  fm_work *work = &variant->work;
+  bool additive = variant->traits.unit_dscore && variant->traits.score_param_grads > 0;
+  for (int i = 0; additive && i < variant->traits.score_param_grads; i++) {
+    const fm_param_grad *read = &variant->param_grads[i];
+    additive = is_finite_constant(work, read->derivative) &&
+               fm_work_facts(work, read->load).level != FM_LEVEL_SCORE;
+  }
+  return additive;
+}
+
 void fm_variant_fold_derivatives(fm_variant *variant, fm_id score) {
   fm_work *work = &variant->work;
   fm_traits *traits = &variant->traits;
@@ -105,6 +117,7 @@ void fm_variant_fold_derivatives(fm_variant *variant, fm_id score) {
     roots[0] = score;
     fold_together(variant, roots, folded);
     limit_repeats(variant);
+    traits->additive_reads = has_additive_reads(variant);
   }
   free(folded);
   free(roots);

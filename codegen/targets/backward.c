@@ -23,9 +23,11 @@ int fm_backward_mod_registers(const fm_config *config, const fm_traits *traits) 
       traits->has_mask && !traits->unit_dscore && fm_backward_warp_queries(config) > 64
           ? fm_backward_warp_queries(config) / 8
           : 0;
-  return traits->held_registers +
+  int sums_of_read = traits->additive_reads ? 0 : fm_backward_warp_queries(config) / 16;
+  bool gathers = traits->score_param_grads && traits->score_loads > traits->tiled_read_count;
+  return traits->held_registers + gathers * fm_backward_warp_queries(config) / 8 +
          fm_larger(traits->score_registers, traits->mask_registers - MASK_HEADROOM) +
-         masked_slopes + traits->score_param_grads * (fm_backward_warp_queries(config) / 16 + 2) +
+         masked_slopes + traits->score_param_grads * (sums_of_read + 2) +
          2 * fm_backward_has_dropout(&config->launch);
 }
 
@@ -36,8 +38,8 @@ fm_config fm_backward_start(const fm_kernel_spec *spec, const fm_traits *traits,
   config.launch.tile_kv = queries;
   config.launch.learns_sink = traits->sink_param_grads > 0;
   config.query_parts = query_parts;
-  config.head_part = FM_SUM_COLUMNS(spec->head_dim);
-  config.value_part = FM_SUM_COLUMNS(spec->value_dim);
+  config.head_part = FM_ACCUM_COLUMNS(spec->head_dim);
+  config.value_part = FM_ACCUM_COLUMNS(spec->value_dim);
   config.cheap_score = traits->score_cost <= CHEAP_SCORE;
   return config;
 }

@@ -80,9 +80,9 @@ static void emit_backward(const fm_config *config, fm_text *text) {
   fm_text_format(text, "#define FM_LEARNED_COUNT %d\n", learned ? learned : 1);
   emit_int(text, "kLearnedTensors", learned);
   emit_int(text, "kQueryParts", config->query_parts);
-  emit_int(text, "kPairStages", config->pair_stages);
+  emit_int(text, "kDsStages", config->ds_stages);
   emit_int(text, "kOverlap", config->overlap);
-  emit_bool(text, "kStagesSums", config->stages_sums);
+  emit_bool(text, "kStagesDq", config->stages_dq);
   emit_bool(text, "kCheapScore", config->cheap_score);
   emit_bool(text, "kDeterministic", config->launch.spec.features & FM_FEATURE_DETERMINISTIC);
 }

@@ -26,8 +26,8 @@ typedef struct fm_config {
   int long_score; /* whether the score's code runs in a loop, instead of being copied for each */
   /* Backward kernels. */
   int query_parts; /* warps that share a warp tile of keys */
-  int pair_stages; /* buffers for dS */
-  int stages_sums; /* whether dQ leaves through shared memory */
+  int ds_stages;   /* buffers for dS */
+  int stages_dq;   /* whether dQ leaves through shared memory */
   int overlap;     /* 1 if the weights go ahead of V.dO, and 2 if dV does too */
   int cheap_score; /* whether masked tiles get their own copy of the score's code */
 } fm_config;

@@ -20,9 +20,9 @@ static int hopper_bytes(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
   int row = panel_bytes(1, launch->spec.head_dim) + panel_bytes(1, launch->spec.value_dim);
   int pairs =
-      config->query_parts * config->pair_stages * panel_bytes(launch->tile_q, launch->tile_kv);
+      config->query_parts * config->ds_stages * panel_bytes(launch->tile_q, launch->tile_kv);
   int columns = launch->tile_kv == 64 ? half_of(launch->spec.head_dim) : config->head_part;
-  int sums = config->stages_sums * columns * FM_WARP_TILE_ROWS * 4;
+  int sums = config->stages_dq * columns * FM_WARP_TILE_ROWS * 4;
   return fm_round_up(
       config->kv_stages * launch->tile_q * row +
           config->q_stages * (launch->tile_kv * row + fm_backward_stats_bytes(launch)) + pairs +
@@ -58,14 +58,15 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
   fm_config config = fm_backward_start(spec, traits, keys, queries, 128 / keys);
   config.launch.threads = 384;
   config.producer_registers = spec->features & FM_FEATURE_RAGGED ? 40 : 24;
-  bool one_pass = traits->score_param_grads || fm_backward_has_dropout(&config.launch);
+  bool one_pass = (traits->score_param_grads && !traits->additive_reads) ||
+                  fm_backward_has_dropout(&config.launch);
   config.overlap = one_pass ? 0 : config.query_parts == 1 ? 2 : 1;
   while (config.overlap && !fits_consumer(&config, traits)) --config.overlap;
   config.q_stages = 2;
-  config.kv_stages = config.pair_stages = 1;
+  config.kv_stages = config.ds_stages = 1;
   try_buffers(&config, traits, &config.copies_tiles, fm_config_may_copy_tiles(spec, traits));
-  try_buffers(&config, traits, &config.pair_stages, 2);
-  try_buffers(&config, traits, &config.stages_sums, !(spec->features & FM_FEATURE_DETERMINISTIC));
+  try_buffers(&config, traits, &config.ds_stages, 2);
+  try_buffers(&config, traits, &config.stages_dq, !(spec->features & FM_FEATURE_DETERMINISTIC));
   try_buffers(&config, traits, &config.kv_stages, 2);
   try_buffers(&config, traits, &config.q_stages, 3);
   config.launch.shared_bytes = hopper_bytes(&config, traits);

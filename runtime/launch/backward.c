@@ -9,6 +9,9 @@ enum {
   WORK_TILES_WHEN_SHARED = 512,
   LEARNED_PER_BLOCK = 4096, /* elements that one block clears or converts */
   MOST_LEARNED_BLOCKS = 2048,
+  MOST_COPIES = 256,
+  MOST_COPIED_TOTALS = 1 << 20,     /* of one table, so that they stay in L2 */
+  LEAST_SCORES_PER_TOTAL = 1 << 10, /* or copies cost more to clear and sum than they save */
 };
 
 /* The job as its kernel sees it, with keys for rows and queries for columns. */
@@ -68,16 +71,17 @@ static tile_counts number_tiles(int batch, int heads, int length, int packed_row
   return counts;
 }
 
-typedef struct placed_sums {
+typedef struct placed_accum {
   size_t offset;
   int64_t count;
-} placed_sums;
+} placed_accum;
 
 /* A workspace starts with the counter of claimed work tiles. Offsets are in bytes. */
 typedef struct workspace_layout {
   tile_counts queries, keys;
   size_t plan, stats, dout_copy, learned, bytes;
-  placed_sums dq, dk, dv;
+  placed_accum dq, dk, dv;
+  int table_copies, copied_entries;
 } workspace_layout;
 
 static bool is_deterministic(const fm_launch_config *config) {
@@ -90,10 +94,38 @@ static int64_t element_count(const fm_tensor *tensor) {
   return count;
 }
 
-static placed_sums place_sums(const fm_launch_config *config, int64_t count, size_t *end) {
-  placed_sums sums = {*end, count};
-  *end = fm_after(*end, count, FM_SUM_BYTES(is_deterministic(config)));
+static placed_accum place_accum(const fm_launch_config *config, int64_t count, size_t *end) {
+  placed_accum sums = {*end, count};
+  *end = fm_after(*end, count, FM_ACCUM_BYTES(is_deterministic(config)));
   return sums;
+}
+
+/* Release 0.1.0's kernels do not record the size of their arguments. */
+static bool is_first_release(const fm_launch_config *config) { return !config->args_bytes; }
+
+/* Gives copies to the learned tensors whose entries many scores may share. */
+static void choose_copies(const fm_job *job, workspace_layout *layout) {
+  const fm_shape *shape = &job->shape;
+  int64_t scores =
+      capped_product((int64_t)shape->batch * shape->heads, (int64_t)shape->q_len * shape->kv_len);
+  int64_t totals = fm_clamp(scores / LEAST_SCORES_PER_TOTAL, 0, MOST_COPIED_TOTALS);
+  for (int i = 0; job->learned && i < job->declaration_count; ++i) {
+    int64_t entries = job->learned[i] ? element_count(job->learned[i]) : 0;
+    if (entries > layout->copied_entries && entries * FM_LEAST_COPIES <= totals) {
+      layout->copied_entries = (int)entries;
+    }
+  }
+  if (!layout->copied_entries) return;
+  layout->table_copies = MOST_COPIES;
+  while ((int64_t)layout->table_copies * layout->copied_entries > totals) layout->table_copies /= 2;
+}
+
+/* Those of a learned tensor that lie in the workspace. */
+static int64_t learned_totals(const fm_launch_config *config, const workspace_layout *layout,
+                              const fm_tensor *gradient) {
+  int64_t entries = element_count(gradient);
+  if (entries <= layout->copied_entries) return entries * layout->table_copies;
+  return is_deterministic(config) ? entries : 0;
 }
 
 static workspace_layout lay_out(const fm_launch_config *config, const fm_job *job,
@@ -115,14 +147,17 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
   int64_t copied_rows = element_count(&job->call->q) / config->spec.head_dim;
   size_t end = fm_after(layout.dout_copy, fm_target_of(config)->uses_tma ? copied_rows : 0,
                         2 * (size_t)config->spec.value_dim);
-  int64_t head_columns = FM_SUM_COLUMNS((int64_t)config->spec.head_dim);
+  int64_t head_columns = FM_ACCUM_COLUMNS((int64_t)config->spec.head_dim);
   int64_t keys = layout.keys.stored * config->tile_q;
-  layout.dq = place_sums(config, layout.queries.stored * config->tile_kv * head_columns, &end);
-  layout.dk = place_sums(config, keys * head_columns, &end);
-  layout.dv = place_sums(config, keys * FM_SUM_COLUMNS((int64_t)config->spec.value_dim), &end);
+  layout.dq = place_accum(config, layout.queries.stored * config->tile_kv * head_columns, &end);
+  layout.dk = place_accum(config, keys * head_columns, &end);
+  layout.dv = place_accum(config, keys * FM_ACCUM_COLUMNS((int64_t)config->spec.value_dim), &end);
   layout.learned = end;
-  for (int i = 0; is_deterministic(config) && job->learned && i < job->declaration_count; ++i) {
-    if (job->learned[i]) place_sums(config, element_count(job->learned[i]), &end);
+  layout.table_copies = 1;
+  if (!is_first_release(config)) choose_copies(job, &layout);
+  for (int i = 0; job->learned && i < job->declaration_count; ++i) {
+    if (job->learned[i])
+      place_accum(config, learned_totals(config, &layout, job->learned[i]), &end);
   }
   layout.bytes = end;
   return layout;
@@ -157,8 +192,8 @@ static void *in_workspace(const backward_launch *self, size_t offset) {
   return (char *)self->job->call->workspace + offset;
 }
 
-static fm_sums sums_of(const backward_launch *self, placed_sums placed) {
-  return (fm_sums){placed.count ? in_workspace(self, placed.offset) : NULL, placed.count};
+static fm_accum accum_of(const backward_launch *self, placed_accum placed) {
+  return (fm_accum){placed.count ? in_workspace(self, placed.offset) : NULL, placed.count};
 }
 
 static fm_numbering numbering_of(tile_counts counts) {
@@ -172,10 +207,11 @@ static void view_learned(backward_launch *self) {
     const fm_tensor *gradient = self->job->learned[i];
     if (!gradient) continue;
     int64_t count = element_count(gradient);
-    if (count > self->largest_learned) self->largest_learned = count;
+    int64_t totals = learned_totals(self->config, &self->layout, gradient);
+    self->largest_learned = fm_clamp(totals ? totals : count, self->largest_learned, INT64_MAX);
     *view = (fm_learned_view){{gradient->data, count}, gradient->data};
-    if (is_deterministic(self->config))
-      view->sums = sums_of(self, place_sums(self->config, count, &end));
+    if (totals)
+      view->accum.totals = in_workspace(self, place_accum(self->config, totals, &end).offset);
     ++view;
   }
 }
@@ -193,10 +229,12 @@ static void fill_arguments(backward_launch *self) {
                                   .query_tiles = numbering_of(layout->queries),
                                   .key_tiles = numbering_of(layout->keys),
                                   .stats = in_workspace(self, layout->stats),
-                                  .dq_sums = sums_of(self, layout->dq),
-                                  .dk_sums = sums_of(self, layout->dk),
-                                  .dv_sums = sums_of(self, layout->dv),
-                                  .follows_plan = self->geometry.layout.bytes > 0};
+                                  .dq_accum = accum_of(self, layout->dq),
+                                  .dk_accum = accum_of(self, layout->dk),
+                                  .dv_accum = accum_of(self, layout->dv),
+                                  .follows_plan = self->geometry.layout.bytes > 0,
+                                  .table_copies = layout->table_copies,
+                                  .copied_entries = layout->copied_entries};
   fm_forward_args *walk = &self->args.walk;
   walk->problem = self->geometry.problem;
   walk->plan = fm_plan_view_of(&self->geometry.layout, in_workspace(self, layout->plan));

@@ -15,11 +15,14 @@
 #define FM_HUGE_LSE 32768.0f
 #define FM_LSE_SLACK 0x1p-21f
 
-/* The width of the sums of dQ, dK or dV. */
-#define FM_SUM_COLUMNS(dim) (((dim) + 15) / 16 * 16)
+/* The width of an accumulator of dQ, dK or dV. */
+#define FM_ACCUM_COLUMNS(dim) (((dim) + 15) / 16 * 16)
 
-/* The bytes of one sum. sums.cuh says what a deterministic one is. */
-#define FM_SUM_BYTES(deterministic) ((deterministic) ? 12 : 4)
+/* The bytes of one total. accum.cuh says what a deterministic one is. */
+#define FM_ACCUM_BYTES(deterministic) ((deterministic) ? 12 : 4)
+
+/* The fewest copies that a learned table has, if it has more than one. */
+#define FM_LEAST_COPIES 8
 
 /* A kernel declares only as many as it has, and the driver copies no more. */
 #ifndef FM_LEARNED_COUNT
@@ -27,14 +30,14 @@
 #endif
 
 /* Numbers that many blocks add to. */
-typedef struct fm_sums {
+typedef struct fm_accum {
   void *totals;
   long long count;
-} fm_sums;
+} fm_accum;
 
 typedef struct fm_learned_view {
-  fm_sums sums;
-  float *gradient; /* the sums themselves, unless they are deterministic */
+  fm_accum accum;
+  float *gradient; /* the totals themselves, unless they are deterministic or have copies */
 } fm_learned_view;
 
 /* Tiles of queries, or of keys, are numbered head by head and then sequence by sequence. */
@@ -50,10 +53,12 @@ typedef struct fm_backward_args {
   fm_view dout, dlse, dq, dk, dv;
   fm_view dout_copy; /* to be filled, if TMA cannot read dout */
   fm_numbering query_tiles, key_tiles;
-  void *stats;                       /* a QueryStats for each tile of queries */
-  fm_sums dq_sums, dk_sums, dv_sums; /* the last two only if work tiles share a tile of keys */
-  int pass;                          /* 0 or 1: deterministic sums take two */
-  int follows_plan;                  /* whether the plan kernel runs just before the first one */
+  void *stats;                           /* a QueryStats for each tile of queries */
+  fm_accum dq_accum, dk_accum, dv_accum; /* the last two only if work tiles share a tile of keys */
+  int pass;                              /* 0 or 1: deterministic sums take two */
+  int follows_plan; /* whether the plan kernel runs just before the first one */
+  /* A learned tensor of at most copied_entries has so many copies of its totals: a power of two. */
+  int table_copies, copied_entries;
   fm_learned_view learned[FM_LEARNED_COUNT];
 } fm_backward_args;
 

@@ -48,6 +48,10 @@
  *   kBoundedGradients                    every derivative is finite where the dot product is
  *   float sink_derivative(int read, scope, int query)
  *   constexpr fm_read_kind read_kind(int read)
+ *   constexpr bool has_own_entries(int read)         no two of a row's columns share an entry
+ *   constexpr bool is_affine(int read)               it is one of the tiled reads
+ *   kAdditiveReads                       kUnitDscore holds, no place depends on the dot product,
+ *   float read_factor(int read)          and derivatives[1 + read] is always this
  *   fm_place read_place(int read, scope, float dot, int q, int kv, int distance)
  *                                        in a contiguous tensor; uses only what its level names
  */

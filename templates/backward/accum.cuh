@@ -1,55 +1,70 @@
 // Accumulators in global memory, which many blocks add to: dQ, the gradients of learned tensors,
 // and at times dK and dV.
-//
-// A deterministic sum takes two passes over the same addends. The first finds the largest, and the
-// second adds them as integers, in units of 2^-30 of that. Neither result depends on the order.
 #pragma once
 #include "templates/backward/axes.cuh"
 
 namespace fm {
 
-class Accum {
+template <bool kFixedPoint>
+struct TotalOf {
+  using Type = float;
+};
+template <>
+struct TotalOf<true> {
+  using Type = unsigned long long;
+};
+
+// Fixed-point totals take two passes over the same addends. The first finds the largest, and the
+// second adds them as integers, in units of 2^-30 of that. Neither result depends on the order.
+template <bool kFixedPoint>
+class Totals {
  public:
-  FM_DEVICE Accum(const fm_sums &accum, int pass) : accum_(accum), pass_(pass) {}
+  FM_DEVICE Totals(void *totals, long long count, int pass)
+      : totals_(static_cast<Total *>(totals)),
+        largest_(reinterpret_cast<unsigned *>(totals_ + count)),
+        pass_(pass) {}
+
+  FM_DEVICE Totals from(long long index) const {
+    Totals rest = *this;
+    rest.totals_ += index;
+    rest.largest_ += index;
+    return rest;
+  }
 
   FM_DEVICE void add(long long index, float value) const {
-    if constexpr (!config::kDeterministic) {
-      atomic_add(floats() + index, value);
+    if constexpr (!kFixedPoint) {
+      atomic_add(totals_ + index, Total(value));
     } else if (pass_ == 0) {
-      atomic_max(largest() + index, bits_of(magnitude(value)));
+      atomic_max(largest_ + index, bits_of(magnitude(value)));
     } else if (int exponent = exponent_at(index); exponent != kNotFinite) {
       long long units = (long long)fm_round_double(value * power_of_two(kUnitBias - exponent));
-      atomic_add(integers() + index, (unsigned long long)units);
+      atomic_add(totals_ + index, Total(units));
     }
   }
 
   FM_DEVICE float read(long long index) const {
-    if constexpr (!config::kDeterministic) return floats()[index];
+    if constexpr (!kFixedPoint) return totals_[index];
     int exponent = exponent_at(index);
     if (exponent == kNotFinite) return not_a_number();
-    return float((long long)integers()[index] * power_of_two(exponent - kUnitBias));
+    return float((long long)totals_[index] * power_of_two(exponent - kUnitBias));
   }
 
-  // Zeroes every `stride`th from `first`.
-  FM_DEVICE void clear(long long first, long long stride) const {
-    long long words = accum_.count * (FM_SUM_BYTES(config::kDeterministic) / 4);
-    for (long long i = first; i < words; i += stride) floats()[i] = 0.0f;
+  FM_DEVICE void clear(long long count, long long thread, long long threads) const {
+    long long words = count * (FM_ACCUM_BYTES(kFixedPoint) / 4);
+    for (long long i = thread; i < words; i += threads) floats()[i] = 0.0f;
   }
 
-  // The same for one tile, by a block of FM_ROW_THREADS.
+  // The same for one tile of kCount, by a block of FM_ROW_THREADS.
   template <int kCount>
   FM_DEVICE void clear_tile(unsigned tile) const {
-    if constexpr (config::kDeterministic) {
-      clear_vectors<kCount * 8>(integers(), tile);
-      clear_vectors<kCount * 4>(largest(), tile);
-    } else {
-      clear_vectors<kCount * 4>(floats(), tile);
-    }
+    clear_vectors<kCount * sizeof(Total)>(totals_, tile);
+    if constexpr (kFixedPoint) clear_vectors<kCount * 4>(largest_, tile);
   }
 
-  FM_DEVICE float *floats() const { return static_cast<float *>(accum_.totals); }
+  FM_DEVICE float *floats() const { return reinterpret_cast<float *>(totals_); }
 
  private:
+  using Total = typename TotalOf<kFixedPoint>::Type;
   static constexpr int kNotFinite = 255, kUnitBias = 127 + 30;
 
   template <int kBytes>
@@ -64,22 +79,22 @@ class Accum {
     return fm_bits_double((long long)(1023 + exponent) << 52);
   }
 
-  FM_DEVICE unsigned long long *integers() const {
-    return static_cast<unsigned long long *>(accum_.totals);
-  }
-  FM_DEVICE unsigned *largest() const {
-    return reinterpret_cast<unsigned *>(integers() + accum_.count);
-  }
-  FM_DEVICE int exponent_at(long long index) const { return largest()[index] >> 23; }
+  FM_DEVICE int exponent_at(long long index) const { return largest_[index] >> 23; }
 
-  const fm_sums &accum_;
+  Total *totals_;
+  unsigned *largest_;
   int pass_;
+};
+
+// Of dQ, dK or dV.
+struct Accum : Totals<config::kDeterministic> {
+  FM_DEVICE Accum(const fm_accum &accum, int pass) : Totals(accum.totals, accum.count, pass) {}
 };
 
 // A warp tile lies in an accumulator as a warp holds it, block by block. Where the GPU adds four
 // floats at once, a thread's four values are neighbours; elsewhere neighbours belong to
 // neighbouring lanes.
-constexpr bool kVectorAccum = config::kStagesSums || (kAddsFour && !config::kDeterministic);
+constexpr bool kVectorAccum = config::kStagesDq || (kAddsFour && !config::kDeterministic);
 constexpr int kBlockAccum = 32 * kBlockValues;
 
 struct alignas(16) BlockValues {

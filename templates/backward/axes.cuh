@@ -17,8 +17,8 @@ constexpr int kKeyWarpTiles = kTileKeys / FM_WARP_TILE_ROWS;
 constexpr int kWarpQueries = kTileQueries / config::kQueryParts;
 
 // The head dims, as whole products.
-constexpr int kHeadColumns = FM_SUM_COLUMNS(config::kHeadDim);
-constexpr int kValueColumns = FM_SUM_COLUMNS(config::kValueDim);
+constexpr int kHeadColumns = FM_ACCUM_COLUMNS(config::kHeadDim);
+constexpr int kValueColumns = FM_ACCUM_COLUMNS(config::kValueDim);
 
 // The number of the tile that starts at `position`. Packed sequences each get one tile more than
 // the tile boundaries that they cross.

@@ -38,13 +38,13 @@ template <int kWidth>
 struct KeyGradient {
   const fm_backward_args &args;
   const fm_view &view;
-  const fm_sums &accum;
+  const fm_accum &accum;
   float scale;
 
   template <int kColumns>
   FM_DEVICE void store(const WorkTile &work_tile, int kv_head, int warp_tile, int first_column,
                        const Fragment<kColumns> &fragment) const {
-    constexpr int kAccumColumns = FM_SUM_COLUMNS(kWidth);
+    constexpr int kAccumColumns = FM_ACCUM_COLUMNS(kWidth);
     if (accum.totals) {
       unsigned tile = key_tile_number(args, work_tile, kv_head, work_tile.row);
       add_fragment(Accum(accum, args.pass),
@@ -60,11 +60,11 @@ struct KeyGradient {
 };
 
 FM_DEVICE KeyGradient<config::kHeadDim> key_gradient(const fm_backward_args &args) {
-  return {args, args.dk, args.dk_sums, dot_scale(args)};
+  return {args, args.dk, args.dk_accum, dot_scale(args)};
 }
 
 FM_DEVICE KeyGradient<config::kValueDim> value_gradient(const fm_backward_args &args) {
-  return {args, args.dv, args.dv_sums, kept_scale(args.walk.dropout)};
+  return {args, args.dv, args.dv_accum, kept_scale(args.walk.dropout)};
 }
 
 }  // namespace fm

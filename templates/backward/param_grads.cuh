@@ -1,24 +1,9 @@
 // The gradients of learned tensors. Each read's gradient is summed within the warp, over all the
 // scores that share its entry, before it goes to global memory.
 #pragma once
-#include "templates/backward/accum.cuh"
+#include "templates/backward/learned.cuh"
 
 namespace fm {
-
-// Zero is skipped, so that scores that are masked or past the end touch nothing.
-FM_DEVICE void add_param_grad(const fm_backward_args &args, const fm_scope &scope, int read,
-                              float gradient, float dot, int key, int query, int distance) {
-  if (gradient == 0.0f) return;
-  fm_place place = variant::read_place(read, scope, dot, key, query, distance);
-  if (!place.inside) return;
-  Accum(args.learned[variant::read_kind(read).tensor].sums, args.pass).add(place.offset, gradient);
-}
-
-FM_DEVICE float warp_sum(float value) {
-#pragma unroll
-  for (int bit = 1; bit < 32; bit *= 2) value += from_lane_xor(value, bit);
-  return value;
-}
 
 // Two lanes add up their first kCount values. One is left with the even sums, and one with the odd.
 template <int kCount>
@@ -44,6 +29,7 @@ class ParamGrads {
     for (int t = 0; t != kCount; ++t) {
 #pragma unroll
       for (int i = 0; i < kLine; ++i) lines_[t][i] = -0.0f;  // the compiler drops a sum with this
+      runs_[t] = {};
     }
   }
 
@@ -57,21 +43,35 @@ class ParamGrads {
     } else if (level == FM_READ_DIAGONAL) {
       lines_[read][column + 2 - 2 * which_row(i)] += gradient;
     } else if (level == FM_READ_ELEMENT) {
-      key += lane_row() + row_step(i);
+      int own_key = key + lane_row() + row_step(i);
       query += lane_column() + column_step(i);
-      add_param_grad(args, scope, read, gradient, dot, key, query, query - key);
+      add_at(args, scope, read, key, gradient,
+             variant::read_place(read, scope, dot, own_key, query, query - own_key));
     } else {
       rows_[read][which_row(i)] += gradient;
     }
   }
 
-  FM_DEVICE void end_tile(const fm_backward_args &args, const fm_scope &scope, int key,
-                          int query) const {
+  // In place of add(), for a whole fragment of dS.
+  FM_DEVICE void add_additive(const fm_backward_args &args, const fm_scope &scope,
+                              const Fragment<kWarpQueries> &ds, int key, int query) {
+#pragma unroll
+    for (int t = 0; t != kCount; ++t) {
+      if (variant::is_affine(t) && add_as_tile(args, scope, t, ds, key, query)) continue;
+#pragma unroll
+      for (int i = 0; i < ds.kValues; ++i) {
+        add(args, scope, t, i, ds.values[i] * variant::read_factor(t), 0.0f, key, query);
+      }
+    }
+  }
+
+  FM_DEVICE void end_tile(const fm_backward_args &args, const fm_scope &scope, int key, int query) {
 #pragma unroll
     for (int t = 0; t != kCount; ++t) {
       fm_read_level level = variant::read_kind(t).level;
-      if (level == FM_READ_COLUMN) add_columns(args, scope, t, query);
-      if (level == FM_READ_DIAGONAL) add_diagonals(args, scope, t, query - key);
+      if (level == FM_READ_COLUMN) add_columns(args, scope, t, key, query);
+      if (level == FM_READ_DIAGONAL) add_diagonals(args, scope, t, key, query - key);
+      if (has_runs(t)) runs_[t].finish(accum_of(args, t), scope, key);
     }
   }
 
@@ -81,7 +81,7 @@ class ParamGrads {
       fm_read_level level = variant::read_kind(t).level;
       if (level == FM_READ_HEAD) {
         float sum = warp_sum(rows_[t][0] + rows_[t][1]);
-        add_param_grad(args, scope, t, lane_index() ? 0.0f : sum, 0.0f, 0, 0, 0);
+        add_param_grad(args, scope, t, lane_index() ? 0.0f : sum, 0.0f, key, 0, 0);
       } else if (level == FM_READ_ROW) {
         float upper = quad_sum(rows_[t][0]), lower = quad_sum(rows_[t][1]);
         float sum = quad_lane() == 0 ? upper : quad_lane() == 1 ? lower : 0.0f;
@@ -95,8 +95,44 @@ class ParamGrads {
   static constexpr int kBlocks = kWarpQueries / kBlockColumns;
   static constexpr int kLine = 2 * (kBlocks + 1);
 
-  FM_DEVICE void add_columns(const fm_backward_args &args, const fm_scope &scope, int read,
-                             int query) const {
+  static FM_DEVICE constexpr bool has_runs(int read) {
+    fm_read_level level = variant::read_kind(read).level;
+    return level != FM_READ_HEAD && level != FM_READ_ROW && !variant::has_own_entries(read);
+  }
+
+  static FM_DEVICE LearnedAccum accum_of(const fm_backward_args &args, int read) {
+    return {args, variant::read_kind(read).tensor};
+  }
+
+  FM_DEVICE void add_at(const fm_backward_args &args, const fm_scope &scope, int read, int key,
+                        float gradient, fm_place place) {
+    if (has_runs(read)) {
+      runs_[read].add(accum_of(args, read), scope, key, place, gradient);
+    } else {
+      accum_of(args, read).add(scope, key, place, gradient);
+    }
+  }
+
+  // Fails unless the tile lies inside the tensor, with no negative index wrapping round within it.
+  static FM_DEVICE bool add_as_tile(const fm_backward_args &args, const fm_scope &scope, int read,
+                                    const Fragment<kWarpQueries> &ds, int key, int query) {
+    // Lanes 0 to 3 find the corners, and lanes 4 and 5 the first element's neighbours.
+    int lane = lane_index();
+    int down = lane == 4 ? 1 : lane < 4 ? lane % 2 * (FM_WARP_TILE_ROWS - 1) : 0;
+    int across = lane == 5 ? 1 : lane < 4 ? lane / 2 * (kWarpQueries - 1) : 0;
+    fm_place place = variant::read_place(read, scope, 0.0f, key + down, query + across,
+                                         query + across - key - down);
+    long long first = from_lane(place.offset, 0), own = place.offset - first;
+    int row_stride = from_lane(int(own), 4), column_stride = from_lane(int(own), 5);
+    bool is_even = own == (long long)down * row_stride + (long long)across * column_stride;
+    if (any_lane(!place.inside || !is_even)) return false;
+    accum_of(args, read)
+        .add_strided(scope, key, first, row_stride, column_stride, ds, variant::read_factor(read));
+    return true;
+  }
+
+  FM_DEVICE void add_columns(const fm_backward_args &args, const fm_scope &scope, int read, int key,
+                             int query) {
     constexpr int kEach = (2 * kBlocks + 7) / 8;
     float sums[8 * kEach] = {};
 #pragma unroll
@@ -107,13 +143,15 @@ class ParamGrads {
     reduce_scatter<2 * kEach>(sums, lane_at(row ^ 4, quad_lane()), row & 4);
     query += row / 2 * kBlockColumns + lane_column() + row % 2;
 #pragma unroll
-    for (int i = 0; i < kEach; ++i)
-      add_param_grad(args, scope, read, sums[i], 0.0f, 0, query + 32 * i, 0);
+    for (int i = 0; i < kEach; ++i) {
+      add_at(args, scope, read, key, sums[i],
+             variant::read_place(read, scope, 0.0f, 0, query + 32 * i, 0));
+    }
   }
 
   // Entry 2 * b + c of a line is on diagonal 8 * (b - 1) + c + lane_column() - lane_row().
   FM_DEVICE void add_diagonals(const fm_backward_args &args, const fm_scope &scope, int read,
-                               int distance) const {
+                               int key, int distance) {
     constexpr int kEach = (kBlocks + 2 + 3) / 4;
     const float *line = lines_[read];
     int row = lane_row(), quad = quad_lane(), skew = lane_column() - row;
@@ -133,13 +171,15 @@ class ParamGrads {
     distance += 8 * (quad - 2) + (skew & 7);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
-      add_param_grad(args, scope, read, sums[i], 0.0f, 0, 0, distance + 32 * i);
+      add_at(args, scope, read, key, sums[i],
+             variant::read_place(read, scope, 0.0f, 0, 0, distance + 32 * i));
     }
   }
 
   // A read uses only the one that its level needs.
   float rows_[kAtLeastOne<kCount>][2];
   float lines_[kAtLeastOne<kCount>][kLine];
+  EntryRun runs_[kAtLeastOne<kCount>];
 };
 
 }  // namespace fm

@@ -30,7 +30,7 @@ FM_DEVICE unsigned query_tasks(const fm_backward_args &args) {
 }
 
 FM_DEVICE unsigned key_tasks(const fm_backward_args &args) {
-  if (!args.dk_sums.totals) return 0;
+  if (!args.dk_accum.totals) return 0;
   return args.walk.problem.batch * args.walk.problem.kv_heads * args.key_tiles.per_sequence;
 }
 
@@ -50,7 +50,7 @@ FM_DEVICE void prepare_queries(const fm_backward_args &args, const Words &mod,
   int first = queries.first + task.offset;
   if (first >= queries.end) return;
   unsigned tile = query_tile_number(args, task.sequence, task.head, first);
-  Accum(args.dq_sums, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+  Accum(args.dq_accum, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
   Preparation<FM_ROW_THREADS>(args, mod, task.sequence, task.head).run(first, stats_of(args, tile));
 }
 
@@ -58,8 +58,8 @@ FM_DEVICE void clear_key_accums(const fm_backward_args &args, const TileTask &ta
   Extent keys = task.sequence.rows(args.walk.problem);
   if (task.offset >= keys.length()) return;
   unsigned tile = key_tile_number(args, task.sequence, task.head, keys.first + task.offset);
-  Accum(args.dk_sums, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
-  Accum(args.dv_sums, 0).clear_tile<kTileKeys * kValueColumns>(tile);
+  Accum(args.dk_accum, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
+  Accum(args.dv_accum, 0).clear_tile<kTileKeys * kValueColumns>(tile);
 }
 
 FM_DEVICE long long grid_thread() {
@@ -104,9 +104,9 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
 
 // One tile of an accumulator, with a warp tile and up to 64 columns at a time for each warp.
 template <int kRows, int kWidth>
-FM_DEVICE void convert_tile(const fm_sums &accum, unsigned tile, const HeadRows<Element> &rows,
+FM_DEVICE void convert_tile(const fm_accum &accum, unsigned tile, const HeadRows<Element> &rows,
                             const Extent &extent, int position, float scale) {
-  constexpr int kAccumColumns = FM_SUM_COLUMNS(kWidth);
+  constexpr int kAccumColumns = FM_ACCUM_COLUMNS(kWidth);
   constexpr int kPart = kAccumColumns % 64 == 0 ? 64 : kAccumColumns % 32 == 0 ? 32 : 16;
   constexpr int kParts = kAccumColumns / kPart;
 #pragma unroll 1
@@ -128,7 +128,7 @@ FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &tas
   int first = queries.first + task.offset;
   if (first >= queries.stop) return;
   convert_tile<kTileQueries, config::kHeadDim>(
-      args.dq_sums, query_tile_number(args, task.sequence, task.head, first),
+      args.dq_accum, query_tile_number(args, task.sequence, task.head, first),
       {args.dq, task.sequence.b, task.head, queries}, queries, first, dot_scale(args));
 }
 
@@ -137,16 +137,10 @@ FM_DEVICE void convert_keys(const fm_backward_args &args, const TileTask &task) 
   int first = keys.first + task.offset, b = task.sequence.b;
   if (first >= keys.stop) return;
   unsigned tile = key_tile_number(args, task.sequence, task.head, first);
-  convert_tile<kTileKeys, config::kHeadDim>(args.dk_sums, tile, {args.dk, b, task.head, keys}, keys,
-                                            first, dot_scale(args));
-  convert_tile<kTileKeys, config::kValueDim>(args.dv_sums, tile, {args.dv, b, task.head, keys},
+  convert_tile<kTileKeys, config::kHeadDim>(args.dk_accum, tile, {args.dk, b, task.head, keys},
+                                            keys, first, dot_scale(args));
+  convert_tile<kTileKeys, config::kValueDim>(args.dv_accum, tile, {args.dv, b, task.head, keys},
                                              keys, first, kept_scale(args.walk.dropout));
-}
-
-FM_DEVICE void convert_learned(const fm_learned_view &learned) {
-  for (long long i = grid_thread(); i < learned.sums.count; i += grid_threads()) {
-    learned.gradient[i] = Accum(learned.sums, 0).read(i);
-  }
 }
 
 }  // namespace fm
@@ -168,7 +162,7 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
   }
 #pragma unroll
   for (int i = 0; i != config::kLearnedTensors; ++i) {
-    Accum(args.learned[i].sums, 0).clear(grid_thread(), grid_threads());
+    LearnedAccum(args, i).clear(grid_thread(), grid_threads());
   }
   if (block_index() == 0) wait_for_previous_kernel();
 }
@@ -195,8 +189,8 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
   } else if (index -= query_tasks(args); index < key_tasks(args)) {
     convert_keys(args, key_task(args, index));
   }
-  if constexpr (config::kDeterministic) {
 #pragma unroll
-    for (int i = 0; i != config::kLearnedTensors; ++i) convert_learned(args.learned[i]);
+  for (int i = 0; i != config::kLearnedTensors; ++i) {
+    LearnedAccum(args, i).convert(grid_thread(), grid_threads());
   }
 }

@@ -56,7 +56,7 @@ class SoftmaxGrad {
   }
 
   // The two halves of differentiate(), so that the first can run while V . dO is still under way.
-  // It leaves P * dscore in `dots`. They take no dropout and no learned reads.
+  // It leaves P * dscore in `dots`. They take no dropout, and only additive reads.
   FM_DEVICE void find_p(WarpScores &dots, PackedScores &weights) const {
     each_weight(dots, [&](int i, const Weight(&both)[2]) {
       set_half2(weights, i, {both[0].value, both[1].value});
@@ -65,13 +65,13 @@ class SoftmaxGrad {
     });
   }
 
-  FM_DEVICE void find_ds(const WarpScores &p, const WarpScores &dp, PackedScores &gradients) const {
+  FM_DEVICE void find_ds(const WarpScores &p, const WarpScores &dp, PackedScores &gradients) {
 #pragma unroll
     for (int i = 0; i < WarpScores::kValues; i += 2) {
       Neighbours<float> deltas = stats_->deltas[place(i)];
-      set_half2(gradients, i,
-                {p.values[i] * (dp.values[i] - deltas.of[0]),
-                 p.values[i + 1] * (dp.values[i + 1] - deltas.of[1])});
+      ds_.values[i] = p.values[i] * (dp.values[i] - deltas.of[0]);
+      ds_.values[i + 1] = p.values[i + 1] * (dp.values[i + 1] - deltas.of[1]);
+      set_half2(gradients, i, {ds_.values[i], ds_.values[i + 1]});
     }
   }
 
@@ -88,7 +88,8 @@ class SoftmaxGrad {
         float product = keep ? dp.values[i + c] : 0.0f;
         float gradient = both[c].value * multiply_add(product, scale, -deltas.of[c]);
         kept[c] = keep ? both[c].value : 0.0f;
-        ds[c] = both[c].times(gradient, 0);
+        ds_.values[i + c] = ds[c] = both[c].times(gradient, 0);
+        if constexpr (variant::kAdditiveReads) continue;
 #pragma unroll
         for (int t = 0; t != variant::kScoreParamGrads; ++t) {
           param_grads_.add(args_, scope(), t, i + c, both[c].times(gradient, 1 + t),
@@ -100,9 +101,14 @@ class SoftmaxGrad {
     });
   }
 
+  // Ends a tile. Call it once the products have started, since it may take long.
   FM_DEVICE void close(const Step &step) {
     if (!(step.flags & Step::kEndsHead))
       score_mod_.prefetch_tiles(scope(), key_, query_ + column_, stage_);
+    if constexpr (variant::kAdditiveReads) {
+      param_grads_.begin_tile();
+      param_grads_.add_additive(args_, scope(), ds_, key_, query_ + column_);
+    }
     if constexpr (variant::kScoreParamGrads > 0) {
       param_grads_.end_tile(args_, scope(), key_, query_ + column_);
       if (step.flags & Step::kEndsHead) param_grads_.end_head(args_, scope(), key_);
@@ -233,6 +239,7 @@ class SoftmaxGrad {
   ScoreMod score_mod_ = {};
   RowWords key_words_ = {};
   ParamGrads param_grads_ = {};
+  WarpScores ds_;  // unrounded, for additive reads
 };
 
 }  // namespace fm

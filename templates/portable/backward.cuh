@@ -72,7 +72,7 @@ class BackwardPass {
 
   FM_DEVICE void run() {
     if (found_.tiles) visit_tiles();
-    if (!found_.tiles && args_.dk_sums.totals) return;
+    if (!found_.tiles && args_.dk_accum.totals) return;
     dv_.each_warp_tile([&](int warp_tile, int column, const DvAccum::Part &part) {
       value_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, part);
     });
@@ -181,7 +181,7 @@ class BackwardPass {
     DqAccum dq(warp_);
     dq.add<true>(Shared::gradients(), Shared::keys());
     dq.each_warp_tile([&](int warp_tile, int column, const DqAccum::Part &part) {
-      add_fragment(Accum(args_.dq_sums, args_.pass),
+      add_fragment(Accum(args_.dq_accum, args_.pass),
                    warp_tile_offset<kTileQueries, kHeadColumns>(step.number, warp_tile, column),
                    part, dq.columns());
     });

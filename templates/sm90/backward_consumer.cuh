@@ -32,7 +32,7 @@ class Consumer {
       shared_.value_ring.wait(keys_);
       differentiate(own);
     }
-    if constexpr (config::kStagesSums) wait_for_bulk_writes();
+    if constexpr (config::kStagesDq) wait_for_bulk_writes();
   }
 
  private:
@@ -162,7 +162,7 @@ class Consumer {
   FM_DEVICE int group() const { return warp_ / 4; }
   FM_DEVICE ScoreTile &ds_tile() const { return shared_.scores[ds_stage_]; }
   FM_DEVICE ScoreTile &p_tile() const {
-    return shared_.scores[kSharesKeys * config::kPairStages + ds_stage_];
+    return shared_.scores[kSharesKeys * config::kDsStages + ds_stage_];
   }
 
   FM_DEVICE void start_dv(bool first) {
@@ -186,7 +186,7 @@ class Consumer {
 
   // Puts dS, and P if it is needed, where both consumers' products can read them.
   FM_DEVICE void share_scores() {
-    if constexpr (config::kPairStages == 1) {
+    if constexpr (config::kDsStages == 1) {
       named_barrier_sync(kScoresFree);
     } else {
       ds_stage_ ^= 1;
@@ -205,8 +205,8 @@ class Consumer {
                       : kOwnQueryColumns;
     long long first = warp_tile_offset<kTileQueries, kHeadColumns>(
         step.number, kSharesQueries ? warp_ % 4 : warp_, first_column);
-    Accum accum(args_.dq_sums, args_.pass);
-    if constexpr (config::kStagesSums) {
+    Accum accum(args_.dq_accum, args_.pass);
+    if constexpr (config::kStagesDq) {
       BlockValues *staged =
           reinterpret_cast<BlockValues *>(shared_.dq[warp_]) + opaque(thread_index()) % 32;
       wait_for_bulk_reads();

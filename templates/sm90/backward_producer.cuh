@@ -81,7 +81,7 @@ FM_DEVICE void store_zeros(const fm_backward_args &args, const fm_view &view,
 
 // Work tiles that visit no tile never reach the consumers.
 FM_DEVICE void store_empty_work_tiles(const fm_backward_args &args, BackwardStorage &shared) {
-  if (args.dk_sums.totals || (!FM_PLANNED && args.walk.problem.kv_len)) return;
+  if (args.dk_accum.totals || (!FM_PLANNED && args.walk.problem.kv_len)) return;
   each_empty_work_tile(args.walk, shared.empty, [&] {
     store_zeros<config::kHeadDim>(args, args.dk, shared.empty);
     store_zeros<config::kValueDim>(args, args.dv, shared.empty);

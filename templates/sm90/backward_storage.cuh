@@ -39,8 +39,8 @@ struct alignas(16) KeyWorkTile {
 struct BackwardStorage {
   // The producer gets ahead of a consumer's epilogue by at most one work tile more than K's stages.
   static constexpr int kWorkTiles = 4;
-  static constexpr int kScoreTiles = config::kQueryParts * config::kPairStages;
-  static constexpr int kStagedDq = config::kStagesSums ? kOwnQueryColumns * FM_WARP_TILE_ROWS : 4;
+  static constexpr int kScoreTiles = config::kQueryParts * config::kDsStages;
+  static constexpr int kStagedDq = config::kStagesDq ? kOwnQueryColumns * FM_WARP_TILE_ROWS : 4;
 
   // Half of a head dim may reach one panel past its tile, into the next buffer. Nothing keeps the
   // columns that come of it.

@@ -14,7 +14,12 @@ WALK = "fm_forward_args"
 SCALARS = {"float": "float", "double": "float"}
 
 # A constant's name in an earlier release, and its name today.
-RENAMED = {"FM_SLAB_ROWS": "FM_WARP_TILE_ROWS", "FM_RECIPE_VERSION": "FM_KERNEL_ABI_VERSION"}
+RENAMED = {
+    "FM_SLAB_ROWS": "FM_WARP_TILE_ROWS",
+    "FM_RECIPE_VERSION": "FM_KERNEL_ABI_VERSION",
+    "FM_SUM_COLUMNS": "FM_ACCUM_COLUMNS",
+    "FM_SUM_BYTES": "FM_ACCUM_BYTES",
+}
 HOST_ONLY = {"FM_MAX_CONFIGS"}
 
 
@@ -35,7 +40,9 @@ class Layout:
     def __init__(self, folder):
         headers = sorted(folder.glob("*.h"))
         code = without_comments("".join(h.read_text() for h in headers if h.name != "scope.h"))
-        word = re.search(r"typedef union fm_word.*? fm_word;", (folder / "scope.h").read_text(), re.S)
+        word = re.search(
+            r"typedef union fm_word.*? fm_word;", (folder / "scope.h").read_text(), re.S
+        )
         pattern = r"typedef (?:struct|union) [^{;]*\{(.*?)\} (\w+);"
         self.structs = {
             name: list(members(body))

@@ -41,6 +41,10 @@ int main(void) {
   BACKWARD("backward_d256", .example = "causal", SHAPE(1, 2, 2, 130, 130, 192, 128));
   ONCE("forward_long_score", .source = LONG_MOD, SHAPE(1, 1, 1, 70, 140, 16));
   BACKWARD("backward_long_score", .source = LONG_MOD, .learns = true, SHAPE(1, 1, 1, 70, 140, 16));
+  BACKWARD("backward_shared_tables", .source = SHARED_TABLES_MOD, .learns = true,
+           SHAPE(1, 2, 1, 260, 330, 16));
+  BACKWARD("backward_skewed_tiles", .learns = true, SHAPE(2, 1, 1, 270, 40, 16),
+           .source = "t: f32[Q_LEN, 300]\n" SCORE("score + t[q, q - kv] / 2"));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   return suite_run("emulated Hopper");
 }

@@ -41,6 +41,11 @@
         " + table[h, kv - q + Q_LEN - 1] + pairs[q, kv] + log(q + 61 - kv) / 64") \
   "def sink_mod(b, h, q): return sinks[h] + rows[h, q] / 2\n"
 
+/* Small tables that many scores share: one by distance, and one that each score looks up. */
+#define SHARED_TABLES_MOD                      \
+  "near: f32[H, 5]\nboxes: f32[3, H]\n" SCORE( \
+      "score + near[h, clamp((kv - q) // 24, -2, 3)] - 2 * boxes[(q // 40 + kv // 12) % 4, h]")
+
 /* Too long to be unrolled. It has a staged column and diagonal, and learned reads. */
 #define LONG_MOD                                                            \
   "gain: f32[H]\nkeys: f32[KV_LEN]\n" MASK("kv <= q + 70") SCORE(           \

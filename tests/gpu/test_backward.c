@@ -109,6 +109,14 @@ static void add_mods(void) {
           .bound_layout.order = "021");
   LEARNED("learned_buckets",
           "t: f32[9]\n" SCORE("score + t[clamp((q - kv) // 16, -3, 12)] + t[q * kv % 9]"), SMALL);
+  LEARNED(
+      "learned_skewed_tiles",
+      "t: f32[H, Q_LEN, 330]\nu: f32[400, 400]\n" SCORE("score + t[h, q, q - kv] / 2 + u[kv, q]"),
+      SHAPE(2, 2, 2, 300, 390, 64));
+  LEARNED("shared_tables", SHARED_TABLES_MOD, SHAPE(3, 2, 1, 400, 600, 64));
+  LEARNED("shared_tables_d128", SHARED_TABLES_MOD MASK("kv <= q"), SHAPE(1, 2, 2, 500, 500, 128));
+  LEARNED("shared_tables_portable", SHARED_TABLES_MOD, .arch = 80, SMALL, .dropout = 0.25);
+  LEARNED("shared_gain", "t: f32[7]\n" SCORE("score * t[(q + kv // 30) % 7]"), SMALL);
   LEARNED("every_operator", every_operator, SMALL, .math = FM_MATH_PRECISE);
   LEARNED("branch_not_taken",
           "t: f32[KV_LEN]\n" SCORE("score * sqrt(t[kv] - 0.1) if t[kv] > 0.5 else score + t[kv]"),
@@ -159,6 +167,8 @@ static void add_launches(void) {
 #define REPEATED .deterministic = true, .check = rig_check_repeatable
   BACKWARD("deterministic", CAUSAL, REPEATED, .dtype = FM_BF16, SHAPE(1, 4, 1, 700, 700, 128));
   BACKWARD("deterministic_table", .example = "relative_bias", .learns = true, REPEATED,
+           SHAPE(3, 2, 1, 400, 600, 64));
+  BACKWARD("deterministic_shared_tables", .source = SHARED_TABLES_MOD, .learns = true, REPEATED,
            SHAPE(3, 2, 1, 400, 600, 64));
   BACKWARD("deterministic_packed", POSITIONAL, PACKED, REPEATED, SHAPE(1, 4, 2, 380, 500, 64));
 #define LEFT_PADDING .source = LEFT_PADDING_MOD, .learns = true, .check = check_after_forward

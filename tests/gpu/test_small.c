@@ -30,6 +30,8 @@ static void add_cases(const char *template_name, fm_backend backend) {
       .has_stray_pages = true);
   ADD("backward_linear_mask", CAUSAL, .backward = true, .once = true, .dtype = FM_BF16,
       SHAPE(1, 2, 2, 333, 141, 128));
+  ADD("backward_shared_tables", .source = SHARED_TABLES_MOD, .backward = true, .once = true,
+      .learns = true, SHAPE(1, 2, 1, 197, 269, 64));
   ADD("backward_packed", POSITIONAL, PACKED, .backward = true, .once = true, .learns = true,
       .deterministic = true, SHAPE(1, 2, 1, 141, 203, 64));
 }
