@@ -18,7 +18,10 @@ WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # The language rounds each float operation, so the evaluator must not fuse any.
 ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -ffp-contract=off -pthread \
   $(WARNINGS) -I. -Iinclude -I$(BUILD)/generated -I$(BUILD)/pairs $(CPPFLAGS) $(CFLAGS)
-LINK = $(CC) $(CFLAGS) $(LDFLAGS)
+# Each file gets a short line. V=1 shows the commands instead, and `make -s` neither.
+say = $(if $(V)$(findstring s,$(firstword -$(MAKEFLAGS))),,$(info $(1) $(2)))
+COMPILE = $(call say,compile,$<)$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+LINK = $(call say,link   ,$@)$(CC) $(CFLAGS) $(LDFLAGS)
 LIBS = -lm -ldl -pthread
 SONAME = libflashmod.so.0
 # A library's archive where there is one, so that the command runs on machines without it.
@@ -38,6 +41,8 @@ GPU_HARNESS = $(call objects,$(filter-out tests/gpu/test_%,$(call sources,tests/
 FAILING_HEAP = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free
 
 SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' FONT='$(FONT)' tools/setup.sh
+# On every core, unless the caller has said how many.
+IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
 RUN_TESTS = $(PYTHON) tools/run_tests.py
 
 all: $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so $(BUILD)/flashmod \
@@ -79,11 +84,11 @@ $(BUILD)/generated/pair_parts.c: include/flashmod.h $(BUILD)/generated/standalon
 	tools/embed.sh fm_pair_parts fm_pair_part_count $(filter-out tools/%,$^) > $@
 
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c | $(BUILD)/tools-found $(GRAMMAR)
-	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+	$(COMPILE)
 
 $(BUILD)/obj/%.o: %.c | $(BUILD)/tools-found $(GRAMMAR)
 	@mkdir -p $(@D)
-	$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
+	$(COMPILE)
 
 $(BUILD)/libflashmod.a: $(LIBRARY_OBJECTS)
 $(BUILD)/cli.a: $(call objects,$(filter-out cli/main.c,$(call sources,cli)))
@@ -136,16 +141,20 @@ $(GPU_TESTS) $(CLI_TESTS): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/cli.a $(BUILD)/
 
 # ---- Running -------------------------------------------------------------------------------------
 
+SHOWN = echo && set -x && $(BUILD)/flashmod
+
 demo:
 	@$(SETUP) install build
-	@$(MAKE) --no-print-directory all
+	@$(MAKE) $(IN_PARALLEL) all
 	@$(SETUP) install nvrtc
-	$(BUILD)/flashmod show examples/alibi.mod --shape 1,4,2,1024,1024,128
-	$(BUILD)/flashmod emit examples/alibi.mod --arch sm_90 --format cubin -v -o $(BUILD)/alibi.cubin
-	$(BUILD)/flashmod run examples/alibi.mod --shape 1,4,2,1024,1024,128 --verify
+	$(SHOWN) show examples/alibi.mod --shape 1,4,2,1024,1024,128
+	$(SHOWN) emit examples/alibi.mod --arch sm_90 --format cubin -v -o $(BUILD)/alibi.cubin
+	$(SHOWN) run examples/alibi.mod --shape 1,4,2,1024,1024,128 --verify
 
 # ONLY names folders or programs under tests/, and SKIP leaves some out: ONLY='dsl cli/test_run'.
-EVERY_TEST = $(TESTS) $(wildcard tests/*/test_*.py)
+# The slowest start first.
+SLOW_TESTS = $(filter $(BUILD)/tests/emulation/%,$(TESTS)) $(wildcard tests/*/test_*.py)
+EVERY_TEST = $(SLOW_TESTS) $(filter-out $(SLOW_TESTS),$(TESTS))
 named = $(foreach name,$(1),$(BUILD)/tests/$(name) $(BUILD)/tests/$(name)/% tests/$(name).py tests/$(name)/%)
 CHOSEN = $(filter-out $(call named,$(SKIP)),$(filter $(if $(ONLY),$(call named,$(ONLY)),%),$(EVERY_TEST)))
 $(foreach name,$(ONLY),$(if $(filter $(call named,$(name)),$(EVERY_TEST)),,$(error no test is named $(name))))
@@ -158,7 +167,7 @@ gpu-test-programs: all $(GPU_TESTS) $(BUILD)/examples/ahead_of_time
 
 test-setup gpu-test-setup: %-setup:
 	@$(SETUP) install build test
-	@$(MAKE) --no-print-directory $*-programs
+	@$(MAKE) $(IN_PARALLEL) $*-programs
 	@$(SETUP) install nvrtc
 
 test: test-setup
@@ -202,6 +211,7 @@ clean:
 -include $(wildcard tests/*/*.mk)
 include packaging/packaging.mk
 MAKEFLAGS += --no-builtin-rules
+$(if $(V),,.SILENT:)
 .SECONDARY:
 .DELETE_ON_ERROR:
 .PHONY: all demo test check test-gpu test-python gpu-kit bench pairs print-cflags clean

@@ -28,6 +28,7 @@ install: $(BUILD)/flashmod $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so
 	$(call fill,flashmod.1,$(DATADIR)/man/man1)
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/flashmod' LICENSE docs/*.md
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/flashmod/examples' examples/*.mod examples/*.c
+	$(call say,installed into,$(DESTDIR)$(PREFIX))
 
 # The tracked files, and what flex and bison make of the grammar.
 DIST = flashmod-$(VERSION)
@@ -40,5 +41,6 @@ dist: $(GRAMMAR)
 	  --mtime=@$$(git log -1 --format=%ct) -cf $(BUILD)/$(DIST).tar $(DIST)
 	gzip -9nf $(BUILD)/$(DIST).tar
 	rm -rf $(BUILD)/dist
+	$(call say,archive,$(BUILD)/$(DIST).tar.gz)
 
 .PHONY: install dist

@@ -55,9 +55,10 @@ def main() -> None:
     parser.add_argument("--arch", default="sm_90")
     parser.add_argument("--head-dim", default="128")
     parser.add_argument("--features", default="plain")
+    parser.add_argument("--config", help="only this configuration of each template")
     given = parser.parse_args()
     targets = ["--arch", given.arch, "--head-dim", given.head_dim, "--features", given.features]
-    targets += ["--compiler", given.compiler]
+    targets += ["--compiler", given.compiler, *(["--config", given.config] if given.config else [])]
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         for mod in given.mods:
             command = [given.flashmod, "build", mod, *targets, "-o", folder]

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Finds what is missing for building, testing, linting or compiling kernels.
-#   tools/setup.sh check|install [build] [test] [lint] [fuzz] [package] [llvm] [nvrtc] [oldest-nvrtc]
+#   tools/setup.sh check|install [build] [test] [lint] [fuzz] [package] [llvm] [nvrtc] [nvrtc-VERSION]
 # `check` names it and fails. `install` says what it will install, then does: system packages
 # with apt-get, and Python's wheels into the build folder. `nvrtc` needs the command built.
 set -eu
@@ -13,7 +13,8 @@ program() { command -v "${1%% *}" >/dev/null || need "$2"; }
 # shellcheck disable=SC2086 # CC and CPPFLAGS may hold several words
 header() { echo "#include <$1>" | $CC ${CPPFLAGS:-} -E -x c - >/dev/null 2>&1 || need "$2"; }
 importable() { $PYTHON -c "import $1" 2>/dev/null; }
-module() { importable "$1" || wheels="$wheels $1"; }
+wheel() { case "$wheels " in *" $1 "*) ;; *) wheels="$wheels $1" ;; esac }
+module() { importable "$1" || wheel "$1"; }
 
 action=$1
 shift
@@ -39,16 +40,16 @@ for purpose; do
     llvm)
       program clang-22 clang-22
       command -v ptxas >/dev/null || [ -x /usr/local/cuda/bin/ptxas ] ||
-        [ -d "$BUILD/python/nvidia/cuda_nvcc" ] || wheels="$wheels nvidia-cuda-nvcc-cu12" ;;
+        [ -d "$BUILD/python/nvidia/cuda_nvcc" ] || wheel nvidia-cuda-nvcc-cu12 ;;
     nvrtc)
       # The CUDA 12 wheel, because drivers of both 12 and 13 load what it compiles. Someone who
       # names a copy of their own needs to hear what is wrong with it, not to get another.
       if [ -z "${FLASHMOD_NVRTC:-}" ] && "$BUILD/flashmod" info | grep -q '^NVRTC: *none'; then
         nvrtc=nvidia-cuda-nvrtc-cu12
       fi ;;
-    oldest-nvrtc)
-      nvrtc_folder=oldest-nvrtc
-      [ -d "$BUILD/$nvrtc_folder/nvidia" ] || nvrtc='nvidia-cuda-nvrtc-cu12==12.0.76' ;;
+    nvrtc-12.*)
+      nvrtc_folder=$purpose
+      [ -d "$BUILD/$nvrtc_folder/nvidia" ] || nvrtc="nvidia-cuda-nvrtc-cu12==${purpose#nvrtc-}" ;;
     *) echo "$0: unknown purpose '$purpose'" >&2; exit 2 ;;
   esac
 done
