@@ -4,7 +4,6 @@ import csv
 import dataclasses
 import math
 import pathlib
-import sys
 from typing import Any
 
 OURS = "flashmod"
@@ -57,8 +56,6 @@ def record(path: pathlib.Path, result: Result) -> None:
     ]
     with path.open("a") as file:
         file.write("\t".join(cells) + "\n")
-    outcome = result.fault[:100] or f"{result.microseconds:.1f} us"
-    print(f"{result.workload} {result.kind} {result.peer}: {outcome}", file=sys.stderr, flush=True)
 
 
 def parsed(column: str, cell: str | None) -> Any:

@@ -113,13 +113,17 @@ def ceilings_summary(comparisons: list[Comparison], ceilings: tuple[Ceiling, ...
         yield f"{line} on {ceiling.other_row}{at_most(ratio, ceiling.most)}"
 
 
+def worst_versus_plain(comparisons: list[Comparison]) -> tuple[float, str] | None:
+    errors = ((each.ours.versus_plain, each.workload.name) for each in comparisons)
+    return max((each for each in errors if not math.isnan(each[0])), default=None)
+
+
 def summary(comparisons: list[Comparison]) -> Iterator[str]:
     ran = [each.ours for each in comparisons if each.ours.kernel]
     portable = all(ours.kernel.startswith("portable") for ours in ran)
     yield from speedups_summary(comparisons, PORTABLE_TARGETS if portable else TARGETS)
     yield from ceilings_summary(comparisons, PORTABLE_CEILINGS if portable else CEILINGS)
-    errors = [(x.versus_plain, x.workload) for x in ran if not math.isnan(x.versus_plain)]
-    if errors:
-        ratio, name = max(errors)
+    if worst := worst_versus_plain(comparisons):
+        ratio, name = worst
         line = f"train, error over plain PyTorch's: worst {name} {ratio:.2f}x"
         yield line + at_most(ratio, MOST_ERROR_VERSUS_PLAIN)

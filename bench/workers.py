@@ -8,6 +8,7 @@ import argparse
 import importlib
 import multiprocessing
 import queue
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any
@@ -60,6 +61,8 @@ class Worker:
                 result.fault = result.fault or str(error)
             if timed or result.fault:
                 results.record(self.given.output, result)
+                outcome = result.fault[:100] or f"{result.microseconds:.1f} us"
+                print(f"{row.name} {kind} {peer}: {outcome}", file=sys.stderr, flush=True)
             if not result.fault:
                 sound.append((kind, peer))
         if self.process:

@@ -11,7 +11,8 @@ import random
 from collections.abc import Collection
 from typing import NamedTuple
 
-PASSES = ("forward", "train")  # train is forward plus backward
+PASS_TITLES = {"forward": "Forward", "train": "Forward plus backward"}
+PASSES = tuple(PASS_TITLES)
 
 
 class Burst(NamedTuple):
@@ -29,11 +30,11 @@ class Group(NamedTuple):
 GROUPS = {
     "plain": Group("Plain attention", Burst(4, 0.03)),
     "variant": Group("The example mods", Burst(4, 0.03)),
-    "training": Group("Dropout, a learned table and determinism", Burst(4, 0.03)),
+    "training": Group("Options of training", Burst(4, 0.03)),
     "models": Group("Shapes of real models", Burst(3, 0.02)),
     "bias": Group("Biases", Burst(3, 0.02)),
     "mask": Group("Sparse masks", Burst(3, 0.02)),
-    "decode": Group("Decode over a contiguous cache", Burst(4, 0.03)),
+    "decode": Group("Contiguous decode", Burst(4, 0.03)),
     "serving": Group("Pages, packing and windows", Burst(4, 0.03)),
     "traffic": Group("A server's batches", Burst(3, 0.02)),
 }

@@ -1,7 +1,7 @@
 """Runs the mods and commands in the manual, compiles its C, and follows its links.
 
 A ```python block is a mod, saved under the name that its first line gives. A ```text block after a
-```sh block holds lines that the commands must print. tests/python runs the PyTorch page.
+```sh block holds lines that the commands must print. tests/python runs the PyTorch.
 """
 
 import argparse
@@ -18,6 +18,7 @@ import numpy
 
 ROOT = pathlib.Path(__file__).resolve().parents[1]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```\n(?:\n```text\n(.*?)^```\n)?", re.DOTALL | re.MULTILINE)
+IS_PYTORCH = re.compile(r"^(import|from) flashmod", re.MULTILINE)
 NEEDS_A_GPU = re.compile(r"error: .*(needs a GPU|no CUDA driver)")
 # What the fragments of C take for granted.
 CONTEXT = """
@@ -27,7 +28,7 @@ CONTEXT = """
 fm_runtime *runtime; fm_mod *mod; fm_kernel *kernel; fm_call call, prefix, suffix;
 fm_tensor q, k, v, out, dout, dq, dk, dv, table, dtable;
 int32_t sequences, longest_prompt, *token_starts, *cache_lengths;
-uint64_t seed, step; size_t size; void *stream, *bytes;
+const char *text; uint64_t seed, step; size_t size; void *stream, *bytes;
 """
 
 
@@ -88,7 +89,7 @@ def check_links(page: pathlib.Path) -> Iterator[str]:
 def check_page(page: pathlib.Path, flashmod: str) -> Iterator[str]:
     yield from check_links(page)
     for language, code, shown in BLOCK.findall(page.read_text()):
-        if language == "python" and page.name != "pytorch.md":
+        if language == "python" and page.name != "pytorch.md" and not IS_PYTORCH.search(code):
             yield from check_mod(code, page, flashmod)
         elif language == "sh":
             yield from check_commands(code, shown, flashmod)

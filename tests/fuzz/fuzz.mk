@@ -4,12 +4,13 @@
 FUZZ_TARGETS = mod npy cache_entry bundle
 FUZZ_FLAGS ?= -seed=1 -runs=$$(($(FUZZ_RUNS) * $(FUZZ_SCALE))) -verbosity=0 -print_funcs=0
 FUZZ_BUILD = $(BUILD)/fuzz
-FUZZ_CFLAGS = -O1 -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
+FUZZ_LEVEL = -O1
+FUZZ_CFLAGS = $(FUZZ_LEVEL) -g1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
 FUZZERS = $(addprefix tests/fuzz/,$(FUZZ_TARGETS))
 
 FUZZ_SCALE = 1
-FUZZ_RUNS = 25000
-fuzz-mod fuzz-bundle: FUZZ_RUNS = 1000
+FUZZ_RUNS = 100000
+fuzz-mod fuzz-bundle: FUZZ_RUNS = 4000
 
 $(addprefix $(BUILD)/,$(FUZZERS)): TEST_LDFLAGS = -fsanitize=fuzzer
 $(addprefix $(BUILD)/,$(FUZZERS) tests/fuzz/seeds): $(BUILD)/%: $(BUILD)/obj/%.o $(BUILD)/cli.a \

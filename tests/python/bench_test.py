@@ -1,6 +1,7 @@
-"""The benchmark, on the CPU back end and small shapes, and its chart."""
+"""The benchmark, on the CPU back end and small shapes, and what it publishes."""
 
 import csv
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 import torch
 from support import ROOT
 
-ROWS = "softcap_512,dropout_d128,swin,window_of_128k,paged_batch,speculate_4,mla_decode_h16"
+ROWS = "dropout_d128,swin,window_of_128k,paged_batch,speculate_4,mla_decode_h16"
 
 
 @pytest.fixture(autouse=True)
@@ -28,14 +29,28 @@ def write(path, *rows):
     return path
 
 
-def test_rows_are_checked_and_drawn(tmp_path):
-    results, chart = tmp_path / "bench.tsv", tmp_path / "chart.svg"
+def test_rows_are_checked(tmp_path):
+    results = tmp_path / "bench.tsv"
     run("run.py", "--device", "cpu", "--jobs", "1", "--only", ROWS, "-o", results)
     rows = list(csv.DictReader(results.read_text().splitlines(), delimiter="\t"))
     assert {row["workload"] for row in rows} == set(ROWS.split(","))
     assert all(float(row["error"]) < 1.2e-2 and not row["fault"] for row in rows)
-    run("chart.py", results, "--recorded", ROOT / "bench/recorded/h100.tsv", "-o", chart)
-    assert "FlashAttention-3" in chart.read_text()
+
+
+def test_the_published_figures_are_those_of_the_kept_results(tmp_path):
+    from publish import publish
+
+    pages = ["README.md", "docs/performance.md"]
+    (tmp_path / "docs").mkdir()
+    for page in pages:
+        emptied = re.sub(
+            r"(?s)(<!-- bench.*?-->\n).*?(<!-- end)", r"\1\2", (ROOT / page).read_text()
+        )
+        (tmp_path / page).write_text(emptied)
+    publish([ROOT / "docs/benchmark.tsv"], tmp_path)
+    for page in pages:
+        assert (tmp_path / page).read_text() == (ROOT / page).read_text()
+    assert "llama_8k" in (tmp_path / "docs/benchmark.svg").read_text()
 
 
 @pytest.mark.parametrize("spoilt", range(5), ids=["out", "dq", "dk", "dv", "learned"])

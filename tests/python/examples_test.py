@@ -38,3 +38,13 @@ def test_the_manual(monkeypatch, tmp_path):
         assert torch.isfinite(names["out"]).all()
     shown = re.findall(r"```text\n(.*?)```", text, re.DOTALL)[0]
     assert (tmp_path / "recent.mod").read_text() == shown
+
+
+def test_the_readme(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    (block,) = re.findall(
+        r"```python\n(import .*?)```", (ROOT / "README.md").read_text(), re.DOTALL
+    )
+    names = dict(zip("qkv", torch.randn(3, 1, 2, 9, 16), strict=True))
+    exec(block, names)
+    assert torch.allclose(names["out"][:, :, 0], names["v"][:, :, 0])
