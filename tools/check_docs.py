@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("flashmod", type=os.path.abspath)
     flashmod = parser.parse_args().flashmod
     # By name, so that ahead-of-time.md has built its pair before any fragment includes it.
-    pages = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    pages = [*sorted(ROOT.glob("docs/*.md")), ROOT / "README.md"]
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         os.environ["FLASHMOD_CACHE_DIR"] = f"{folder}/cache"
