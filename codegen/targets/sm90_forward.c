@@ -110,7 +110,7 @@ static void suit_short_products(fm_config *config, const fm_traits *traits) {
   if (config->launch.spec.head_dim + config->launch.spec.value_dim > SHORT_PRODUCT_COLUMNS) return;
   bool has_spare_slots = traits->score_cost < SPECIAL_OP_CYCLES * traits->score_special_ops;
   config->polynomial_weights = config->bounded_scores && has_spare_slots;
-  config->long_turns = !config->bounded_scores && consumers(config) == 2;
+  config->long_turns = !config->bounded_scores && (consumers(config) == 2 || config->copies_tiles);
 }
 
 /* A lone consumer takes any mod: one that still does not fit runs with spills. */

@@ -1,13 +1,10 @@
 /* A mod's float functions. The precise ones are within a few units in the last place; those that
- * usually turn an index into a bucket or a phase work in double, and so nearly always round as the
- * host does. A host uses libm instead, unless FM_OWN_MATH asks for these. */
+ * usually turn an index into a bucket or a phase work in twice the precision, and so nearly always
+ * round as the host does. A host uses libm instead, unless FM_OWN_MATH asks for these. */
 #ifndef FM_TEMPLATES_MOD_MATH_H
 #define FM_TEMPLATES_MOD_MATH_H
 
-#include "templates/mod/basics.h"
-
-#define FM_LN_2 0.6931471805599453
-#define FM_LOG2_E 1.4426950408889634
+#include "templates/mod/log.h"
 
 #if FM_CUDA || defined(FM_OWN_MATH)
 
@@ -64,8 +61,6 @@ FM_DEVICE double fm_log2_double(double x) {
   return exponent + 2 * FM_LOG2_E * s * series;
 }
 
-FM_DEVICE float fm_log2(float a) { return (float)fm_log2_double(a); }
-FM_DEVICE float fm_log(float a) { return (float)(FM_LN_2 * fm_log2_double(a)); }
 FM_DEVICE float fm_log1p(float a) {
   return fm_abs(a) < 0x1p-26F ? a : (float)(FM_LN_2 * fm_log2_double(1.0 + a));
 }
