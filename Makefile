@@ -17,7 +17,7 @@ PYTHON ?= python3
 WARNINGS = -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 # The language rounds each float operation, so the evaluator must not fuse any.
 ALL_CFLAGS = -std=c11 -D_GNU_SOURCE -fPIC -fvisibility=hidden -ffp-contract=off -pthread \
-  $(WARNINGS) -I. -Iinclude -I$(BUILD)/generated -I$(BUILD)/pairs $(CPPFLAGS) $(CFLAGS)
+  $(WARNINGS) -I. -Iinclude -I$(BUILD)/generated -I$(BUILD)/standalone $(CPPFLAGS) $(CFLAGS)
 # Each file gets a short line. V=1 shows the commands instead, and `make -s` neither.
 say = $(if $(V)$(findstring s,$(firstword -$(MAKEFLAGS))),,$(info $(1) $(2)))
 COMPILE = $(call say,compile,$<)$(CC) $(ALL_CFLAGS) -MMD -MP -c $< -o $@
@@ -33,7 +33,7 @@ TEMPLATES = $(sort $(wildcard templates/*.cuh templates/*/*.h templates/*/*.cuh)
 GRAMMAR = $(BUILD)/generated/parser.c $(BUILD)/generated/lexer.c
 SHIPPED_GRAMMAR = dsl/generated
 LIBRARY_OBJECTS = $(call objects,$(call sources,base dsl codegen runtime)) \
-  $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o $(BUILD)/generated/pair_parts.o
+  $(GRAMMAR:.c=.o) $(BUILD)/generated/templates.o $(BUILD)/generated/standalone_parts.o
 TESTS = $(patsubst %.c,$(BUILD)/%,$(wildcard tests/*/test_*.c))
 GPU_TESTS = $(filter $(BUILD)/tests/gpu/%,$(TESTS))
 CLI_TESTS = $(filter $(BUILD)/tests/cli/%,$(TESTS))
@@ -72,16 +72,17 @@ $(BUILD)/generated/templates.c: $(TEMPLATES) tools/embed.sh
 	tools/embed.sh fm_templates fm_template_count $(TEMPLATES) > $@
 
 # What standalone C carries: all that it takes to check a call and launch it.
-STANDALONE = base/dtype.c base/fault.c base/spelling.c \
-  $(sort $(call sources,runtime/cuda runtime/args runtime/launch))
+STANDALONE = base/dtype.c base/fault.c base/half.c base/spelling.c runtime/api/device.c \
+  runtime/api/tensor.c \
+  $(sort $(call sources,runtime/cuda runtime/args runtime/launch runtime/dispatch))
 
 $(BUILD)/generated/standalone.txt: $(STANDALONE) $(wildcard base/*.h runtime/*/*.h templates/*/*.h) \
   tools/join.awk
 	@mkdir -p $(@D)
 	awk -f tools/join.awk $(STANDALONE) templates/mod/ops.h > $@
 
-$(BUILD)/generated/pair_parts.c: include/flashmod.h $(BUILD)/generated/standalone.txt tools/embed.sh
-	tools/embed.sh fm_pair_parts fm_pair_part_count $(filter-out tools/%,$^) > $@
+$(BUILD)/generated/standalone_parts.c: include/flashmod.h $(BUILD)/generated/standalone.txt tools/embed.sh
+	tools/embed.sh fm_standalone_parts fm_standalone_part_count $(filter-out tools/%,$^) > $@
 
 $(BUILD)/generated/%.o: $(BUILD)/generated/%.c | $(BUILD)/tools-found $(GRAMMAR)
 	$(COMPILE)
@@ -116,16 +117,16 @@ $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libflashmod.so
 	$(LINK) $^ -lm -ldl -Wl,-rpath,'$$ORIGIN/..' -o $@
 
 # Ahead-of-time output. Making it takes NVRTC, so `all` leaves it out.
-BUILD_PAIR = $(SETUP) install nvrtc && $(BUILD)/flashmod build $< -o $(@D)
+BUILD_AHEAD = $(SETUP) install nvrtc && $(BUILD)/flashmod build $< -o $(@D)
 
-$(BUILD)/pairs/window.c: examples/window.mod $(BUILD)/flashmod
-	$(BUILD_PAIR) --arch sm_80,sm_90 --dtype f16 --head-dim 64
+$(BUILD)/standalone/window.c: examples/window.mod $(BUILD)/flashmod
+	$(BUILD_AHEAD) --arch sm_80,sm_90 --dtype f16 --head-dim 64
 
-$(BUILD)/pairs/%.o: $(BUILD)/pairs/%.c
+$(BUILD)/standalone/%.o: $(BUILD)/standalone/%.c
 	$(CC) -std=c11 $(WARNINGS) -Wpedantic $(CFLAGS) -c $< -o $@
 
-pairs $(BUILD)/obj/examples/ahead_of_time.o: $(BUILD)/pairs/window.c
-$(BUILD)/examples/ahead_of_time: $(BUILD)/obj/examples/ahead_of_time.o $(BUILD)/pairs/window.o
+standalone $(BUILD)/obj/examples/ahead_of_time.o: $(BUILD)/standalone/window.c
+$(BUILD)/examples/ahead_of_time: $(BUILD)/obj/examples/ahead_of_time.o $(BUILD)/standalone/window.o
 	@mkdir -p $(@D)
 	$(LINK) $^ $(LIBS) -o $@
 
@@ -214,5 +215,5 @@ MAKEFLAGS += --no-builtin-rules
 $(if $(V),,.SILENT:)
 .SECONDARY:
 .DELETE_ON_ERROR:
-.PHONY: all demo test check test-gpu test-python gpu-kit bench pairs print-cflags clean
+.PHONY: all demo test check test-gpu test-python gpu-kit bench standalone print-cflags clean
 .PHONY: $(SCRIPT_NEEDS) test-programs gpu-test-programs test-setup gpu-test-setup

@@ -8,9 +8,9 @@
 #include "cli/kernel_sources.h"
 #include "cli/report.h"
 
-static const command *const commands[] = {&check_command, &emit_command,  &run_command,
-                                          &show_command,  &bench_command, &build_command,
-                                          &info_command,  &cache_command, NULL};
+static const command *const commands[] = {
+    &check_command, &emit_command,  &run_command,  &show_command,  &bench_command,
+    &tune_command,  &build_command, &info_command, &cache_command, NULL};
 
 static void print_overview(FILE *to) {
   fputs(

@@ -65,6 +65,8 @@ static const struct spelling {
     [OPTION_LEARN] = {"learn", "NAME", "a tensor that backward kernels differentiate; may repeat",
                       0},
     [OPTION_PTX_ONLY] = {"ptx-only", NULL, "no cubins: the driver compiles the PTX", 0},
+    [OPTION_NO_KERNEL_FILES] = {"no-kernel-files", NULL, "leave out the .cubin and .ptx files", 0},
+    [OPTION_AGAIN] = {"again", NULL, "time a call that has a winner already", 0},
     [OPTION_NAME] = {"name", "NAME", "of the files and the function (default: the mod's)", 0},
     [OPTION_JOBS] = {"jobs", "N", "compiles at once (default: one for each processor)", 'j'},
     [OPTION_FOLDER] = {"output", "DIR", "the folder to write to", 'o'},

@@ -296,6 +296,10 @@ typedef struct fm_call {
   fm_dropout dropout;
   /* Makes this the backward pass of the same call, whose out and lse are then inputs. */
   const fm_gradients *gradients;
+
+  /* Multiprocessors that a kernel whose blocks stay for the whole call leaves to other work. */
+  int32_t spare_multiprocessors;
+  int32_t reserved; /* zero */
 } fm_call;
 
 /* ---- Kernels --------------------------------------------------------------------------------- */
@@ -558,8 +562,8 @@ typedef struct fm_build_desc {
 
 typedef struct fm_build fm_build;
 
-/* Compiles the kernels, and holds the output in memory. Needs no GPU. The same descriptor, release
- * and compiler give the same bytes. */
+/* Compiles the kernels, and holds the output in memory. Needs no GPU. The same descriptor, release,
+ * compiler and results of fm_tune give the same bytes. */
 FM_API fm_status fm_build_create(const fm_build_desc *desc, fm_build **build);
 
 typedef struct fm_build_file {
@@ -618,6 +622,24 @@ typedef struct fm_timing {
 
 /* Launches the call many times, on its stream and on another, and waits. */
 FM_API fm_status fm_measure(fm_kernel *kernel, const fm_call *call, fm_timing *timing);
+
+typedef void fm_trial_handler(void *user, const fm_kernel_info *kernel, double microseconds);
+
+enum { FM_TUNE_AGAIN = 1 }; /* time a call that has a winner already, and replace that */
+
+typedef struct fm_tune_desc {
+  size_t struct_size;
+  uint32_t flags;          /* FM_TUNE_* */
+  int32_t jobs;            /* compiles at once; default: one for each processor */
+  fm_trial_handler *trial; /* hears of each kernel's time, starting with the default choice's */
+  void *trial_user;
+} fm_tune_desc;
+
+/* Times the configurations that could take the call, which writes its outputs many times, and keeps
+ * the winner in the disk cache. From then on, calls with the same sizes and the same values of the
+ * mask's parameters get it, and builds record it. `desc`, `how` and `winner` may be NULL. */
+FM_API fm_status fm_tune(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
+                         const fm_tune_desc *how, fm_kernel **winner);
 
 #ifdef __cplusplus
 }

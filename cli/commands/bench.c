@@ -85,12 +85,7 @@ static bool bench(const options *given) {
   if (fm_device_get_info(&found.device) != FM_OK)
     return FAIL("bench needs a GPU: %s", fm_last_error()->message);
   problem timed = {0};
-  bool ok = mod_load(given, &timed.mod) && problem_load(given, &timed) &&
-            outputs_create(&timed.call, given->kernel.dtype) &&
-            (!found.is_backward || (gradients_create(&timed.call, &given->learned,
-                                                     given->kernel.dtype, &timed.gradients) &&
-                                    gradients_load_inputs(given, &timed.call, &timed.gradients))) &&
-            measure(given, &timed, &found);
+  bool ok = problem_load_to_time(given, &timed) && measure(given, &timed, &found);
   if (ok) {
     derive_rates(&timed, &found);
     (GIVEN(given, JSON) ? print_json : print_text)(&found);

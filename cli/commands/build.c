@@ -79,7 +79,9 @@ static bool save(const char *folder, const fm_build *built) {
     if (ok) files[i] = (file_contents){path, file->bytes, file->size};
   }
   ok = ok && folder_create(folder) && files_write(files, count);
-  if (ok) {
+  if (ok && count == 3)
+    printf("wrote %s, %s and %s\n", files[0].path, files[1].path, files[2].path);
+  if (ok && count > 3) {
     printf("wrote %s, %s, %s and %zu files of kernels\n", files[0].path, files[1].path,
            files[2].path, count - 3);
   }
@@ -98,7 +100,8 @@ static char *stem_of(const char *path) {
 static bool build_from(const options *given, const fm_mod_desc *mod) {
   fm_build_desc desc = {.struct_size = sizeof desc,
                         .mod = mod,
-                        .flags = GIVEN(given, PTX_ONLY) ? FM_BUILD_PTX_ONLY : 0,
+                        .flags = (GIVEN(given, PTX_ONLY) ? FM_BUILD_PTX_ONLY : 0) |
+                                 (GIVEN(given, NO_KERNEL_FILES) ? FM_BUILD_NO_KERNEL_FILES : 0),
                         .jobs = given->jobs,
                         .progress = show_progress};
   fm_kernel_desc *kernels = list_kernels(given, &desc.kernel_count);
@@ -143,11 +146,11 @@ static const char *misuse(const options *given) {
 const command build_command = {
     .name = "build",
     .operand = "F.mod",
-    .summary = "Compile ahead of time, to a bundle and a .c/.h pair; needs no GPU",
+    .summary = "Compile ahead of time, to a bundle and standalone C; needs no GPU",
     .accepted = OPTION(DEFINE) | OPTION(ARCHS) | OPTION(DTYPES) | OPTION(HEAD_DIMS) |
                 OPTION(FEATURES) | OPTION(LEARN) | OPTION(TEMPLATE) | OPTION(CONFIG) |
-                OPTION(MATH) | OPTION(COMPILER) | OPTION(PTX_ONLY) | OPTION(NAME) | OPTION(JOBS) |
-                OPTION(FOLDER),
+                OPTION(MATH) | OPTION(COMPILER) | OPTION(PTX_ONLY) | OPTION(NO_KERNEL_FILES) |
+                OPTION(NAME) | OPTION(JOBS) | OPTION(FOLDER),
     .misuse = misuse,
     .run = build,
 };

@@ -5,6 +5,6 @@
 #include "cli/options.h"
 
 extern const command check_command, emit_command, run_command, show_command, bench_command,
-    build_command, info_command, cache_command;
+    tune_command, build_command, info_command, cache_command;
 
 #endif

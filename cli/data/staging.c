@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/data/array.h"
+#include "cli/data/inputs.h"
 #include "cli/report.h"
 
 static bool upload(const fm_tensor *host, fm_tensor *device) {
@@ -63,6 +64,15 @@ static bool ready_kernel(fm_mod *mod, const fm_kernel_desc *desc, fm_call *call,
          succeeded(fm_workspace_size(*kernel, call, &call->workspace_size)) &&
          (!call->workspace_size ||
           succeeded(fm_device_alloc(call->workspace_size, &call->workspace)));
+}
+
+bool problem_load_to_time(const options *given, problem *timed) {
+  return mod_load(given, &timed->mod) && problem_load(given, timed) &&
+         outputs_create(&timed->call, given->kernel.dtype) &&
+         (!GIVEN(given, BACKWARD) ||
+          (gradients_create(&timed->call, &given->learned, given->kernel.dtype,
+                            &timed->gradients) &&
+           gradients_load_inputs(given, &timed->call, &timed->gradients)));
 }
 
 bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *device) {

@@ -15,6 +15,10 @@ typedef struct staging {
   gradient_set gradients;
 } staging;
 
+/* Loads the mod and all the inputs of the passes that the options ask for, with room for outputs.
+ */
+bool problem_load_to_time(const options *given, problem *timed);
+
 /* The problem must have its outputs. Free the staging either way. */
 bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *device);
 

@@ -2,8 +2,8 @@
 #ifndef FM_RUNTIME_AOT_AOT_H
 #define FM_RUNTIME_AOT_AOT_H
 
+#include "runtime/dispatch/prebuilt.h"
 #include "runtime/kernels/kernel_list.h"
-#include "runtime/launch/prebuilt.h"
 
 /* One kernel to compile. */
 typedef struct fm_aot_task {
@@ -29,6 +29,14 @@ typedef struct fm_standalone_desc {
 
 /* standalone.c */
 void fm_aot_write_standalone(const fm_standalone_desc *built, fm_text *header, fm_text *source);
+
+/* tables.c */
+void fm_aot_write_tables(const fm_standalone_desc *built, fm_text *text);
+
+/* helpers.c: for the header, and for the start and the end of the source. */
+void fm_aot_declare_helpers(const char *name, fm_text *text);
+void fm_aot_hide_helpers(fm_text *text);
+void fm_aot_define_helpers(const char *name, fm_text *text);
 
 /* names.c: identifiers that are safe in C and C++, and in the arena; NULL without memory. */
 const char *fm_aot_safe_name(const char *wanted, fm_arena *arena);

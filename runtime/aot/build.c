@@ -4,6 +4,7 @@
 #include "runtime/aot/aot.h"
 #include "runtime/args/error.h"
 #include "runtime/kernels/bundle.h"
+#include "runtime/kernels/tuning.h"
 
 enum { BUNDLE, HEADER, SOURCE, JOINED_FILES };
 
@@ -98,7 +99,13 @@ static fm_status gather_files(fm_build *build, const fm_mod *mod, const fm_build
   fm_prebuilt *kernels = FM_ARENA_NEW(&build->arena, fm_prebuilt, count);
   build->files = FM_ARENA_NEW(&build->arena, fm_build_file, JOINED_FILES + 2 * count);
   if (!name || !kernels || !build->files) return FM_FAIL_MEMORY(fault);
-  for (size_t i = 0; i < count; i++) kernels[i] = prebuilt_of(&build->tasks[i]);
+  for (size_t i = 0; i < count; i++) {
+    const fm_listed_kernel *item = build->tasks[i].item;
+    kernels[i] = prebuilt_of(&build->tasks[i]);
+    if (!item->kernel) continue;
+    kernels[i].wins = fm_tuning_wins(item->set, item->kernel, &build->arena, &kernels[i].win_count);
+    if (!kernels[i].wins) return FM_FAIL_MEMORY(fault);
+  }
 
   fm_bundle_contents contents = {.kernels = kernels, .kernel_count = count};
   FM_TRY(fm_descriptor_read(&contents.mod, sizeof contents.mod, desc->mod, "fm_mod_desc", fault));

@@ -3,27 +3,22 @@
 #include "runtime/args/short_tensors.h"
 #include "runtime/args/validate.h"
 #include "runtime/cpu/cpu.h"
+#include "runtime/dispatch/plan.h"
 #include "runtime/kernels/kernel.h"
-#include "runtime/kernels/plan.h"
 #include "runtime/launch/enqueue.h"
-
-enum { SCRATCH_ALIGNMENT = 16 };
 
 static fm_status check_fit(const fm_kernel *kernel, const fm_job *job, fm_fault *fault) {
   return fm_kernel_is_cpu(kernel) ? FM_OK : fm_validate_fit(&kernel->launch.spec, job, fault);
 }
 
-static const void *plan_memory(const fm_call *call) {
-  return call->plan ? call->plan->memory : NULL;
-}
-
 static size_t workspace_bytes(const fm_kernel *kernel, const fm_job *job) {
   if (fm_kernel_is_cpu(kernel)) return 0;
-  return fm_enqueue_workspace_size(&kernel->launch, job, plan_memory(job->call));
+  return fm_enqueue_workspace_size(&kernel->launch, job, fm_plan_memory(job->call));
 }
 
 static fm_status run_on_cpu(const fm_kernel *kernel, const fm_checked *checked, fm_fault *fault) {
-  if (checked->job.call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, NULL, fault));
+  if (checked->job.call->plan)
+    FM_TRY(fm_plan_check(&kernel->mod->interface, &kernel->launch, &checked->job, NULL, fault));
   if (fm_job_has_no_output(&checked->job)) return FM_OK;
   fm_bound bound[FM_MAX_WORDS];
   fm_mod_bound(kernel->mod, &checked->arguments, bound);
@@ -39,7 +34,8 @@ static fm_status run_on_cpu(const fm_kernel *kernel, const fm_checked *checked, 
 static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_checked *checked,
                             bool may_borrow, fm_fault *fault) {
   const fm_call *call = checked->job.call;
-  if (call->plan) FM_TRY(fm_plan_check(kernel, &checked->job, context, fault));
+  if (call->plan)
+    FM_TRY(fm_plan_check(&kernel->mod->interface, &kernel->launch, &checked->job, context, fault));
   if (fm_job_has_no_output(&checked->job)) return FM_OK;
   const fm_job *job = &checked->job;
   fm_warn_of_short_tensors(&kernel->mod->interface, job, &checked->arguments);
@@ -47,8 +43,8 @@ static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_che
   FM_TRY(fm_check_mask_reach(context, &kernel->mod->interface, job, &checked->arguments, fault));
   const fm_loaded *loaded = NULL;
   FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
-  if (!may_borrow) return fm_enqueue(loaded, &kernel->launch, job, plan_memory(call), fault);
-  return fm_enqueue_borrowing(context, loaded, &kernel->launch, job, plan_memory(call), fault);
+  if (!may_borrow) return fm_enqueue(loaded, &kernel->launch, job, fm_plan_memory(call), fault);
+  return fm_enqueue_borrowing(context, loaded, &kernel->launch, job, fm_plan_memory(call), fault);
 }
 
 static fm_status check_whole_call(const fm_mod *mod, const fm_call *call, bool on_cpu,
@@ -114,11 +110,6 @@ fm_status fm_mod_check_reads(const fm_mod *mod, const fm_call *call) {
   return fm_finish(check_reads(mod, call, &fault), &fault);
 }
 
-static fm_status check_plannable(const fm_job *job, fm_fault *fault) {
-  if (!job->call->gradients) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "gradients is set, but plans are for the forward pass");
-}
-
 static fm_status size_of(const fm_kernel *kernel, const fm_call *call, bool of_plan, size_t *bytes,
                          fm_fault *fault) {
   FM_REQUIRE(fault, kernel);
@@ -126,7 +117,7 @@ static fm_status size_of(const fm_kernel *kernel, const fm_call *call, bool of_p
   fm_checked checked;
   const fm_job *job = &checked.job;
   FM_TRY(fm_validate_shape(call, &checked.storage, &checked.job, fault));
-  if (of_plan) FM_TRY(check_plannable(job, fault));
+  if (of_plan) FM_TRY(fm_plan_check_pass(job, fault));
   if (job->call->gradients) FM_TRY(fm_check_sizes(kernel->mod, call, &checked, fault));
   FM_TRY(check_fit(kernel, job, fault));
   *bytes = of_plan ? fm_plan_bytes(&kernel->launch, &job->shape) : workspace_bytes(kernel, job);
@@ -143,26 +134,9 @@ fm_status fm_plan_size(const fm_kernel *kernel, const fm_call *call, size_t *byt
   return fm_finish(size_of(kernel, call, true, bytes, &fault), &fault);
 }
 
-static fm_status fill_plan(fm_kernel *kernel, const fm_checked *checked, void *memory, size_t bytes,
-                           fm_plan *plan, fm_fault *fault) {
-  size_t needed = fm_plan_bytes(&kernel->launch, &checked->job.shape);
-  if (!needed) return FM_OK;
-  FM_REQUIRE(fault, memory);
-  if (bytes < needed || (uintptr_t)memory % SCRATCH_ALIGNMENT) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                   "memory is %zu bytes at %p; the plan needs %zu, aligned to %d", bytes, memory,
-                   needed, SCRATCH_ALIGNMENT);
-  }
-  fm_context *context = NULL;
-  const fm_loaded *loaded = NULL;
-  FM_TRY(fm_context_get(memory, &context, fault));
-  FM_TRY(fm_check_reach(context, checked->job.call, memory, "memory", fault));
-  FM_TRY(fm_check_mask_reach(context, &kernel->mod->interface, &checked->job, &checked->arguments,
-                             fault));
-  FM_TRY(fm_kernel_load(kernel, context, &loaded, fault));
-  plan->memory = memory;
-  plan->ordinal = context->ordinal;
-  return fm_launch_plan(loaded, &kernel->launch, &checked->job, memory, fault);
+static fm_status load_planner(void *kernel, const fm_context *context, const fm_loaded **loaded,
+                              fm_fault *fault) {
+  return fm_kernel_load(kernel, context, loaded, fault);
 }
 
 static fm_status create_plan(fm_kernel *kernel, const fm_call *call, void *memory, size_t bytes,
@@ -174,16 +148,9 @@ static fm_status create_plan(fm_kernel *kernel, const fm_call *call, void *memor
   FM_TRY(fm_check_call(kernel->mod, call, (fm_needs){.tensors = kernel->mod->mask_reads}, &checked,
                        fault));
   FM_TRY(check_fit(kernel, &checked.job, fault));
-  FM_TRY(check_plannable(&checked.job, fault));
-  fm_plan *made = fm_plan_record(kernel, &checked.job);
-  if (!made) return FM_FAIL_MEMORY(fault);
-  fm_status status = fill_plan(kernel, &checked, memory, bytes, made, fault);
-  if (status == FM_OK) {
-    *plan = made;
-  } else {
-    fm_plan_free(made);
-  }
-  return status;
+  fm_plan_request request = {&kernel->mod->interface, &kernel->launch, &checked.job,
+                             &checked.arguments,      load_planner,    kernel};
+  return fm_plan_make(&request, memory, bytes, plan, fault);
 }
 
 fm_status fm_plan_create(fm_kernel *kernel, const fm_call *call, void *memory, size_t bytes,

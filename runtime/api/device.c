@@ -3,6 +3,8 @@
 #include "runtime/args/error.h"
 #include "runtime/cuda/context.h"
 
+const char *fm_version(void) { return FM_VERSION; }
+
 static fm_status get_info(fm_device_info *info, fm_fault *fault) {
   FM_REQUIRE(fault, info);
   const fm_driver *driver = NULL;

@@ -1,4 +1,6 @@
 /* Times a call: on the device by replays of a graph, and on the host in short bursts. */
+#include "runtime/api/measure.h"
+
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -98,11 +100,12 @@ static fm_status time_burst(const timing_rig *rig, double *microseconds, fm_faul
   return FM_CU(rig->driver, fault, cuStreamSynchronize, rig->call.stream);
 }
 
-static fm_status take_times(timing_rig *rig, fm_timing *timing, fm_fault *fault) {
+static fm_status take_times(timing_rig *rig, bool times_host, fm_timing *timing, fm_fault *fault) {
   double replays[REPLAYS], bursts[MOST_BURSTS];
   FM_TRY(capture(rig, fault));
   for (int i = 0; i < REPLAYS; i++) FM_TRY(time_replay(rig, &replays[i], fault));
   timing->device_microseconds = median(replays, REPLAYS);
+  if (!times_host) return FM_OK;
 
   double each_burst = timing->device_microseconds * LAUNCHES_PER_BURST;
   int count = 0;
@@ -126,6 +129,20 @@ static void tear_down(const timing_rig *rig) {
   if (rig->own_stream) (void)driver->cuStreamDestroy_v2(rig->own_stream);
 }
 
+fm_status fm_time_kernel(fm_kernel *kernel, const fm_call *call, bool times_host, fm_timing *timing,
+                         fm_fault *fault) {
+  timing_rig rig = {.kernel = kernel};
+  fm_context *context = NULL;
+  FM_TRY(fm_descriptor_read(&rig.call, sizeof rig.call, call, "fm_call", fault));
+  FM_TRY(fm_context_get(rig.call.q.data, &context, fault));
+  rig.driver = context->driver;
+  rig.call.struct_size = sizeof rig.call;
+  fm_status status = set_up(&rig, fault);
+  if (status == FM_OK) status = take_times(&rig, times_host, timing, fault);
+  tear_down(&rig);
+  return status;
+}
+
 static fm_status measure(fm_kernel *kernel, const fm_call *call, fm_timing *timing,
                          fm_fault *fault) {
   FM_REQUIRE(fault, kernel);
@@ -134,18 +151,8 @@ static fm_status measure(fm_kernel *kernel, const fm_call *call, fm_timing *timi
   if (fm_kernel_is_cpu(kernel)) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "only a GPU kernel can be timed");
   }
-  timing_rig rig = {.kernel = kernel};
-  fm_context *context = NULL;
-  FM_TRY(fm_descriptor_read(&rig.call, sizeof rig.call, call, "fm_call", fault));
-  FM_TRY(fm_context_get(rig.call.q.data, &context, fault));
-  rig.driver = context->driver;
-  rig.call.struct_size = sizeof rig.call;
-
   fm_timing ours = {0};
-  fm_status status = set_up(&rig, fault);
-  if (status == FM_OK) status = take_times(&rig, &ours, fault);
-  tear_down(&rig);
-  FM_TRY(status);
+  FM_TRY(fm_time_kernel(kernel, call, true, &ours, fault));
   return fm_descriptor_write(timing, &ours, sizeof ours, "fm_timing", fault);
 }
 

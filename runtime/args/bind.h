@@ -2,6 +2,7 @@
 #ifndef FM_RUNTIME_ARGS_BIND_H
 #define FM_RUNTIME_ARGS_BIND_H
 
+#include "base/hash.h"
 #include "runtime/args/job.h"
 
 /* Works out a parameter's default from the sizes and from the words before its own. */
@@ -20,6 +21,8 @@ typedef struct fm_interface {
   fm_default_rule *default_of;
   const void *user;
   const fm_bare_axes *bare_axes; /* by declaration; NULL where there is none */
+  const bool *mask_reads;        /* by declaration */
+  fm_hash mask_hash;
 } fm_interface;
 
 /* For uses that read only part of a mod. Zero asks for everything. */

@@ -34,6 +34,12 @@ static inline int fm_math_for(int dtype, int asked) {
   return dtype == FM_F32 ? FM_MATH_PRECISE : asked;
 }
 
+/* Those of a device that the job may fill. */
+static inline int fm_job_multiprocessors(const fm_job *job, int of_device) {
+  int left = of_device - job->call->spare_multiprocessors;
+  return left > 0 ? left : 1;
+}
+
 /* The spec that the job asks for, less the back end, the architecture and the math mode. */
 fm_kernel_spec fm_spec_of_job(const fm_job *job);
 

@@ -152,6 +152,8 @@ fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
     FM_TRY(check_dropout(&call->dropout, fault));
     job->features |= FM_FEATURE_DROPOUT;
   }
+  FM_TRY(check_count("fm_call", "spare_multiprocessors", call->spare_multiprocessors, fault));
+  if (call->reserved) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "fm_call.reserved must be zero");
   FM_TRY(check_count("fm_call", "split_keys", call->split_keys, fault));
   if (!call->gradients) {
     job->shape.split_keys = call->split_keys;

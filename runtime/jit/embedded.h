@@ -13,8 +13,8 @@ typedef struct fm_embedded_file {
 extern const fm_embedded_file fm_templates[];
 extern const size_t fm_template_count;
 
-/* What every .c/.h pair is made of: flashmod.h, and the standalone files joined into one. */
-enum { FM_PAIR_PUBLIC_HEADER, FM_PAIR_STANDALONE };
-extern const fm_embedded_file fm_pair_parts[];
+/* What all standalone C is made of: flashmod.h, and the standalone files joined into one. */
+enum { FM_STANDALONE_HEADER, FM_STANDALONE_SOURCE };
+extern const fm_embedded_file fm_standalone_parts[];
 
 #endif

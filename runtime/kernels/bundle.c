@@ -7,7 +7,8 @@
 #define MAGIC "\211fmb\r\n\032\n"
 
 enum {
-  FORMAT_VERSION = 1,
+  FIRST_FORMAT = 1,
+  TUNED_FORMAT = 2, /* a list of wins follows each kernel */
   MAGIC_BYTES = sizeof MAGIC - 1,
   NUMBER_BYTES = 4,
   CHECKSUM_BYTES = 16,
@@ -66,6 +67,14 @@ static void put_kernel(fm_text *bytes, const fm_prebuilt *kernel) {
   put_string(bytes, kernel->ptx.bytes, kernel->ptx.size);
 }
 
+static void put_wins(fm_text *bytes, const fm_prebuilt *kernel) {
+  put_number(bytes, kernel->win_count);
+  for (size_t i = 0; i < kernel->win_count; i++) {
+    put_number(bytes, (uint32_t)kernel->wins[i]);
+    put_number(bytes, (uint32_t)(kernel->wins[i] >> 32));
+  }
+}
+
 static void checksum(const void *bytes, size_t size, unsigned char *sum) {
   fm_hash hash = fm_hash_of(bytes, size);
   for (int i = 0; i < CHECKSUM_BYTES; i++) {
@@ -76,7 +85,10 @@ static void checksum(const void *bytes, size_t size, unsigned char *sum) {
 void fm_bundle_encode(const fm_bundle_contents *contents, fm_text *bytes) {
   const fm_mod_desc *mod = &contents->mod;
   fm_text_append(bytes, MAGIC, MAGIC_BYTES);
-  put_number(bytes, FORMAT_VERSION);
+  bool is_tuned = false;
+  for (size_t i = 0; i < contents->kernel_count; i++)
+    is_tuned |= contents->kernels[i].win_count > 0;
+  put_number(bytes, is_tuned ? TUNED_FORMAT : FIRST_FORMAT);
   put_number(bytes, FM_KERNEL_ABI_VERSION);
   put_string(bytes, FM_VERSION, strlen(FM_VERSION));
   put_string(bytes, mod->file_name, strlen(mod->file_name));
@@ -86,7 +98,10 @@ void fm_bundle_encode(const fm_bundle_contents *contents, fm_text *bytes) {
     put_string(bytes, mod->defines[i], strlen(mod->defines[i]));
   }
   put_number(bytes, contents->kernel_count);
-  for (size_t i = 0; i < contents->kernel_count; i++) put_kernel(bytes, &contents->kernels[i]);
+  for (size_t i = 0; i < contents->kernel_count; i++) {
+    put_kernel(bytes, &contents->kernels[i]);
+    if (is_tuned) put_wins(bytes, &contents->kernels[i]);
+  }
   unsigned char sum[CHECKSUM_BYTES];
   checksum(bytes->bytes, bytes->size, sum);
   fm_text_append(bytes, sum, sizeof sum);
@@ -179,7 +194,18 @@ static void take_kernel(reader *from, fm_prebuilt *kernel, bool *is_current) {
   from->is_damaged |= *is_current && !is_sound(kernel);
 }
 
-static void take_contents(reader *from, fm_bundle_contents *contents) {
+static void take_wins(reader *from, fm_prebuilt *kernel) {
+  size_t count = take_count(from, sizeof(uint64_t));
+  uint64_t *wins = FM_ARENA_NEW(from->arena, uint64_t, count + 1);
+  from->is_out_of_memory |= !wins;
+  for (; wins && kernel->win_count < count; kernel->win_count++) {
+    uint64_t low = take_number(from);
+    wins[kernel->win_count] = low | (uint64_t)take_number(from) << 32;
+  }
+  kernel->wins = wins;
+}
+
+static void take_contents(reader *from, uint32_t format, fm_bundle_contents *contents) {
   fm_mod_desc *mod = &contents->mod;
   contents->is_current = take_number(from) == FM_KERNEL_ABI_VERSION;
   contents->release = take_string(from).bytes;
@@ -198,6 +224,7 @@ static void take_contents(reader *from, fm_bundle_contents *contents) {
   from->is_out_of_memory |= !defines || !kernels;
   for (size_t i = 0; kernels && i < contents->kernel_count; i++) {
     take_kernel(from, &kernels[i], &contents->is_current);
+    if (format == TUNED_FORMAT) take_wins(from, &kernels[i]);
   }
   contents->kernels = kernels;
 }
@@ -218,13 +245,13 @@ fm_status fm_bundle_decode(const void *bytes, size_t size, fm_arena *arena,
   reader from = {
       .at = start + MAGIC_BYTES, .left = size - MAGIC_BYTES - sizeof sum, .arena = arena};
   uint32_t version = take_number(&from);
-  if (version != FORMAT_VERSION) {
+  if (version != FIRST_FORMAT && version != TUNED_FORMAT) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "the bundle has format %u, which takes a later flashmod than " FM_VERSION,
                    version);
   }
   *contents = (fm_bundle_contents){.mod.struct_size = sizeof contents->mod};
-  take_contents(&from, contents);
+  take_contents(&from, version, contents);
   if (from.is_out_of_memory) return FM_FAIL_MEMORY(fault);
   if (!from.is_damaged && !from.left) return FM_OK;
   return FM_FAIL(fault, FM_ERROR_ARGUMENT,

@@ -5,7 +5,7 @@
 
 #include "base/arena.h"
 #include "base/text.h"
-#include "runtime/launch/prebuilt.h"
+#include "runtime/dispatch/prebuilt.h"
 
 typedef struct fm_bundle_contents {
   fm_mod_desc mod;     /* its source, defines and name */

@@ -2,8 +2,8 @@
 #ifndef FM_RUNTIME_KERNELS_BUNDLE_LOOKUP_H
 #define FM_RUNTIME_KERNELS_BUNDLE_LOOKUP_H
 
+#include "runtime/dispatch/prebuilt.h"
 #include "runtime/kernels/mod.h"
-#include "runtime/launch/prebuilt.h"
 
 /* The head of a list, which never changes once a runtime has it. NULL is the empty list. */
 typedef struct fm_bundle fm_bundle;

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/dispatch/prebuilt.h"
 #include "runtime/kernels/select.h"
 #include "runtime/kernels/utilities.h"
-#include "runtime/launch/prebuilt.h"
 
 enum { MOST_KERNEL_DESCS = 1 << 16 };
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "runtime/kernels/bundle_lookup.h"
-#include "runtime/kernels/mod.h"
+#include "runtime/kernels/tuning.h"
 
 static fm_kernel_set *find_kernel_set(fm_mod *mod, const fm_kernel_spec *spec, int code_arch,
                                       const fm_bundle *bundles) {
@@ -37,15 +37,18 @@ static fm_kernel *add_kernel(fm_mod *mod, fm_kernel_set *set, const fm_launch_co
 }
 
 /* The newest bundle's kernel has each number. */
-static void add_bundled(fm_mod *mod, fm_kernel_set *set, const fm_prebuilt *prebuilt,
-                        fm_binary *binary) {
+static fm_status add_bundled(fm_mod *mod, fm_kernel_set *set, const fm_prebuilt *prebuilt,
+                             fm_binary *binary, fm_fault *fault) {
   for (int i = set->configs.count; i < set->kernel_count; i++) {
-    if (set->kernels[i].info.config == prebuilt->config) return;
+    if (set->kernels[i].info.config == prebuilt->config) return FM_OK;
   }
   fm_kernel *kernel = add_kernel(mod, set, &prebuilt->launch, prebuilt->config);
   kernel->binary = binary;
   kernel->info.log = "";
   kernel->info.origin = FM_ORIGIN_BUNDLE;
+  for (size_t i = 0; i < prebuilt->win_count; i++)
+    FM_TRY(fm_tuning_add(mod, set, prebuilt->wins[i], kernel->config_name, fault));
+  return FM_OK;
 }
 
 static fm_status add_kernels(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
@@ -61,11 +64,11 @@ static fm_status add_kernels(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
   int count = set->configs.count;
   at = start;
   for (const fm_prebuilt *found; (found = fm_bundles_next(&at, set->code_arch, &binary));) {
-    add_bundled(mod, set, found, binary);
+    FM_TRY(add_bundled(mod, set, found, binary, fault));
     if (found->config > count) count = found->config; /* another release's list may be longer */
   }
   for (int i = 0; i < set->kernel_count; i++) set->kernels[i].info.config_count = count;
-  return FM_OK;
+  return fm_tunings_load(mod, set, fault);
 }
 
 static fm_status fill_set(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {

@@ -95,6 +95,8 @@ static fm_status describe_interface(fm_mod *mod, fm_fault *fault) {
                    words, FM_MAX_WORDS);
   }
   FM_TRY(find_mask_reads(mod, fault));
+  mod->interface.mask_reads = mod->mask_reads;
+  mod->interface.mask_hash = program->mask_hash;
   FM_TRY(fm_find_bare_axes(program, &mod->arena, &mod->interface.bare_axes, fault));
   return fm_subgraph_copy(&program->graph, program->defaults, count, &mod->arena, &mod->defaults,
                           fault);

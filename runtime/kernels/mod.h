@@ -33,6 +33,7 @@ typedef struct fm_kernel_set {
   fm_config_list configs;
   fm_kernel *kernels; /* one for each configuration, and then those that the bundles hold */
   int kernel_count;
+  _Atomic(const struct fm_tuning *) tunings; /* newest first */
   atomic_uint_least64_t choices[FM_REMEMBERED_CHOICES];
 } fm_kernel_set;
 

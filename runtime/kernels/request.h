@@ -28,7 +28,7 @@ typedef struct fm_request {
   const fm_device *device;   /* NULL where there is none; the descriptor then has an architecture */
   const fm_checked *checked; /* optional */
   bool has_layout;           /* whether the call's addresses and strides count */
-  bool ignores_bundles;
+  bool ignores_bundles, ignores_tuning;
 } fm_request;
 
 /* Its back end is FM_BACKEND_GPU unless the descriptor names one. */

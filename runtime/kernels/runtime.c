@@ -24,8 +24,6 @@ struct fm_runtime {
   _Atomic(fm_binary *) utilities[FM_UTILITY_COUNT][UTILITY_ARCHS][FM_F32 + 1];
 };
 
-const char *fm_version(void) { return FM_VERSION; }
-
 static fm_status create(const fm_runtime_desc *given, fm_runtime **runtime, fm_fault *fault) {
   FM_REQUIRE(fault, runtime);
   *runtime = NULL;
@@ -78,6 +76,8 @@ void fm_runtime_free(fm_runtime *runtime) {
 }
 
 fm_kernel_sources *fm_runtime_sources(fm_runtime *runtime) { return &runtime->sources; }
+
+const fm_disk_cache *fm_runtime_disk(const fm_runtime *runtime) { return &runtime->disk; }
 
 fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault) {
   static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

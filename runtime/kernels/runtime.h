@@ -4,9 +4,9 @@
 
 #include <pthread.h>
 
+#include "runtime/dispatch/utilities.h"
 #include "runtime/jit/disk_cache.h"
 #include "runtime/launch/module.h"
-#include "runtime/launch/utilities.h"
 
 /* A compiled kernel. It belongs to the runtime, so that it outlives the mods that share it. */
 typedef struct fm_binary {
@@ -27,6 +27,8 @@ typedef struct fm_kernel_sources {
 } fm_kernel_sources;
 
 fm_kernel_sources *fm_runtime_sources(fm_runtime *runtime);
+
+const fm_disk_cache *fm_runtime_disk(const fm_runtime *runtime);
 
 /* Replaces NULL by the default runtime. */
 fm_status fm_runtime_resolve(fm_runtime **runtime, fm_fault *fault);

@@ -4,25 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "runtime/dispatch/heuristic.h"
+#include "runtime/dispatch/plan.h"
 #include "runtime/kernels/bundle_lookup.h"
-#include "runtime/kernels/plan.h"
-#include "runtime/launch/heuristic.h"
-
-typedef struct selection {
-  fm_mod *mod;
-  const fm_request *request;
-  fm_kernel_spec spec;
-  fm_kernel_set *set;
-  fm_candidates candidates; /* among the set's kernels */
-} selection;
+#include "runtime/kernels/tuning.h"
 
 static const fm_launch_config *generated_config(const void *list, int index) {
-  const fm_kernel *kernel = &((const selection *)list)->set->kernels[index];
+  const fm_kernel *kernel = &((const fm_selection *)list)->set->kernels[index];
   return kernel->config ? &kernel->launch : NULL;
 }
 
 static const fm_launch_config *bundled_config(const void *list, int index) {
-  const selection *self = list;
+  const fm_selection *self = list;
   const fm_kernel *kernel = &self->set->kernels[index];
   const fm_device *device = self->request->device;
   /* A kernel for another architecture than the device's is not about to run. */
@@ -31,8 +24,12 @@ static const fm_launch_config *bundled_config(const void *list, int index) {
   return !kernel->config && fits ? &kernel->launch : NULL;
 }
 
+static bool can_compile(const fm_selection *self) {
+  return self->request->ignores_bundles || fm_runtime_sources(self->mod->runtime)->has_jit;
+}
+
 /* The candidates are the kernels that need no compile, or else the rest. */
-static fm_status find_candidates(selection *self, bool needs_bundle, fm_fault *fault) {
+static fm_status find_candidates(fm_selection *self, bool needs_bundle, fm_fault *fault) {
   const fm_request *request = self->request;
   const fm_kernel_set *set = self->set;
   const fm_job *job = request->checked ? &request->checked->job : NULL;
@@ -49,20 +46,19 @@ static fm_status find_candidates(selection *self, bool needs_bundle, fm_fault *f
   return fm_candidates_admit(&self->candidates, job, request->has_layout, fault);
 }
 
-static fm_status try_backend(void *user, int backend, fm_fault *fault) {
-  selection *self = user;
+static fm_status try_spec(void *user, fm_kernel_spec spec, fm_fault *fault) {
+  fm_selection *self = user;
   const fm_request *request = self->request;
   const fm_device *device = request->device;
-  fm_kernel_spec spec = self->spec;
-  spec.backend = backend;
+
   fm_kernel_sources *sources = fm_runtime_sources(self->mod->runtime);
   const fm_bundle *bundles = request->ignores_bundles ? NULL : atomic_load(&sources->bundles);
-  bool needs_bundle = !request->ignores_bundles && !sources->has_jit;
+  bool needs_bundle = !can_compile(self);
   if (needs_bundle && !request->desc.arch) {
     int nearest = fm_bundles_nearest_arch(bundles, self->mod, &spec, device);
     if (nearest) spec.arch = nearest;
   }
-  bool is_forced = device && device->arch > spec.arch && !fm_backend_is_arch_specific(backend);
+  bool is_forced = device && device->arch > spec.arch && !fm_backend_is_arch_specific(spec.backend);
   FM_TRY(fm_mod_kernel_set(self->mod, &spec, is_forced ? device->arch : spec.arch, bundles,
                            &self->set, fault));
   if (self->set->refusal) return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "%s", self->set->refusal);
@@ -88,7 +84,7 @@ static bool may_keep(void *user, const fm_scope *scope, fm_box box) {
                              test->scratch);
 }
 
-static fm_status rank_configs(const selection *self, int multiprocessors, int *index,
+static fm_status rank_configs(const fm_selection *self, int multiprocessors, int *index,
                               fm_fault *fault) {
   const fm_mod *mod = self->mod;
   const fm_kernel_set *set = self->set;
@@ -106,50 +102,20 @@ static fm_status rank_configs(const selection *self, int multiprocessors, int *i
   return FM_OK;
 }
 
-static uint64_t mix(uint64_t hash, long long value) {
-  hash = (hash ^ (uint64_t)value) * UINT64_C(0x9e3779b97f4a7c15);
-  return hash ^ (hash >> 29);
-}
-
-/* Covers all that rank_configs reads. A collision could cost speed, but never correctness. */
-static uint64_t choice_hash(const selection *self, int multiprocessors) {
-  const fm_mod *mod = self->mod;
-  const fm_checked *checked = self->request->checked;
-  const fm_shape *shape = &checked->job.shape;
-  const int sizes[] = {multiprocessors,
-                       shape->batch,
-                       shape->heads,
-                       shape->kv_heads,
-                       shape->q_len,
-                       shape->kv_len,
-                       shape->packed_queries,
-                       shape->packed_keys,
-                       shape->split_keys,
-                       fm_query_shift(&checked->job),
-                       checked->arguments.lacks_parameter};
-  uint64_t hash = 0;
-  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) hash = mix(hash, sizes[i]);
+/* Covers all that rank_configs reads. */
+static uint64_t choice_hash(const fm_selection *self) {
+  uint64_t hash = fm_choice_mix(self->key, self->request->checked->arguments.lacks_parameter);
   for (int i = 0; i < self->candidates.count; i++) {
-    if (fm_candidate(&self->candidates, i)) hash = mix(hash, i);
-  }
-  for (int i = 0; i < mod->interface.count; i++) {
-    if (mod->mask_reads[i] && !mod->interface.declarations[i].rank) {
-      hash = mix(hash, checked->job.words[mod->first_word[i]].i);
-    }
+    if (fm_candidate(&self->candidates, i)) hash = fm_choice_mix(hash, i);
   }
   return hash;
 }
 
 /* A remembered choice is one word, so that it needs no lock: a hash, with the index plus one in
  * place of the low bits that picked its slot. */
-static fm_status best_config(const selection *self, int *index, fm_fault *fault) {
-  const fm_device *device = self->request->device;
-  int multiprocessors = device ? device->multiprocessors : FM_ASSUMED_MULTIPROCESSORS;
-  if (!self->request->checked || self->candidates.count == 1) {
-    *index = fm_heuristic_pick(&self->candidates, multiprocessors, NULL, NULL);
-    return FM_OK;
-  }
-  uint64_t hash = choice_hash(self, multiprocessors), slot = hash % FM_REMEMBERED_CHOICES;
+static fm_status estimate_best(const fm_selection *self, int multiprocessors, int *index,
+                               fm_fault *fault) {
+  uint64_t hash = choice_hash(self), slot = hash % FM_REMEMBERED_CHOICES;
   uint64_t choice = atomic_load(&self->set->choices[slot]) - (hash - slot);
   if (choice >= 1 && choice <= (uint64_t)self->candidates.count &&
       fm_candidate(&self->candidates, (int)choice - 1)) {
@@ -161,19 +127,31 @@ static fm_status best_config(const selection *self, int *index, fm_fault *fault)
   return FM_OK;
 }
 
-/* A plan may come from a mod with the same mask and other scores, whose best tiles differ. A
- * bundle's kernels go first. */
-static int config_for_plan(const fm_kernel_set *set, const fm_job *job, int best) {
-  const fm_plan *plan = job->call->plan;
-  if (!plan || job->call->gradients ||
-      fm_plan_has_tiles(plan, &set->kernels[best].launch, &job->shape))
-    return best;
-  for (int i = 0; i < set->kernel_count; i++) {
-    int index = (set->configs.count + i) % set->kernel_count;
-    const fm_launch_config *config = &set->kernels[index].launch;
-    if (fm_plan_has_tiles(plan, config, &job->shape) && fm_target_takes(config, job)) return index;
+static fm_status best_config(fm_selection *self, int *index, fm_fault *fault) {
+  const fm_request *request = self->request;
+  const fm_job *job = self->candidates.job;
+  int multiprocessors =
+      request->device ? request->device->multiprocessors : FM_ASSUMED_MULTIPROCESSORS;
+  if (job) {
+    multiprocessors = fm_job_multiprocessors(job, multiprocessors);
+    self->key = fm_choice_key(&self->mod->interface, job, multiprocessors);
+    *index = request->ignores_tuning ? -1 : fm_tuning_find(self->set, self->key, &self->candidates);
+    self->is_tuned = *index >= 0;
   }
-  return best;
+  if (self->is_tuned) return FM_OK;
+  if (job && self->candidates.count > 1) return estimate_best(self, multiprocessors, index, fault);
+  *index = fm_heuristic_pick(&self->candidates, multiprocessors, NULL, NULL);
+  return FM_OK;
+}
+
+/* Where no kernel of a bundle fits the call's plan, one that has to be compiled may. */
+static int config_for_plan(const fm_selection *self, int best) {
+  int index = fm_plan_candidate(&self->candidates, best);
+  if (index >= 0) return index;
+  fm_candidates generated = self->candidates;
+  generated.config_at = generated_config;
+  index = can_compile(self) ? fm_plan_candidate(&generated, -1) : -1;
+  return index >= 0 ? index : best;
 }
 
 static fm_status refuse_name(const fm_kernel_set *set, const char *name, fm_fault *fault) {
@@ -203,21 +181,28 @@ static fm_status pinned_config(const fm_kernel_set *set, const fm_kernel_desc *d
                  desc->config, set->configs.count);
 }
 
-fm_status fm_select(fm_mod *mod, const fm_request *request, fm_kernel_set **set, fm_kernel **kernel,
-                    fm_fault *fault) {
-  selection self = {.mod = mod, .request = request};
-  FM_TRY(fm_request_spec(mod, request, &self.spec, fault));
-  FM_TRY(self.spec.backend == FM_BACKEND_GPU
-             ? fm_try_backends(self.spec.arch, try_backend, &self, fault)
-             : try_backend(&self, self.spec.backend, fault));
+fm_status fm_select_among(fm_mod *mod, const fm_request *request, fm_selection *self,
+                          fm_fault *fault) {
+  *self = (fm_selection){.mod = mod, .request = request};
+  fm_kernel_spec spec;
+  FM_TRY(fm_request_spec(mod, request, &spec, fault));
+  FM_TRY(fm_dispatch(spec, can_compile(self), try_spec, self, fault));
   int index = 0;
   if (fm_desc_pins_config(&request->desc)) {
-    FM_TRY(pinned_config(self.set, &request->desc, &index, fault));
+    FM_TRY(pinned_config(self->set, &request->desc, &index, fault));
   } else {
-    FM_TRY(best_config(&self, &index, fault));
-    if (request->checked) index = config_for_plan(self.set, &request->checked->job, index);
+    FM_TRY(best_config(self, &index, fault));
+    index = config_for_plan(self, index);
   }
-  *set = self.set;
-  *kernel = &self.set->kernels[index];
+  self->kernel = &self->set->kernels[index];
+  return FM_OK;
+}
+
+fm_status fm_select(fm_mod *mod, const fm_request *request, fm_kernel_set **set, fm_kernel **kernel,
+                    fm_fault *fault) {
+  fm_selection selection;
+  FM_TRY(fm_select_among(mod, request, &selection, fault));
+  *set = selection.set;
+  *kernel = selection.kernel;
   return FM_OK;
 }

@@ -2,7 +2,22 @@
 #ifndef FM_RUNTIME_KERNELS_SELECT_H
 #define FM_RUNTIME_KERNELS_SELECT_H
 
+#include "runtime/dispatch/dispatch.h"
 #include "runtime/kernels/request.h"
+
+/* It points into itself. */
+typedef struct fm_selection {
+  fm_mod *mod;
+  const fm_request *request;
+  fm_kernel_set *set;
+  fm_candidates candidates; /* among the set's kernels */
+  fm_kernel *kernel;        /* the one chosen */
+  uint64_t key;             /* the call's fm_choice_key, unless a configuration is pinned */
+  bool is_tuned;            /* whether fm_tune made the choice */
+} fm_selection;
+
+fm_status fm_select_among(fm_mod *mod, const fm_request *request, fm_selection *self,
+                          fm_fault *fault);
 
 /* The configuration's index is in the kernel's info. */
 fm_status fm_select(fm_mod *mod, const fm_request *request, fm_kernel_set **set, fm_kernel **kernel,

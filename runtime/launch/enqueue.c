@@ -1,7 +1,7 @@
 #include "runtime/launch/enqueue.h"
 
 #include "runtime/args/validate.h"
-#include "runtime/launch/dispatch.h"
+#include "runtime/launch/targets.h"
 
 fm_status fm_check_reach(const fm_context *context, const fm_call *call, const void *address,
                          const char *name, fm_fault *fault) {
@@ -89,7 +89,16 @@ fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, co
   const fm_target *target = fm_target_of(config);
   if (target->check_layout) FM_TRY(target->check_layout(job->call, fault));
   if (!fm_target_takes(config, job)) return fm_refuse_job(fault);
-  return target->launch(loaded, config, job, plan, fault);
+  int spare = job->call->spare_multiprocessors;
+  if (!spare) return target->launch(loaded, config, job, plan, fault);
+  if (spare >= loaded->device.multiprocessors) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "spare_multiprocessors is %d, but the device has only %d", spare,
+                   loaded->device.multiprocessors);
+  }
+  fm_loaded on_fewer = *loaded;
+  on_fewer.device.multiprocessors -= spare;
+  return target->launch(&on_fewer, config, job, plan, fault);
 }
 
 fm_status fm_enqueue_borrowing(fm_context *context, const fm_loaded *loaded,

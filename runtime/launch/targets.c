@@ -152,3 +152,9 @@ void *fm_args_as_built(const fm_launch_config *config, void *args, size_t size, 
   memcpy(to + whole, from + today, size - today);
   return room;
 }
+
+fm_status fm_refuse_job(fm_fault *fault) {
+  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                 "the kernel lacks something that this call needs; get a kernel for this call, or "
+                 "build it again if it comes from an older bundle");
+}

@@ -57,6 +57,9 @@ static inline bool fm_target_takes(const fm_launch_config *config, const fm_job 
   return !target->takes || target->takes(config, job);
 }
 
+/* The failure where it does not. */
+fm_status fm_refuse_job(fm_fault *fault);
+
 /* Records in a new configuration which row builds it, and that row's version and sizes. */
 void fm_target_stamp(int row, fm_launch_config *config);
 

@@ -1,14 +1,14 @@
-# A program that makes the same calls through the JIT, a bundle or a pair, and a driver that prints
+# A program that makes the same calls through the JIT, a bundle or standalone C, and a driver that prints
 # what it is asked to do. test_replay.py compares them.
 REPLAYED_FEATURES = plain,ragged,dropout,backward,ragged+dropout+backward+deterministic
 
-$(BUILD)/pairs/replayed.c: tests/aot/replayed.mod tests/aot/aot.mk $(BUILD)/flashmod
-	$(BUILD_PAIR) --arch sm_90 --head-dim 32 --features $(REPLAYED_FEATURES) --learn errno
+$(BUILD)/standalone/replayed.c: tests/aot/replayed.mod tests/aot/aot.mk $(BUILD)/flashmod
+	$(BUILD_AHEAD) --arch sm_90 --head-dim 32 --features $(REPLAYED_FEATURES) --learn errno
 
-$(BUILD)/obj/tests/aot/replay.o: $(BUILD)/pairs/replayed.c $(BUILD)/pairs/window.c
+$(BUILD)/obj/tests/aot/replay.o: $(BUILD)/standalone/replayed.c $(BUILD)/standalone/window.c
 
-$(BUILD)/tests/aot/replay: $(BUILD)/obj/tests/aot/replay.o $(BUILD)/pairs/replayed.o \
-  $(BUILD)/pairs/window.o $(BUILD)/libflashmod.a
+$(BUILD)/tests/aot/replay: $(BUILD)/obj/tests/aot/replay.o $(BUILD)/standalone/replayed.o \
+  $(BUILD)/standalone/window.o $(BUILD)/libflashmod.a
 	@mkdir -p $(@D)
 	$(LINK) $^ $(LIBS) -o $@
 
@@ -22,4 +22,4 @@ $(BUILD)/tests/aot/libcuda.so.1: tests/aot/recording_driver.c runtime/cuda/drive
 
 needs/tests/aot/test_replay.py: $(BUILD)/tests/aot/replay $(BUILD)/tests/aot/libcuda.so.1 \
   $(BUILD)/examples/ahead_of_time
-pairs: $(BUILD)/pairs/replayed.c
+standalone: $(BUILD)/standalone/replayed.c

@@ -1,6 +1,6 @@
 /* Makes a table of calls on replayed.mod, whose addresses are never read. They go through the JIT
- * when given the mod, through a bundle when given that, and else through the pair. It links two
- * pairs beside the library, to show that they do not clash. */
+ * when given the mod, through a bundle when given that, and else through standalone C. It links two
+ * such files beside the library, to show that they do not clash. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 
 enum { DIM = 32, PAGE = 16 };
 
-static fm_mod *mod; /* NULL for the pair */
+static fm_mod *mod; /* NULL for standalone C */
 
 static void *address(void) {
   static uint64_t next;
@@ -158,6 +158,41 @@ static void replay_merge(const char *name, fm_runtime *runtime, fm_dtype dtype, 
   report(mod ? fm_merge(&desc) : replayed_merge(&desc));
 }
 
+static void replay_plan(void) {
+  fm_call call = plain(3, 8, 2, 500, 900);
+  call.keys.lengths = address();
+  const fm_binding bindings[] = {{"register", NULL, 300}, {"NULL", NULL, 0.25}, {"call", NULL, 1}};
+  fm_call bound = call;
+  bound.bindings = bindings;
+  bound.binding_count = sizeof bindings / sizeof *bindings;
+  fm_kernel *kernel = NULL;
+  fm_plan *plan = NULL;
+  size_t bytes = 0;
+  printf("plan\n");
+  if (mod) report(fm_kernel_get(mod, NULL, &bound, &kernel));
+  report(mod ? fm_plan_size(kernel, &bound, &bytes)
+             : replayed_plan_size(&call, 300, 0.25F, true, NULL, &bytes));
+  printf("  memory %zu\n", bytes);
+  report(mod ? fm_plan_create(kernel, &bound, address(), bytes, &plan)
+             : replayed_plan_create(&call, 300, 0.25F, true, NULL, address(), bytes, &plan));
+  call.plan = plan;
+  replay("planned", call, 300);
+  replay("bad plan", call, 301);
+  fm_plan_free(plan);
+}
+
+static void replay_append(fm_runtime *runtime) {
+  fm_call added = plain(3, 8, 2, 2, 2), held = plain(3, 8, 2, 2, 900);
+  fm_tensor table = tensor(FM_F32, 2, (const int64_t[]){900, DIM / 2});
+  fm_append_desc desc = {sizeof desc,  added.k,
+                         added.v,      held.k,
+                         held.v,       .keys.lengths = address(),
+                         .cos = table, .sin = table,
+                         .q = added.q, .runtime = runtime};
+  printf("append\n");
+  report(mod ? fm_append(&desc) : replayed_append(&desc));
+}
+
 static bool open_mod(const char *path, bool uses_bundle, fm_runtime **runtime) {
   static char bytes[64 << 20];
   FILE *file = fopen(path, "rb");
@@ -178,10 +213,12 @@ int main(int argc, char **argv) {
   replay_ragged();
   replay_chunks();
   replay_training();
+  replay_plan();
+  replay_append(runtime);
   replay_merge("merge", runtime, FM_BF16, 100);
   replay_merge("merge into f32", runtime, FM_F32, 100);
   replay_merge("bad merge", runtime, FM_BF16, 99);
   fm_mod_free(mod);
   fm_runtime_free(runtime);
-  return *window_last_error() ? EXIT_FAILURE : EXIT_SUCCESS; /* each pair has its own */
+  return *window_last_error() ? EXIT_FAILURE : EXIT_SUCCESS; /* each file has its own */
 }

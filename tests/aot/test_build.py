@@ -13,6 +13,20 @@ from command import ROOT, CommandTest, example
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-fsyntax-only"]
 SMALL = ["--arch", "sm_80", "--head-dim", "16", "--config", "1"]
 LLVM = ["emit", example("causal"), "--arch", "sm_90", "--compiler", "llvm", "--format", "ptx"]
+USER_OF_HELPERS = r"""
+#include <stdio.h>
+#include "dense.h"
+int main(void) {
+  uint16_t one = 0;
+  fm_tensor tensor = fm_tensor_contiguous(&one, FM_F16, 2, (int64_t[]){2, 3});
+  fm_floats_narrow(&(float){1}, 1, FM_F16, &one);
+  fm_floats_widen(&one, 1, FM_I8, NULL);
+  fm_device_free(NULL);
+  fm_plan_free(NULL);
+  printf("%d %s %x %s\n", (int)tensor.strides[0], fm_dtype_name(FM_F16), one,
+         fm_last_error()->message);
+}
+"""
 
 
 class BuildTest(CommandTest):
@@ -45,6 +59,16 @@ class BuildTest(CommandTest):
         )
         self.execute(*shlex.split(os.environ.get("CC", "cc")), "-std=c11", *STRICT, "mod_2_x.c")
         self.execute(*shlex.split(os.environ.get("CXX", "c++")), *STRICT, "user.cpp")
+
+    def test_standalone_c_has_the_helpers(self):
+        done = self.flashmod("build", example("dense"), *SMALL, "--no-kernel-files", "-o", "out")
+        self.assertEqual(sorted(self.contents("out")), ["dense.c", "dense.fmb", "dense.h"])
+        self.assertNotIn("files of kernels", done.stdout)
+        (self.folder / "user.c").write_text(USER_OF_HELPERS)
+        compiler = shlex.split(os.environ.get("CC", "cc"))
+        self.execute(*compiler, "-Iout", "user.c", "out/dense.c", "-ldl", "-lm", "-pthread")
+        said = self.execute(self.folder / "a.out").stdout
+        self.assertEqual(said, "3 f16 3c00 dtype is i8; expected bf16, f16 or f32\n")
 
     def test_a_failure_writes_nothing(self):
         build = ["build", example("dense"), "-o", "out"]

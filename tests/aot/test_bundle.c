@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/hash.h"
+#include "runtime/dispatch/kernel_table.h"
 #include "runtime/kernels/bundle.h"
 #include "tests/support/api.h"
 #include "tests/support/fake_driver.h"
@@ -128,6 +129,38 @@ static void a_later_gpu_takes_the_nearest_kernel_that_fits(void **state) {
   unload(&made);
 }
 
+static void a_ragged_kernel_serves_a_plain_call_where_nothing_compiles(void **state) {
+  (void)state;
+  fake_new_context(0, 90);
+  fm_prebuilt kernel = labelled(FM_BACKEND_HOPPER, 90, 1, 1);
+  kernel.launch.spec.features = FM_FEATURE_RAGGED;
+  loaded made = load_kernels(&kernel, 1, FM_RUNTIME_NO_JIT);
+  const fm_kernel_info *info = NULL;
+  assert_ok(get(made.mod, 0, &info));
+  assert_string_equal(info->label, "hopper sm_90 bf16 d64 64x80 ragged");
+  unload(&made);
+}
+
+static void standalone_c_takes_a_ragged_kernel_and_keeps_to_a_winner(void **state) {
+  (void)state;
+  fake_new_context(0, 90);
+  fm_prebuilt kernels[] = {labelled(FM_BACKEND_HOPPER, 90, 1, 1),
+                           labelled(FM_BACKEND_HOPPER, 90, 2, 2)};
+  kernels[0].launch.spec.features = kernels[1].launch.spec.features = FM_FEATURE_RAGGED;
+  fm_modules modules[2] = {0};
+  fm_kernel_table table = {.kernels = kernels, .modules = modules, .kernel_count = 2};
+  fm_call call = api_call((api_shape){1, 1, 1, 16, 16, DIM}, FM_BF16, fake_memory);
+  assert_ok(fm_kernel_table_launch(&table, &call, NULL));
+  assert_int_equal(fake.shared_limit, 1);
+  /* Bundles store keys, so this one must not change. */
+  kernels[1].wins = &(uint64_t){0xa030766489696a9a};
+  kernels[1].win_count = 1;
+  assert_ok(fm_kernel_table_launch(&table, &call, NULL));
+  assert_int_equal(fake.shared_limit, 2);
+  fm_modules_free(&modules[0]);
+  fm_modules_free(&modules[1]);
+}
+
 static fm_status merge_on(fm_runtime *runtime, int arch, fm_dtype dtype) {
   fm_call call = api_call((api_shape){1, 1, 1, 16, 16, DIM}, dtype, fake_memory);
   fake_new_context(0, arch);
@@ -210,10 +243,10 @@ static void damage_is_refused(void **state) {
                    "bundle");
     bytes.bytes[i] ^= 1;
   }
-  bytes.bytes[FORMAT_AT] = 2;
+  bytes.bytes[FORMAT_AT] = 3;
   reseal(bytes.bytes, bytes.size);
   assert_refused(fm_bundle_load(runtime, bytes.bytes, bytes.size, NULL), FM_ERROR_UNSUPPORTED,
-                 "format 2, which takes a later flashmod");
+                 "format 3, which takes a later flashmod");
   assert_refused(fm_bundle_load(runtime, NULL, 0, NULL), FM_ERROR_ARGUMENT, "bytes is NULL");
   fm_runtime_free(runtime);
   fm_text_free(&bytes);
@@ -279,6 +312,8 @@ int main(void) {
       cmocka_unit_test(a_kernel_is_found_by_meaning_and_keeps_its_launch_config),
       cmocka_unit_test(a_later_bundle_serves_an_earlier_mod),
       cmocka_unit_test(a_later_gpu_takes_the_nearest_kernel_that_fits),
+      cmocka_unit_test(a_ragged_kernel_serves_a_plain_call_where_nothing_compiles),
+      cmocka_unit_test(standalone_c_takes_a_ragged_kernel_and_keeps_to_a_winner),
       cmocka_unit_test(a_merge_is_taken_from_any_bundle),
       cmocka_unit_test(an_unknown_kernel_is_compiled_again_or_explained),
       cmocka_unit_test(damage_is_refused),

@@ -1,4 +1,4 @@
-"""A pair and a bundle make the JIT's launches, with its machine code and its arguments."""
+"""Standalone C and a bundle make the JIT's launches, with its machine code and its arguments."""
 
 import re
 import sys
@@ -24,7 +24,7 @@ class ReplayTest(CommandTest):
         jit = self.replay(ROOT / "tests/aot/replayed.mod")
         self.environment |= NO_NVRTC
         self.assertEqual(self.replay().splitlines(), jit.splitlines())
-        self.assertEqual(self.replay(BUILD / "pairs/replayed.fmb").splitlines(), jit.splitlines())
+        self.assertEqual(self.replay(BUILD / "standalone/replayed.fmb").splitlines(), jit.splitlines())
 
         cubins = {}
         for name, record in re.findall(r"^(\S.*)\n((?: .*\n)*)", jit, re.MULTILINE):
@@ -47,10 +47,10 @@ class ReplayTest(CommandTest):
     def test_the_command_takes_kernels_from_bundles(self):
         self.environment |= NO_NVRTC
         run = ["run", example("window"), "--shape", "1,1,1,64,64,64", "--dtype", "f16", "--no-jit"]
-        both = ["--bundle", BUILD / "pairs/window.fmb", "--bundle", BUILD / "pairs/replayed.fmb"]
+        both = ["--bundle", BUILD / "standalone/window.fmb", "--bundle", BUILD / "standalone/replayed.fmb"]
         done = self.flashmod(*run, *both)
         self.assertRegex(done.stdout, "template: hopper sm_90 .* taken from a bundle")
-        done = self.flashmod(*run, "--bundle", BUILD / "pairs", "--arch", "sm_80")
+        done = self.flashmod(*run, "--bundle", BUILD / "standalone", "--arch", "sm_80")
         self.assertRegex(done.stdout, "(?s)fm_forward of PTX.*template: portable sm_80")
         self.assert_fails("no bundle was built from this mod", *run)
         self.assert_fails("sm_90 and bf16 at head dim 64", *run, *both, "--dtype", "bf16")

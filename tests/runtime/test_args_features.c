@@ -173,11 +173,14 @@ static void the_merge_compiles_once_for_each_target(void **state) {
   fm_binary *binary = NULL;
   fm_fault fault;
   for (size_t i = 0; i < COUNT_OF(targets); i++) {
-    if (fm_merge_binary(runtime, targets[i][0], (fm_dtype)targets[i][1], &binary, &fault))
+    if (fm_utility_binary(runtime, (fm_utility_key){FM_UTILITY_MERGE, targets[i][0], targets[i][1]},
+                          &binary, &fault))
       fail_msg("%s", fault.message);
   }
   assert_int_equal(api_stats(runtime).compiles, 3);
-  assert_int_equal(fm_merge_binary(runtime, 75, FM_BF16, &binary, &fault), FM_ERROR_UNSUPPORTED);
+  assert_int_equal(
+      fm_utility_binary(runtime, (fm_utility_key){FM_UTILITY_MERGE, 75, FM_BF16}, &binary, &fault),
+      FM_ERROR_UNSUPPORTED);
   fm_runtime_free(runtime);
 }
 

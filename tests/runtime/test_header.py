@@ -13,7 +13,7 @@ STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Wpadded", "-Werror", "-fsyntax-onl
 BUILD = Path(os.environ.get("FLASHMOD_BUILD", ROOT / "build"))
 TOOLKIT = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include"
 
-LAYERS = ["cuda", "args", "launch", "jit", "cpu", "kernels", "aot", "api"]
+LAYERS = ["cuda", "args", "launch", "dispatch", "jit", "cpu", "kernels", "aot", "api"]
 
 # Ours, and NVIDIA's.
 LAYOUTS = {

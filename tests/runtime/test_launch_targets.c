@@ -109,6 +109,25 @@ static void a_gpu_that_nvrtc_does_not_know_gets_its_generation_s_cubin(void **st
   fm_runtime_free(runtime);
 }
 
+static void a_persistent_kernel_leaves_spare_multiprocessors(void **state) {
+  (void)state;
+  fake_new_context(0, 90);
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, "");
+  fm_call call = api_call((api_shape){8, 16, 16, 4096, 4096, 128}, FM_BF16, fake_memory);
+  assert_ok(fm_attention(mod, NULL, &call));
+  unsigned all = fake.main_blocks;
+  call.spare_multiprocessors = 12;
+  assert_ok(fm_attention(mod, NULL, &call));
+  assert_int_equal(fake.main_blocks, all - 12);
+  call.spare_multiprocessors = (int32_t)all;
+  assert_refused(fm_attention(mod, NULL, &call), FM_ERROR_ARGUMENT, "the device has only");
+  call.spare_multiprocessors = -1;
+  assert_refused(fm_attention(mod, NULL, &call), FM_ERROR_ARGUMENT, "spare_multiprocessors is -1");
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
 int main(void) {
   fake_driver_install(99000);
   nvrtc = fake_nvrtc_install();
@@ -118,6 +137,7 @@ int main(void) {
       cmocka_unit_test(namesakes_are_numbered),
       cmocka_unit_test(a_name_pins_what_its_number_does),
       cmocka_unit_test(a_gpu_that_nvrtc_does_not_know_gets_its_generation_s_cubin),
+      cmocka_unit_test(a_persistent_kernel_leaves_spare_multiprocessors),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

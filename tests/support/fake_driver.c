@@ -98,6 +98,8 @@ static bool accept_kernel(const unsigned *grid, const unsigned *block, unsigned 
                           const char *function, void **arguments) {
   bool has_words = !strstr(function, "fm_merge") && !strstr(function, "fm_append");
   if (has_words) memcpy(fake.words, arguments[1], sizeof fake.words);
+  if (!strcmp(function, "fm_forward") || !strcmp(function, "fm_backward"))
+    fake.main_blocks = grid[0];
   if (is_planner(function)) fake.plan_shared_bytes = (int)shared_bytes;
   int most_shared = attribute_value(FM_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   return grid[0] >= 1 && grid[0] <= INT32_MAX && block[0] >= 1 && block[0] <= 1024 &&
@@ -218,7 +220,7 @@ static fm_cu_result encode_map(void *map, int dtype, unsigned rank, void *addres
   X(cuEventCreate, (void **event, unsigned flags), open_handle(event)) \
   X(cuEventRecord, (void *event, void *stream), (void)0) \
   X(cuEventSynchronize, (void *event), (void)0) \
-  X(cuEventElapsedTime, (float *time, void *start, void *end), *time = FAKE_MILLISECONDS)
+  X(cuEventElapsedTime, (float *time, void *start, void *end), *time = fake.milliseconds > 0 ? fake.milliseconds : FAKE_MILLISECONDS)
 
 /* These release something, and do so even when they report a failure. */
 #define FAKE_RELEASES(X) \

@@ -30,6 +30,8 @@ typedef struct fake_state {
   void *executable;                    /* the latest graph launched */
   int nodes_added, nodes_set;
   long long words[8];
+  unsigned main_blocks; /* of the latest forward or backward kernel */
+  float milliseconds;   /* between any two events, unless it is 0 */
 } fake_state;
 
 /* Each thread has its own, as it has its own current context. */

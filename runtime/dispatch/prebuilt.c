@@ -1,4 +1,4 @@
-#include "runtime/launch/prebuilt.h"
+#include "runtime/dispatch/prebuilt.h"
 
 #include <stdio.h>
 

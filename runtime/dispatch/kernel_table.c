@@ -1,11 +1,11 @@
-#include "runtime/launch/kernel_table.h"
+#include "runtime/dispatch/kernel_table.h"
 
 #include "runtime/args/error.h"
 #include "runtime/args/short_tensors.h"
 #include "runtime/args/validate.h"
 #include "runtime/args/validate_merge.h"
-#include "runtime/launch/enqueue.h"
-#include "runtime/launch/heuristic.h"
+#include "runtime/dispatch/heuristic.h"
+#include "runtime/dispatch/plan.h"
 
 /* A call on its way to a kernel. It is large, so it is never zeroed or copied. */
 typedef struct table_call {
@@ -25,10 +25,10 @@ static fm_status accept_call(const fm_call *call, const fm_binding *bindings, fm
                              table_call *self, fm_fault *fault) {
   FM_REQUIRE(fault, call);
   FM_TRY(fm_descriptor_read(&self->call, sizeof self->call, call, "fm_call", fault));
-  if (self->call.binding_count || self->call.plan) {
+  if (self->call.binding_count) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
-                   "an ahead-of-time function takes the mod's bindings as its own arguments, and "
-                   "takes no plan; leave both out of the call");
+                   "an ahead-of-time function takes the mod's bindings as its own arguments; leave "
+                   "them out of the call");
   }
   const fm_interface *interface = &self->table->interface;
   self->call.struct_size = sizeof self->call;
@@ -46,14 +46,12 @@ static const fm_launch_config *config_with_spec(const void *list, int index) {
 }
 
 /* The candidates are those of the latest architecture that runs on the device. */
-static fm_status find_candidates(void *user, int backend, fm_fault *fault) {
+static fm_status find_candidates(void *user, fm_kernel_spec wanted, fm_fault *fault) {
   table_call *self = user;
   const fm_kernel_table *table = self->table;
   const fm_device *device = &self->context->device;
   fm_kernel_spec *spec = &self->spec;
-  *spec = fm_spec_of_job(&self->job);
-  spec->backend = backend;
-  spec->math = fm_math_for(spec->dtype, table->math);
+  *spec = wanted;
   spec->arch = fm_prebuilt_nearest_arch(table->kernels, (size_t)table->kernel_count, spec, device);
   if (!spec->arch) {
     return FM_FAIL(
@@ -83,13 +81,27 @@ static fm_status load_prebuilt(const fm_kernel_table *table, const fm_prebuilt *
                         is_utility ? NULL : &kernel->launch, loaded, fault);
 }
 
+static int best_candidate(table_call *self) {
+  const fm_kernel_table *table = self->table;
+  int multiprocessors = fm_job_multiprocessors(&self->job, self->context->device.multiprocessors);
+  uint64_t key = fm_choice_key(&table->interface, &self->job, multiprocessors);
+  for (int i = 0; i < table->kernel_count; i++) {
+    for (size_t j = 0; j < table->kernels[i].win_count; j++) {
+      if (table->kernels[i].wins[j] == key && fm_candidate(&self->candidates, i)) return i;
+    }
+  }
+  return fm_heuristic_pick(&self->candidates, multiprocessors,
+                           table->may_keep ? table_may_keep : NULL, self);
+}
+
 static fm_status ready_kernel(table_call *self, fm_fault *fault) {
   FM_TRY(fm_context_get(self->call.q.data, &self->context, fault));
-  const fm_device *device = &self->context->device;
-  FM_TRY(fm_try_backends(device->arch, find_candidates, self, fault));
-  int index = fm_heuristic_pick(&self->candidates, device->multiprocessors,
-                                self->table->may_keep ? table_may_keep : NULL, self);
-  const fm_prebuilt *kernel = self->kernel = &self->table->kernels[index];
+  fm_kernel_spec spec = fm_spec_of_job(&self->job);
+  spec.arch = self->context->device.arch;
+  spec.math = fm_math_for(spec.dtype, self->table->math);
+  FM_TRY(fm_dispatch(spec, false, find_candidates, self, fault));
+  int best = best_candidate(self), for_plan = fm_plan_candidate(&self->candidates, best);
+  const fm_prebuilt *kernel = self->kernel = &self->table->kernels[for_plan < 0 ? best : for_plan];
   FM_TRY(fm_validate_fit(&kernel->launch.spec, &self->job, fault));
   return load_prebuilt(self->table, kernel, self->context, &self->loaded, fault);
 }
@@ -101,11 +113,15 @@ static fm_status launch_prebuilt(const fm_call *call, const fm_binding *bindings
   FM_TRY(fm_validate_tensors(job, false, fault));
   FM_TRY(fm_check_bound_apart(&self->table->interface, job, &self->arguments, fault));
   FM_TRY(ready_kernel(self, fault));
+  const fm_launch_config *config = &self->kernel->launch;
+  if (job->call->plan)
+    FM_TRY(fm_plan_check(&self->table->interface, config, job, self->context, fault));
   if (fm_job_has_no_output(job)) return FM_OK;
   fm_warn_of_short_tensors(&self->table->interface, job, &self->arguments);
   FM_TRY(fm_check_call_reach(self->context, job->call, fault));
   FM_TRY(fm_check_mask_reach(self->context, &self->table->interface, job, &self->arguments, fault));
-  return fm_enqueue_borrowing(self->context, self->loaded, &self->kernel->launch, job, NULL, fault);
+  return fm_enqueue_borrowing(self->context, self->loaded, config, job, fm_plan_memory(job->call),
+                              fault);
 }
 
 fm_status fm_kernel_table_launch(const fm_kernel_table *table, const fm_call *call,
@@ -116,13 +132,17 @@ fm_status fm_kernel_table_launch(const fm_kernel_table *table, const fm_call *ca
   return fm_finish(launch_prebuilt(call, bindings, &self, &fault), &fault);
 }
 
-static fm_status measure_prebuilt(const fm_call *call, const fm_binding *bindings, size_t *bytes,
-                                  table_call *self, fm_fault *fault) {
+static fm_status measure_prebuilt(const fm_call *call, const fm_binding *bindings, bool of_plan,
+                                  size_t *bytes, table_call *self, fm_fault *fault) {
   static const bool no_tensors[FM_MAX_WORDS];
   FM_REQUIRE(fault, bytes);
   FM_TRY(accept_call(call, bindings, (fm_needs){.tensors = no_tensors}, self, fault));
   FM_TRY(ready_kernel(self, fault));
-  *bytes = fm_enqueue_workspace_size(&self->kernel->launch, &self->job, NULL);
+  const fm_launch_config *config = &self->kernel->launch;
+  const fm_job *job = &self->job;
+  if (of_plan) FM_TRY(fm_plan_check_pass(job, fault));
+  *bytes = of_plan ? fm_plan_bytes(config, &job->shape)
+                   : fm_enqueue_workspace_size(config, job, fm_plan_memory(job->call));
   return FM_OK;
 }
 
@@ -131,7 +151,42 @@ fm_status fm_kernel_table_workspace_size(const fm_kernel_table *table, const fm_
   fm_fault fault;
   table_call self;
   self.table = table;
-  return fm_finish(measure_prebuilt(call, bindings, bytes, &self, &fault), &fault);
+  return fm_finish(measure_prebuilt(call, bindings, false, bytes, &self, &fault), &fault);
+}
+
+fm_status fm_kernel_table_plan_size(const fm_kernel_table *table, const fm_call *call,
+                                    const fm_binding *bindings, size_t *bytes) {
+  fm_fault fault;
+  table_call self;
+  self.table = table;
+  return fm_finish(measure_prebuilt(call, bindings, true, bytes, &self, &fault), &fault);
+}
+
+static fm_status load_planner(void *user, const fm_context *context, const fm_loaded **loaded,
+                              fm_fault *fault) {
+  const table_call *self = user;
+  return load_prebuilt(self->table, self->kernel, context, loaded, fault);
+}
+
+static fm_status plan_prebuilt(const fm_call *call, const fm_binding *bindings, void *memory,
+                               size_t bytes, fm_plan **plan, table_call *self, fm_fault *fault) {
+  const fm_interface *interface = &self->table->interface;
+  FM_REQUIRE(fault, plan);
+  *plan = NULL;
+  FM_TRY(accept_call(call, bindings, (fm_needs){.tensors = interface->mask_reads}, self, fault));
+  FM_TRY(ready_kernel(self, fault));
+  fm_plan_request request = {interface,        &self->kernel->launch, &self->job,
+                             &self->arguments, load_planner,          self};
+  return fm_plan_make(&request, memory, bytes, plan, fault);
+}
+
+fm_status fm_kernel_table_plan_create(const fm_kernel_table *table, const fm_call *call,
+                                      const fm_binding *bindings, void *memory, size_t bytes,
+                                      fm_plan **plan) {
+  fm_fault fault;
+  table_call self;
+  self.table = table;
+  return fm_finish(plan_prebuilt(call, bindings, memory, bytes, plan, &self, &fault), &fault);
 }
 
 static fm_status load_utility(const void *user, const fm_context *context, fm_utility_key *key,

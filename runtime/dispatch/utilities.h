@@ -1,7 +1,7 @@
 /* A utility is a kernel that has no mod. There is one of each kind for each architecture and
  * dtype. The library and standalone C differ only in where they find it. */
-#ifndef FM_RUNTIME_LAUNCH_UTILITIES_H
-#define FM_RUNTIME_LAUNCH_UTILITIES_H
+#ifndef FM_RUNTIME_DISPATCH_UTILITIES_H
+#define FM_RUNTIME_DISPATCH_UTILITIES_H
 
 #include "runtime/args/validate_append.h"
 #include "runtime/launch/launch.h"

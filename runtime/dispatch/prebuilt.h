@@ -1,11 +1,11 @@
 /* A kernel that was compiled ahead of time, and the devices that it runs on. */
-#ifndef FM_RUNTIME_LAUNCH_PREBUILT_H
-#define FM_RUNTIME_LAUNCH_PREBUILT_H
+#ifndef FM_RUNTIME_DISPATCH_PREBUILT_H
+#define FM_RUNTIME_DISPATCH_PREBUILT_H
 
 #include <string.h>
 
+#include "runtime/dispatch/utilities.h"
 #include "runtime/launch/targets.h"
-#include "runtime/launch/utilities.h"
 
 /* A NUL follows the bytes. A size of zero means that there is none. */
 typedef struct fm_image {
@@ -21,6 +21,8 @@ typedef struct fm_prebuilt {
   int config;              /* from 1; or a utility's kind */
   int compiler_version;    /* NVRTC's: 12040 for 12.4; 0 for LLVM */
   fm_image cubin, ptx;
+  const uint64_t *wins; /* the fm_choice_key of each call that fm_tune gave it */
+  size_t win_count;
 } fm_prebuilt;
 
 static inline bool fm_prebuilt_is_utility(const fm_prebuilt *kernel) {

@@ -1,4 +1,4 @@
-#include "runtime/launch/dispatch.h"
+#include "runtime/dispatch/dispatch.h"
 
 #include <string.h>
 
@@ -19,20 +19,26 @@ static fm_status join_reasons(fm_fault *fault, const fm_fault *later) {
   return fault->status;
 }
 
-fm_status fm_try_backends(int arch, fm_backend_attempt *attempt, void *user, fm_fault *fault) {
-  int backend = fm_next_backend(FM_BACKEND_GPU, arch);
-  fm_status status = attempt(user, backend, fault);
-  while (is_miss(status) && (backend = fm_next_backend(backend, arch)) != FM_BACKEND_GPU) {
+static fm_status try_backends(fm_kernel_spec spec, fm_spec_attempt *attempt, void *user,
+                              fm_fault *fault) {
+  if (spec.backend != FM_BACKEND_GPU) return attempt(user, spec, fault);
+  spec.backend = fm_next_backend(FM_BACKEND_GPU, spec.arch);
+  fm_status status = attempt(user, spec, fault);
+  while (is_miss(status) &&
+         (spec.backend = fm_next_backend(spec.backend, spec.arch)) != FM_BACKEND_GPU) {
     fm_fault later;
-    status = attempt(user, backend, &later) == FM_OK ? FM_OK : join_reasons(fault, &later);
+    status = attempt(user, spec, &later) == FM_OK ? FM_OK : join_reasons(fault, &later);
   }
   return status;
 }
 
-fm_status fm_refuse_job(fm_fault *fault) {
-  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                 "the kernel lacks something that this call needs; get a kernel for this call, or "
-                 "build it again if it comes from an older bundle");
+fm_status fm_dispatch(fm_kernel_spec spec, bool can_compile, fm_spec_attempt *attempt, void *user,
+                      fm_fault *fault) {
+  fm_status status = try_backends(spec, attempt, user, fault);
+  if (can_compile || !is_miss(status) || (spec.features & FM_FEATURE_RAGGED)) return status;
+  fm_fault ignored;
+  spec.features |= FM_FEATURE_RAGGED;
+  return try_backends(spec, attempt, user, &ignored) == FM_OK ? FM_OK : status;
 }
 
 static unsigned row_bit(const fm_launch_config *config) {

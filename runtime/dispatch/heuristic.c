@@ -1,4 +1,4 @@
-#include "runtime/launch/heuristic.h"
+#include "runtime/dispatch/heuristic.h"
 
 #include "runtime/args/validate.h"
 
@@ -8,6 +8,30 @@ int fm_query_shift(const fm_job *job) {
   int shift =
       at_end ? job->shape.kv_len - job->shape.q_len : call->queries.position - call->keys.position;
   return shift > 0 ? shift : 0;
+}
+
+uint64_t fm_choice_key(const fm_interface *interface, const fm_job *job, int multiprocessors) {
+  const fm_shape *shape = &job->shape;
+  const fm_call *call = job->call;
+  const int64_t sizes[] = {multiprocessors,
+                           shape->batch,
+                           shape->heads,
+                           shape->kv_heads,
+                           shape->q_len,
+                           shape->kv_len,
+                           shape->packed_queries,
+                           shape->packed_keys,
+                           shape->split_keys,
+                           fm_query_shift(job),
+                           call->page_table.rank ? call->k.sizes[2] : 0};
+  uint64_t key = 0;
+  for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) key = fm_choice_mix(key, sizes[i]);
+  for (int i = 0, word = 0; i < interface->count; i++) {
+    const fm_declaration *declared = &interface->declarations[i];
+    if (interface->mask_reads[i] && !declared->rank) key = fm_choice_mix(key, job->words[word].i);
+    word += fm_declaration_words(declared);
+  }
+  return key;
 }
 
 typedef struct shifted_rule {

@@ -1,4 +1,4 @@
-#include "runtime/launch/utilities.h"
+#include "runtime/dispatch/utilities.h"
 
 #include "runtime/args/validate.h"
 #include "runtime/args/validate_merge.h"

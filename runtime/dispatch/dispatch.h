@@ -1,15 +1,17 @@
 /* Which kernels may take a call. The JIT and standalone C both come through here. */
-#ifndef FM_RUNTIME_LAUNCH_DISPATCH_H
-#define FM_RUNTIME_LAUNCH_DISPATCH_H
+#ifndef FM_RUNTIME_DISPATCH_DISPATCH_H
+#define FM_RUNTIME_DISPATCH_DISPATCH_H
 
 #include "runtime/launch/targets.h"
 
-/* Looks among one back end's kernels. FM_ERROR_UNSUPPORTED and FM_ERROR_NO_COMPILER mean that none
- * will do. */
-typedef fm_status fm_backend_attempt(void *user, int backend, fm_fault *fault);
+/* Looks among the kernels of a spec that names its back end. FM_ERROR_UNSUPPORTED and
+ * FM_ERROR_NO_COMPILER mean that none will do. */
+typedef fm_status fm_spec_attempt(void *user, fm_kernel_spec spec, fm_fault *fault);
 
-/* Tries each back end that the architecture has, fastest first, until one will do. */
-fm_status fm_try_backends(int arch, fm_backend_attempt *attempt, void *user, fm_fault *fault);
+/* Tries the spec's back end, or else each that its architecture has, fastest first, until one will
+ * do. Where nothing can be compiled, it goes on to ragged kernels, which take plain calls too. */
+fm_status fm_dispatch(fm_kernel_spec spec, bool can_compile, fm_spec_attempt *attempt, void *user,
+                      fm_fault *fault);
 
 /* A view of some of the kernels in a list. */
 typedef struct fm_candidates {
@@ -28,8 +30,5 @@ fm_status fm_candidates_admit(fm_candidates *candidates, const fm_job *job, bool
 
 /* NULL for a kernel that is no candidate. */
 const fm_launch_config *fm_candidate(const fm_candidates *candidates, int index);
-
-/* The failure for a kernel whose target does not take a job. */
-fm_status fm_refuse_job(fm_fault *fault);
 
 #endif
