@@ -3,10 +3,11 @@
 from torch.nn.attention.experimental._paged_attention import PagedAttention
 from torch.nn.attention.flex_attention import create_mask
 
+from ._append import append
 from ._block_mask import BlockMask, create_block_mask
 from ._extent import Extent
 from ._flex import AuxOutput, AuxRequest, and_masks, flex_attention, noop_mask, or_masks
-from ._kernels import KernelInfo, record_kernels
+from ._kernels import KernelInfo, record_kernels, tuning
 from ._library import ArgumentError, Error, SourceError, TraceError, compile_count
 from ._library import version as _version
 from ._mod import Mod, load
@@ -27,6 +28,7 @@ __all__ = [
     "SourceError",
     "TraceError",
     "and_masks",
+    "append",
     "compile_count",
     "create_block_mask",
     "create_mask",
@@ -37,4 +39,5 @@ __all__ = [
     "record_kernels",
     "scaled_dot_product_attention",
     "trace",
+    "tuning",
 ]

@@ -5,6 +5,7 @@ field of the fm_call, and "d:table" receives a binding's gradient. A filled-in c
 names and layouts, so that a warm launch patches only addresses and changed numbers.
 """
 
+import contextlib
 import math
 from ctypes import byref, c_size_t, c_void_p, pointer
 from threading import get_ident
@@ -57,9 +58,7 @@ class _Launch:
         recipe = program.recipe
         self.desc = c.KernelDesc(backend=c.BACKEND_CPU, math=c.MATH_MODES[recipe.math])
         if self.gpu is not None:
-            c.prefer_pytorch_nvrtc()
-            self.desc.backend, self.desc.arch = c.GPU_BACKENDS[recipe.backend], recipe.arch
-            self.desc.config = recipe.backward_config if self.is_backward else recipe.config
+            self.desc = program.gpu_kernel(self.is_backward)
         self.mod = program.handle
         self.kernel = c_void_p()
         self.workspace_size = 0
@@ -68,7 +67,7 @@ class _Launch:
         self.checks_reads = recipe.checks_reads
 
         room = c.Binding * (len(tensors) + len(numbers))
-        self.call = c.Call(bindings=room())
+        self.call = c.Call(bindings=room(), spare_multiprocessors=recipe.spare_multiprocessors)
         self.call_pointer = byref(self.call)
         if self.is_backward:
             self.call.gradients = pointer(c.Gradients(learned=room()))
@@ -171,6 +170,22 @@ class _Launch:
             raise c.failure(status)
 
 
+def _tune(launch: _Launch, identity: tuple[Any, ...]) -> bool:
+    """Tunes a call that has just run, unless this block has met it or there is nothing to tune."""
+    block = _kernels.tunings[-1]
+    if identity in block.met:
+        return False
+    block.met.add(identity)
+    how = c.TuneDesc(flags=c.TUNE_AGAIN if block.again else 0)
+    with torch.cuda.device(launch.gpu):
+        status = c.library.fm_tune(
+            launch.mod, byref(launch.desc), launch.call_pointer, byref(how), None
+        )
+    with contextlib.suppress(c.ArgumentError):
+        c.check(status)
+    return not status
+
+
 def _in_plain_memory(name: str, tensor: Tensor) -> Tensor:
     if tensor.is_nested or tensor.layout != torch.strided:
         raise c.ArgumentError(f"{_label(name)} is nested or sparse; expected a dense tensor")
@@ -213,6 +228,14 @@ def _run(
             program.launches.clear()
         launch = program.launches[key] = _Launch(program, tensors | results, numbers)
     launch.run(addresses, numbers)
+    if (
+        _kernels.tunings
+        and launch.gpu is not None
+        and _tune(launch, (program.key, key, *numbers.values()))
+    ):
+        program.launches.clear()  # each keeps the kernel that it was given
+        launch.numbers = None
+        launch.run(addresses, numbers)
     while launch.warnings:
         c.warn(launch.warnings.pop(0).decode(errors="replace"))
     for kernels in _kernels.recordings:

@@ -43,6 +43,9 @@ BACKEND_CPU = 3
 MATH_MODES = {"fast": 0, "precise": 1}
 CALL_NO_SINK, CALL_LITERAL_SCALE, CALL_QUERIES_AT_END = 1, 2, 4
 GRADIENTS_DETERMINISTIC = 1
+FEATURES = {"plain": 0, "ragged": 1, "dropout": 2, "backward": 4, "deterministic": 8}
+APPEND_INTERLEAVED, APPEND_AFTER_LENGTHS = 1, 2
+TUNE_AGAIN = 1
 WarningHandler = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)
 
 _OWN_FOLDERS = tuple(f"{pathlib.Path(file).parent}/" for file in (__file__, torch.__file__))
@@ -159,17 +162,49 @@ class Call(Descriptor):
         ("page_table", TensorView),
         ("dropout", Dropout),
         ("gradients", POINTER(Gradients)),
+        ("spare_multiprocessors", c_int32),
     )
 
 
 class KernelDesc(Descriptor):
-    _fields_ = tuple((name, c_int32) for name in ("backend", "arch", "math", "config"))
+    _fields_ = (
+        *((name, c_int32) for name in ("backend", "arch", "math", "config")),
+        *((name, c_int32) for name in ("dtype", "head_dim", "value_dim", "features")),
+        ("learned", POINTER(c_char_p)),
+        ("learned_count", c_size_t),
+        ("config_name", c_char_p),
+    )
 
 
 class KernelInfo(Structure):
     _fields_ = (
         *((name, c_char_p) for name in ("label", "log")),
         *((name, c_int32) for name in ("backend", "arch", "config", "config_count")),
+        *((name, c_int32) for name in ("tile_q", "tile_kv", "threads", "shared_bytes", "origin")),
+        ("seconds", c_float),
+        ("config_name", c_char_p),
+    )
+
+
+class PrecompileDesc(Descriptor):
+    _fields_ = (("kernels", POINTER(KernelDesc)), ("kernel_count", c_size_t), ("jobs", c_int32))
+
+
+class TuneDesc(Descriptor):
+    _fields_ = (("flags", c_uint32),)
+
+
+class AppendDesc(Descriptor):
+    _fields_ = (
+        *((name, TensorView) for name in ("k", "v", "k_cache", "v_cache", "page_table")),
+        ("queries", Extent),
+        ("keys", Extent),
+        ("sequence_count", c_int32),
+        ("flags", c_uint32),
+        *((name, TensorView) for name in ("cos", "sin", "q", "q_out", "positions")),
+        ("rotary_start", c_int32),
+        ("backend", c_int32),
+        ("stream", c_void_p),
     )
 
 

@@ -2,7 +2,7 @@
 
 import os
 import pathlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, overload
 
 import torch
@@ -13,6 +13,7 @@ from ._attend import NUMBER_TYPES, as_number, attend
 from ._extent import Extent, add_extents, as_batch
 from ._float64 import narrowed
 from ._launch import Numbers, Tensors
+from ._precompile import precompile
 from ._program import Program, parse
 
 
@@ -61,17 +62,36 @@ class Mod:
         *,
         backend: Literal["auto", "hopper", "portable"] | None = None,
         arch: int | None = None,
-        config: int | None = None,
-        backward_config: int | None = None,
+        config: int | str | None = None,
+        backward_config: int | str | None = None,
+        spare_multiprocessors: int | None = None,
     ) -> "Mod":
         """The same mod, with choices made that flashmod would make for each call on a GPU.
 
-        `arch` is 80 for sm_80, and configurations count from 1. "auto" or 0 leaves a choice to
-        flashmod again, and None leaves it as it is.
+        `arch` is 80 for sm_80. A configuration is a name, or a number from 1. "auto" or 0 leaves a
+        choice to flashmod again, and None leaves it as it is.
         """
         given = dict(backend=backend, arch=arch, config=config, backward_config=backward_config)
+        given["spare_multiprocessors"] = spare_multiprocessors
         program = self._program.replace(**{n: v for n, v in given.items() if v is not None})
         return Mod(program, self._tensors, self._numbers)
+
+    def precompile(
+        self,
+        dtypes: torch.dtype | Iterable[torch.dtype],
+        head_dims: int | Iterable[int | tuple[int, int]],
+        features: str | Iterable[str] = ("plain", "ragged"),
+        *,
+        learned: str | Iterable[str] = (),
+        jobs: int = 0,
+    ) -> None:
+        """Compiles and loads, side by side, every kernel that such calls can need on the current GPU.
+
+        A head dim may be a pair of q's and v's. Each of `features` is "plain", or any of "ragged",
+        "dropout", "backward" and "deterministic" joined by "+". `learned` names the tensors that
+        need gradients.
+        """
+        precompile(self._program, dtypes, head_dims, features, learned, jobs)
 
     def _arguments(self, bindings: dict[str, Any]) -> tuple[Tensors, Numbers]:
         if self._clashes:

@@ -23,10 +23,11 @@ class Recipe(NamedTuple):
     math: str = "fast"
     backend: str = "auto"
     arch: int = 0
-    config: int = 0
-    backward_config: int = 0
+    config: int | str = 0
+    backward_config: int | str = 0
     checks_reads: bool = False
     """Whether `b` or `h` past a tensor's size is an error, as in PyTorch, and not a warning."""
+    spare_multiprocessors: int = 0
 
 
 class Program:
@@ -49,6 +50,19 @@ class Program:
         self.dtypes = {each.name.decode(): _TORCH_DTYPES[each.dtype] for each in declared}
         self.launches: dict[tuple[Any, ...], Any] = {}
 
+    def gpu_kernel(self, is_backward: bool) -> c.KernelDesc:
+        """What the mod's options say about its kernel for a GPU."""
+        recipe = self.recipe
+        c.prefer_pytorch_nvrtc()
+        desc = c.KernelDesc(backend=c.GPU_BACKENDS[recipe.backend], arch=recipe.arch)
+        desc.math = c.MATH_MODES[recipe.math]
+        config = recipe.backward_config if is_backward else recipe.config
+        if isinstance(config, str):
+            desc.config_name = config.encode()
+        else:
+            desc.config = config
+        return desc
+
     def replace(self, **changes: Any) -> "Program":
         return parse(**self.recipe._asdict() | changes)
 
@@ -66,7 +80,9 @@ def parse(source: str, file_name: str, **options: Any) -> Program:
     for name, known in ("math", c.MATH_MODES), ("backend", c.GPU_BACKENDS):
         if (given := getattr(recipe, name)) not in known:
             raise c.ArgumentError(f"{name} is {given!r}; expected one of {', '.join(known)}")
-    for name in "arch", "config", "backward_config":
-        if type(given := getattr(recipe, name)) is not int or not 0 <= given < 1 << 31:
+    for name in "arch", "config", "backward_config", "spare_multiprocessors":
+        if isinstance(given := getattr(recipe, name), str) and name.endswith("config"):
+            continue
+        if type(given) is not int or not 0 <= given < 1 << 31:
             raise c.ArgumentError(f"{name} is {given!r}; expected an int of 0 or more")
     return program_of(json.dumps(recipe))

@@ -24,7 +24,9 @@ class ReplayTest(CommandTest):
         jit = self.replay(ROOT / "tests/aot/replayed.mod")
         self.environment |= NO_NVRTC
         self.assertEqual(self.replay().splitlines(), jit.splitlines())
-        self.assertEqual(self.replay(BUILD / "standalone/replayed.fmb").splitlines(), jit.splitlines())
+        self.assertEqual(
+            self.replay(BUILD / "standalone/replayed.fmb").splitlines(), jit.splitlines()
+        )
 
         cubins = {}
         for name, record in re.findall(r"^(\S.*)\n((?: .*\n)*)", jit, re.MULTILINE):
@@ -47,7 +49,12 @@ class ReplayTest(CommandTest):
     def test_the_command_takes_kernels_from_bundles(self):
         self.environment |= NO_NVRTC
         run = ["run", example("window"), "--shape", "1,1,1,64,64,64", "--dtype", "f16", "--no-jit"]
-        both = ["--bundle", BUILD / "standalone/window.fmb", "--bundle", BUILD / "standalone/replayed.fmb"]
+        both = [
+            "--bundle",
+            BUILD / "standalone/window.fmb",
+            "--bundle",
+            BUILD / "standalone/replayed.fmb",
+        ]
         done = self.flashmod(*run, *both)
         self.assertRegex(done.stdout, "template: hopper sm_90 .* taken from a bundle")
         done = self.flashmod(*run, "--bundle", BUILD / "standalone", "--arch", "sm_80")

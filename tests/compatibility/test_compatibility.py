@@ -1,6 +1,5 @@
 """Today's library keeps what each recorded release promised. See docs/compatibility.md."""
 
-import re
 import shutil
 import subprocess
 import sys

@@ -22,6 +22,9 @@ STRUCTS = {
     "fm_call": c.Call,
     "fm_kernel_desc": c.KernelDesc,
     "fm_kernel_info": c.KernelInfo,
+    "fm_precompile_desc": c.PrecompileDesc,
+    "fm_tune_desc": c.TuneDesc,
+    "fm_append_desc": c.AppendDesc,
 }
 
 

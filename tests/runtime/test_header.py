@@ -105,7 +105,8 @@ class HeaderTest(unittest.TestCase):
             pairs[f"(int)FM_{name}"] = "(int)" + name.replace("CU_ERROR", "CUDA_ERROR")
         self.assertGreater(len(pairs), len(LAYOUTS))
         source = (
-            '#include <cuda.h>\n#include "runtime/cuda/driver.h"\n#include "templates/abi/arguments.h"\n'
+            '#include <cuda.h>\n#include "runtime/cuda/driver.h"\n'
+            '#include "templates/abi/arguments.h"\n'
         )
         source += "".join(f'_Static_assert({a} == {b}, "{a}");\n' for a, b in pairs.items())
         options = ["-I.", "-Iinclude", "-isystem", TOOLKIT, "-fsyntax-only", "-xc", "-"]

@@ -1,0 +1,135 @@
+"""Appends new keys and values to a cache, with rotary embedding."""
+
+from ctypes import byref, c_void_p
+from threading import get_ident
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _library as c
+from ._attend import as_number
+from ._extent import Extent, add_extents, as_batch
+from ._launch import Numbers, Tensors, _describe, _in_plain_memory, _label
+
+_WRITTEN = (".k_cache", ".v_cache", ".q_out")
+_KEPT_DESCRIPTORS = 256
+_cuda: Any = torch._C  # the public wrappers of these calls cost more than the launch
+_kept: dict[tuple[Any, ...], tuple[c.AppendDesc, list[c_void_p]]] = {}
+
+
+def _owner(desc: c.AppendDesc, name: str) -> tuple[Any, str]:
+    parent, _, field = name[1:].rpartition(".")
+    return getattr(desc, parent) if parent else desc, field
+
+
+def _fill(tensors: Tensors, numbers: Numbers) -> tuple[c.AppendDesc, list[c_void_p]]:
+    """Gives a descriptor, and the place in it for each tensor's address."""
+    device = tensors[".k"].device
+    if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
+        raise c.ArgumentError(f"k is on {device}; expected the CPU or an NVIDIA GPU")
+    if device.type == "cuda":
+        c.prefer_pytorch_nvrtc()
+    desc, places = c.AppendDesc(backend=c.BACKEND_CPU if device.type == "cpu" else 0), []
+    for name, tensor in tensors.items():
+        owner, field = _owner(desc, name)
+        if tensor.device != device:
+            raise c.ArgumentError(f"{_label(name)} is on {tensor.device}, but k is on {device}")
+        if owner is desc:
+            places.append(_describe(getattr(desc, field), name, tensor))
+        elif tensor.is_contiguous():
+            places.append(c_void_p.from_buffer(owner, getattr(c.Extent, field).offset))
+        else:
+            raise c.ArgumentError(f"{_label(name)} must be contiguous")
+    for name, value in numbers.items():
+        if type(value) is not int or not 0 <= value < 1 << 31:
+            raise c.ArgumentError(f"{name[1:]} cannot be {value!r}")
+        setattr(*_owner(desc, name), value)
+    return desc, places
+
+
+def _run(tensors: Tensors, numbers: Numbers) -> None:
+    for name, tensor in tensors.items():
+        tensors[name] = _in_plain_memory(name, tensor)
+        if tensors[name] is not tensor and name in _WRITTEN:
+            raise c.ArgumentError(f"{name[1:]} is a lazy view, which cannot be written")
+    layouts = ((name, t.shape, t.stride(), t.dtype, t.device) for name, t in tensors.items())
+    key = (get_ident(), *numbers.items(), *layouts)  # threads cannot share a descriptor
+    if (kept := _kept.get(key)) is None:
+        if len(_kept) >= _KEPT_DESCRIPTORS:
+            _kept.clear()
+        kept = _kept[key] = _fill(tensors, numbers)
+    desc, places = kept
+    for place, tensor in zip(places, tensors.values(), strict=True):
+        place.value = tensor.data_ptr()
+    gpu = tensors[".k"].get_device()
+    if gpu < 0:
+        return c.check(c.library.fm_append(byref(desc)))
+    with torch.cuda.device(gpu):
+        desc.stream = _cuda._cuda_getCurrentRawStream(gpu)
+        c.check(c.library.fm_append(byref(desc)))
+
+
+@torch.library.custom_op("flashmod::append", mutates_args=("written",))
+def _operator(written: list[Tensor], read: list[Tensor], names: str, numbers: list[int]) -> None:
+    """`names` has those of the written tensors, the read ones and the numbers, in that order."""
+    listed, tensors = names.split(), [*written, *read]
+    named = dict(zip(listed, tensors, strict=False))
+    named |= {".q": named[".q_out"]} if ".q_out" in named and ".q" not in named else {}
+    _run(named, dict(zip(listed[len(tensors) :], numbers, strict=True)))
+
+
+def append(
+    k: Tensor,
+    v: Tensor | None,
+    k_cache: Tensor,
+    v_cache: Tensor | None,
+    /,
+    *,
+    queries: Extent | None = None,
+    keys: Extent | None = None,
+    page_table: Tensor | None = None,
+    after_lengths: bool = False,
+    cos: Tensor | None = None,
+    sin: Tensor | None = None,
+    q: Tensor | None = None,
+    q_out: Tensor | None = None,
+    positions: Tensor | None = None,
+    interleaved: bool = False,
+    rotary_start: int = 0,
+) -> None:
+    """Writes k and v [B, H_KV, new rows, D] as each sequence's last valid rows of a cache.
+
+    `queries`, `keys` and `page_table` are those of the call that follows with `queries_at_end`, so
+    `keys.lengths` counts the new rows already, unless `after_lengths` is set. With cos and sin
+    [positions, R / 2], R columns of k are rotated on the way, and those of q in place or into q_out.
+    """
+    rows = dict(k=k, v=v, q=q, q_out=q if q_out is None else q_out)
+    caches = dict(k_cache=k_cache, v_cache=v_cache)
+    others = dict(page_table=page_table, cos=cos, sin=sin, positions=positions)
+    tensors = {f".{n}": t for n, t in {**rows, **caches, **others}.items() if t is not None}
+    if q_out is not None and q is None:
+        raise c.ArgumentError("q_out needs q")
+    if torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values()):
+        raise c.ArgumentError("append has no gradient; call it under torch.no_grad()")
+    flags = c.APPEND_INTERLEAVED if interleaved else 0
+    numbers = {".flags": flags | (c.APPEND_AFTER_LENGTHS if after_lengths else 0)}
+    numbers[".rotary_start"] = as_number("rotary_start", rotary_start)
+    add_extents(queries, keys, k.shape[0], tensors, numbers)
+    for side, group in ("queries", rows), ("keys", caches):
+        for name in group if f".{side}.starts" in tensors else ():
+            if f".{name}" in tensors:
+                tensors[f".{name}"] = as_batch(tensors[f".{name}"])
+    if positions is not None:
+        positions = positions.int() if positions.dtype == torch.int64 else positions
+        is_flat = positions.ndim == 1 and ".queries.starts" in tensors
+        tensors[".positions"] = positions[None] if is_flat else positions
+
+    written = {name: tensors[name] for name in _WRITTEN if name in tensors}
+    if not torch.compiler.is_compiling():
+        _run(tensors, numbers)
+        return torch.autograd.graph.increment_version(list(written.values()))
+    in_place = q_out is None or q_out is q  # an operator must not be given one tensor twice
+    read = {n: t for n, t in tensors.items() if n not in written and not (n == ".q" and in_place)}
+    names = " ".join([*written, *read, *numbers])
+    _operator(list(written.values()), list(read.values()), names, list(numbers.values()))
