@@ -26,7 +26,7 @@ CONTEXT = """
 #include <flashmod.h>
 #include "window.h"
 fm_runtime *runtime; fm_mod *mod; fm_kernel *kernel; fm_call call, prefix, suffix;
-fm_tensor q, k, v, out, dout, dq, dk, dv, table, dtable;
+fm_tensor q, k, v, out, dout, dq, dk, dv, table, dtable, cos_table, sin_table;
 int32_t sequences, longest_prompt, *token_starts, *cache_lengths;
 const char *text; uint64_t seed, step; size_t size; void *stream, *bytes;
 """

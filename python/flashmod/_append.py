@@ -102,7 +102,7 @@ def append(
 
     `queries`, `keys` and `page_table` are those of the call that follows with `queries_at_end`, so
     `keys.lengths` counts the new rows already, unless `after_lengths` is set. With cos and sin
-    [positions, R / 2], R columns of k are rotated on the way, and those of q in place or into q_out.
+    [positions, R / 2], R columns of k are rotated on the way, and of q in place or into q_out.
     """
     rows = dict(k=k, v=v, q=q, q_out=q if q_out is None else q_out)
     caches = dict(k_cache=k_cache, v_cache=v_cache)

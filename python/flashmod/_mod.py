@@ -85,7 +85,7 @@ class Mod:
         learned: str | Iterable[str] = (),
         jobs: int = 0,
     ) -> None:
-        """Compiles and loads, side by side, every kernel that such calls can need on the current GPU.
+        """Compiles and loads, side by side, every kernel that such calls can need on this GPU.
 
         A head dim may be a pair of q's and v's. Each of `features` is "plain", or any of "ragged",
         "dropout", "backward" and "deterministic" joined by "+". `learned` names the tensors that
