@@ -140,7 +140,7 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_TITLE: parsed->title = text; return true;
     case OPTION_LENGTHS: return parse_lengths(parsed->lengths = text, NULL, 0) > 0;
     case OPTION_QUERY_LENGTHS: return parse_lengths(parsed->query_lengths = text, NULL, 0) > 0;
-    case OPTION_PAGE_SIZE: return parse_positive(text, &parsed->page_size);
+    case OPTION_PAGE_SIZE: return parse_positive(text, &parsed->page_size) && parsed->page_size <= FM_MAX_LENGTH;
     case OPTION_SCORE: return parse_finite(text, &parsed->score);
     case OPTION_COMPILER: return WORD(&parsed->compiler, FM_COMPILER_NVRTC, FM_COMPILER_LLVM);
     case OPTION_BUNDLE: return parse_path(text, &parsed->bundles.items[parsed->bundles.count++]);

@@ -26,7 +26,7 @@ static bool sees_newest_keys(const problem *ran, int64_t b, uint32_t flags) {
 }
 
 static void advise_on_positions(const problem *ran) {
-  for (int64_t b = 0; b < ran->shape.batch; b++) {
+  for (int64_t b = 0; b < sequences_distinct(ran); b++) {
     sequence at = sequence_of(ran, b);
     if (!at.queries || at.queries >= at.keys) continue;
     if (sees_newest_keys(ran, b, 0) || !sees_newest_keys(ran, b, FM_CALL_QUERIES_AT_END)) return;

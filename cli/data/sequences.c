@@ -47,13 +47,20 @@ sequence sequence_of(const problem *of, int64_t b) {
   return found;
 }
 
+int64_t sequences_distinct(const problem *of) {
+  bool differ = of->call.queries.lengths || of->call.keys.lengths;
+  return differ || !of->shape.batch ? of->shape.batch : 1;
+}
+
 sequence_totals sequences_total(const problem *of) {
   sequence_totals sum = {0};
-  for (int64_t b = 0; b < of->shape.batch; b++) {
+  for (int64_t b = 0, distinct = sequences_distinct(of); b < distinct; b++) {
     sequence each = sequence_of(of, b);
-    sum.queries += (double)(each.queries * of->shape.heads);
-    sum.keys += (double)(each.keys * of->shape.kv_heads);
-    sum.pairs += (double)(each.queries * of->shape.heads) * (double)each.keys;
+    double alike = (double)of->shape.batch / (double)distinct;
+    double queries = alike * (double)(each.queries * of->shape.heads);
+    sum.queries += queries;
+    sum.keys += alike * (double)(each.keys * of->shape.kv_heads);
+    sum.pairs += queries * (double)each.keys;
   }
   return sum;
 }

@@ -22,6 +22,9 @@ typedef struct sequence {
 
 sequence sequence_of(const problem *of, int64_t b);
 
+/* How many sequences there are to look at: one, where all have the same lengths. */
+int64_t sequences_distinct(const problem *of);
+
 /* Over the batch and the query heads, but `keys` over the key heads. */
 typedef struct sequence_totals {
   double queries, keys, pairs;

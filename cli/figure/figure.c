@@ -68,8 +68,8 @@ static void list_keys(layout *plan) {
   int64_t across = tiles_per_grid_step(first->keys, plan->panel.width);
   char many[56] = "", label[96];
   if (down * across > 1)
-    snprintf(many, sizeof many, "every %" PRId64 " \u00D7 %" PRId64 " ", down, across);
-  snprintf(label, sizeof label, "%stile%s of %d \u00D7 %d", many, *many ? "s" : "",
+    snprintf(many, sizeof many, "cell of %" PRId64 " \u00D7 %" PRId64 " ", down, across);
+  snprintf(label, sizeof label, "%s%s %d \u00D7 %d", many, *many ? "tiles, each" : "tile of",
            first->queries.tile, first->keys.tile);
   add_key(plan, grid_colour, label);
 }
