@@ -6,6 +6,7 @@ from torch.nn.attention.flex_attention import create_mask
 from ._append import append
 from ._block_mask import BlockMask, create_block_mask
 from ._extent import Extent
+from ._figure import Figure
 from ._flex import AuxOutput, AuxRequest, and_masks, flex_attention, noop_mask, or_masks
 from ._kernels import KernelInfo, record_kernels, tuning
 from ._library import ArgumentError, Error, SourceError, TraceError, compile_count
@@ -22,6 +23,7 @@ __all__ = [
     "BlockMask",
     "Error",
     "Extent",
+    "Figure",
     "KernelInfo",
     "Mod",
     "PagedAttention",

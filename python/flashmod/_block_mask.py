@@ -1,5 +1,6 @@
 """PyTorch's BlockMask, with lists that are made only when someone asks for them."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import flex_attention as pytorch
 
-from ._library import ArgumentError
+from ._library import ArgumentError, Error
+from ._python_mods import trace
 
 MaskMod = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 
@@ -82,6 +84,14 @@ class BlockMask(pytorch.BlockMask):
 
     def __getitem__(self, index: Any) -> "BlockMask":
         return _adopted(super().__getitem__(index))
+
+    def _repr_svg_(self) -> str | None:
+        with contextlib.suppress(Error):
+            q_len, kv_len = self.seq_lengths
+            mod = trace(mask_mod=mask_mod_of(self, q_len, kv_len, torch.device("cpu")))
+            heads = self.shape[-3] if len(self.shape) > 2 and self.shape[-3] > 1 else None
+            return mod.show(q_len, kv_len, heads=heads, title="BlockMask").svg
+        return None
 
     def __repr__(self) -> str:
         name = getattr(self.mask_mod, "__name__", self.mask_mod)

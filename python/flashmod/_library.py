@@ -109,7 +109,7 @@ class ModDesc(Descriptor):
 
 
 class Declaration(Structure):
-    _fields_ = (("name", c_char_p), ("dtype", c_int32), ("rank", c_int32))
+    _fields_ = (("name", c_char_p), ("dtype", c_int32), ("rank", c_int32), ("dims", c_int64 * 5))
 
 
 class Binding(Structure):

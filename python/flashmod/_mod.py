@@ -1,8 +1,9 @@
 """A .mod file as a callable on tensors."""
 
+import contextlib
 import os
 import pathlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from . import _library as c
 from ._attend import NUMBER_TYPES, as_number, attend
 from ._extent import Extent, add_extents, as_batch
+from ._figure import Figure, draw
 from ._float64 import narrowed
 from ._launch import Numbers, Tensors
 from ._precompile import precompile
@@ -46,6 +48,34 @@ class Mod:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the .mod text."""
         pathlib.Path(path).write_text(self.source, encoding="utf-8")
+
+    def show(
+        self,
+        q_len: int | None = None,
+        kv_len: int | None = None,
+        *,
+        heads: int | None = None,
+        head: int | Sequence[int] = 0,
+        batch: int = 0,
+        queries_at_end: bool = False,
+        title: str | None = None,
+    ) -> Figure:
+        """Draws `head`, or a panel for each of several, of a call that has `heads` in all.
+
+        Sizes that are left out follow from the bound tensors, or else are 1,024 tokens and 8 heads.
+        """
+        bound, sizes = (self._program, self._tensors, self._numbers), (q_len, kv_len, heads)
+        return draw(*bound, *sizes, head, batch, queries_at_end, title)
+
+    def _repr_svg_(self) -> str | None:
+        with contextlib.suppress(c.Error):
+            return self.show().svg
+        return None
+
+    def _repr_png_(self) -> bytes | None:
+        with contextlib.suppress(c.Error):
+            return self.show().png
+        return None
 
     def bind(self, /, **bindings: Any) -> "Mod":
         """The same mod, with these parameters and tensors given once and for all."""
