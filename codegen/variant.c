@@ -81,6 +81,16 @@ static void optimise_mask(fm_variant *variant) {
                            split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
 }
 
+static void copy_dimensions(fm_variant *variant) {
+  const fm_program *program = variant->work.program;
+  int count = variant->traits.backward ? 0 : program->declaration_count * FM_MAX_RANK;
+  variant->dimensions = fm_work_array(&variant->work, count, sizeof(fm_id));
+  if (!variant->dimensions || !count) return;
+  memcpy(variant->dimensions, program->dimensions, (size_t)count * sizeof(fm_id));
+  fm_normalise_all(&variant->work, variant->dimensions, count, false);
+  variant->dimension_count = count;
+}
+
 static void find_exact_nodes(fm_variant *variant) {
   const fm_split *score = &variant->score;
   const fm_id others[] = {variant->factor,
@@ -91,14 +101,18 @@ static void find_exact_nodes(fm_variant *variant) {
                           variant->tile_test.may_keep};
   int reads = variant->traits.score_param_grads + variant->traits.sink_param_grads;
   int count = sizeof others / sizeof *others;
-  fm_id *roots =
-      fm_work_array(&variant->work, count + score->root_count + 2 * reads, sizeof *roots);
+  fm_id *roots = fm_work_array(&variant->work,
+                               count + variant->dimension_count + score->root_count + 4 * reads,
+                               sizeof *roots);
   if (!roots) return;
   memcpy(roots, others, sizeof others);
+  for (int i = 0; i < variant->dimension_count; i++) roots[count++] = variant->dimensions[i];
   for (int i = 0; i < score->root_count; i++) roots[count++] = score->roots[i];
   for (int i = 0; i < reads; i++) {
     roots[count++] = variant->param_grads[i].load;
     roots[count++] = variant->param_grads[i].derivative;
+    roots[count++] = variant->param_grads[i].terms;
+    roots[count++] = variant->param_grads[i].factor;
   }
   variant->exact = fm_work_exact(&variant->work, roots, count);
   free(roots);
@@ -119,6 +133,7 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   variant->traits.has_sink = work->program->sink != FM_NO_NODE;
   variant->sink = variant->traits.has_sink ? fm_normalise(work, work->program->sink, false)
                                            : fm_float(work, -INFINITY);
+  copy_dimensions(variant);
   find_exact_nodes(variant);
   if (work->graph.status == FM_ERROR_LIMIT) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the mod needs more than %d operations once optimised",
@@ -168,6 +183,7 @@ void fm_variant_free(fm_variant *variant) {
   free(variant->score.roots);
   free(variant->may_keep_nodes.ids);
   free(variant->keeps_all_nodes.ids);
+  free(variant->dimensions);
   free(variant->exact);
   free(variant->first_words);
   fm_text_free(&variant->notes);

@@ -70,4 +70,9 @@ size_t fm_variant_scratch_count(const fm_variant *variant);
  * static bool NAME(const fm_scope *scope, int q_first, int q_last, int kv_first, int kv_last) */
 void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_text *text);
 
+/* A forward variant's computed dimensions, likewise. A length of -1 is one that varies, and a
+ * dimension that needs it is -1 too:
+ * static long long NAME(const fm_scope *scope, int declaration, int axis) */
+void fm_variant_emit_dimensions(const fm_variant *variant, const char *name, fm_text *text);
+
 #endif

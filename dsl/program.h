@@ -7,13 +7,19 @@
 #include "base/hash.h"
 #include "dsl/ir/graph.h"
 
+/* A declaration may have a default, and a formula for each dimension. */
+enum { FM_FORMULAS_EACH = 1 + FM_MAX_RANK };
+
 typedef struct fm_program {
   fm_arena arena;
-  fm_graph graph;          /* holds only nodes that a root or a default uses */
+  fm_graph graph;          /* holds only nodes that a root or a formula uses */
   fm_id score, mask, sink; /* float, bool and float; FM_NO_NODE where not defined */
   int declaration_count;
   fm_declaration *declarations;
   fm_id *defaults; /* for each declaration: over sizes and earlier parameters, or FM_NO_NODE */
+  /* By declaration: an int where the dimension is FM_DIM_COMPUTED, else FM_NO_NODE. They follow the
+   * defaults in the same array. */
+  fm_id (*dimensions)[FM_MAX_RANK];
   /* Covers the roots, and the declarations' order, dtypes and ranks. Names, defaults, comments and
    * spacing do not count. */
   fm_hash hash;

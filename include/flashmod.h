@@ -188,7 +188,8 @@ enum {
   FM_DIM_H = -3,
   FM_DIM_H_KV = -4,
   FM_DIM_Q_LEN = -5,
-  FM_DIM_KV_LEN = -6
+  FM_DIM_KV_LEN = -6,
+  FM_DIM_COMPUTED = -7 /* a formula, whose value fm_mod_tensor_sizes gives */
 };
 
 /* A parameter or a tensor that a mod declares. */
@@ -301,6 +302,13 @@ typedef struct fm_call {
   int32_t spare_multiprocessors;
   int32_t reserved; /* zero */
 } fm_call;
+
+/* Fills sizes[0 .. rank) with those that the call asks of the declared tensor at `index`. A size is
+ * FM_DIM_ANY where any will do. It reads no memory, and needs only the sizes of q, k and v; but a
+ * computed dimension is known only once all that is declared before it is bound or has a default.
+ */
+FM_API fm_status fm_mod_tensor_sizes(const fm_mod *mod, const fm_call *call, size_t index,
+                                     int64_t *sizes);
 
 /* ---- Kernels --------------------------------------------------------------------------------- */
 

@@ -10,6 +10,18 @@
 #include "cli/data/seeded.h"
 #include "cli/report.h"
 
+/* The declaration with the value of each computed dimension. */
+static bool resolve(const problem *made, size_t index, fm_declaration *resolved) {
+  *resolved = *fm_mod_declaration(made->mod, index);
+  for (int i = 0; i < resolved->rank; i++) {
+    int64_t sizes[FM_MAX_RANK];
+    if (resolved->dims[i] != FM_DIM_COMPUTED) continue;
+    if (!succeeded(fm_mod_tensor_sizes(made->mod, &made->call, index, sizes))) return false;
+    resolved->dims[i] = sizes[i];
+  }
+  return true;
+}
+
 static bool bind_tensor(const options *given, const fm_declaration *declared, uint64_t *state,
                         problem *made) {
   size_t index = made->call.binding_count++;
@@ -103,7 +115,9 @@ bool bindings_create(const options *given, problem *made) {
   uint64_t state = ~(uint64_t)given->seed; /* a stream apart from that of q, k and v */
   for (size_t i = 0; i < count; i++) {
     const fm_declaration *declared = fm_mod_declaration(made->mod, i);
-    if (declared->rank ? !bind_tensor(given, declared, &state, made)
+    fm_declaration resolved;
+    if (!resolve(made, i, &resolved)) return false;
+    if (declared->rank ? !bind_tensor(given, &resolved, &state, made)
                        : !bind_parameter(given, declared, made)) {
       return false;
     }

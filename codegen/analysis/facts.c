@@ -27,16 +27,10 @@ static fm_level join_levels(fm_level a, fm_level b) {
 
 static fm_facts derive_facts(const fm_work *work, const fm_node *node) {
   fm_facts facts = {.range = fm_range_of(work, node)};
-  if (node->op == FM_OP_LOAD) facts.uses = FM_USES_TENSOR;
-  if (node->op == FM_OP_INPUT) {
-    facts.level = input_level(node->index);
-    if (node->index == FM_INPUT_B) facts.uses = FM_USES_BATCH;
-    if (node->index == FM_INPUT_H) facts.uses = FM_USES_HEAD;
-  }
+  facts.uses = node->uses & (FM_USES_BATCH | FM_USES_HEAD | FM_USES_TENSOR);
+  if (node->op == FM_OP_INPUT) facts.level = input_level(node->index);
   for (int i = 0; i < node->operand_count; i++) {
-    const fm_facts *operand = &work->facts[node->operands[i]];
-    facts.level = join_levels(facts.level, operand->level);
-    facts.uses |= operand->uses;
+    facts.level = join_levels(facts.level, work->facts[node->operands[i]].level);
   }
   return facts;
 }
@@ -94,6 +88,8 @@ static bool decides(fm_op op) {
     case FM_OP_FLOOR:
     case FM_OP_CEIL:
     case FM_OP_ROUND:
+    case FM_OP_SEARCH_LEFT:
+    case FM_OP_SEARCH_RIGHT:
       return true;
     case FM_OP_CONSTANT:
     case FM_OP_INPUT:
@@ -128,6 +124,15 @@ static bool decides(fm_op op) {
     case FM_OP_COS:
     case FM_OP_ERF:
     case FM_OP_SELECT:
+    case FM_OP_SIZE:
+    case FM_OP_LOOKUP:
+    case FM_OP_BIT_LENGTH:
+    case FM_OP_ATAN:
+    case FM_OP_ATAN2:
+    case FM_OP_DETACH:
+    case FM_OP_COUNTER:
+    case FM_OP_SUM:
+    case FM_OP_ANY:
     case FM_OP_COUNT:
       break;
   }

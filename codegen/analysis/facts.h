@@ -39,8 +39,6 @@ typedef enum fm_level {
   FM_LEVEL_COUNT
 } fm_level;
 
-enum { FM_USES_BATCH = 1, FM_USES_HEAD = 2, FM_USES_TENSOR = 4 };
-
 /* Inclusive. A float's range bounds its values other than NaN. */
 typedef struct fm_range {
   fm_value low, high;
@@ -50,7 +48,7 @@ typedef struct fm_range {
 
 typedef struct fm_facts {
   fm_level level;
-  unsigned uses;
+  unsigned uses; /* FM_USES_BATCH, FM_USES_HEAD and FM_USES_TENSOR */
   fm_range range;
 } fm_facts;
 

@@ -144,6 +144,8 @@ static trend trend_of(fm_op op) {
     case FM_OP_CEIL:
     case FM_OP_ROUND:
     case FM_OP_SQRT:
+    case FM_OP_BIT_LENGTH:
+    case FM_OP_DETACH:
       return RISES;
     case FM_OP_NEG:
     case FM_OP_NOT:
@@ -156,6 +158,7 @@ static trend trend_of(fm_op op) {
     case FM_OP_TANH:
     case FM_OP_SIGMOID:
     case FM_OP_ERF:
+    case FM_OP_ATAN:
       return RISES_ROUGHLY;
     case FM_OP_RSQRT:
       return FALLS_ROUGHLY;
@@ -190,6 +193,14 @@ static trend trend_of(fm_op op) {
     case FM_OP_SIN:
     case FM_OP_COS:
     case FM_OP_SELECT:
+    case FM_OP_SIZE:
+    case FM_OP_LOOKUP:
+    case FM_OP_SEARCH_LEFT:
+    case FM_OP_SEARCH_RIGHT:
+    case FM_OP_ATAN2:
+    case FM_OP_COUNTER:
+    case FM_OP_SUM:
+    case FM_OP_ANY:
     case FM_OP_COUNT:
       break;
   }
@@ -305,6 +316,42 @@ static fm_interval select_rule(fm_work *work, fm_interval condition, fm_interval
   return choose(work, condition.low, a, choose(work, condition.high, hull, b));
 }
 
+/* A binary search rises with its value, whether or not the row is sorted. */
+static fm_interval search_rule(fm_work *work, fm_id id, fm_node at_low,
+                               const fm_interval *intervals) {
+  fm_node node = fm_work_node(work, id), at_high = at_low;
+  int last = node.operand_count - 1;
+  fm_interval value = intervals[node.operands[last]];
+  fm_id holds = value.known;
+  for (int i = 0; i < last; i++)
+    holds = both(work, holds, is_point(work, intervals[node.operands[i]]));
+  at_high.operands[last] = value.high;
+  fm_id low = fm_graph_add(&work->graph, at_low);
+  return provided(work, id, holds,
+                  fm_interval_between(work, low, fm_graph_add(&work->graph, at_high)));
+}
+
+/* Loops over the bounds of the terms. Even a rounded sum rises with each of them. */
+static fm_interval loop_rule(fm_work *work, fm_id id, fm_interval term, fm_interval count) {
+  fm_node node = fm_work_node(work, id);
+  if (!count.point) return fm_interval_static(work, id);
+  fm_graph *graph = &work->graph;
+  fm_id holds = truth(work, true);
+  if (node.type == FM_TYPE_FLOAT) {
+    holds = term.known;
+  } else if (fm_work_facts(work, id).range.wraps) {
+    holds = lies_within(work, term, INT32_MIN, INT32_MAX);
+  }
+  holds = fm_op1(work, FM_OP_NOT,
+                 fm_graph_loop(graph, node.index, fm_op1(work, FM_OP_NOT, holds), count.low));
+  fm_id low = fm_graph_loop(graph, node.index, term.low, count.low);
+  fm_interval rule =
+      fm_interval_between(work, low, fm_graph_loop(graph, node.index, term.high, count.low));
+  if (node.type == FM_TYPE_FLOAT)
+    holds = both(work, holds, both(work, rule.known, is_finite(work, rule)));
+  return provided(work, id, holds, rule);
+}
+
 fm_interval fm_interval_of(fm_work *work, fm_id id, const fm_interval *intervals) {
   fm_node node = fm_work_node(work, id);
   fm_node at_low = node;
@@ -319,10 +366,12 @@ fm_interval fm_interval_of(fm_work *work, fm_id id, const fm_interval *intervals
   fm_interval a = intervals[node.operands[0]];
   fm_interval b = intervals[node.operands[node.operand_count - 1]];
   if (node.op == FM_OP_SELECT) return select_rule(work, a, intervals[node.operands[1]], b);
+  if (fm_op_is_search(node.op)) return search_rule(work, id, at_low, intervals);
+  if (fm_op_is_loop(node.op)) return loop_rule(work, id, a, b);
   if (from == FM_TYPE_FLOAT) return float_rule(work, id, node.op, a, b);
   if (from == FM_TYPE_BOOL && node.op != FM_OP_XOR) return ordered_rule(work, id, node.op, a, b);
 
-  bool has_rule = from == FM_TYPE_INT && node.op != FM_OP_LOAD;
+  bool has_rule = from == FM_TYPE_INT && node.op != FM_OP_LOAD && node.op != FM_OP_LOOKUP;
   fm_interval rule = has_rule ? int_rule(work, id, node.op, a, b) : fm_interval_static(work, id);
   if (has_rule && node.op != FM_OP_AND && node.op != FM_OP_OR && node.op != FM_OP_XOR) return rule;
   /* These rules are loose, but the operands may turn out to be single values in a tile. */

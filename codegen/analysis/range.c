@@ -67,6 +67,10 @@ static fm_range input_range(const fm_work *work, int input) {
       return ints(0, INT32_MAX);
     case FM_INPUT_Q_LEN:
     case FM_INPUT_KV_LEN:
+    case FM_INPUT_HEAD_DIM:
+    case FM_INPUT_Q_OFFSET:
+    case FM_INPUT_KV_OFFSET:
+    case FM_INPUT_TERM:
       return ints(0, FM_MAX_LENGTH);
     case FM_INPUT_DISTANCE:
       return ints(-MAX_POSITION, MAX_POSITION);
@@ -168,6 +172,30 @@ static fm_range cast(fm_op op, fm_type from, fm_range a) {
   return a.may_be_nan ? hull(FM_TYPE_INT, range, ints(0, 0)) : range;
 }
 
+static fm_range constant_range(fm_type type, fm_value value) {
+  return type == FM_TYPE_FLOAT ? floats(value.f, value.f, false) : ints(value.i, value.i);
+}
+
+static fm_range lookup_range(const fm_node *node, fm_range index) {
+  const fm_table *table = node->value.table;
+  bool inside = fm_range_within(index, -table->count, table->count - 1);
+  fm_range range = constant_range(node->type, inside ? table->values[0] : (fm_value){0});
+  for (int i = 0; i < table->count; i++)
+    range = hull(node->type, range, constant_range(node->type, table->values[i]));
+  return range;
+}
+
+/* Covers every partial sum too. Rounding cannot add more to a float sum than the term itself. */
+static fm_range sum_range(fm_type type, fm_range term, fm_range count) {
+  term = hull(type, term, constant_range(type, (fm_value){0}));
+  int64_t most = count.high.i > 0 ? count.high.i : 1;
+  if (type == FM_TYPE_INT) return ints((int128)term.low.i * most, (int128)term.high.i * most);
+  fm_range sum =
+      floats(term.low.f * 4 * (float)most, term.high.f * 4 * (float)most, term.may_be_nan);
+  sum.may_be_nan |= isinf(sum.low.f) && isinf(sum.high.f);
+  return sum;
+}
+
 fm_range fm_range_of(const fm_work *work, const fm_node *node) {
   const fm_op op = node->op;
   fm_type from = node->type;
@@ -180,8 +208,7 @@ fm_range fm_range_of(const fm_work *work, const fm_node *node) {
   const bool of_ints = from == FM_TYPE_INT;
   switch (op) {
     case FM_OP_CONSTANT:
-      if (node->type == FM_TYPE_FLOAT) return floats(node->value.f, node->value.f, false);
-      return ints(node->value.i, node->value.i);
+      return constant_range(node->type, node->value);
     case FM_OP_INPUT:
       return input_range(work, node->index);
     case FM_OP_PARAMETER:
@@ -201,6 +228,8 @@ fm_range fm_range_of(const fm_work *work, const fm_node *node) {
     case FM_OP_CEIL:
     case FM_OP_ROUND:
     case FM_OP_SQRT:
+    case FM_OP_BIT_LENGTH:
+    case FM_OP_DETACH:
       return of_ints ? int_corners(op, a, b) : float_corners(op, a, b);
     case FM_OP_ABS:
       return absolute(from, a);
@@ -246,6 +275,24 @@ fm_range fm_range_of(const fm_work *work, const fm_node *node) {
       return floats(-1, 1, a.may_be_nan || !is_finite(a));
     case FM_OP_SELECT:
       return hull(node->type, work->facts[node->operands[1]].range, b);
+    case FM_OP_SIZE:
+      return ints(0, INT64_MAX);
+    case FM_OP_LOOKUP:
+      return lookup_range(node, a);
+    case FM_OP_SEARCH_LEFT:
+    case FM_OP_SEARCH_RIGHT:
+      return ints(0, INT32_MAX);
+    case FM_OP_ATAN:
+      return padded(float_corners(op, a, b), -INFINITY, INFINITY);
+    case FM_OP_ATAN2:
+      return padded(floats(-(float)M_PI, (float)M_PI, a.may_be_nan || b.may_be_nan), -INFINITY,
+                    INFINITY);
+    case FM_OP_COUNTER:
+      return ints(0, greatest(node->value.i - 1, 0));
+    case FM_OP_SUM:
+      return sum_range(node->type, a, b);
+    case FM_OP_ANY:
+      return ints(0, 1);
     case FM_OP_COUNT:
       break;
   }

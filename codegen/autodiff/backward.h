@@ -5,13 +5,8 @@
 #ifndef FM_CODEGEN_AUTODIFF_BACKWARD_H
 #define FM_CODEGEN_AUTODIFF_BACKWARD_H
 
+#include "codegen/autodiff/derivative.h"
 #include "dsl/program.h"
-
-/* One read of a learned tensor, and the derivative of an entry point with respect to it. */
-typedef struct fm_param_grad {
-  fm_id load, derivative;
-  int tensor; /* its place among the learned tensors, in the order declared */
-} fm_param_grad;
 
 typedef struct fm_backward {
   fm_program program;         /* owns only its graph; it always has a score */

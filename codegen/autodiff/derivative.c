@@ -1,201 +1,165 @@
-/* The chain rule, from a root back to its leaves. */
+/* The chain rule, from a root back to its leaves. A loop's term is differentiated as a root of its
+ * own, as far as the values that it takes from outside the loop. */
 #include "codegen/autodiff/derivative.h"
 
-#include <math.h>
 #include <stdlib.h>
 
-/* A derivative that counts only where its guard holds. The guard is applied as late as can be,
- * after the factors that may be NaN where it fails. */
-typedef struct flow {
-  fm_id value, guard;
-} flow;
+#include "codegen/autodiff/rules.h"
 
-static fm_id times(fm_graph *graph, fm_id a, fm_id b) {
-  return fm_graph_binary(graph, FM_OP_MUL, a, b);
+/* Nested loops that share their terms could otherwise take exponential time. */
+enum { MOST_STEPS = 1 << 28 };
+
+typedef struct deriver {
+  fm_graph *graph;
+  const bool *learned;
+  fm_param_grads *reads;
+  int64_t steps;
+} deriver;
+
+static void fail(fm_graph *graph, fm_status status) {
+  if (graph->status == FM_OK) graph->status = status;
 }
 
-static fm_id scaled(fm_graph *graph, fm_id a, double factor) {
-  return times(graph, a, fm_graph_float(graph, (float)factor));
+/* An array for a pass over the nodes up to `last`; NULL if this or anything before has failed. */
+static void *array_to(deriver *self, fm_id last, size_t element_size) {
+  self->steps += last;
+  if (self->steps > MOST_STEPS) fail(self->graph, FM_ERROR_LIMIT);
+  void *array = self->graph->status == FM_OK ? calloc((size_t)last + 1, element_size) : NULL;
+  if (!array) fail(self->graph, FM_ERROR_MEMORY);
+  return array;
 }
 
-static fm_id over(fm_graph *graph, fm_id a, fm_id b) {
-  return fm_graph_binary(graph, FM_OP_DIV, a, b);
-}
-
-static fm_id negated(fm_graph *graph, fm_id a) { return fm_graph_unary(graph, FM_OP_NEG, a); }
-
-static fm_id one_minus(fm_graph *graph, fm_id a) {
-  return fm_graph_binary(graph, FM_OP_SUB, fm_graph_float(graph, 1), a);
-}
-
-static fm_id plus(fm_graph *graph, fm_id a, float constant) {
-  return fm_graph_binary(graph, FM_OP_ADD, a, fm_graph_float(graph, constant));
-}
-
-static fm_id is_zero(fm_graph *graph, fm_id a) {
-  return fm_graph_binary(graph, FM_OP_EQ, a, fm_graph_float(graph, 0));
-}
-
-static flow only_if(fm_graph *graph, flow in, fm_id condition) {
-  return (flow){in.value, fm_graph_binary(graph, FM_OP_AND, in.guard, condition)};
-}
-
-static flow unless(fm_graph *graph, flow in, fm_id condition) {
-  return only_if(graph, in, fm_graph_unary(graph, FM_OP_NOT, condition));
-}
-
-static fm_id settle(fm_graph *graph, flow in) {
-  return fm_graph_select(graph, in.guard, in.value, fm_graph_float(graph, 0));
-}
-
-static flow join(fm_graph *graph, flow a, flow b) {
-  if (a.value == FM_NO_NODE) return b;
-  if (b.value == FM_NO_NODE) return a;
-  if (a.guard == b.guard) {
-    return (flow){fm_graph_binary(graph, FM_OP_ADD, a.value, b.value), a.guard};
-  }
-  fm_id first = settle(graph, a), second = settle(graph, b);
-  fm_id sum = fm_graph_binary(graph, FM_OP_ADD, first, second);
-  return (flow){sum, fm_graph_binary(graph, FM_OP_OR, a.guard, b.guard)};
-}
-
-/* The adjoint of operand k, given that of y, whose node this is. */
-static fm_id chain_rule(fm_graph *graph, const fm_node *node, int k, fm_id y, fm_id adjoint) {
-  const fm_id x = node->operands[k], other = node->operands[!k];
-  switch (node->op) {
-    case FM_OP_ADD:
-      return adjoint;
-    case FM_OP_SUB:
-      return k ? negated(graph, adjoint) : adjoint;
-    case FM_OP_MUL:
-      return times(graph, adjoint, other);
-    case FM_OP_DIV:
-      return k ? negated(graph, times(graph, over(graph, adjoint, x), y))
-               : over(graph, adjoint, other);
-    case FM_OP_MOD:
-      if (!k) return adjoint;
-      return negated(graph,
-                     times(graph, adjoint, fm_graph_binary(graph, FM_OP_FLOOR_DIV, other, x)));
-    case FM_OP_NEG:
-      return negated(graph, adjoint);
-    case FM_OP_ABS:
-      return times(graph, adjoint, fm_graph_unary(graph, FM_OP_SIGN, x));
-    case FM_OP_EXP:
-      return times(graph, adjoint, y);
-    case FM_OP_EXP2:
-      return times(graph, adjoint, scaled(graph, y, M_LN2));
-    case FM_OP_LOG:
-      return over(graph, adjoint, x);
-    case FM_OP_LOG2:
-      return over(graph, adjoint, scaled(graph, x, M_LN2));
-    case FM_OP_LOG1P:
-      return over(graph, adjoint, plus(graph, x, 1));
-    case FM_OP_SQRT:
-      return over(graph, adjoint, scaled(graph, y, 2));
-    case FM_OP_RSQRT:
-      return times(graph, adjoint, scaled(graph, times(graph, times(graph, y, y), y), -0.5));
-    case FM_OP_TANH:
-      return times(graph, adjoint, one_minus(graph, times(graph, y, y)));
-    case FM_OP_SIGMOID:
-      return times(graph, adjoint, times(graph, y, one_minus(graph, y)));
-    case FM_OP_SIN:
-      return times(graph, adjoint, fm_graph_unary(graph, FM_OP_COS, x));
-    case FM_OP_COS:
-      return negated(graph, times(graph, adjoint, fm_graph_unary(graph, FM_OP_SIN, x)));
-    case FM_OP_ERF: {
-      fm_id bell = fm_graph_unary(graph, FM_OP_EXP, negated(graph, times(graph, x, x)));
-      return times(graph, adjoint, scaled(graph, bell, M_2_SQRTPI));
-    }
-      /* These need a guard too, which through() gives them. */
-    case FM_OP_SELECT:
-    case FM_OP_MIN:
-    case FM_OP_MAX:
-    case FM_OP_POW:
-    /* These are steps, or neither take nor give a float. */
-    case FM_OP_CONSTANT:
-    case FM_OP_INPUT:
-    case FM_OP_PARAMETER:
-    case FM_OP_LOAD:
-    case FM_OP_TO_INT:
-    case FM_OP_TO_FLOAT:
-    case FM_OP_SIGN:
-    case FM_OP_FLOOR_DIV:
-    case FM_OP_LT:
-    case FM_OP_LE:
-    case FM_OP_EQ:
-    case FM_OP_NOT:
-    case FM_OP_AND:
-    case FM_OP_OR:
-    case FM_OP_XOR:
-    case FM_OP_SHL:
-    case FM_OP_SHR:
-    case FM_OP_FLOOR:
-    case FM_OP_CEIL:
-    case FM_OP_ROUND:
-    case FM_OP_COUNT:
-      break;
-  }
-  return FM_NO_NODE;
-}
-
-static flow through_extremum(fm_graph *graph, const fm_node *node, int k, flow in) {
-  fm_id own = node->operands[k], other = node->operands[1 - k];
-  bool loses_ties = node->index == (k ? FM_TIE_FIRST : FM_TIE_SECOND);
-  if (node->index == FM_TIE_SHARED) {
-    fm_id half = scaled(graph, in.value, 0.5);
-    in.value = fm_graph_select(graph, fm_graph_binary(graph, FM_OP_EQ, own, other), half, in.value);
-  }
-  bool is_min = node->op == FM_OP_MIN;
-  return only_if(graph, in,
-                 fm_graph_binary(graph, loses_ties ? FM_OP_LT : FM_OP_LE, is_min ? own : other,
-                                 is_min ? other : own));
-}
-
-/* x ** 0 is flat in x, and 0 ** p is flat in p for p >= 0, where the formulas would give NaN. */
-static flow through_power(fm_graph *graph, const fm_node *node, int k, fm_id y, flow in) {
-  fm_id base = node->operands[0], exponent = node->operands[1];
-  if (k == 0) {
-    fm_id lower = fm_graph_binary(graph, FM_OP_POW, base, plus(graph, exponent, -1));
-    in.value = times(graph, in.value, times(graph, exponent, lower));
-    return unless(graph, in, is_zero(graph, exponent));
-  }
-  in.value = times(graph, in.value, times(graph, y, fm_graph_unary(graph, FM_OP_LOG, base)));
-  fm_id not_negative = fm_graph_binary(graph, FM_OP_LE, fm_graph_float(graph, 0), exponent);
-  return unless(graph, in, fm_graph_binary(graph, FM_OP_AND, is_zero(graph, base), not_negative));
-}
-
-/* What operand k receives from y, whose node this is. */
-static flow through(fm_graph *graph, const fm_node *node, int k, fm_id y, flow in) {
-  if (node->op == FM_OP_SELECT) return (k == 1 ? only_if : unless)(graph, in, node->operands[0]);
-  if (node->op == FM_OP_MIN || node->op == FM_OP_MAX) return through_extremum(graph, node, k, in);
-  if (node->op == FM_OP_POW) return through_power(graph, node, k, y, in);
-  return (flow){chain_rule(graph, node, k, y, in.value), in.guard};
-}
-
-void fm_derive(fm_graph *graph, fm_id root, fm_id seed, fm_id *adjoints) {
-  if (root <= FM_NO_NODE) return;
-  for (fm_id id = 0; id <= root; id++) adjoints[id] = FM_NO_NODE;
-  fm_id *guards = calloc((size_t)root + 1, sizeof *guards);
-  if (!guards) {
-    if (graph->status == FM_OK) graph->status = FM_ERROR_MEMORY;
+static void add_read(deriver *self, fm_id load, fm_id derivative) {
+  fm_param_grads *reads = self->reads;
+  fm_param_grad *items = realloc(reads->items, ((size_t)reads->count + 1) * sizeof *items);
+  if (!items) {
+    fail(self->graph, FM_ERROR_MEMORY);
     return;
   }
-  if (graph->nodes[root].op != FM_OP_CONSTANT) adjoints[root] = seed;
-  guards[root] = fm_graph_bool(graph, true);
+  fm_param_grad read = {load, derivative, FM_NO_NODE, FM_NO_NODE, 0};
+  for (int i = 0; i < self->graph->nodes[load].index; i++) read.tensor += self->learned[i];
+  items[reads->count++] = read;
+  reads->items = items;
+}
+
+/* The root with other values for the counter of the loop at `depth`, and for FM_INPUT_TERM. */
+static fm_id substitute(deriver *self, fm_id root, int depth, fm_id counter, fm_id term) {
+  fm_graph *graph = self->graph;
+  fm_id *map = array_to(self, root, sizeof *map);
+  if (!map) return FM_NO_NODE;
+  map[root] = 1; /* until it is mapped, whether it must be */
   for (fm_id id = root; id >= 0; id--) {
-    if (adjoints[id] == FM_NO_NODE) continue;
+    const fm_node *node = &graph->nodes[id];
+    for (int k = 0; map[id] && k < node->operand_count; k++) map[node->operands[k]] = 1;
+  }
+  for (fm_id id = 0; id <= root; id++) {
+    if (!map[id]) continue;
+    fm_node node = graph->nodes[id];
+    if (!(node.counters >> depth & 1U) && !(node.uses >> FM_INPUT_TERM & 1U)) {
+      map[id] = id;
+    } else if (node.operand_count == 0) {
+      map[id] = node.op == FM_OP_COUNTER ? counter : term;
+    } else {
+      for (int k = 0; k < node.operand_count; k++) node.operands[k] = map[node.operands[k]];
+      map[id] = fm_graph_add(graph, node);
+    }
+  }
+  root = map[root];
+  free(map);
+  return root;
+}
+
+static fm_id unless_zero(fm_graph *graph, fm_id a, fm_id factor) {
+  fm_id zero = fm_graph_float(graph, 0);
+  fm_id product = fm_graph_binary(graph, FM_OP_MUL, a, factor);
+  return fm_graph_select(graph, fm_graph_binary(graph, FM_OP_EQ, a, zero), zero, product);
+}
+
+/* Numbers the terms of a read in the loop's body, and of any inner loops, with one count. */
+static void leave_loop(deriver *self, const fm_node *loop, fm_id adjoint, fm_param_grad *read) {
+  fm_graph *graph = self->graph;
+  fm_id term = fm_graph_input(graph, FM_INPUT_TERM, FM_TYPE_INT), count = loop->operands[1];
+  fm_id counter = term, inner_term = term, terms = count, factor = read->derivative;
+  if (read->terms != FM_NO_NODE) {
+    /* Where inner loops differ in length, the sum of their lengths is enough for any of them. */
+    bool differ = graph->nodes[read->terms].counters >> loop->index & 1U;
+    fm_id stride = differ ? fm_graph_loop(graph, loop->index, read->terms, count) : read->terms;
+    counter = fm_graph_binary(graph, FM_OP_FLOOR_DIV, term, stride);
+    inner_term = fm_graph_binary(graph, FM_OP_MOD, term, stride);
+    terms = fm_graph_binary(graph, FM_OP_MIN, fm_graph_binary(graph, FM_OP_MUL, count, stride),
+                            fm_graph_int(graph, FM_MAX_LENGTH));
+    factor = fm_graph_select(graph, fm_graph_binary(graph, FM_OP_LT, term, read->terms),
+                             unless_zero(graph, read->derivative, read->factor),
+                             fm_graph_float(graph, 0));
+  }
+  read->load = substitute(self, read->load, loop->index, counter, inner_term);
+  read->factor = substitute(self, factor, loop->index, counter, inner_term);
+  read->terms = terms;
+  read->derivative = adjoint;
+}
+
+static fm_flow *derive(deriver *self, fm_id root, int depth);
+
+static void through_loop(deriver *self, const fm_node *loop, fm_flow in, fm_flow *flows) {
+  fm_graph *graph = self->graph;
+  int first_read = self->reads->count;
+  fm_flow *inner = derive(self, loop->operands[0], loop->index);
+  for (fm_id id = 0; inner && id <= loop->operands[0]; id++) {
+    if (inner[id].value == FM_NO_NODE || fm_node_depth(&graph->nodes[id]) >= loop->index) continue;
+    fm_id sum =
+        fm_graph_loop(graph, loop->index, fm_flow_settle(graph, inner[id]), loop->operands[1]);
+    fm_flow share = {fm_graph_binary(graph, FM_OP_MUL, in.value, sum), in.guard};
+    flows[id] = fm_flow_join(graph, flows[id], share);
+  }
+  free(inner);
+  for (int i = first_read; i < self->reads->count && graph->status == FM_OK; i++) {
+    leave_loop(self, loop, fm_flow_settle(graph, in), &self->reads->items[i]);
+  }
+}
+
+static bool is_learned_read(const deriver *self, fm_id id, int depth) {
+  const fm_node *node = &self->graph->nodes[id];
+  return node->op == FM_OP_LOAD && self->learned[node->index] && fm_node_depth(node) == depth;
+}
+
+/* Gives d root / d id for each id up to the root, following only the nodes of the loop at `depth`.
+ * The caller frees the array, which is NULL on failure. */
+static fm_flow *derive(deriver *self, fm_id root, int depth) {
+  fm_graph *graph = self->graph;
+  fm_flow *flows = array_to(self, root, sizeof *flows);
+  if (!flows) return NULL;
+  for (fm_id id = 0; id <= root; id++) flows[id].value = FM_NO_NODE;
+  if (graph->nodes[root].op != FM_OP_CONSTANT) flows[root].value = fm_graph_float(graph, 1);
+  flows[root].guard = fm_graph_bool(graph, true);
+  for (fm_id id = root; id >= 0; id--) {
     const fm_node node = graph->nodes[id];
-    const flow in = {adjoints[id], guards[id]};
-    for (int k = 0; k < node.operand_count; k++) {
+    const fm_flow in = flows[id];
+    if (in.value == FM_NO_NODE || fm_node_depth(&node) != depth) continue;
+    if (node.op == FM_OP_SUM) through_loop(self, &node, in, flows);
+    for (int k = 0; node.op != FM_OP_SUM && k < node.operand_count; k++) {
       fm_id operand = node.operands[k];
       const fm_node *source = &graph->nodes[operand];
       if (source->type != FM_TYPE_FLOAT || source->op == FM_OP_CONSTANT) continue;
-      flow sum =
-          join(graph, (flow){adjoints[operand], guards[operand]}, through(graph, &node, k, id, in));
-      adjoints[operand] = sum.value;
-      guards[operand] = sum.guard;
+      flows[operand] =
+          fm_flow_join(graph, flows[operand], fm_flow_through(graph, &node, k, id, in));
     }
-    adjoints[id] = settle(graph, in);
+    flows[id].value = fm_flow_settle(graph, in);
   }
-  free(guards);
+  for (fm_id id = 0; id <= root; id++) {
+    if (flows[id].value != FM_NO_NODE && is_learned_read(self, id, depth))
+      add_read(self, id, flows[id].value);
+  }
+  return flows;
+}
+
+fm_id fm_derive(fm_graph *graph, fm_id root, const bool *learned, fm_param_grads *reads) {
+  if (root == FM_NO_NODE) return FM_NO_NODE;
+  fm_flow *flows = derive(&(deriver){graph, learned, reads, 0}, root, -1);
+  fm_id dscore = FM_NO_NODE;
+  for (fm_id id = 0; flows && id <= root; id++) {
+    const fm_node *node = &graph->nodes[id];
+    if (node->op == FM_OP_INPUT && node->index == FM_INPUT_SCORE) dscore = flows[id].value;
+  }
+  free(flows);
+  return dscore;
 }

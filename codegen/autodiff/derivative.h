@@ -4,11 +4,25 @@
 
 #include "dsl/ir/graph.h"
 
-/* Sets adjoints[id], for each id up to the float `root`, to a node that holds seed * d root / d id,
- * or to FM_NO_NODE where that is always zero or the node is a constant. The new nodes reuse the
- * forward ones. A branch that a select, min or max does not take adds exactly zero, even where its
- * own derivative is NaN or infinite. Ties and kinks follow PyTorch. A failure sets graph->status.
- */
-void fm_derive(fm_graph *graph, fm_id root, fm_id seed, fm_id *adjoints);
+/* One read of a learned tensor, and the derivative of an entry point with respect to it. */
+typedef struct fm_param_grad {
+  fm_id load, derivative;
+  /* A read in a loop stands for this many, which FM_INPUT_TERM counts. `derivative` is then that by
+   * the loop's result, and `factor` takes it on to the read. Both are FM_NO_NODE outside a loop. */
+  fm_id terms, factor;
+  int tensor; /* its place among the learned tensors, in the order declared */
+} fm_param_grad;
+
+/* Zeroed, it is empty. Free `items`. */
+typedef struct fm_param_grads {
+  fm_param_grad *items;
+  int count;
+} fm_param_grads;
+
+/* Gives d root / d score, or FM_NO_NODE where that is always zero, and appends the reads of the
+ * declarations that `learned` flags. A branch that a select, min or max does not take adds exactly
+ * zero, even where its own derivative is NaN or infinite. Ties and kinks follow PyTorch. A failure
+ * sets graph->status. */
+fm_id fm_derive(fm_graph *graph, fm_id root, const bool *learned, fm_param_grads *reads);
 
 #endif

@@ -248,6 +248,24 @@ static void emit_places(fm_printer self, int count) {
   fm_text_add(self.text, "  return {0, false};\n}\n");
 }
 
+/* A function that gives one of the nodes of a read in a loop. */
+static void emit_loop_part(fm_printer self, bool is_factor, int count) {
+  const fm_variant *variant = self.variant;
+  self.kv = "kv";
+  self.distance = "(kv - q)";
+  fm_text_format(self.text, "\nFM_DEVICE %s(int read, " SCOPE ", float dot, int q, int kv) {\n",
+                 is_factor ? "float term_factor" : "int term_count");
+  for (int i = 0; i < count; i++) {
+    const fm_param_grad *read = &variant->param_grads[i];
+    if (read->terms == FM_NO_NODE) continue;
+    const fm_id *part = is_factor ? &read->factor : &read->terms;
+    fm_text_format(self.text, "  if (read == %d) {\n", i);
+    fm_print_statements(&self, part, 1);
+    fm_print(&self, "  return $0;\n  }\n", part);
+  }
+  fm_text_add(self.text, "  return 1;\n}\n");
+}
+
 static void emit_param_grads(const fm_printer *self) {
   const fm_variant *variant = self->variant;
   const fm_traits *traits = &variant->traits;
@@ -263,12 +281,19 @@ static void emit_param_grads(const fm_printer *self) {
   emit_function(self, "float dscore_factor()", variant->dscore_factor);
   fm_text_add(text, "\nFM_DEVICE constexpr fm_read_kind read_kind(int read) {\n");
   for (int i = 0; i < count; i++) {
-    fm_text_format(text, "  if (read == %d) return {FM_READ_%s, %d};\n", i,
+    fm_text_format(text, "  if (read == %d) return {FM_READ_%s, %d, %s};\n", i,
                    level_name(&variant->work, &variant->param_grads[i]),
-                   variant->param_grads[i].tensor);
+                   variant->param_grads[i].tensor,
+                   variant->param_grads[i].terms == FM_NO_NODE ? "false" : "true");
   }
-  fm_text_add(text, "  return {FM_READ_ELEMENT, 0};\n}\n");
+  fm_text_add(text, "  return {FM_READ_ELEMENT, 0, false};\n}\n");
   emit_places(*self, count);
+  bool in_loop = false;
+  for (int i = 0; i < traits->score_param_grads; i++)
+    in_loop |= variant->param_grads[i].terms != FM_NO_NODE;
+  fm_text_format(text, "\nconstexpr bool kHasLoopGrads = %s;\n", in_loop ? "true" : "false");
+  emit_loop_part(*self, false, count);
+  emit_loop_part(*self, true, count);
   fm_text_add(text, "\nFM_DEVICE float sink_derivative(int read, " SCOPE ", int q) {\n");
   for (int i = traits->score_param_grads; i < count; i++) {
     fm_text_format(text, "  if (read == %d) {\n", i);
@@ -312,4 +337,24 @@ void fm_variant_emit_may_keep(const fm_variant *variant, const char *name, fm_te
                  name);
   fm_print_statements(&self, &variant->host_tile_test.may_keep, 1);
   fm_print(&self, "  return $0;\n}\n", &variant->host_tile_test.may_keep);
+}
+
+void fm_variant_emit_dimensions(const fm_variant *variant, const char *name, fm_text *text) {
+  fm_printer self = printer(variant, text, NULL, NOTHING);
+  self.scope = "scope->";
+  fm_text_format(text,
+                 "static long long %s(const fm_scope *scope, int declaration, int axis) {\n"
+                 "  (void)scope, (void)declaration, (void)axis;\n",
+                 name);
+  for (int i = 0; i < variant->dimension_count; i++) {
+    const fm_id *size = &variant->dimensions[i];
+    if (*size == FM_NO_NODE) continue;
+    unsigned uses = variant->work.graph.nodes[*size].uses;
+    fm_text_format(text, "  if (declaration == %d && axis == %d%s%s) {\n", i / FM_MAX_RANK,
+                   i % FM_MAX_RANK, uses >> FM_INPUT_Q_LEN & 1U ? " && scope->q_len >= 0" : "",
+                   uses >> FM_INPUT_KV_LEN & 1U ? " && scope->kv_len >= 0" : "");
+    fm_print_statements(&self, size, 1);
+    fm_print(&self, "  return $0;\n  }\n", size);
+  }
+  fm_text_add(text, "  return -1;\n}\n");
 }

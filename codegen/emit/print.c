@@ -73,6 +73,10 @@ static void print_input(const fm_printer *self, fm_id id, int input) {
       [FM_INPUT_KV_HEADS] = "kv_heads",
       [FM_INPUT_Q_LEN] = "q_len",
       [FM_INPUT_KV_LEN] = "kv_len",
+      [FM_INPUT_HEAD_DIM] = "head_dim",
+      [FM_INPUT_Q_OFFSET] = "q_offset",
+      [FM_INPUT_KV_OFFSET] = "kv_offset",
+      [FM_INPUT_TERM] = "term",
       [FM_INPUT_DOT] = "dot",
       [FM_INPUT_SCALE] = "scale",
       [FM_INPUT_DISTANCE] = self->distance,
@@ -115,6 +119,8 @@ static void print_value(const fm_printer *self, fm_id id) {
     print_constant(self->text, node);
   } else if (node->op == FM_OP_INPUT) {
     print_input(self, id, node->index);
+  } else if (node->op == FM_OP_COUNTER) {
+    fm_text_format(self->text, "i%d", node->index);
   } else {
     fm_text_format(self->text, "v%d", id);
   }
@@ -139,13 +145,55 @@ static void print_name_comment(fm_text *text, const char *name) {
   }
 }
 
+/* Floats are held as their bits, since C has no constant for every one of them. */
+static void print_table(fm_text *text, const fm_work *work, fm_id id) {
+  const fm_node *node = &work->graph.nodes[id];
+  const fm_table *table = node->value.table;
+  bool floats = node->type == FM_TYPE_FLOAT;
+  fm_text_format(text, "  static const %s table%d[] = {",
+                 floats ? "unsigned" : fm_type_name(work, id), id);
+  for (int i = 0; i < table->count; i++) {
+    fm_text_add(text, i % 8 ? " " : "\n      ");
+    if (floats) {
+      fm_text_format(text, "0x%08" PRIx32 "U", (uint32_t)table->values[i].i);
+    } else {
+      print_constant(text, &(fm_node){.type = node->type, .value = table->values[i]});
+    }
+    fm_text_add(text, ",");
+  }
+  fm_text_add(text, "};\n");
+}
+
+static void print_at_depth(const fm_printer *self, const fm_id *roots, int root_count, int depth);
+
+static void print_loop(const fm_printer *self, fm_id id) {
+  const fm_work *work = &self->variant->work;
+  const fm_node *node = &work->graph.nodes[id];
+  const fm_id ids[] = {id, node->operands[0], node->operands[1]};
+  fm_id_list body = fm_graph_body(&work->graph, node);
+  bool is_outer = false;
+  for (int i = 0; i < body.count; i++) is_outer |= fm_op_is_loop(work->graph.nodes[body.ids[i]].op);
+  fm_text_format(self->text, "  %s v%d = 0;\n  FM_%s_LOOP for (int i%d = 0; i%d < ",
+                 fm_type_name(work, id), id, is_outer ? "OUTER" : "INNER", node->index,
+                 node->index);
+  fm_print(self, "$2; ", ids);
+  fm_text_format(self->text, "i%d++) {\n", node->index);
+  print_at_depth(self, node->operands, 1, node->index);
+  const char *step = node->op == FM_OP_ANY ? "  $0 |= $1;\n  }\n" : "  $0 += $1;\n  }\n";
+  if (node->type == FM_TYPE_FLOAT && self->variant->exact[id])
+    step = "  $0 = fm_add($0, $1);\n  }\n";
+  if (work->facts[id].range.wraps) step = "  $0 = fm_add64($0, $1);\n  }\n";
+  fm_print(self, step, ids);
+}
+
 static void print_statement(const fm_printer *self, fm_id id) {
   const fm_work *work = &self->variant->work;
   const fm_node *node = &work->graph.nodes[id];
+  if (node->op == FM_OP_LOOKUP) print_table(self->text, work, id);
   fm_text_format(self->text, "  const %s v%d = ", fm_type_name(work, id), id);
   fm_print_expression(self, id);
   fm_text_add(self->text, ";");
-  if (node->op == FM_OP_LOAD || node->op == FM_OP_PARAMETER) {
+  if (fm_op_is_bound(node->op)) {
     print_name_comment(self->text, work->program->declarations[node->index].name);
   }
   fm_text_add(self->text, "\n");
@@ -165,7 +213,8 @@ static void mark_needs(const fm_printer *self, fm_id id, bool *needed) {
   }
 }
 
-void fm_print_statements(const fm_printer *self, const fm_id *roots, int root_count) {
+/* Writes what belongs in the loop at this depth. What is less deep has been written already. */
+static void print_at_depth(const fm_printer *self, const fm_id *roots, int root_count, int depth) {
   const fm_work *work = &self->variant->work;
   bool *needed = calloc((size_t)work->graph.count, sizeof *needed);
   if (!needed) {
@@ -174,13 +223,20 @@ void fm_print_statements(const fm_printer *self, const fm_id *roots, int root_co
   }
   for (int i = 0; i < root_count; i++) needed[roots[i]] = true;
   for (fm_id id = work->graph.count - 1; id >= 0; id--) {
-    fm_op op = work->graph.nodes[id].op;
-    needed[id] = needed[id] && op != FM_OP_CONSTANT && op != FM_OP_INPUT &&
+    const fm_node *node = &work->graph.nodes[id];
+    needed[id] = needed[id] && node->op != FM_OP_CONSTANT && node->op != FM_OP_INPUT &&
+                 node->op != FM_OP_COUNTER && fm_node_depth(node) >= depth &&
                  fm_split_find(work, &self->given, id) < 0;
     if (needed[id]) mark_needs(self, id, needed);
   }
   for (fm_id id = 0; id < work->graph.count; id++) {
-    if (needed[id]) print_statement(self, id);
+    const fm_node *node = &work->graph.nodes[id];
+    if (!needed[id] || fm_node_depth(node) != depth) continue;
+    (fm_op_is_loop(node->op) ? print_loop : print_statement)(self, id);
   }
   free(needed);
+}
+
+void fm_print_statements(const fm_printer *self, const fm_id *roots, int root_count) {
+  print_at_depth(self, roots, root_count, -1);
 }

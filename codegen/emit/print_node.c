@@ -1,4 +1,6 @@
 /* Chooses the C for one operation: 32 or 64 bits, signed or wrapping, exact, precise or fast. */
+#include <math.h>
+
 #include "codegen/emit/print.h"
 
 /* What every type prints alike. */
@@ -43,6 +45,8 @@ static bool has_fast_form(fm_op op, fm_level level) {
     case FM_OP_LOG1P:
     case FM_OP_TANH:
     case FM_OP_SIGMOID:
+    case FM_OP_ATAN:
+    case FM_OP_ATAN2:
       return level != FM_LEVEL_HEAD;
     default:
       return false;
@@ -56,14 +60,26 @@ static void print_fused(const fm_printer *self, const fm_node *node, int fused) 
   fm_print(self, node->op == FM_OP_ADD ? "fm_fma($0, $1, $2)" : difference, ids);
 }
 
+/* Whether it divides by a power of two whose reciprocal is a normal float, and so exact. */
+static bool is_exact_product(const fm_graph *graph, const fm_node *node, int *exponent) {
+  if (node->op != FM_OP_DIV) return false;
+  const fm_node *divisor = &graph->nodes[node->operands[1]];
+  return divisor->op == FM_OP_CONSTANT && frexpf(divisor->value.f, exponent) == 0.5F &&
+         *exponent > -120 && *exponent < 120;
+}
+
 static void print_float(const fm_printer *self, fm_id id) {
   const fm_variant *variant = self->variant;
   const fm_node *node = &variant->work.graph.nodes[id];
   const char *pattern = operator_pattern(node->op);
   bool exact = variant->exact[id];
   int fused = fm_fused_operand(&variant->work, &self->given, variant->exact, id);
+  int exponent = 0;
   if (fused >= 0) {
     print_fused(self, node, fused);
+  } else if (is_exact_product(&variant->work.graph, node, &exponent)) {
+    fm_print(self, "fm_mul($0, ", node->operands);
+    fm_text_format(self->text, "0x1p%df)", 1 - exponent);
   } else if (node->op == FM_OP_MOD) {
     fm_print(self, "fm_floor_mod($0, $1)", node->operands); /* fm_mod is the public type */
   } else if (pattern && (!exact || node->op == FM_OP_NEG)) {
@@ -154,17 +170,15 @@ static void print_tiled_choice(const fm_printer *self, fm_id id) {
 }
 
 /* Steps along the axes that change least often first, so that the compiler shares those steps. */
-static void print_load(const fm_printer *self, const fm_node *node) {
+static void print_place(const fm_printer *self, const fm_node *node, int axes) {
   const fm_work *work = &self->variant->work;
   int first = self->variant->first_words[node->index];
   int rank = node->operand_count;
-  fm_text_format(self->text, "fm_read_%s(",
-                 fm_dtype_name((fm_dtype)work->program->declarations[node->index].dtype));
-  fm_text_format(self->text, "%swords[%d], ", self->scope, first);
-  for (int i = 1; i < rank; i++) fm_text_add(self->text, "fm_join(");
+  if (axes == 0) fm_text_add(self->text, "fm_first_place()");
+  for (int i = 1; i < axes; i++) fm_text_add(self->text, "fm_join(");
   int written = 0;
   for (fm_level level = FM_LEVEL_HEAD; level < FM_LEVEL_COUNT; level++) {
-    for (int axis = 0; axis < rank; axis++) {
+    for (int axis = 0; axis < axes; axis++) {
       fm_id index = node->operands[axis];
       if (work->facts[index].level != level) continue;
       bool natural = fm_range_within(work->facts[index].range, 0, INT32_MAX);
@@ -175,7 +189,36 @@ static void print_load(const fm_printer *self, const fm_node *node) {
       if (written++ > 0) fm_text_add(self->text, ")");
     }
   }
+}
+
+static const char *dtype_of(const fm_printer *self, const fm_node *node) {
+  return fm_dtype_name((fm_dtype)self->variant->work.program->declarations[node->index].dtype);
+}
+
+static void print_load(const fm_printer *self, const fm_node *node) {
+  fm_text_format(self->text, "fm_read_%s(%swords[%d], ", dtype_of(self, node), self->scope,
+                 self->variant->first_words[node->index]);
+  print_place(self, node, node->operand_count);
   fm_text_add(self->text, ")");
+}
+
+static void print_search(const fm_printer *self, const fm_node *node) {
+  int first = self->variant->first_words[node->index], rank = node->operand_count;
+  const fm_id *value = &node->operands[rank - 1];
+  bool floats = self->variant->work.graph.nodes[*value].type == FM_TYPE_FLOAT;
+  fm_text_format(self->text, "fm_search_%s_for_%s(%swords[%d], ", dtype_of(self, node),
+                 floats ? "float" : "int", self->scope, first);
+  print_place(self, node, rank - 1);
+  fm_text_format(self->text, ",\n      %swords[%d], %swords[%d], ", self->scope, first + rank,
+                 self->scope, first + 2 * rank);
+  fm_print(self, node->op == FM_OP_SEARCH_RIGHT ? "$0, true)" : "$0, false)", value);
+}
+
+static void print_lookup(const fm_printer *self, fm_id id) {
+  const fm_node *node = &self->variant->work.graph.nodes[id];
+  fm_text_format(self->text, "%s(FM_LOOK_UP(table%d, %d, ",
+                 node->type == FM_TYPE_FLOAT ? "fm_bits_float" : "", id, node->value.table->count);
+  fm_print(self, "$0))", node->operands);
 }
 
 void fm_print_contiguous_place(const fm_printer *self, const fm_node *load) {
@@ -201,6 +244,13 @@ void fm_print_expression(const fm_printer *self, fm_id id) {
   } else if (node->op == FM_OP_LOAD) {
     print_tiled_choice(self, id);
     print_load(self, node);
+  } else if (node->op == FM_OP_SIZE) {
+    fm_text_format(self->text, "%swords[%d].i", self->scope,
+                   self->variant->first_words[node->index] + 1 + (int)node->value.i);
+  } else if (fm_op_is_search(node->op)) {
+    print_search(self, node);
+  } else if (node->op == FM_OP_LOOKUP) {
+    print_lookup(self, id);
   } else if (node->op == FM_OP_SELECT) {
     fm_print(self, "$0 ? $1 : $2", node->operands);
   } else if (node->op == FM_OP_TO_FLOAT) {

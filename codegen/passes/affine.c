@@ -223,6 +223,7 @@ static fm_node without_extremum(const fm_graph *graph, fm_node node) {
 
 static fm_id normalise_other(normaliser *self, fm_node node) {
   const fm_graph *source = &self->work->program->graph;
+  if (node.op == FM_OP_DETACH) return build(self, node.operands[0]);
   if (compares_ints(source, &node)) {
     node = without_extremum(source, node);
     return normalise_comparison(self, node.op, node.operands[0], node.operands[1]);
@@ -299,7 +300,7 @@ static fm_id normalise_root(normaliser *self, fm_id root, bool *pending, bool *d
     pending[id] = false;
     done[id] = true;
   }
-  return self->built[root];
+  return build(self, root);
 }
 
 void fm_normalise_all(fm_work *work, fm_id *roots, int count, bool compare_distances) {

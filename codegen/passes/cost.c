@@ -17,10 +17,25 @@ static fm_cost int_division_cost(const fm_work *work, fm_id id) {
   return fm_divides_by_invariant(work, id) ? special(7, 0) : special(wide ? 80 : 25, 3);
 }
 
+/* Never so little that a kernel would hold a copy of the loop for each of a thread's scores. */
+static fm_cost loop_cost(const fm_work *work, const fm_node *loop, bool precise) {
+  enum { LEAST = 256, MOST = 1 << 12, USUAL_TERMS = 32 };
+  const fm_node *count = &work->graph.nodes[loop->operands[1]];
+  fm_id_list body = fm_graph_body(&work->graph, loop);
+  int64_t each = 1;
+  for (int i = 0; i < body.count; i++) {
+    bool nested = fm_op_is_loop(work->graph.nodes[body.ids[i]].op);
+    each += nested ? LEAST : fm_node_cost(work, body.ids[i], precise).instructions;
+  }
+  int64_t all = each * (count->op == FM_OP_CONSTANT ? count->value.i : USUAL_TERMS);
+  return special(all < LEAST ? LEAST : all > MOST ? MOST : (int)all, 0);
+}
+
 fm_cost fm_node_cost(const fm_work *work, fm_id id, bool precise) {
   const fm_node *node = &work->graph.nodes[id];
   switch (node->op) {
     case FM_OP_LOAD:
+    case FM_OP_LOOKUP:
       return (fm_cost){.instructions = 6, .loads = 1};
     case FM_OP_NEG:
     case FM_OP_ABS:
@@ -72,6 +87,20 @@ fm_cost fm_node_cost(const fm_work *work, fm_id id, bool precise) {
     case FM_OP_SHR:
     case FM_OP_SELECT:
       return special(fm_work_is_wide(work, id) ? 2 : 1, 0);
+    case FM_OP_SEARCH_LEFT:
+    case FM_OP_SEARCH_RIGHT:
+      return (fm_cost){.instructions = 130, .loads = 8};
+    case FM_OP_BIT_LENGTH:
+      return special(3, 1);
+    case FM_OP_ATAN:
+    case FM_OP_ATAN2:
+      return precise ? special(80, 8) : special(24, 1);
+    case FM_OP_SUM:
+    case FM_OP_ANY:
+      return loop_cost(work, node, precise);
+    case FM_OP_SIZE:
+    case FM_OP_COUNTER:
+    case FM_OP_DETACH:
     case FM_OP_CONSTANT:
     case FM_OP_INPUT:
     case FM_OP_PARAMETER:

@@ -2,6 +2,7 @@
  */
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "codegen/passes/optimised.h"
 #include "dsl/ir/limits.h"
@@ -46,32 +47,36 @@ static fm_id split_dscore(fm_variant *variant, fm_scaled dscore) {
   return dscore.value;
 }
 
-/* `roots` and `folded` have room for the score, its derivative, and a load and a derivative for
- * each read. */
+enum { LOAD, DERIVATIVE, TERMS, FACTOR, ROOTS_EACH };
+
+/* `roots` and `folded` have room for the score, for dscore, and then for each read's roots. */
 static void fold_together(fm_variant *variant, fm_id *roots, fm_scaled *folded) {
   fm_work *work = &variant->work;
   const fm_backward *backward = &variant->backward;
   int reads = backward->score_param_grads + backward->sink_param_grads;
   roots[1] = backward->dscore;
   for (int i = 0; i < reads; i++) {
-    roots[2 + 2 * i] = backward->param_grads[i].load;
-    roots[3 + 2 * i] = backward->param_grads[i].derivative;
+    fm_param_grad read = backward->param_grads[i];
+    const fm_id own[ROOTS_EACH] = {read.load, read.derivative, read.terms, read.factor};
+    memcpy(&roots[2 + ROOTS_EACH * i], own, sizeof own);
   }
-  fm_normalise_all(work, roots + 1, 1 + 2 * reads, true);
-  fm_fold_scale(work, roots, 2 + 2 * reads, variant->math, folded);
+  fm_normalise_all(work, roots + 1, 1 + ROOTS_EACH * reads, true);
+  fm_fold_scale(work, roots, 2 + ROOTS_EACH * reads, variant->math, folded);
   variant->factor = folded[0].factor;
   variant->score.roots[0] = folded[0].value;
   variant->score.roots[1] = split_dscore(variant, folded[1]);
   for (int i = 0; i < reads; i++) {
-    variant->param_grads[i] =
-        (fm_param_grad){folded[2 + 2 * i].value, fm_scaled_whole(work, folded[3 + 2 * i]),
-                        backward->param_grads[i].tensor};
-    if (i < backward->score_param_grads)
-      variant->score.roots[2 + i] = variant->param_grads[i].derivative;
+    const fm_scaled *own = &folded[2 + ROOTS_EACH * i];
+    fm_param_grad *read = &variant->param_grads[i];
+    *read =
+        (fm_param_grad){own[LOAD].value, fm_scaled_whole(work, own[DERIVATIVE]), own[TERMS].value,
+                        fm_scaled_whole(work, own[FACTOR]), backward->param_grads[i].tensor};
+    if (i < backward->score_param_grads) variant->score.roots[2 + i] = read->derivative;
   }
 }
 
 static int count_needed(fm_work *work, fm_id root) {
+  if (root == FM_NO_NODE) return 0;
   bool *live = fm_work_live(work, &root, 1);
   int count = 0;
   for (fm_id id = 0; live && id <= root; id++) count += live[id];
@@ -85,8 +90,10 @@ static void limit_repeats(fm_variant *variant) {
   fm_work *work = &variant->work;
   int score_param_grads = variant->backward.score_param_grads, total = 0;
   for (int i = 0; i < score_param_grads + variant->backward.sink_param_grads; i++) {
-    total += count_needed(work, variant->param_grads[i].load);
-    if (i >= score_param_grads) total += count_needed(work, variant->param_grads[i].derivative);
+    const fm_param_grad *read = &variant->param_grads[i];
+    total += count_needed(work, read->load) + count_needed(work, read->terms) +
+             count_needed(work, read->factor);
+    if (i >= score_param_grads) total += count_needed(work, read->derivative);
     if (total > FM_MAX_NODES && work->graph.status == FM_OK) work->graph.status = FM_ERROR_LIMIT;
   }
 }
@@ -97,7 +104,7 @@ static bool has_additive_reads(fm_variant *variant) {
   bool additive = variant->traits.unit_dscore && variant->traits.score_param_grads > 0;
   for (int i = 0; additive && i < variant->traits.score_param_grads; i++) {
     const fm_param_grad *read = &variant->param_grads[i];
-    additive = is_finite_constant(work, read->derivative) &&
+    additive = read->terms == FM_NO_NODE && is_finite_constant(work, read->derivative) &&
                fm_work_facts(work, read->load).level != FM_LEVEL_SCORE;
   }
   return additive;
@@ -111,8 +118,8 @@ void fm_variant_fold_derivatives(fm_variant *variant, fm_id score) {
   traits->bounded_gradients = has_bounded_gradients(variant);
   int reads = traits->score_param_grads + traits->sink_param_grads;
   variant->param_grads = fm_work_array(work, reads, sizeof *variant->param_grads);
-  fm_id *roots = fm_work_array(work, 2 + 2 * reads, sizeof *roots);
-  fm_scaled *folded = fm_work_array(work, 2 + 2 * reads, sizeof *folded);
+  fm_id *roots = fm_work_array(work, 2 + ROOTS_EACH * reads, sizeof *roots);
+  fm_scaled *folded = fm_work_array(work, 2 + ROOTS_EACH * reads, sizeof *folded);
   if (variant->param_grads && roots && folded) {
     roots[0] = score;
     fold_together(variant, roots, folded);

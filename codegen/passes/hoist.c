@@ -97,6 +97,7 @@ static void choose(fm_work *work, fm_split *split, candidate *all, fm_level firs
     for (fm_id id = 0; id < work->graph.count; id++) {
       fm_level level = work->facts[id].level;
       if (!all[id].maximal || level < first || level > last) continue;
+      if (work->graph.nodes[id].counters) continue;
       int cost = all[id].cost + (all[id].divides ? DIVISOR_COST : 0);
       int size = (fm_work_is_wide(work, id) ? 2 : 1) + (all[id].divides ? DIVISOR_WORDS : 0);
       if (cost <= best_cost || size > words) continue;

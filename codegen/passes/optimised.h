@@ -30,6 +30,9 @@ struct fm_variant {
   fm_tile_test host_tile_test;
   fm_needed may_keep_nodes, keeps_all_nodes;
 
+  fm_id *dimensions; /* the program's, for ahead-of-time output */
+  int dimension_count;
+
   bool *exact;      /* by node */
   int *first_words; /* by declaration: where it starts in fm_scope's words */
   fm_traits traits;

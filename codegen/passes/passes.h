@@ -9,7 +9,7 @@
  * and otherwise has kv on one side and q on the other. */
 fm_id fm_normalise(fm_work *work, fm_id root, bool compare_distances);
 
-/* The same in place, for float or bool roots that share much of their work. */
+/* The same in place, for roots that share much of their work. */
 void fm_normalise_all(fm_work *work, fm_id *roots, int count, bool compare_distances);
 
 /* scale.c: rewrites each root, over the score, as factor * value over the dot product, where

@@ -114,7 +114,8 @@ void fm_fold_scale(fm_work *work, const fm_id *roots, int count, fm_math math, f
     if (live[id]) fold_node(&self, id, math == FM_MATH_FAST && !exact[id]);
   }
   for (int i = 0; i < count; i++) {
-    results[i] = ready ? self.scaled[roots[i]] : (fm_scaled){FM_NO_NODE, FM_NO_NODE};
+    results[i] = ready && roots[i] != FM_NO_NODE ? self.scaled[roots[i]]
+                                                 : (fm_scaled){FM_NO_NODE, FM_NO_NODE};
   }
   free(exact);
   free(live);

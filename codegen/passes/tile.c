@@ -27,6 +27,7 @@ static bool is_followed_exactly(const fm_node *node, int operand) {
     case FM_OP_FLOOR:
     case FM_OP_CEIL:
     case FM_OP_ROUND:
+    case FM_OP_BIT_LENGTH:
       return true;
     case FM_OP_AND:
     case FM_OP_OR:
@@ -66,7 +67,8 @@ static void choose_summaries(fm_work *work, fm_id mask) {
       if (!needed[id]) continue;
       fm_level level = work->facts[id].level;
       fm_side side = level == FM_LEVEL_ROW ? FM_SIDE_ROW : FM_SIDE_COLUMN;
-      if (loose[id] && (level == FM_LEVEL_ROW || level == FM_LEVEL_COLUMN) &&
+      if (loose[id] && !work->graph.nodes[id].counters &&
+          (level == FM_LEVEL_ROW || level == FM_LEVEL_COLUMN) &&
           work->summary_counts[side] < FM_MAX_SUMMARIES) {
         work->summaries[side][work->summary_counts[side]++] = id;
         continue;
@@ -115,6 +117,12 @@ static fm_interval input_interval(fm_work *work, fm_id id, bool on_host) {
   }
 }
 
+/* The host knows nothing of a tensor, and gains nothing by a loop over one. */
+static bool needs_tensor(const fm_node *node) {
+  if (fm_op_is_loop(node->op)) return node->uses & (FM_USES_TENSOR | FM_USES_SIZE);
+  return fm_op_is_bound(node->op) && node->op != FM_OP_PARAMETER;
+}
+
 static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host) {
   bool *live = fm_work_live(work, &mask, 1);
   fm_interval *intervals = fm_work_array(work, mask + 1, sizeof *intervals);
@@ -126,7 +134,7 @@ static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host) {
       fm_op op = work->graph.nodes[id].op;
       if (op == FM_OP_INPUT) {
         intervals[id] = input_interval(work, id, on_host);
-      } else if ((on_host && op == FM_OP_LOAD) || work->graph.count > limit) {
+      } else if ((on_host && needs_tensor(&work->graph.nodes[id])) || work->graph.count > limit) {
         intervals[id] = fm_interval_static(work, id);
       } else {
         intervals[id] = fm_interval_of(work, id, intervals);

@@ -63,10 +63,16 @@ fm_tile_probe *fm_tile_probe_create(const fm_variant *variant, const fm_environm
   return probe;
 }
 
+static uint64_t work_of(const fm_tile_probe *probe, fm_needed nodes) {
+  const fm_graph *graph = &probe->variant->work.graph;
+  return graph->loop_count ? fm_eval_work(graph, nodes.ids, nodes.count, probe->values)
+                           : (uint64_t)nodes.count;
+}
+
 static void evaluate(fm_tile_probe *probe, fm_needed nodes) {
   fm_eval_nodes(&probe->variant->work.graph, nodes.ids, nodes.count,
                 &(fm_environment){probe->inputs, .bound = probe->given->bound}, probe->values);
-  probe->work += (uint64_t)nodes.count;
+  probe->work += work_of(probe, nodes);
 }
 
 /* A NaN passes through both, and then the test assumes nothing. */
@@ -82,7 +88,7 @@ static void summarise(fm_tile_probe *probe, fm_side side, int first, int last, u
   axis *along = &probe->axes[side];
   int count = work->summary_counts[side], length = last - first + 1;
   along->first = first;
-  if (!count || (uint64_t)length * (uint64_t)along->nodes.count > most_work) {
+  if (!count || (uint64_t)length * work_of(probe, along->nodes) > most_work) {
     along->span = length;
     for (int slot = 0; slot < count; slot++) {
       fm_range range = work->facts[ids[slot]].range;
@@ -140,4 +146,4 @@ fm_verdict fm_tile_probe_test(fm_tile_probe *probe, fm_box box) {
 
 uint64_t fm_tile_probe_work(const fm_tile_probe *probe) { return probe->work; }
 
-uint64_t fm_tile_probe_test_work(const fm_tile_probe *probe) { return (uint64_t)probe->test.count; }
+uint64_t fm_tile_probe_test_work(const fm_tile_probe *probe) { return work_of(probe, probe->test); }

@@ -79,6 +79,7 @@ void fm_variant_find_tiled_reads(fm_variant *variant) {
     const fm_node *node = &work->graph.nodes[id];
     all[id] = steps_of(work, all, id);
     if (!live[id] || node->op != FM_OP_LOAD || work->facts[id].level != FM_LEVEL_ELEMENT) continue;
+    if (node->counters) continue; /* a read in a loop covers many tiles */
     if (traits->tiled_read_count < FM_MAX_TILED_READS &&
         describe(variant, all, node, &traits->tiled_reads[traits->tiled_read_count])) {
       variant->tiled_loads[traits->tiled_read_count++] = id;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "base/half.h"
+#include "dsl/ir/limits.h"
 
 static fm_value of_int(int64_t value) { return (fm_value){.i = value}; }
 
@@ -141,6 +142,22 @@ fm_value fm_eval_op(fm_op op, fm_type type, const fm_value *operands) {
       return of_float(erff(a.f));
     case FM_OP_SELECT:
       return a.i ? b : operands[2];
+    case FM_OP_BIT_LENGTH:
+      return of_int(a.i > 0 ? 64 - __builtin_clzll((uint64_t)a.i) : 0);
+    case FM_OP_ATAN:
+      return of_float((float)atan((double)a.f));
+    case FM_OP_ATAN2:
+      return of_float((float)atan2((double)a.f, (double)b.f));
+    case FM_OP_DETACH:
+      return a;
+    /* These need more than their operands' values: see fm_eval_node(). */
+    case FM_OP_SIZE:
+    case FM_OP_LOOKUP:
+    case FM_OP_SEARCH_LEFT:
+    case FM_OP_SEARCH_RIGHT:
+    case FM_OP_COUNTER:
+    case FM_OP_SUM:
+    case FM_OP_ANY:
     case FM_OP_CONSTANT:
     case FM_OP_INPUT:
     case FM_OP_PARAMETER:
@@ -175,40 +192,127 @@ static fm_value element(const void *data, fm_dtype dtype, int64_t offset) {
   return of_int(0);
 }
 
-bool fm_eval_load(const fm_tensor *tensor, const int64_t *indices, fm_value *value) {
-  *value = of_int(0);
-  if (!tensor) return true;
-  int64_t offset = 0;
-  for (int axis = 0; axis < tensor->rank; axis++) {
+/* Gives false when one of the first `count` indices is out of range. */
+static bool locate(const fm_tensor *tensor, const int64_t *indices, int count, int64_t *offset) {
+  *offset = 0;
+  for (int axis = 0; axis < count; axis++) {
     int64_t size = tensor->sizes[axis];
     int64_t index = indices[axis] < 0 ? indices[axis] + size : indices[axis];
     if (index < 0 || index >= size) return false;
-    offset += index * tensor->strides[axis];
+    *offset += index * tensor->strides[axis];
   }
-  *value = element(tensor->data, (fm_dtype)tensor->dtype, offset);
   return true;
+}
+
+fm_value fm_eval_lookup(const fm_table *table, int64_t index) {
+  if (index < 0) index += table->count;
+  return index >= 0 && index < table->count ? table->values[index] : of_int(0);
+}
+
+static fm_value search(const fm_tensor *tensor, int64_t row, fm_op op, fm_type type,
+                       fm_value value) {
+  const int last = tensor->rank - 1;
+  const bool holds_floats =
+      tensor->dtype == FM_F32 || tensor->dtype == FM_F16 || tensor->dtype == FM_BF16;
+  int64_t low = 0, high = tensor->sizes[last] < INT32_MAX ? tensor->sizes[last] : INT32_MAX;
+  while (low < high) {
+    int64_t middle = (low + high) / 2;
+    fm_value both[] = {value, element(tensor->data, (fm_dtype)tensor->dtype,
+                                      row + middle * tensor->strides[last])};
+    if (type == FM_TYPE_FLOAT && !holds_floats) both[1] = of_float((float)both[1].i);
+    if (fm_eval_op(op == FM_OP_SEARCH_LEFT ? FM_OP_LE : FM_OP_LT, type, both).i) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return of_int(low);
+}
+
+bool fm_eval_read(const fm_graph *graph, const fm_node *node, const fm_tensor *tensor,
+                  const fm_value *values, fm_value *result) {
+  *result = of_int(0);
+  if (!tensor) return true;
+  int count = node->operand_count - fm_op_is_search(node->op);
+  int64_t indices[FM_MAX_RANK] = {0}, offset = 0;
+  for (int k = 0; k < count; k++) indices[k] = values[node->operands[k]].i;
+  if (!locate(tensor, indices, count, &offset)) return false;
+  if (node->op == FM_OP_LOAD) {
+    *result = element(tensor->data, (fm_dtype)tensor->dtype, offset);
+  } else {
+    fm_id wanted = node->operands[count];
+    *result = search(tensor, offset, node->op, graph->nodes[wanted].type, values[wanted]);
+  }
+  return true;
+}
+
+static fm_value run_loop(const fm_graph *graph, const fm_node *loop,
+                         const fm_environment *environment, fm_value *values) {
+  fm_value result = {0};
+  for (int64_t i = 0, count = values[loop->operands[1]].i; i < count; i++) {
+    fm_eval_term(graph, loop, i, environment, values);
+    result = fm_eval_add_term(loop, result, values[loop->operands[0]]);
+    if (loop->op == FM_OP_ANY && result.i) break;
+  }
+  return result;
+}
+
+fm_value fm_eval_node(const fm_graph *graph, const fm_node *node, const fm_environment *environment,
+                      fm_value *values) {
+  if (node->op == FM_OP_CONSTANT) return node->value;
+  if (node->op == FM_OP_INPUT) return environment->inputs[node->index];
+  if (fm_op_is_bound(node->op)) {
+    const fm_bound *bound = &environment->bound[node->index];
+    if (node->op == FM_OP_PARAMETER) return bound->value;
+    if (node->op == FM_OP_SIZE)
+      return of_int(bound->tensor ? bound->tensor->sizes[node->value.i] : 0);
+    fm_value result;
+    bool inside = fm_eval_read(graph, node, bound->tensor, values, &result);
+    if (!inside && environment->strayed) environment->strayed[node->index] = true;
+    return result;
+  }
+  if (fm_op_is_loop(node->op)) return run_loop(graph, node, environment, values);
+  if (node->op == FM_OP_LOOKUP)
+    return fm_eval_lookup(node->value.table, values[node->operands[0]].i);
+  fm_value operands[FM_MAX_RANK] = {{0}};
+  for (int k = 0; k < node->operand_count; k++) operands[k] = values[node->operands[k]];
+  return fm_eval_op(node->op, graph->nodes[node->operands[0]].type, operands);
+}
+
+void fm_eval_term(const fm_graph *graph, const fm_node *loop, int64_t term,
+                  const fm_environment *environment, fm_value *values) {
+  fm_id_list body = fm_graph_body(graph, loop);
+  for (int i = 0; i < body.count; i++) {
+    const fm_node *node = &graph->nodes[body.ids[i]];
+    values[body.ids[i]] =
+        node->op == FM_OP_COUNTER ? of_int(term) : fm_eval_node(graph, node, environment, values);
+  }
 }
 
 void fm_eval_nodes(const fm_graph *graph, const fm_id *ids, int count,
                    const fm_environment *environment, fm_value *values) {
   for (int i = 0; i < count; i++) {
     const fm_node *node = &graph->nodes[ids[i]];
-    fm_value *result = &values[ids[i]];
-    if (node->op == FM_OP_CONSTANT) {
-      *result = node->value;
-    } else if (node->op == FM_OP_INPUT) {
-      *result = environment->inputs[node->index];
-    } else if (node->op == FM_OP_PARAMETER) {
-      *result = environment->bound[node->index].value;
-    } else if (node->op == FM_OP_LOAD) {
-      int64_t indices[FM_MAX_RANK] = {0};
-      for (int k = 0; k < node->operand_count; k++) indices[k] = values[node->operands[k]].i;
-      bool inside = fm_eval_load(environment->bound[node->index].tensor, indices, result);
-      if (!inside && environment->strayed) environment->strayed[node->index] = true;
-    } else {
-      fm_value operands[FM_MAX_RANK] = {{0}};
-      for (int k = 0; k < node->operand_count; k++) operands[k] = values[node->operands[k]];
-      *result = fm_eval_op(node->op, graph->nodes[node->operands[0]].type, operands);
-    }
+    if (!node->counters) values[ids[i]] = fm_eval_node(graph, node, environment, values);
   }
+}
+
+static double work_at(const fm_graph *graph, fm_id_list list, int depth, const fm_value *values) {
+  double work = 0;
+  for (int i = 0; i < list.count; i++) {
+    const fm_node *node = &graph->nodes[list.ids[i]];
+    if (fm_node_depth(node) != depth) continue;
+    work++;
+    if (!fm_op_is_loop(node->op) || work > 0x1p30) continue;
+    const fm_node *count = &graph->nodes[node->operands[1]];
+    double terms =
+        (double)(count->op == FM_OP_CONSTANT ? count->value : values[node->operands[1]]).i;
+    work += fmax(terms, FM_SHORT_TERMS) *
+            work_at(graph, fm_graph_body(graph, node), node->index, values);
+  }
+  return work;
+}
+
+uint64_t fm_eval_work(const fm_graph *graph, const fm_id *ids, int count, const fm_value *values) {
+  return (uint64_t)fmin(work_at(graph, (fm_id_list){ids, count}, -1, values), 0x1p30);
 }

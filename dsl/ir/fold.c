@@ -131,13 +131,28 @@ static fm_id select_rule(fm_graph *graph, const fm_node *node) {
                                  : fm_graph_binary(graph, FM_OP_OR, opposite, yes);
 }
 
+/* A term that ignores the counter needs no loop, unless it is a float, whose sum rounds. */
+static fm_id loop_rule(fm_graph *graph, const fm_node *node) {
+  fm_id term = node->operands[0], count = node->operands[1];
+  if (is_int(graph, count, 0)) return constant(graph, node->type, (fm_value){0});
+  if (node->type == FM_TYPE_FLOAT || (graph->nodes[term].counters >> node->index & 1U))
+    return NO_RULE;
+  if (node->type == FM_TYPE_INT) return fm_graph_binary(graph, FM_OP_MUL, term, count);
+  fm_id has_terms = fm_graph_binary(graph, FM_OP_LT, fm_graph_int(graph, 0), count);
+  return fm_graph_binary(graph, FM_OP_AND, term, has_terms);
+}
+
 static fm_id simplify(fm_graph *graph, const fm_node *node) {
+  if (fm_op_is_loop(node->op)) return loop_rule(graph, node);
   fm_type type = graph->nodes[node->operands[0]].type;
   fm_value values[FM_MAX_RANK] = {{0}};
   bool foldable = true;
   for (int k = 0; k < node->operand_count; k++) {
     foldable = foldable && is_constant(graph, node->operands[k]);
     values[k] = graph->nodes[node->operands[k]].value;
+  }
+  if (foldable && node->op == FM_OP_LOOKUP) {
+    return constant(graph, node->type, fm_eval_lookup(node->value.table, values[0].i));
   }
   if (foldable) return constant(graph, node->type, fm_eval_op(node->op, type, values));
   if (node->op == FM_OP_SELECT) return select_rule(graph, node);
@@ -157,7 +172,7 @@ static void order_operands(const fm_graph *graph, fm_node *node) {
 
 fm_id fm_graph_add(fm_graph *graph, fm_node node) {
   if (graph->status != FM_OK) return FM_NO_NODE;
-  if (node.op != FM_OP_LOAD) node.operand_count = fm_op_arity(node.op);
+  if (node.op != FM_OP_LOAD && !fm_op_is_search(node.op)) node.operand_count = fm_op_arity(node.op);
   for (int k = 0; k < node.operand_count; k++) {
     if (node.operands[k] == FM_NO_NODE) return FM_NO_NODE;
   }
@@ -206,4 +221,17 @@ fm_id fm_graph_select(fm_graph *graph, fm_id condition, fm_id then, fm_id otherw
   fm_node node = {.op = FM_OP_SELECT, .operands = {condition, then, otherwise}};
   node.type = graph->nodes[then].type;
   return fm_graph_add(graph, node);
+}
+
+fm_id fm_graph_counter(fm_graph *graph, int depth, fm_id count) {
+  if (count == FM_NO_NODE) return FM_NO_NODE;
+  int64_t most = is_constant(graph, count) ? graph->nodes[count].value.i : FM_MAX_LENGTH;
+  return fm_graph_intern(graph, &(fm_node){FM_OP_COUNTER, FM_TYPE_INT, depth, .value.i = most});
+}
+
+fm_id fm_graph_loop(fm_graph *graph, int depth, fm_id term, fm_id count) {
+  if (term == FM_NO_NODE) return FM_NO_NODE;
+  fm_type type = graph->nodes[term].type;
+  fm_op op = type == FM_TYPE_BOOL ? FM_OP_ANY : FM_OP_SUM;
+  return fm_graph_add(graph, (fm_node){op, type, depth, .operands = {term, count}});
 }

@@ -54,6 +54,17 @@ static const struct {
     [FM_OP_COS] = {"cos", 1, false},
     [FM_OP_ERF] = {"erf", 1, false},
     [FM_OP_SELECT] = {"select", 3, false},
+    [FM_OP_SIZE] = {"size", 0, false},
+    [FM_OP_LOOKUP] = {"lookup", 1, false},
+    [FM_OP_SEARCH_LEFT] = {"search_left", 0, false},
+    [FM_OP_SEARCH_RIGHT] = {"search_right", 0, false},
+    [FM_OP_BIT_LENGTH] = {"bit_length", 1, false},
+    [FM_OP_ATAN] = {"atan", 1, false},
+    [FM_OP_ATAN2] = {"atan2", 2, false},
+    [FM_OP_DETACH] = {"detach", 1, false},
+    [FM_OP_COUNTER] = {"counter", 0, false},
+    [FM_OP_SUM] = {"sum", 2, false},
+    [FM_OP_ANY] = {"any", 2, false},
 };
 
 _Static_assert(sizeof operations / sizeof *operations == FM_OP_COUNT, "each operation has a row");
@@ -68,14 +79,37 @@ bool fm_op_commutes(fm_op op) { return operations[op].commutes; }
 static fm_node normalise(const fm_node *node) {
   fm_node clean = {.op = node->op, .type = node->type, .operand_count = node->operand_count};
   memcpy(clean.operands, node->operands, (size_t)node->operand_count * sizeof(fm_id));
-  if (node->op == FM_OP_CONSTANT && node->type == FM_TYPE_FLOAT) {
+  fm_op op = node->op;
+  if (op == FM_OP_CONSTANT && node->type == FM_TYPE_FLOAT) {
     clean.value.f = node->value.f;
-  } else if (node->op == FM_OP_CONSTANT) {
+  } else if (op == FM_OP_CONSTANT || op == FM_OP_SIZE || op == FM_OP_LOOKUP ||
+             op == FM_OP_COUNTER) {
     clean.value = node->value;
-  } else if (fm_op_arity(node->op) == 0 || node->op == FM_OP_MIN || node->op == FM_OP_MAX) {
-    clean.index = node->index;
   }
+  bool has_index = op == FM_OP_INPUT || op == FM_OP_MIN || op == FM_OP_MAX || op == FM_OP_COUNTER ||
+                   fm_op_is_bound(op) || fm_op_is_loop(op);
+  if (has_index) clean.index = node->index;
   return clean;
+}
+
+static unsigned own_uses(const fm_node *node) {
+  if (node->op == FM_OP_INPUT) return node->index < FM_INPUT_COUNT ? 1U << node->index : 0;
+  if (node->op == FM_OP_PARAMETER) return FM_USES_PARAMETER;
+  if (node->op == FM_OP_SIZE) return FM_USES_SIZE;
+  if (fm_op_is_bound(node->op)) return FM_USES_TENSOR;
+  return fm_op_is_loop(node->op) ? FM_USES_LOOP : 0;
+}
+
+static fm_status find_dependence(fm_graph *graph, fm_node *node) {
+  node->uses = own_uses(node);
+  if (node->op == FM_OP_COUNTER) node->counters = 1U << node->index;
+  for (int k = 0; k < node->operand_count; k++) {
+    node->uses |= graph->nodes[node->operands[k]].uses;
+    node->counters |= graph->nodes[node->operands[k]].counters;
+  }
+  if (!fm_op_is_loop(node->op)) return FM_OK;
+  node->counters &= ~(1U << node->index);
+  return fm_graph_list_body(graph, node);
 }
 
 static bool equal(const fm_node *a, const fm_node *b) {
@@ -122,6 +156,8 @@ fm_id fm_graph_intern(fm_graph *graph, const fm_node *node) {
   if (graph->status != FM_OK) return FM_NO_NODE;
   fm_id *slot = find_slot(graph, &clean);
   if (*slot == FM_NO_NODE) {
+    graph->status = find_dependence(graph, &clean);
+    if (graph->status != FM_OK) return FM_NO_NODE;
     graph->nodes[graph->count] = clean;
     *slot = graph->count++;
   }
@@ -137,6 +173,7 @@ void fm_graph_mark_operands(const fm_graph *graph, bool *live) {
 
 void fm_graph_free(fm_graph *graph) {
   free(graph->nodes);
+  free(graph->bodies);
   free(graph->table);
   *graph = (fm_graph){0};
 }

@@ -2,34 +2,13 @@
 #include <math.h>
 #include <string.h>
 
-#include "dsl/lower/lower.h"
+#include "dsl/lower/builtin.h"
 
-typedef struct builtin builtin;
-
-typedef struct invocation {
-  const builtin *function;
-  const fm_ast *call;
-  bool method;
-  int count;
-  const fm_item *arguments; /* scalars; a method's receiver comes first */
-} invocation;
-
-struct builtin {
-  const char *name;
-  fm_item (*apply)(fm_lowering *lowering, const invocation *in);
-  int arity;
-  fm_op op;
-  fm_type type; /* the least that arguments are converted to, or the target of a cast */
-  fm_operator reduces_with;
-};
-
-enum { TWO_OR_MORE = -1, OWN_SYNTAX = -2 };
-
-static fm_item unary(fm_lowering *lowering, const invocation *in) {
+static fm_item unary(fm_lowering *lowering, const fm_invocation *in) {
   return fm_promoted_unary(lowering, in->function->op, in->function->type, in->arguments[0]);
 }
 
-static fm_item fold(fm_lowering *lowering, const invocation *in) {
+static fm_item fold(fm_lowering *lowering, const fm_invocation *in) {
   fm_item result = in->arguments[0];
   for (int i = 1; i < in->count; i++) {
     result = fm_promoted_binary(lowering, in->function->op, in->function->type, result,
@@ -38,18 +17,22 @@ static fm_item fold(fm_lowering *lowering, const invocation *in) {
   return result;
 }
 
-static fm_item logical(fm_lowering *lowering, const invocation *in) {
+static fm_item logical(fm_lowering *lowering, const fm_invocation *in) {
   for (int i = 0; i < in->count; i++) {
     (void)fm_check_type(lowering, in->arguments[i], FM_TYPE_BOOL, "this argument");
   }
   return in->count == 1 ? unary(lowering, in) : fold(lowering, in);
 }
 
-static fm_item cast(fm_lowering *lowering, const invocation *in) {
+static fm_item cast(fm_lowering *lowering, const fm_invocation *in) {
   return fm_convert(lowering, in->arguments[0], in->function->type);
 }
 
-static fm_item rounding(fm_lowering *lowering, const invocation *in) {
+static fm_item detach(fm_lowering *lowering, const fm_invocation *in) {
+  return in->arguments[0].type == FM_TYPE_FLOAT ? unary(lowering, in) : in->arguments[0];
+}
+
+static fm_item rounding(fm_lowering *lowering, const fm_invocation *in) {
   if (in->arguments[0].type != FM_TYPE_FLOAT) {
     return fm_convert(lowering, in->arguments[0], FM_TYPE_INT);
   }
@@ -71,28 +54,28 @@ static fm_item bounded(fm_lowering *lowering, fm_op op, int tie, fm_item x, fm_i
                    x.at);
 }
 
-static fm_item relu(fm_lowering *lowering, const invocation *in) {
+static fm_item relu(fm_lowering *lowering, const fm_invocation *in) {
   fm_item zero = fm_int_constant(lowering, 0, in->call->at);
   return bounded(lowering, FM_OP_MAX, FM_TIE_SECOND, in->arguments[0], zero);
 }
 
-static fm_item power(fm_lowering *lowering, const invocation *in) {
+static fm_item power(fm_lowering *lowering, const fm_invocation *in) {
   return fm_apply_binary(lowering, FM_POWER, in->arguments[0], in->arguments[1]);
 }
 
-static fm_item where(fm_lowering *lowering, const invocation *in) {
+static fm_item where(fm_lowering *lowering, const fm_invocation *in) {
   const fm_item *arguments = in->arguments;
   return fm_apply_select(lowering, arguments[in->method], arguments[!in->method], arguments[2]);
 }
 
-static fm_item reduction(fm_lowering *lowering, const invocation *in) {
+static fm_item reduction(fm_lowering *lowering, const fm_invocation *in) {
   return fm_lower_reduction(lowering, in->call, in->function->reduces_with);
 }
 
 enum { CLAMPED, LOW, HIGH, CLAMP_SLOTS };
 
 /* Sorts the arguments of clamp, clamp_min or clamp_max, which may come by name. */
-static void sort_bounds(fm_lowering *lowering, const invocation *in, const fm_ast **slots) {
+static void sort_bounds(fm_lowering *lowering, const fm_invocation *in, const fm_ast **slots) {
   bool takes[] = {true, in->function->op != FM_OP_MIN, in->function->op != FM_OP_MAX};
   int next = CLAMPED;
   if (in->method) slots[next++] = in->call->left->left;
@@ -110,7 +93,7 @@ static void sort_bounds(fm_lowering *lowering, const invocation *in, const fm_as
   }
 }
 
-static fm_item clamp(fm_lowering *lowering, const invocation *in) {
+static fm_item clamp(fm_lowering *lowering, const fm_invocation *in) {
   const fm_ast *slots[CLAMP_SLOTS] = {0};
   sort_bounds(lowering, in, slots);
   if (!slots[CLAMPED] || (!slots[LOW] && !slots[HIGH])) {
@@ -129,16 +112,16 @@ static fm_item clamp(fm_lowering *lowering, const invocation *in) {
   return result;
 }
 
-static const builtin builtins[] = {
+static const fm_builtin builtins[] = {
     {"abs", unary, 1, FM_OP_ABS, .type = FM_TYPE_INT},
     {"sign", unary, 1, FM_OP_SIGN, .type = FM_TYPE_INT},
-    {"min", fold, TWO_OR_MORE, FM_OP_MIN, .type = FM_TYPE_INT},
-    {"max", fold, TWO_OR_MORE, FM_OP_MAX, .type = FM_TYPE_INT},
-    {"minimum", fold, TWO_OR_MORE, FM_OP_MIN, .type = FM_TYPE_INT},
-    {"maximum", fold, TWO_OR_MORE, FM_OP_MAX, .type = FM_TYPE_INT},
-    {"clamp", clamp, .arity = OWN_SYNTAX},
-    {"clamp_min", clamp, OWN_SYNTAX, .op = FM_OP_MAX},
-    {"clamp_max", clamp, OWN_SYNTAX, .op = FM_OP_MIN},
+    {"min", fold, FM_TWO_OR_MORE, FM_OP_MIN, .type = FM_TYPE_INT},
+    {"max", fold, FM_TWO_OR_MORE, FM_OP_MAX, .type = FM_TYPE_INT},
+    {"minimum", fold, FM_TWO_OR_MORE, FM_OP_MIN, .type = FM_TYPE_INT},
+    {"maximum", fold, FM_TWO_OR_MORE, FM_OP_MAX, .type = FM_TYPE_INT},
+    {"clamp", clamp, .arity = FM_OWN_SYNTAX},
+    {"clamp_min", clamp, FM_OWN_SYNTAX, .op = FM_OP_MAX},
+    {"clamp_max", clamp, FM_OWN_SYNTAX, .op = FM_OP_MIN},
     {"where", where, .arity = 3},
     {"relu", relu, .arity = 1},
     {"pow", power, .arity = 2},
@@ -160,18 +143,30 @@ static const builtin builtins[] = {
     {"sin", unary, 1, FM_OP_SIN, .type = FM_TYPE_FLOAT},
     {"cos", unary, 1, FM_OP_COS, .type = FM_TYPE_FLOAT},
     {"erf", unary, 1, FM_OP_ERF, .type = FM_TYPE_FLOAT},
+    {"atan", unary, 1, FM_OP_ATAN, .type = FM_TYPE_FLOAT},
+    {"atan2", fold, 2, FM_OP_ATAN2, .type = FM_TYPE_FLOAT},
+    {"softplus", fm_builtin_softplus, .arity = 1},
+    {"logaddexp", fm_builtin_logaddexp, .arity = 2},
+    {"nan_to_num", fm_builtin_nan_to_num, .arity = FM_OWN_SYNTAX},
+    {"detach", detach, 1, .op = FM_OP_DETACH},
+    {"bit_length", fm_builtin_bit_length, .arity = 1},
+    {"bucketize", fm_builtin_bucketize, .arity = FM_OWN_SYNTAX},
+    {"searchsorted", fm_builtin_searchsorted, .arity = FM_OWN_SYNTAX},
+    {"len", fm_builtin_len, .arity = FM_OWN_SYNTAX},
+    {"size", fm_builtin_size, .arity = FM_OWN_SYNTAX},
+    {"tensor", fm_builtin_tensor, .arity = FM_OWN_SYNTAX},
     {"int", cast, 1, .type = FM_TYPE_INT},
     {"long", cast, 1, .type = FM_TYPE_INT},
     {"float", cast, 1, .type = FM_TYPE_FLOAT},
     {"bool", cast, 1, .type = FM_TYPE_BOOL},
-    {"sum", reduction, OWN_SYNTAX, .reduces_with = FM_PLUS},
-    {"any", reduction, OWN_SYNTAX, .reduces_with = FM_OR},
-    {"all", reduction, OWN_SYNTAX, .reduces_with = FM_AND},
+    {"sum", reduction, FM_OWN_SYNTAX, .reduces_with = FM_PLUS},
+    {"any", reduction, FM_OWN_SYNTAX, .reduces_with = FM_OR},
+    {"all", reduction, FM_OWN_SYNTAX, .reduces_with = FM_AND},
     {.name = NULL},
 };
 
-static const builtin *find(const char *name) {
-  const builtin *function = builtins;
+static const fm_builtin *find(const char *name) {
+  const fm_builtin *function = builtins;
   while (function->name && strcmp(function->name, name) != 0) function++;
   return function;
 }
@@ -179,7 +174,7 @@ static const builtin *find(const char *name) {
 bool fm_is_builtin(const char *name) { return find(name)->name != NULL; }
 
 void fm_offer_builtins(fm_spelling *spelling) {
-  for (const builtin *function = builtins; function->name; function++) {
+  for (const fm_builtin *function = builtins; function->name; function++) {
     fm_spelling_offer(spelling, function->name);
   }
 }
@@ -200,8 +195,8 @@ static fm_item named_float(fm_lowering *lowering, const fm_ast *string) {
   return fm_scalar(lowering, node, true, string->at);
 }
 
-static void check_count(fm_lowering *lowering, const invocation *in) {
-  bool open = in->function->arity == TWO_OR_MORE;
+static void check_count(fm_lowering *lowering, const fm_invocation *in) {
+  bool open = in->function->arity == FM_TWO_OR_MORE;
   int wanted = (open ? 2 : in->function->arity) - in->method;
   int given = in->call->items.count;
   if (open ? given < wanted : given != wanted) {
@@ -211,9 +206,9 @@ static void check_count(fm_lowering *lowering, const invocation *in) {
 }
 
 fm_item fm_lower_builtin(fm_lowering *lowering, const fm_ast *call, const fm_ast *receiver) {
-  const builtin *function = find(call->left->name->text);
-  invocation in = {function, call, .method = receiver != NULL};
-  if (function->arity == OWN_SYNTAX) return function->apply(lowering, &in);
+  const fm_builtin *function = find(call->left->name->text);
+  fm_invocation in = {function, call, .method = receiver != NULL};
+  if (function->arity == FM_OWN_SYNTAX) return function->apply(lowering, &in);
   fm_item *arguments = FM_SOURCE_NEW(lowering->source, fm_item, call->items.count + in.method);
   if (receiver) arguments[in.count++] = fm_lower(lowering, receiver);
   check_count(lowering, &in);

@@ -11,19 +11,20 @@ static const struct {
                        {"float", FM_F32, FM_TYPE_FLOAT},
                        {"bool", FM_BOOL, FM_TYPE_BOOL}};
 
-static bool reads_tensor(fm_lowering *lowering, fm_id root) {
-  const fm_node *nodes = lowering->graph->nodes;
-  if (nodes[root].op == FM_OP_CONSTANT) return false;
-  if (!lowering->reads_tensor) {
-    lowering->reads_tensor = FM_SOURCE_NEW(lowering->source, bool, FM_MAX_NODES);
+/* The host works out defaults and dimensions, once for a whole call. */
+static void check_formula(fm_lowering *lowering, fm_item item, unsigned allowed, const char *role) {
+  static const struct {
+    unsigned uses;
+    const char *refusal;
+  } reasons[] = {
+      {FM_USES_TENSOR | FM_USES_SIZE, "cannot read a tensor; read it in a 'def'"},
+      {1U << FM_INPUT_Q_OFFSET, "cannot use Q_OFFSET, which may differ between sequences"},
+      {FM_USES_LOOP, "cannot hold a long reduction, or one whose bounds are not constants"}};
+  for (size_t i = 0; i < sizeof reasons / sizeof *reasons; i++) {
+    if (lowering->graph->nodes[item.node].uses & reasons[i].uses & ~allowed) {
+      FM_REJECT(lowering->source, item.at, "%s %s", role, reasons[i].refusal);
+    }
   }
-  bool *reads = lowering->reads_tensor;
-  for (; lowering->traced <= root; lowering->traced++) {
-    fm_id id = lowering->traced;
-    reads[id] = nodes[id].op == FM_OP_LOAD;
-    for (int k = 0; k < nodes[id].operand_count; k++) reads[id] |= reads[nodes[id].operands[k]];
-  }
-  return reads[root];
 }
 
 static fm_id lower_default(fm_lowering *lowering, const fm_ast *ast, fm_type type) {
@@ -31,9 +32,7 @@ static fm_id lower_default(fm_lowering *lowering, const fm_ast *ast, fm_type typ
   (void)fm_check_scalar(lowering, item);
   if (item.type > type) (void)fm_check_type(lowering, item, type, "this default");
   item = fm_convert(lowering, item, type);
-  if (reads_tensor(lowering, item.node)) {
-    FM_REJECT(lowering->source, ast->at, "a default cannot read a tensor; read it in a 'def'");
-  }
+  check_formula(lowering, item, 0, "a default");
   int64_t value = type == FM_TYPE_INT && item.constant ? fm_constant_value(lowering, item).i : 0;
   if (value < INT32_MIN || value > INT32_MAX) {
     FM_REJECT(lowering->source, ast->at,
@@ -77,6 +76,7 @@ static fm_item declare_tensor(fm_lowering *lowering, const fm_ast *statement, in
     FM_REJECT(lowering->source, dimensions->at, "a tensor has at most %d dimensions, not %d",
               FM_MAX_RANK, declaration->rank);
   }
+  for (int axis = 0; axis < declaration->rank; axis++) declaration->dims[axis] = FM_DIM_ANY;
   if (statement->right) {
     FM_REJECT(lowering->source, statement->right->at, "a tensor has no default; bind it at launch");
   }
@@ -92,6 +92,7 @@ fm_item fm_declare(fm_lowering *lowering, const fm_ast *statement) {
   if (!declaration->name) fm_source_out_of_memory(lowering->source);
   declaration->line = fm_source_line(lowering->source, statement->at);
   program->defaults[index] = FM_NO_NODE;
+  for (int axis = 0; axis < FM_MAX_RANK; axis++) program->dimensions[index][axis] = FM_NO_NODE;
   fm_item item = statement->left->kind == FM_AST_INDEX
                      ? declare_tensor(lowering, statement, index)
                      : declare_parameter(lowering, statement, index);
@@ -105,7 +106,24 @@ fm_item fm_declare(fm_lowering *lowering, const fm_ast *statement) {
   return item;
 }
 
-static int64_t lower_dimension(fm_lowering *lowering, const fm_ast *ast) {
+/* So that a call's bindings can be checked in one pass. */
+static void check_order(fm_lowering *lowering, fm_item formula, int declaration) {
+  const fm_graph *graph = lowering->graph;
+  if (!lowering->scratch) lowering->scratch = FM_SOURCE_NEW(lowering->source, bool, FM_MAX_NODES);
+  bool *used = memset(lowering->scratch, 0, (size_t)graph->count * sizeof *used);
+  used[formula.node] = true;
+  fm_graph_mark_operands(graph, used);
+  for (fm_id id = 0; id <= formula.node; id++) {
+    const fm_node *node = &graph->nodes[id];
+    if (!used[id] || !fm_op_is_bound(node->op) || node->index < declaration) continue;
+    FM_REJECT(lowering->source, formula.at,
+              "a dimension can use '%s' only if that is declared earlier",
+              lowering->program->declarations[node->index].name);
+  }
+}
+
+static int64_t lower_dimension(fm_lowering *lowering, const fm_ast *ast, int declaration,
+                               int axis) {
   static const int64_t sizes[FM_INPUT_COUNT] = {[FM_INPUT_BATCH] = FM_DIM_B,
                                                 [FM_INPUT_HEADS] = FM_DIM_H,
                                                 [FM_INPUT_KV_HEADS] = FM_DIM_H_KV,
@@ -115,20 +133,25 @@ static int64_t lower_dimension(fm_lowering *lowering, const fm_ast *ast) {
   fm_item item = fm_lower(lowering, ast);
   (void)fm_check_type(lowering, item, FM_TYPE_INT, "a dimension");
   const fm_node *node = &lowering->graph->nodes[item.node];
-  if (node->op == FM_OP_INPUT) return sizes[node->index];
-  if (!item.constant || node->value.i < 0) {
-    FM_REJECT(lowering->source, ast->at,
-              "a dimension is B, H, H_KV, Q_LEN, KV_LEN or a constant "
-              "of 0 or more; write '_' for any other size");
+  if (node->op == FM_OP_INPUT && sizes[node->index]) return sizes[node->index];
+  if (node->op == FM_OP_CONSTANT) {
+    if (node->value.i >= 0) return node->value.i;
+    FM_REJECT(lowering->source, ast->at, "a dimension cannot be negative; write '_' for any size");
   }
-  return node->value.i;
+  check_formula(lowering, item, FM_USES_SIZE, "a dimension");
+  fm_item zero = fm_int_constant(lowering, 0, ast->at);
+  check_order(lowering, item, declaration);
+  lowering->program->dimensions[declaration][axis] =
+      fm_promoted_binary(lowering, FM_OP_MAX, FM_TYPE_INT, item, zero).node;
+  return FM_DIM_COMPUTED;
 }
 
 void fm_declare_dimensions(fm_lowering *lowering, const fm_global *tensor) {
   fm_declaration *declaration = &lowering->program->declarations[tensor->item.declaration];
   const fm_ast *dimension = tensor->statement->left->right;
   if (dimension->kind == FM_AST_TUPLE) dimension = dimension->items.first;
-  for (int axis = 0; dimension; dimension = dimension->next) {
-    declaration->dims[axis++] = lower_dimension(lowering, dimension);
+
+  for (int axis = 0; dimension; dimension = dimension->next, axis++) {
+    declaration->dims[axis] = lower_dimension(lowering, dimension, tensor->item.declaration, axis);
   }
 }

@@ -1,5 +1,4 @@
 /* Walks an expression, within the limits on depth and work. */
-#include <string.h>
 
 #include "dsl/lower/lower.h"
 
@@ -55,51 +54,13 @@ static fm_item lower_conditional(fm_lowering *lowering, const fm_ast *ast) {
   return fm_apply_select(lowering, condition, then, otherwise);
 }
 
-static fm_item load(fm_lowering *lowering, const fm_item *tensor) {
-  fm_dtype dtype = (fm_dtype)lowering->program->declarations[tensor->declaration].dtype;
-  fm_node node = {.op = FM_OP_LOAD, .index = tensor->declaration, .operand_count = tensor->count};
-  node.type = dtype == FM_BOOL ? FM_TYPE_BOOL : FM_TYPE_INT;
-  if (dtype == FM_BF16 || dtype == FM_F16 || dtype == FM_F32) node.type = FM_TYPE_FLOAT;
-  for (int i = 0; i < tensor->count; i++) node.operands[i] = tensor->parts[i].node;
-  return fm_scalar(lowering, fm_graph_add(lowering->graph, node), false, tensor->at);
-}
-
-static fm_item lower_index(fm_lowering *lowering, const fm_ast *ast) {
-  fm_item tensor = fm_lower(lowering, ast->left);
-  fm_item subscript = fm_lower(lowering, ast->right);
-  if (tensor.kind == FM_ITEM_UNKNOWN) return tensor;
-  if (tensor.kind != FM_ITEM_TENSOR) {
-    FM_REJECT(lowering->source, ast->at, "only a tensor can be indexed, and this is %s%s",
-              fm_describe(tensor),
-              tensor.kind == FM_ITEM_TUPLE ? "; unpack it with 'a, b = ...'" : "");
-  }
-  const fm_declaration *declared = &lowering->program->declarations[tensor.declaration];
-  const fm_item *more = subscript.kind == FM_ITEM_TUPLE ? subscript.parts : &subscript;
-  int count = tensor.count + (subscript.kind == FM_ITEM_TUPLE ? subscript.count : 1);
-  if (count > declared->rank) {
-    FM_REJECT(lowering->source, subscript.at, "'%s' has %d dimension%s but is given %d indices",
-              declared->name, declared->rank, fm_plural(declared->rank), count);
-  }
-  fm_item indices[FM_MAX_RANK] = {0};
-  for (int i = 0; i < count; i++) {
-    indices[i] = i < tensor.count ? tensor.parts[i] : more[i - tensor.count];
-    if (!fm_check_type(lowering, indices[i], FM_TYPE_INT, "an index")) return fm_unknown(ast->at);
-  }
-  tensor.count = count;
-  tensor.parts = indices;
-  if (count == declared->rank) return load(lowering, &tensor);
-  fm_item *kept = FM_SOURCE_NEW(lowering->source, fm_item, count);
-  tensor.parts = memcpy(kept, indices, (size_t)count * sizeof *kept);
-  return tensor;
-}
-
 static fm_item lower_literal(fm_lowering *lowering, const fm_ast *ast) {
   fm_node node = {.op = FM_OP_CONSTANT, .type = ast->type, .value = ast->value};
   return fm_scalar(lowering, fm_graph_add(lowering->graph, node), true, ast->at);
 }
 
 static fm_item lower_tuple(fm_lowering *lowering, const fm_ast *ast) {
-  return (fm_item){FM_ITEM_TUPLE, .count = ast->items.count,
+  return (fm_item){FM_ITEM_TUPLE, .is_list = ast->kind == FM_AST_LIST, .count = ast->items.count,
                    .parts = fm_lower_list(lowering, ast->items)};
 }
 
@@ -115,18 +76,20 @@ static const struct {
     [FM_AST_LITERAL] = {.lower = lower_literal},
     [FM_AST_NAME] = {.lower = fm_lower_name},
     [FM_AST_TUPLE] = {.lower = lower_tuple},
+    [FM_AST_LIST] = {.lower = lower_tuple},
+    [FM_AST_GENERATOR] = {.lower = fm_lower_comprehension},
     [FM_AST_UNARY] = {.lower = lower_unary},
     [FM_AST_CHAIN] = {.lower = lower_chain},
     [FM_AST_COMPARISON] = {.lower = lower_comparison},
     [FM_AST_CONDITIONAL] = {.lower = lower_conditional},
     [FM_AST_ATTRIBUTE] = {.lower = fm_lower_attribute},
-    [FM_AST_INDEX] = {.lower = lower_index},
+    [FM_AST_INDEX] = {.lower = fm_lower_index},
     [FM_AST_CALL] = {.lower = fm_lower_call},
     [FM_AST_STRING] = {.refusal = "a string is not a value; for infinity, write 'inf'"},
-    [FM_AST_NONE] = {.refusal = "'None' is not a value; it can only leave out a bound of 'clamp'"},
-    [FM_AST_LIST] = {.refusal = "there are no lists or '...'; declare a tensor, as in 't: f32[_]'"},
-    [FM_AST_KEYWORD] = {.refusal = "only 'clamp' takes arguments by name; pass this by position"},
-    [FM_AST_GENERATOR] = {.refusal = "a 'for' can only stand inside 'sum', 'any' or 'all'"},
+    [FM_AST_NONE] = {.refusal = "'None' is not a value; it can only leave out an argument"},
+    [FM_AST_ELLIPSIS] = {.refusal = "'...' is not a value; write out every index"},
+    [FM_AST_KEYWORD] = {.refusal =
+                            "this function takes no arguments by name; pass this by position"},
 };
 
 void fm_take_step(fm_lowering *lowering, int at) {
@@ -136,13 +99,17 @@ void fm_take_step(fm_lowering *lowering, int at) {
   }
 }
 
-fm_item fm_lower(fm_lowering *lowering, const fm_ast *ast) {
-  fm_source *source = lowering->source;
-  fm_take_step(lowering, ast->at);
+void fm_nest(fm_lowering *lowering, int at) {
   if (++lowering->nesting > FM_MAX_NESTING) {
-    FM_EXCEED(source, ast->at, "this expression nests deeper than the limit of %d", FM_MAX_NESTING);
+    FM_EXCEED(lowering->source, at, "this expression nests deeper than the limit of %d",
+              FM_MAX_NESTING);
   }
-  if (!kinds[ast->kind].lower) FM_REJECT(source, ast->at, "%s", kinds[ast->kind].refusal);
+}
+
+fm_item fm_lower(fm_lowering *lowering, const fm_ast *ast) {
+  fm_take_step(lowering, ast->at);
+  fm_nest(lowering, ast->at);
+  if (!kinds[ast->kind].lower) FM_REJECT(lowering->source, ast->at, "%s", kinds[ast->kind].refusal);
   fm_item item = kinds[ast->kind].lower(lowering, ast);
   lowering->nesting--;
   item.at = ast->at;

@@ -31,14 +31,14 @@ fm_value fm_constant_value(const fm_lowering *lowering, fm_item item) {
 }
 
 const char *fm_describe(fm_item item) {
-  if (item.kind == FM_ITEM_TUPLE) return "a tuple";
+  if (item.kind == FM_ITEM_TUPLE) return item.is_list ? "a list" : "a tuple";
   return item.kind == FM_ITEM_TENSOR ? "a tensor" : type_names[item.type];
 }
 
 bool fm_check_scalar(fm_lowering *lowering, fm_item item) {
   if (item.kind == FM_ITEM_TUPLE) {
-    FM_REJECT(lowering->source, item.at,
-              "this is a tuple, where one value is needed; unpack it with 'a, b = ...'");
+    FM_REJECT(lowering->source, item.at, "this is %s, where one value is needed; %s",
+              fm_describe(item), item.is_list ? "index it" : "unpack it with 'a, b = ...'");
   }
   if (item.kind == FM_ITEM_TENSOR) {
     const fm_declaration *tensor = &lowering->program->declarations[item.declaration];

@@ -1,5 +1,5 @@
 /* Lowering: runs the syntax tree once, checking types and building the graph as it goes. Helpers
- * are inlined and reductions unrolled, so a helper's types are those of each call. */
+ * are inlined, so a helper's types are those of each call. */
 #ifndef FM_DSL_LOWER_LOWER_H
 #define FM_DSL_LOWER_LOWER_H
 
@@ -11,7 +11,7 @@
 typedef enum fm_item_kind {
   FM_ITEM_UNKNOWN, /* stands for any argument, while a helper that nothing calls is checked */
   FM_ITEM_SCALAR,
-  FM_ITEM_TUPLE,
+  FM_ITEM_TUPLE, /* or a list */
   FM_ITEM_TENSOR /* with the indices applied so far */
 } fm_item_kind;
 
@@ -22,10 +22,14 @@ typedef struct fm_item {
   fm_type type;
   /* Made of constants alone. `q * 0` folds, but is not one: types must not follow from folding. */
   bool constant;
+  bool is_list;
   fm_id node;
   int declaration;
   int count;
-  const struct fm_item *parts; /* a tuple's members, or a tensor's indices */
+  union {
+    const struct fm_item *parts;    /* a tuple's members */
+    fm_id indices[FM_MAX_RANK - 1]; /* a tensor's */
+  };
 } fm_item;
 
 typedef struct fm_local {
@@ -60,8 +64,15 @@ typedef struct fm_lowering {
   fm_local *locals, *spare_locals;
   int frame; /* the depth of calls */
   int nesting, steps, binding_words;
-  bool *reads_tensor; /* by node, for the first `traced` of them */
-  int traced;
+  const fm_table *tables;
+  bool *scratch;        /* by node */
+  int longest_unrolled; /* a reduction of more terms is a loop if it can be */
+  bool unrolled_long;   /* one of more than FM_SHORT_TERMS was unrolled for being no longer */
+  int loop_depth;
+  /* By depth, a bit for each loop to unroll so that this one's counter is a constant; 0 if none do.
+   */
+  unsigned unrolls[FM_MAX_LOOP_DEPTH];
+  unsigned must_unroll;
   bool checking;  /* the result will be thrown away */
   bool unreached; /* a constant condition rules this branch out */
   fm_warning *warnings;
@@ -86,10 +97,11 @@ fm_local *fm_find_local(const fm_lowering *lowering, const fm_symbol *name);
 fm_item fm_lower_name(fm_lowering *lowering, const fm_ast *name);
 fm_item fm_lower_attribute(fm_lowering *lowering, const fm_ast *attribute);
 bool fm_is_named(const fm_ast *ast, const char *name);
-bool fm_is_prefix(const fm_ast *ast); /* torch or math */
+bool fm_is_prefix(const fm_ast *ast); /* torch, math, or F where the file has no F */
 
 /* expression.c */
 void fm_take_step(fm_lowering *lowering, int at); /* counts work against its limit */
+void fm_nest(fm_lowering *lowering, int at);      /* likewise for depth; the caller undoes it */
 fm_item fm_lower(fm_lowering *lowering, const fm_ast *ast);
 const fm_item *fm_lower_list(fm_lowering *lowering, fm_ast_list list);
 
@@ -106,6 +118,22 @@ void fm_offer_builtins(fm_spelling *spelling);
 
 /* reduction.c. The operator is FM_PLUS, FM_OR or FM_AND. */
 fm_item fm_lower_reduction(fm_lowering *lowering, const fm_ast *call, fm_operator op);
+fm_item fm_lower_comprehension(fm_lowering *lowering, const fm_ast *generator);
+/* Whether the scalar is a constant, or would be one if the loops around it were unrolled. */
+bool fm_could_be_constant(const fm_lowering *lowering, fm_item item);
+/* For a use whose meaning depends on a scalar's being constant. Gives true if the loops around it
+ * will be lowered again to make it one; the caller then gives an unknown item. */
+bool fm_unroll_for(fm_lowering *lowering, fm_item item);
+
+/* sequence.c */
+fm_item fm_lower_index(fm_lowering *lowering, const fm_ast *ast);
+fm_item fm_index_once(fm_lowering *lowering, fm_item sequence, fm_item index);
+fm_item fm_length(fm_lowering *lowering, fm_item sequence);
+fm_item fm_shape_of(fm_lowering *lowering, fm_item tensor);
+fm_type fm_element_type(const fm_lowering *lowering, fm_item tensor);
+
+/* search.c */
+fm_item fm_search(fm_lowering *lowering, fm_item sorted, fm_item value, bool right);
 
 /* item.c. The checks give false for an unknown item, and reject a wrong one. */
 fm_item fm_scalar(fm_lowering *lowering, fm_id node, bool constant, int at);
@@ -115,6 +143,10 @@ fm_value fm_constant_value(const fm_lowering *lowering, fm_item item);
 bool fm_check_scalar(fm_lowering *lowering, fm_item item);
 bool fm_check_type(fm_lowering *lowering, fm_item item, fm_type type, const char *role);
 const char *fm_describe(fm_item item); /* "an int", "a tuple" */
+
+static inline unsigned fm_counters_of(const fm_lowering *lowering, fm_item scalar) {
+  return lowering->graph->nodes[scalar.node].counters;
+}
 
 static inline fm_item fm_unknown(int at) { return (fm_item){.kind = FM_ITEM_UNKNOWN, .at = at}; }
 

@@ -58,8 +58,9 @@ static void run_top_level(fm_lowering *lowering, fm_ast_list statements) {
     count += statement->kind == FM_AST_DECLARATION;
   }
   program->declarations = FM_ARENA_NEW(&program->arena, fm_declaration, count);
-  program->defaults = FM_ARENA_NEW(&program->arena, fm_id, count);
+  program->defaults = FM_ARENA_NEW(&program->arena, fm_id, count * FM_FORMULAS_EACH);
   if (!program->declarations || !program->defaults) fm_source_out_of_memory(lowering->source);
+  program->dimensions = (fm_id(*)[FM_MAX_RANK])(program->defaults + count);
 
   for (const fm_ast *statement = statements.first; statement; statement = statement->next) {
     if (statement->kind == FM_AST_ASSIGNMENT) fm_lower_assignment(lowering, statement, bind_global);

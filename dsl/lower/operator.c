@@ -86,9 +86,11 @@ static fm_item int_power(fm_lowering *lowering, fm_item base, int64_t exponent) 
 }
 
 static fm_item power(fm_lowering *lowering, fm_item base, fm_item exponent) {
+  bool of_ints = wider(base.type, exponent.type) != FM_TYPE_FLOAT;
+  if (of_ints && fm_unroll_for(lowering, exponent)) return fm_unknown(base.at);
   if (exponent.constant) {
     int64_t whole = fm_constant_value(lowering, exponent).i;
-    if (wider(base.type, exponent.type) != FM_TYPE_FLOAT && whole >= 0) {
+    if (of_ints && whole >= 0) {
       return int_power(lowering, base, whole);
     }
     /* One product is rounded once, so it is the exact square's nearest float too. */

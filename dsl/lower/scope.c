@@ -14,6 +14,8 @@ static const struct {
     {"H_KV", FM_INPUT_KV_HEADS, 0},
     {"Q_LEN", FM_INPUT_Q_LEN, 0},
     {"KV_LEN", FM_INPUT_KV_LEN, 0},
+    {"HEAD_DIM", FM_INPUT_HEAD_DIM, 0},
+    {"Q_OFFSET", FM_INPUT_Q_OFFSET, 0},
     {"inf", FM_INPUT_COUNT, INFINITY},
     {"pi", FM_INPUT_COUNT, (float)M_PI},
 };
@@ -51,6 +53,7 @@ bool fm_is_named(const fm_ast *ast, const char *name) {
 }
 
 bool fm_is_prefix(const fm_ast *ast) {
+  if (fm_is_named(ast, "F")) return !ast->name->global && !ast->name->local;
   return fm_is_named(ast, "torch") || fm_is_named(ast, "math");
 }
 
@@ -111,9 +114,11 @@ fm_item fm_lower_name(fm_lowering *lowering, const fm_ast *name) {
 
 fm_item fm_lower_attribute(fm_lowering *lowering, const fm_ast *attribute) {
   const char *name = attribute->name->text;
+  if (strcmp(name, "shape") == 0) return fm_shape_of(lowering, fm_lower(lowering, attribute->left));
   if (fm_is_builtin(name)) reject_function(lowering, attribute);
   if (!fm_is_prefix(attribute->left)) {
-    FM_REJECT(lowering->source, attribute->at, "a value has no attributes, such as '%s'", name);
+    FM_REJECT(lowering->source, attribute->at, "the only attribute is a tensor's 'shape', not '%s'",
+              name);
   }
   fm_item item = find_predefined(lowering, attribute);
   if (!item.constant) {

@@ -34,9 +34,10 @@ typedef enum fm_ast_kind {
   FM_AST_LITERAL, /* type, value */
   FM_AST_STRING,  /* name holds the contents of a one-word string, and is otherwise NULL */
   FM_AST_NONE,
-  FM_AST_NAME,        /* name */
-  FM_AST_TUPLE,       /* items */
-  FM_AST_LIST,        /* [...] or an ellipsis, which only an annotation may hold */
+  FM_AST_NAME,  /* name */
+  FM_AST_TUPLE, /* items */
+  FM_AST_LIST,  /* items */
+  FM_AST_ELLIPSIS,
   FM_AST_UNARY,       /* op left */
   FM_AST_CHAIN,       /* left, then each link of items in turn: a long sum is not a deep tree */
   FM_AST_COMPARISON,  /* left, and links that each compare two neighbours */

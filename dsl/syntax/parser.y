@@ -39,7 +39,7 @@ static void yyerror(const int *at, fm_parser *parser, const char *message);
 %token <op> COMPARE SHIFT SIGN PRODUCT PREFIX UPDATE
 
 %type <list> lines line simple_line statements body parameters parameter_list
-%type <list> several arguments argument_list
+%type <list> several members arguments argument_list
 %type <ast> def statement parameter expressions expression disjunction conjunction negation
 %type <ast> comparison arithmetic primary argument generator
 
@@ -206,12 +206,17 @@ primary
   | '(' expressions ')'          { $$ = fm_ast_set_in($2, FM_BRACKETED); }
   | '(' generator ')'            { $$ = $2; }
   | '[' generator ']'            { $$ = $2; }
-  | '[' expressions ']'          { $$ = NODE(FM_AST_LIST, @1); }
-  | '[' ']'                      { $$ = NODE(FM_AST_LIST, @1); }
-  | ELLIPSIS                     { $$ = NODE(FM_AST_LIST, @1); }
+  | '[' members ']'              { $$ = NODE(FM_AST_LIST, @1, .items = $2); }
+  | ELLIPSIS                     { $$ = NODE(FM_AST_ELLIPSIS, @1); }
   | primary '.' NAME             { $$ = NODE(FM_AST_ATTRIBUTE, @3, .left = $1, .name = $3->name); }
   | primary '[' expressions ']'  { $$ = NODE(FM_AST_INDEX, @1, .left = $1, .right = $3); }
   | primary '(' arguments ')'    { $$ = NODE(FM_AST_CALL, @1, .left = $1, .items = $3); }
+  ;
+
+members
+  : %empty                     { $$ = EMPTY; }
+  | expression optional_comma  { $$ = fm_ast_append(EMPTY, $1); }
+  | several optional_comma
   ;
 
 arguments

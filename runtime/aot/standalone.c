@@ -44,7 +44,7 @@ static void write_signature(const writer *self, const entry_point *entry, fm_tex
 }
 
 static void describe_argument(const writer *self, int index, fm_text *text) {
-  static const char *const dims[] = {"any", "B", "H", "H_KV", "Q_LEN", "KV_LEN"};
+  static const char *const dims[] = {"any", "B", "H", "H_KV", "Q_LEN", "KV_LEN", "computed"};
   const fm_declaration *declared = &self->interface->declarations[index];
   fm_text_format(text, " *   %s: %s", self->arguments[index],
                  fm_dtype_name((fm_dtype)declared->dtype));

@@ -90,6 +90,13 @@ void fm_aot_write_tables(const fm_standalone_desc *built, fm_text *text) {
   fm_text_add(text, "0};\n\n");
   bool has_mask = fm_variant_traits(built->variant)->has_mask;
   if (has_mask) fm_variant_emit_may_keep(built->variant, "fm_built_may_keep", text);
+  fm_variant_emit_dimensions(built->variant, "fm_built_dimension", text);
+  fm_text_add(text,
+              "\nstatic fm_status fm_built_formula(const void *user, int declaration, int axis,\n"
+              "    const fm_scope *scope, fm_word *value, fm_fault *fault) {\n"
+              "  (void)user, (void)fault;\n"
+              "  value->i = fm_built_dimension(scope, declaration, axis);\n"
+              "  return FM_OK;\n}\n");
   int math = FM_MATH_FAST;
   for (size_t i = 0; i < built->kernel_count; i++) {
     const fm_kernel_spec *spec = &built->kernels[i].launch.spec;
@@ -100,11 +107,13 @@ void fm_aot_write_tables(const fm_standalone_desc *built, fm_text *text) {
       "\nstatic fm_modules fm_built_modules[%zu];\n\n"
       "static const fm_kernel_table fm_built_table = {\n"
       "  .interface = {.declarations = fm_built_declarations, .count = %d,\n"
+      "                .formula = fm_built_formula, .mask_reads_head_dim = %d,\n"
       "                .bare_axes = fm_built_bare_axes, .mask_reads = fm_built_mask_reads,\n"
       "                .mask_hash = {.low = 0x%" PRIx64 ", .high = 0x%" PRIx64
       "}},\n"
       "  .kernels = fm_built_kernels, .modules = fm_built_modules, .kernel_count = %zu,\n"
       "  .math = %d, .may_keep = %s};\n\n",
-      built->kernel_count, interface->count, interface->mask_hash.low, interface->mask_hash.high,
-      built->kernel_count, math, has_mask ? "fm_built_may_keep" : "NULL");
+      built->kernel_count, interface->count, interface->mask_reads_head_dim,
+      interface->mask_hash.low, interface->mask_hash.high, built->kernel_count, math,
+      has_mask ? "fm_built_may_keep" : "NULL");
 }

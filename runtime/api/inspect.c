@@ -1,9 +1,12 @@
 #include "runtime/api/inspect.h"
 
+#include "runtime/kernels/formulas.h"
+
 fm_status fm_inspect_open(fm_strip *strip, const fm_mod *mod, fm_id root, const fm_checked *checked,
                           fm_fault *fault) {
   fm_value inputs[FM_INPUT_COUNT];
-  fm_shape_inputs(&checked->job.shape, inputs);
+  fm_scope scope = fm_job_scope(&checked->job);
+  fm_scope_inputs(&scope, inputs);
   FM_TRY(fm_strip_init(strip, &mod->program.graph, root, inputs, fault));
   fm_bound *bound = FM_ARENA_NEW(&strip->arena, fm_bound, (size_t)mod->interface.count);
   if (!bound) return FM_FAIL_MEMORY(fault);
@@ -15,5 +18,6 @@ fm_status fm_inspect_open(fm_strip *strip, const fm_mod *mod, fm_id root, const 
 void fm_inspect_set_head(fm_strip *strip, const fm_cpu_sequence *sequence, int64_t h, float score) {
   strip->inputs[FM_INPUT_Q_LEN].i = sequence->queries.global_length;
   strip->inputs[FM_INPUT_KV_LEN].i = sequence->keys.global_length;
+  strip->inputs[FM_INPUT_Q_OFFSET].i = sequence->queries.position;
   fm_strip_set_head(strip, sequence->b, h, score);
 }

@@ -69,6 +69,17 @@ static fm_status pack_parameter(const fm_declaration *declared, const fm_binding
   return FM_FAIL(fault, FM_ERROR_ARGUMENT, "parameter '%s' must be %s", declared->name, expected);
 }
 
+fm_scope fm_job_scope(const fm_job *job) {
+  const fm_shape *shape = &job->shape;
+  return (fm_scope){job->words,
+                    shape->batch,
+                    shape->heads,
+                    shape->kv_heads,
+                    job->global_q_len == FM_DIM_ANY ? shape->q_len : job->global_q_len,
+                    job->global_kv_len == FM_DIM_ANY ? shape->kv_len : job->global_kv_len,
+                    .head_dim = (int)job->call->q.sizes[3]};
+}
+
 static fm_status pack_default(const fm_interface *interface, int index, const fm_job *job,
                               fm_word *word, fm_fault *fault) {
   const fm_declaration *declared = &interface->declarations[index];
@@ -76,10 +87,8 @@ static fm_status pack_default(const fm_interface *interface, int index, const fm
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "parameter '%s' is not bound, and has no default",
                    declared->name);
   }
-  fm_shape seen = job->shape; /* the longest allowed stands in for a length that varies */
-  if (job->global_q_len != FM_DIM_ANY) seen.q_len = job->global_q_len;
-  if (job->global_kv_len != FM_DIM_ANY) seen.kv_len = job->global_kv_len;
-  FM_TRY(interface->default_of(interface->user, index, &seen, job->words, word, fault));
+  fm_scope scope = fm_job_scope(job);
+  FM_TRY(interface->formula(interface->user, index, FM_THE_DEFAULT, &scope, word, fault));
   if (declared->dtype == FM_I32 && (word->i < INT32_MIN || word->i > INT32_MAX)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "the default of parameter '%s' is %lld here, which does not fit 32 bits",
@@ -88,24 +97,40 @@ static fm_status pack_default(const fm_interface *interface, int index, const fm
   return FM_OK;
 }
 
-static fm_status check_dimension(const fm_declaration *declared, int i, int64_t size,
-                                 const fm_job *job, fm_fault *fault) {
+fm_status fm_expected_size(const fm_interface *interface, int index, int axis, const fm_job *job,
+                           const fm_arguments *arguments, int64_t *size, fm_fault *fault) {
   const fm_shape *shape = &job->shape;
-  int64_t dim = declared->dims[i];
-  if (dim == FM_DIM_ANY) return FM_OK;
-  /* In the order of FM_DIM_B to FM_DIM_KV_LEN. */
-  static const char *const names[] = {"B = ", "H = ", "H_KV = ", "Q_LEN = ", "KV_LEN = "};
-  const int sizes[] = {shape->batch, shape->heads, shape->kv_heads, job->global_q_len,
-                       job->global_kv_len};
-  int64_t expected = dim >= 0 ? dim : sizes[FM_DIM_B - dim];
+  int64_t dim = interface->declarations[index].dims[axis];
+  /* In the order of FM_DIM_ANY to FM_DIM_COMPUTED. */
+  const int sizes[] = {FM_DIM_ANY,        shape->batch,       shape->heads, shape->kv_heads,
+                       job->global_q_len, job->global_kv_len, FM_DIM_ANY};
+  *size = dim >= 0 ? dim : sizes[FM_DIM_ANY - dim];
+  if (dim != FM_DIM_COMPUTED || arguments->first_lacking < index) return FM_OK;
+  fm_scope scope = fm_job_scope(job);
+  scope.q_len = job->global_q_len;
+  scope.kv_len = job->global_kv_len;
+  fm_word word = {0};
+  FM_TRY(interface->formula(interface->user, index, axis, &scope, &word, fault));
+  *size = word.i;
+  return FM_OK;
+}
+
+static fm_status check_dimension(const fm_declaration *declared, int i, int64_t size,
+                                 int64_t expected, fm_fault *fault) {
   if (size == expected || expected == FM_DIM_ANY) return FM_OK;
+  /* In the order of FM_DIM_B to FM_DIM_COMPUTED. */
+  static const char *const names[] = {
+      "B = ", "H = ", "H_KV = ", "Q_LEN = ", "KV_LEN = ", "its formula's "};
+  int64_t dim = declared->dims[i];
   return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                  "dimension %d of tensor '%s' has size %" PRId64 "; expected %s%" PRId64, i,
                  declared->name, size, dim >= 0 ? "" : names[FM_DIM_B - dim], expected);
 }
 
-static fm_status pack_tensor(const fm_declaration *declared, const fm_tensor *tensor,
-                             const fm_job *job, fm_word *words, fm_fault *fault) {
+static fm_status pack_tensor(const fm_interface *interface, int index, const fm_job *job,
+                             const fm_arguments *arguments, fm_word *words, fm_fault *fault) {
+  const fm_declaration *declared = &interface->declarations[index];
+  const fm_tensor *tensor = arguments->tensors[index];
   const char *name = declared->name;
   if (!tensor) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "tensor '%s' is not bound", name);
   if (tensor->dtype != declared->dtype) {
@@ -118,7 +143,9 @@ static fm_status pack_tensor(const fm_declaration *declared, const fm_tensor *te
   }
   words[0].address = tensor->data;
   for (int i = 0; i < tensor->rank; i++) {
-    FM_TRY(check_dimension(declared, i, tensor->sizes[i], job, fault));
+    int64_t expected = 0;
+    FM_TRY(fm_expected_size(interface, index, i, job, arguments, &expected, fault));
+    FM_TRY(check_dimension(declared, i, tensor->sizes[i], expected, fault));
     words[1 + i].i = tensor->sizes[i];
     words[1 + tensor->rank + i].i = tensor->strides[i];
   }
@@ -187,6 +214,7 @@ fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *jo
   const fm_binding *matched[FM_MAX_WORDS];
   FM_TRY(match_names(interface, job->call, matched, fault));
   arguments->lacks_parameter = false;
+  arguments->first_lacking = interface->count;
   job->words = arguments->words;
   job->declaration_count = interface->count;
   fm_word *word = arguments->words;
@@ -194,17 +222,20 @@ fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *jo
     const fm_declaration *declared = &interface->declarations[i];
     arguments->tensors[i] = NULL;
     word->i = 0;
-    if (declared->rank && needs.tensors && !needs.tensors[i]) {
+    bool ignored = (needs.tensors && !needs.tensors[i]) || (needs.tensors_optional && !matched[i]);
+    if (declared->rank && ignored) {
+      if (i < arguments->first_lacking) arguments->first_lacking = i;
       memset(word, 0, (size_t)fm_declaration_words(declared) * sizeof *word);
     } else if (declared->rank) {
       arguments->tensors[i] = matched[i] ? matched[i]->tensor : NULL;
-      FM_TRY(pack_tensor(declared, arguments->tensors[i], job, word, fault));
+      FM_TRY(pack_tensor(interface, i, job, arguments, word, fault));
     } else if (matched[i]) {
       FM_TRY(pack_parameter(declared, matched[i], word, fault));
     } else if (declared->has_default || !needs.parameters_optional) {
       FM_TRY(pack_default(interface, i, job, word, fault));
     } else {
       arguments->lacks_parameter = true;
+      if (i < arguments->first_lacking) arguments->first_lacking = i;
     }
     word += fm_declaration_words(declared);
   }

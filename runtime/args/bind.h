@@ -5,9 +5,12 @@
 #include "base/hash.h"
 #include "runtime/args/job.h"
 
-/* Works out a parameter's default from the sizes and from the words before its own. */
-typedef fm_status fm_default_rule(const void *user, int declaration, const fm_shape *shape,
-                                  const fm_word *words, fm_word *value, fm_fault *fault);
+enum { FM_THE_DEFAULT = -1 };
+
+/* Works out a dimension of a tensor, or else FM_THE_DEFAULT of a parameter, from the sizes and from
+ * the words before its own. A dimension is FM_DIM_ANY if it needs a length that is. */
+typedef fm_status fm_formula_rule(const void *user, int declaration, int axis,
+                                  const fm_scope *scope, fm_word *value, fm_fault *fault);
 
 /* A bit for each dimension of a tensor that is indexed by b alone, and by h alone. */
 typedef struct fm_bare_axes {
@@ -18,22 +21,25 @@ typedef struct fm_bare_axes {
 typedef struct fm_interface {
   const fm_declaration *declarations;
   int count;
-  fm_default_rule *default_of;
+  fm_formula_rule *formula;
   const void *user;
   const fm_bare_axes *bare_axes; /* by declaration; NULL where there is none */
   const bool *mask_reads;        /* by declaration */
   fm_hash mask_hash;
+  bool mask_reads_head_dim;
 } fm_interface;
 
 /* For uses that read only part of a mod. Zero asks for everything. */
 typedef struct fm_needs {
   const bool *tensors;      /* by declaration; the rest are ignored, and their words are zero */
   bool parameters_optional; /* a missing one is zero */
+  bool tensors_optional;    /* a missing one is ignored */
 } fm_needs;
 
 /* Only the entries that the interface uses are set. */
 typedef struct fm_arguments {
   bool lacks_parameter;
+  int first_lacking; /* the first declaration that has no words, or the count of them */
   const fm_tensor *tensors[FM_MAX_WORDS]; /* by declaration */
   const fm_tensor *learned[FM_MAX_WORDS]; /* likewise, for a backward pass */
   fm_word words[FM_MAX_WORDS];
@@ -42,6 +48,13 @@ typedef struct fm_arguments {
 static inline int fm_declaration_words(const fm_declaration *declaration) {
   return 1 + 2 * declaration->rank;
 }
+
+/* The job's sizes and words. A length that varies is the longest allowed. */
+fm_scope fm_job_scope(const fm_job *job);
+
+/* The size that a dimension of a declared tensor must have, or FM_DIM_ANY. */
+fm_status fm_expected_size(const fm_interface *interface, int index, int axis, const fm_job *job,
+                           const fm_arguments *arguments, int64_t *size, fm_fault *fault);
 
 /* The declaration of a float tensor that is to be differentiated. */
 fm_status fm_find_learned(const fm_interface *interface, const char *name, int *index,

@@ -105,7 +105,7 @@ static double weight_of(const fm_cpu_backward *pass, int row, double logit) {
 /* An element without weight is left out, since the mod's derivative there may be infinite. */
 static void add_element(void *user, const fm_cpu_element *element) {
   fm_cpu_backward *pass = user;
-  const fm_cpu_walk *walk = pass->walk;
+  fm_cpu_walk *walk = pass->walk;
   const fm_cpu_derivative *derivative = pass->derivative;
   double weight = weight_of(pass, element->row, element->logit);
   if (weight == 0) return;

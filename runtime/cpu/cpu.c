@@ -153,7 +153,7 @@ fm_status fm_cpu_attention(const fm_program *program, const fm_job *job, const f
     all.tasks = fm_cpu_backward_tasks(&job->shape);
   }
   if (status == FM_OK) status = run_crew(&all, program, bound, &arena, fault);
-  fm_graph_free(&derivative.program.graph);
+  fm_cpu_derivative_free(&derivative);
   fm_arena_free(&arena);
   return status;
 }

@@ -1,37 +1,30 @@
 /* Differentiates a copy of a mod's graph, and sends each read's gradient to its element. */
 #include "runtime/cpu/derivative.h"
 
-#include "codegen/autodiff/derivative.h"
+#include <stdlib.h>
 
-static bool derive_root(fm_cpu_derivative *derivative, fm_id root, const fm_job *job,
-                        fm_cpu_param_grads *reads, fm_arena *arena) {
-  if (root == FM_NO_NODE) return true;
-  fm_graph *graph = &derivative->program.graph;
-  fm_id *adjoints = FM_ARENA_NEW(arena, fm_id, (size_t)root + 1);
-  reads->items = FM_ARENA_NEW(arena, fm_cpu_param_grad, (size_t)root + 1);
-  if (!adjoints || !reads->items || graph->status != FM_OK) return false;
-  fm_derive(graph, root, fm_graph_float(graph, 1), adjoints);
-  for (fm_id id = 0; id <= root; id++) {
-    const fm_node *node = &graph->nodes[id];
-    if (adjoints[id] == FM_NO_NODE) continue;
-    if (node->op == FM_OP_INPUT) derivative->dscore = adjoints[id];
-    if (node->op == FM_OP_LOAD && job->learned[node->index]) {
-      reads->items[reads->count++] = (fm_cpu_param_grad){id, adjoints[id]};
-    }
+static fm_id *add_roots(fm_id *root, fm_param_grads reads) {
+  for (int i = 0; i < reads.count; i++) {
+    *root++ = reads.items[i].load;
+    *root++ = reads.items[i].derivative;
+    *root++ = reads.items[i].terms;
+    *root++ = reads.items[i].factor;
   }
-  return graph->status == FM_OK;
+  return root;
 }
 
-static bool list_roots(fm_cpu_derivative *derivative, fm_arena *arena) {
-  fm_cpu_param_grads score = derivative->of_score, sink = derivative->of_sink;
-  int count = 1 + score.count + sink.count;
-  fm_id *root = FM_ARENA_NEW(arena, fm_id, (size_t)count);
-  if (!root) return false;
-  derivative->roots = (fm_id_list){root, count};
-  *root++ = derivative->dscore;
-  for (int i = 0; i < score.count; i++) *root++ = score.items[i].derivative;
-  for (int i = 0; i < sink.count; i++) *root++ = sink.items[i].derivative;
-  return true;
+static bool derive(fm_cpu_derivative *derivative, const fm_job *job, fm_arena *arena) {
+  fm_program *program = &derivative->program;
+  bool learned[FM_MAX_WORDS];
+  for (int i = 0; i < program->declaration_count; i++) learned[i] = job->learned[i] != NULL;
+  derivative->dscore = fm_derive(&program->graph, program->score, learned, &derivative->of_score);
+  (void)fm_derive(&program->graph, program->sink, learned, &derivative->of_sink);
+  int count = 1 + 4 * (derivative->of_score.count + derivative->of_sink.count);
+  fm_id *roots = FM_ARENA_NEW(arena, fm_id, (size_t)count);
+  if (!roots) return false;
+  derivative->roots = (fm_id_list){roots, count};
+  *add_roots(add_roots(roots, derivative->of_score), derivative->of_sink) = derivative->dscore;
+  return program->graph.status == FM_OK;
 }
 
 static size_t element_count(const fm_tensor *tensor) {
@@ -48,10 +41,7 @@ fm_status fm_cpu_derivative_init(fm_cpu_derivative *derivative, const fm_program
   for (fm_id id = 0; id < program->graph.count; id++)
     (void)fm_graph_intern(graph, &program->graph.nodes[id]);
   derivative->firsts = FM_ARENA_NEW(arena, size_t, (size_t)program->declaration_count);
-  if (!derivative->firsts ||
-      !derive_root(derivative, program->score, job, &derivative->of_score, arena) ||
-      !derive_root(derivative, program->sink, job, &derivative->of_sink, arena) ||
-      !list_roots(derivative, arena) || graph->status != FM_OK) {
+  if (!derivative->firsts || !derive(derivative, job, arena)) {
     if (graph->status != FM_ERROR_LIMIT) return FM_FAIL_MEMORY(fault);
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the mod's derivative has too many operations");
   }
@@ -60,6 +50,12 @@ fm_status fm_cpu_derivative_init(fm_cpu_derivative *derivative, const fm_program
     derivative->sum_count += element_count(job->learned[i]);
   }
   return FM_OK;
+}
+
+void fm_cpu_derivative_free(fm_cpu_derivative *derivative) {
+  fm_graph_free(&derivative->program.graph);
+  free(derivative->of_score.items);
+  free(derivative->of_sink.items);
 }
 
 /* The row-major place of a load's element; false where it is out of range. */
@@ -75,14 +71,36 @@ static bool element_of(const fm_cpu_mod *mod, const fm_node *load, size_t *eleme
   return true;
 }
 
-void fm_cpu_derivative_add(const fm_cpu_derivative *derivative, fm_cpu_param_grads reads,
-                           const fm_cpu_mod *mod, double gradient, double *sums) {
+static void add_to_read(const fm_cpu_derivative *derivative, const fm_param_grad *read,
+                        const fm_cpu_mod *mod, double gradient, double *sums) {
+  const fm_node *load = &derivative->program.graph.nodes[read->load];
+  size_t element = 0;
+  if (!element_of(mod, load, &element)) return;
+  sums[derivative->firsts[load->index] + element] += gradient * mod->values[read->derivative].f;
+}
+
+void fm_cpu_derivative_add(const fm_cpu_derivative *derivative, fm_param_grads reads,
+                           fm_cpu_mod *mod, double gradient, double *sums) {
+  const fm_value *values = mod->values;
+  int64_t most_terms = 0;
   for (int i = 0; i < reads.count; i++) {
-    const fm_node *load = &derivative->program.graph.nodes[reads.items[i].load];
-    size_t element = 0;
-    if (!element_of(mod, load, &element)) continue;
-    sums[derivative->firsts[load->index] + element] +=
-        gradient * mod->values[reads.items[i].derivative].f;
+    const fm_param_grad *read = &reads.items[i];
+    if (read->terms == FM_NO_NODE) {
+      add_to_read(derivative, read, mod, gradient, sums);
+    } else if (values[read->terms].i > most_terms) {
+      most_terms = values[read->terms].i;
+    }
+  }
+  for (int64_t term = 0; term < most_terms; term++) {
+    mod->inputs[FM_INPUT_TERM].i = term;
+    fm_cpu_mod_run(mod, FM_STAGE_TERM);
+    for (int i = 0; i < reads.count; i++) {
+      const fm_param_grad *read = &reads.items[i];
+      if (read->terms == FM_NO_NODE || term >= values[read->terms].i ||
+          values[read->derivative].f == 0)
+        continue;
+      add_to_read(derivative, read, mod, gradient * values[read->factor].f, sums);
+    }
   }
 }
 

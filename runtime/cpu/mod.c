@@ -32,12 +32,11 @@ void fm_cpu_mod_run(fm_cpu_mod *mod, fm_stage stage) {
   fm_stages_run(&mod->schedule->stages, stage, &mod->environment, mod->values);
 }
 
-static fm_cpu_miss examine(const fm_cpu_mod *mod, const fm_node *load) {
-  fm_cpu_miss miss = {0};
-  for (int k = 0; k < load->operand_count; k++) miss.indices[k] = mod->values[load->operands[k]].i;
+static bool is_miss(const fm_cpu_mod *mod, const fm_node *node) {
   fm_value value;
-  miss.found = !fm_eval_load(mod->schedule->bound[load->index].tensor, miss.indices, &value);
-  return miss;
+  return (node->op == FM_OP_LOAD || fm_op_is_search(node->op)) &&
+         !fm_eval_read(mod->schedule->stages.graph, node, mod->schedule->bound[node->index].tensor,
+                       mod->values, &value);
 }
 
 static bool any_new_miss(const fm_cpu_mod *mod) {
@@ -59,27 +58,72 @@ static bool operand_matters(const fm_cpu_mod *mod, const fm_node *node, int k) {
   return mod->tainted[other] || mod->values[other].i != (node->op == FM_OP_OR);
 }
 
+static void find_taint(fm_cpu_mod *mod, fm_id id);
+
+/* Gives whether a read out of range decided this term of the loop. */
+static bool run_term(fm_cpu_mod *mod, const fm_node *loop, int64_t term) {
+  const fm_graph *graph = mod->schedule->stages.graph;
+  fm_id_list body = fm_graph_body(graph, loop);
+  fm_eval_term(graph, loop, term, &mod->environment, mod->values);
+  for (int i = 0; i < body.count; i++) find_taint(mod, body.ids[i]);
+  return mod->tainted[loop->operands[0]];
+}
+
+/* The first term that taints the loop, or -1. One sound term that holds settles an `any`. */
+static int64_t find_tainted_term(fm_cpu_mod *mod, const fm_node *loop) {
+  int64_t first = -1;
+  for (int64_t term = 0; term < mod->values[loop->operands[1]].i; term++) {
+    bool tainted = run_term(mod, loop, term);
+    if (tainted && first < 0) first = term;
+    if (!tainted && loop->op == FM_OP_ANY && mod->values[loop->operands[0]].i) return -1;
+  }
+  return first;
+}
+
+static void find_taint(fm_cpu_mod *mod, fm_id id) {
+  const fm_node *node = &mod->schedule->stages.graph->nodes[id];
+  bool is_loop = fm_op_is_loop(node->op);
+  bool tainted = is_loop ? find_tainted_term(mod, node) >= 0 : is_miss(mod, node);
+  for (int k = is_loop; k < node->operand_count && !tainted; k++) {
+    tainted = mod->tainted[node->operands[k]] && operand_matters(mod, node, k);
+  }
+  mod->tainted[id] = tainted;
+}
+
+static void record_miss(fm_cpu_mod *mod, const fm_node *read, int64_t task) {
+  fm_cpu_miss *miss = &mod->misses[read->index];
+  *miss = (fm_cpu_miss){.found = true, .task = task};
+  for (int k = 0; k < read->operand_count - fm_op_is_search(read->op); k++) {
+    miss->indices[k] = mod->values[read->operands[k]].i;
+  }
+}
+
+/* Passes a node's blame on to its operands. A loop blames its first tainted term. */
+static void blame(fm_cpu_mod *mod, fm_id id, int64_t task) {
+  const fm_graph *graph = mod->schedule->stages.graph;
+  const fm_node *node = &graph->nodes[id];
+  bool is_to_blame = mod->needed[id] && mod->tainted[id], is_loop = fm_op_is_loop(node->op);
+  mod->needed[id] = false;
+  if (!is_to_blame) return;
+  for (int k = is_loop; k < node->operand_count; k++) {
+    if (operand_matters(mod, node, k)) mod->needed[node->operands[k]] = true;
+  }
+  if (is_miss(mod, node) && !mod->misses[node->index].found) record_miss(mod, node, task);
+  int64_t term = is_loop ? find_tainted_term(mod, node) : -1;
+  if (term < 0) return;
+  mod->needed[node->operands[0]] = run_term(mod, node, term);
+  fm_id_list body = fm_graph_body(graph, node);
+  for (int i = body.count - 1; i >= 0; i--) blame(mod, body.ids[i], task);
+}
+
 void fm_cpu_mod_watch(fm_cpu_mod *mod, fm_id root, int64_t task) {
   if (root <= FM_NO_NODE || !any_new_miss(mod)) return;
-  const fm_node *nodes = mod->schedule->program->graph.nodes;
+  const fm_node *nodes = mod->schedule->stages.graph->nodes;
   for (fm_id id = 0; id <= root; id++) {
-    bool tainted = nodes[id].op == FM_OP_LOAD && examine(mod, &nodes[id]).found;
-    for (int k = 0; k < nodes[id].operand_count && !tainted; k++) {
-      tainted = mod->tainted[nodes[id].operands[k]] && operand_matters(mod, &nodes[id], k);
-    }
-    mod->tainted[id] = tainted;
+    if (!nodes[id].counters) find_taint(mod, id);
   }
-  memset(mod->needed, 0, (size_t)root * sizeof *mod->needed);
   mod->needed[root] = true;
   for (fm_id id = root; id >= 0; id--) {
-    const fm_node *node = &nodes[id];
-    if (!mod->needed[id] || !mod->tainted[id]) continue;
-    for (int k = 0; k < node->operand_count; k++) {
-      if (operand_matters(mod, node, k)) mod->needed[node->operands[k]] = true;
-    }
-    if (node->op == FM_OP_LOAD && !mod->misses[node->index].found) {
-      mod->misses[node->index] = examine(mod, node);
-      mod->misses[node->index].task = task;
-    }
+    if (!nodes[id].counters) blame(mod, id, task);
   }
 }

@@ -11,13 +11,21 @@ typedef enum fm_stage {
   FM_STAGE_COLUMN = 2, /* needs kv */
   FM_STAGE_ELEMENT = FM_STAGE_ROW | FM_STAGE_COLUMN,
   FM_STAGE_KEPT, /* needs kv or the score, and the first root does not need it */
+  FM_STAGE_TERM, /* needs FM_INPUT_TERM */
   FM_STAGE_COUNT
 } fm_stage;
+
+/* Which of q and kv a node needs. The score needs both. */
+static inline fm_stage fm_stage_of(const fm_node *node) {
+  if (node->uses >> FM_INPUT_SCORE & 1U) return FM_STAGE_ELEMENT;
+  return (node->uses >> FM_INPUT_Q & 1U ? FM_STAGE_ROW : FM_STAGE_HEAD) |
+         (node->uses >> FM_INPUT_KV & 1U ? FM_STAGE_COLUMN : FM_STAGE_HEAD);
+}
 
 typedef struct fm_stages {
   const fm_graph *graph;
   fm_id_list nodes[FM_STAGE_COUNT];
-  unsigned char *stage_of; /* by node */
+
   bool uses_batch, uses_head;
 } fm_stages;
 

@@ -7,7 +7,7 @@
 #include "dsl/ir/graph.h"
 
 typedef struct fm_subgraph {
-  fm_graph graph; /* only its nodes and their count are set */
+  fm_graph graph; /* only its nodes, their count and the bodies are set */
   fm_id *ids;     /* 0, 1, 2 and so on, as fm_eval_nodes takes them */
   fm_id *roots;   /* in the order given; FM_NO_NODE stays so */
 } fm_subgraph;

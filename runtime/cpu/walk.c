@@ -15,6 +15,7 @@ bool fm_cpu_walk_init(fm_cpu_walk *walk, const fm_job *job, const fm_cpu_schedul
   inputs[FM_INPUT_BATCH].i = job->shape.batch;
   inputs[FM_INPUT_HEADS].i = job->shape.heads;
   inputs[FM_INPUT_KV_HEADS].i = job->shape.kv_heads;
+  inputs[FM_INPUT_HEAD_DIM].i = call->q.sizes[3];
   return fm_cpu_block_init(&walk->q, FM_CPU_QUERIES, &call->q, arena) &&
          fm_cpu_block_init(&walk->k, FM_CPU_KEYS, &call->k, arena) &&
          fm_cpu_block_init(&walk->v, FM_CPU_KEYS, &call->v, arena);
@@ -30,6 +31,7 @@ void fm_cpu_walk_head(fm_cpu_walk *walk, int64_t b, int64_t h) {
   inputs[FM_INPUT_H].i = h;
   inputs[FM_INPUT_Q_LEN].i = walk->sequence.queries.global_length;
   inputs[FM_INPUT_KV_LEN].i = walk->sequence.keys.global_length;
+  inputs[FM_INPUT_Q_OFFSET].i = walk->sequence.queries.position;
   fm_cpu_mod_run(&walk->mod, FM_STAGE_HEAD);
 
   const fm_dropout *dropout = &job->call->dropout;

@@ -68,7 +68,9 @@ int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_b
                     .heads = shape->heads,
                     .kv_heads = shape->kv_heads,
                     .q_len = shape->q_len + shift,
-                    .kv_len = shape->kv_len};
+                    .kv_len = shape->kv_len,
+                    .head_dim = (int)job->call->q.sizes[3],
+                    .q_offset = shift};
   shifted_rule shifted = {rule, user, scope, shift};
   double least = 0;
   for (int i = first; i < candidates->count; i = next_candidate(candidates, i + 1)) {

@@ -42,6 +42,7 @@ static fm_plan *record_job(const fm_interface *interface, const fm_launch_config
   memcpy(plan->release, FM_VERSION, sizeof FM_VERSION);
   plan->mask_hash = interface->mask_hash;
   plan->shape = job->shape;
+  plan->head_dim = job->call->q.sizes[3];
   plan->is_ragged = config->spec.features & FM_FEATURE_RAGGED;
   plan->queries = job->call->queries;
   plan->keys = job->call->keys;
@@ -156,6 +157,10 @@ fm_status fm_plan_check(const fm_interface *interface, const fm_launch_config *c
   }
   if (!fm_hash_equal(plan->mask_hash, interface->mask_hash)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "plan was made for another mask");
+  }
+  if (interface->mask_reads_head_dim && plan->head_dim != job->call->q.sizes[3]) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "plan was made for another HEAD_DIM, which the mask reads");
   }
   FM_TRY(check_extents(plan, job, fault));
   if (memcmp(&plan->shape, &job->shape, sizeof job->shape) != 0) {

@@ -11,6 +11,7 @@ struct fm_plan {
   int ordinal;        /* of the device that holds it */
   fm_hash mask_hash;
   fm_shape shape;
+  int64_t head_dim;
   int tile_queries, tile_kv; /* zero without memory */
   bool is_ragged;            /* the kernel that made it */
   fm_extent queries, keys;

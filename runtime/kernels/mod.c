@@ -1,4 +1,4 @@
-/* Parsing a mod, and its defaults. */
+/* Parsing a mod, and what it asks of a call. */
 #include "runtime/kernels/mod.h"
 
 #include <stdlib.h>
@@ -7,18 +7,7 @@
 #include "runtime/args/descriptor.h"
 #include "runtime/args/error.h"
 #include "runtime/kernels/bare_axes.h"
-
-/* Defaults are evaluated during a launch. Only those with more nodes than this allocate. */
-enum { STACK_VALUES = 1024 };
-
-void fm_shape_inputs(const fm_shape *shape, fm_value *inputs) {
-  memset(inputs, 0, FM_INPUT_COUNT * sizeof *inputs);
-  inputs[FM_INPUT_BATCH].i = shape->batch;
-  inputs[FM_INPUT_HEADS].i = shape->heads;
-  inputs[FM_INPUT_KV_HEADS].i = shape->kv_heads;
-  inputs[FM_INPUT_Q_LEN].i = shape->q_len;
-  inputs[FM_INPUT_KV_LEN].i = shape->kv_len;
-}
+#include "runtime/kernels/formulas.h"
 
 /* The two unions lay out ints and floats alike. */
 static fm_value value_of(fm_word word) { return (fm_value){.i = word.i}; }
@@ -30,40 +19,6 @@ void fm_mod_bound(const fm_mod *mod, const fm_arguments *arguments, fm_bound *bo
   }
 }
 
-static void store_value(const fm_node *node, fm_value value, fm_word *word) {
-  if (node->type == FM_TYPE_FLOAT) {
-    word->f = value.f;
-  } else {
-    word->i = value.i;
-  }
-}
-
-static fm_status evaluate_default(const void *user, int declaration, const fm_shape *shape,
-                                  const fm_word *words, fm_word *word, fm_fault *fault) {
-  const fm_mod *mod = user;
-  const fm_subgraph *defaults = &mod->defaults;
-  fm_id root = defaults->roots[declaration];
-  const fm_node *node = &defaults->graph.nodes[root];
-  if (node->op == FM_OP_CONSTANT) {
-    store_value(node, node->value, word);
-    return FM_OK;
-  }
-  fm_value inputs[FM_INPUT_COUNT], on_stack[STACK_VALUES];
-  fm_bound bound[FM_MAX_WORDS];
-  fm_shape_inputs(shape, inputs);
-  for (int i = 0; i < mod->interface.count; i++) {
-    bound[i] = (fm_bound){0};
-    if (i < declaration) bound[i].value = value_of(words[mod->first_word[i]]);
-  }
-  fm_value *values = root < STACK_VALUES ? on_stack : malloc(((size_t)root + 1) * sizeof *values);
-  if (!values) return FM_FAIL_MEMORY(fault);
-  fm_eval_nodes(&defaults->graph, defaults->ids, root + 1,
-                &(fm_environment){inputs, .bound = bound}, values);
-  store_value(node, values[root], word);
-  if (values != on_stack) free(values);
-  return FM_OK;
-}
-
 static fm_status find_mask_reads(fm_mod *mod, fm_fault *fault) {
   fm_arena scratch = {0};
   fm_subgraph mask;
@@ -71,7 +26,7 @@ static fm_status find_mask_reads(fm_mod *mod, fm_fault *fault) {
       fm_subgraph_copy(&mod->program.graph, &mod->program.mask, 1, &scratch, &mask, fault);
   for (fm_id id = 0; status == FM_OK && id < mask.graph.count; id++) {
     const fm_node *node = &mask.graph.nodes[id];
-    if (node->op == FM_OP_PARAMETER || node->op == FM_OP_LOAD) mod->mask_reads[node->index] = true;
+    if (fm_op_is_bound(node->op)) mod->mask_reads[node->index] = true;
   }
   fm_arena_free(&scratch);
   return status;
@@ -80,7 +35,7 @@ static fm_status find_mask_reads(fm_mod *mod, fm_fault *fault) {
 static fm_status describe_interface(fm_mod *mod, fm_fault *fault) {
   const fm_program *program = &mod->program;
   int count = program->declaration_count, words = 0;
-  mod->interface = (fm_interface){program->declarations, count, evaluate_default, .user = mod};
+  mod->interface = (fm_interface){program->declarations, count, fm_mod_formula, .user = mod};
   mod->first_word = FM_ARENA_NEW(&mod->arena, int, (size_t)count);
   mod->mask_reads = FM_ARENA_NEW(&mod->arena, bool, (size_t)count);
   if (!mod->first_word || !mod->mask_reads) return FM_FAIL_MEMORY(fault);
@@ -97,9 +52,12 @@ static fm_status describe_interface(fm_mod *mod, fm_fault *fault) {
   FM_TRY(find_mask_reads(mod, fault));
   mod->interface.mask_reads = mod->mask_reads;
   mod->interface.mask_hash = program->mask_hash;
+  mod->interface.mask_reads_head_dim =
+      program->mask != FM_NO_NODE &&
+      (program->graph.nodes[program->mask].uses >> FM_INPUT_HEAD_DIM & 1U);
   FM_TRY(fm_find_bare_axes(program, &mod->arena, &mod->interface.bare_axes, fault));
-  return fm_subgraph_copy(&program->graph, program->defaults, count, &mod->arena, &mod->defaults,
-                          fault);
+  return fm_subgraph_copy(&program->graph, program->defaults, count * FM_FORMULAS_EACH, &mod->arena,
+                          &mod->formulas, fault);
 }
 
 static fm_status read_mod_desc(const fm_mod_desc *given, fm_mod_desc *desc, fm_fault *fault) {

@@ -46,7 +46,7 @@ struct fm_mod {
   fm_program program;
   fm_runtime *runtime;
   fm_interface interface;
-  fm_subgraph defaults; /* a root for each declaration */
+  fm_subgraph formulas; /* the program's defaults, then its dimensions */
   int *first_word;      /* by declaration */
   bool *mask_reads;     /* by declaration */
   fm_kernel cpu_kernel;
@@ -56,9 +56,6 @@ struct fm_mod {
   fm_variant *variants[2]; /* by fm_math */
   _Atomic(fm_kernel_set *) kernel_sets;
 };
-
-/* Fills an evaluator's inputs, FM_INPUT_COUNT of them, with sizes and zeros. */
-void fm_shape_inputs(const fm_shape *shape, fm_value *inputs);
 
 /* Fills an evaluator's entry for each declaration. */
 void fm_mod_bound(const fm_mod *mod, const fm_arguments *arguments, fm_bound *bound);

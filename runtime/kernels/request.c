@@ -14,7 +14,8 @@ fm_status fm_check_call(const fm_mod *mod, const fm_call *call, fm_needs needs, 
 fm_status fm_check_sizes(const fm_mod *mod, const fm_call *call, fm_checked *checked,
                          fm_fault *fault) {
   static const bool no_tensors[FM_MAX_WORDS];
-  return fm_check_call(mod, call, (fm_needs){no_tensors, true}, checked, fault);
+  return fm_check_call(mod, call, (fm_needs){no_tensors, .parameters_optional = true}, checked,
+                       fault);
 }
 
 static fm_status check_range(const char *field, int value, int least, int most, fm_fault *fault) {

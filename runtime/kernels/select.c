@@ -1,5 +1,6 @@
 /* Settles a request's back end and its configuration. */
 #include "runtime/kernels/select.h"
+#include "runtime/kernels/formulas.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -74,12 +75,7 @@ typedef struct tile_test {
 static bool may_keep(void *user, const fm_scope *scope, fm_box box) {
   const tile_test *test = user;
   fm_value inputs[FM_INPUT_COUNT];
-  fm_shape_inputs(&(fm_shape){.batch = scope->batch,
-                              .heads = scope->heads,
-                              .kv_heads = scope->kv_heads,
-                              .q_len = scope->q_len,
-                              .kv_len = scope->kv_len},
-                  inputs);
+  fm_scope_inputs(scope, inputs);
   return fm_variant_may_keep(test->variant, &(fm_environment){inputs, .bound = test->bound}, box,
                              test->scratch);
 }

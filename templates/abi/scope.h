@@ -54,6 +54,12 @@
  *   float read_factor(int read)          and derivatives[1 + read] is always this
  *   fm_place read_place(int read, scope, float dot, int q, int kv, int distance)
  *                                        in a contiguous tensor; uses only what its level names
+ *
+ * A read in a loop is made once for each value of scope.term below term_count(). Its place varies
+ * with that, and its derivative above is still to be multiplied by term_factor().
+ *   kHasLoopGrads                        whether score_mod has such a read
+ *   int   term_count(int read, scope, float dot, int q, int kv)
+ *   float term_factor(int read, scope, float dot, int q, int kv)
  */
 #ifndef FM_TEMPLATES_ABI_SCOPE_H
 #define FM_TEMPLATES_ABI_SCOPE_H
@@ -75,6 +81,9 @@ typedef struct fm_scope {
   int batch, heads, kv_heads, q_len, kv_len;
   int b, h;
   float scale;
+  int head_dim;
+  int q_offset, kv_offset; /* the first positions of the sequence in this call */
+  int term;                /* see term_count() */
 } fm_scope;
 
 /* kv is kv_base + kv_step, and kv - q is distance_base + distance_step. A thread's bases are fixed
@@ -119,6 +128,7 @@ typedef enum fm_read_level {
 typedef struct fm_read_kind {
   fm_read_level level;
   int tensor; /* among the learned ones, in the order declared */
+  int in_loop;
 } fm_read_kind;
 
 typedef enum fm_verdict { FM_TILE_EMPTY, FM_TILE_FULL, FM_TILE_UNDECIDED } fm_verdict;

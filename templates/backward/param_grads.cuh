@@ -16,8 +16,9 @@ FM_DEVICE void reduce_scatter(float *values, int partner, bool keeps_odd) {
 }
 
 // The gradients of score_mod's learned reads, for a warp's keys and its kWarpQueries queries of
-// each tile.
-class ParamGrads {
+// each tile: those outside the mod's loops, or those in one term of them.
+template <bool kInLoop>
+class ReadSums {
  public:
   FM_DEVICE void begin_head() {
 #pragma unroll
@@ -68,6 +69,7 @@ class ParamGrads {
   FM_DEVICE void end_tile(const fm_backward_args &args, const fm_scope &scope, int key, int query) {
 #pragma unroll
     for (int t = 0; t != kCount; ++t) {
+      if (bool(variant::read_kind(t).in_loop) != kInLoop) continue;
       fm_read_level level = variant::read_kind(t).level;
       if (level == FM_READ_COLUMN) add_columns(args, scope, t, key, query);
       if (level == FM_READ_DIAGONAL) add_diagonals(args, scope, t, key, query - key);
@@ -78,6 +80,7 @@ class ParamGrads {
   FM_DEVICE void end_head(const fm_backward_args &args, const fm_scope &scope, int key) const {
 #pragma unroll
     for (int t = 0; t != kCount; ++t) {
+      if (bool(variant::read_kind(t).in_loop) != kInLoop) continue;
       fm_read_level level = variant::read_kind(t).level;
       if (level == FM_READ_HEAD) {
         float sum = warp_sum(rows_[t][0] + rows_[t][1]);

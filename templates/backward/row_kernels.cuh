@@ -2,7 +2,7 @@
 // statistics and clears the accumulators, one differentiates the sink, and one converts them.
 #pragma once
 #include "templates/backward/gradients.cuh"
-#include "templates/backward/param_grads.cuh"
+#include "templates/backward/loop_grads.cuh"
 #include "templates/backward/query_stats.cuh"
 
 namespace fm {
@@ -92,11 +92,16 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
        ++t) {
     float gradient =
         weight == 0.0f ? 0.0f : -weight * delta * variant::sink_derivative(t, scope, query);
-    if (variant::read_kind(t).level == FM_READ_HEAD) {
-      gradient = warp_sum(gradient);
-      if (lane_index()) gradient = 0.0f;
+    bool in_loop = variant::read_kind(t).in_loop;
+    int terms = in_loop ? warp_most(variant::term_count(t, scope, 0.0f, 0, query)) : 1;
+    for (scope.term = 0; scope.term < terms; ++scope.term) {
+      float share = in_loop ? term_gradient(t, scope, gradient, 0.0f, 0, query) : gradient;
+      if (variant::read_kind(t).level == FM_READ_HEAD) {
+        share = warp_sum(share);
+        if (lane_index()) share = 0.0f;
+      }
+      add_param_grad(args, scope, t, share, 0.0f, 0, query, 0);
     }
-    add_param_grad(args, scope, t, gradient, 0.0f, 0, query, 0);
   }
 }
 

@@ -4,7 +4,7 @@
 // dS still lacks the scale and dscore_factor(), and P the scale of dropout. dQ, dK and dV get them
 // last.
 #pragma once
-#include "templates/backward/param_grads.cuh"
+#include "templates/backward/loop_grads.cuh"
 #include "templates/core/dropout.cuh"
 #include "templates/core/score.cuh"
 

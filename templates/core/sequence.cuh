@@ -86,7 +86,8 @@ FM_DEVICE Scope make_scope(const fm_problem &problem, const Words &mod, const Se
                            int h) {
   Extent rows = sequence.rows(problem), cols = sequence.cols(problem);
   return {{mod.words, problem.batch, problem.heads, problem.kv_heads, rows.global_length,
-           cols.global_length, sequence.b, h, problem.scale},
+           cols.global_length, sequence.b, h, problem.scale, config::kHeadDim, rows.first,
+           cols.first, 0},
           rows.end,
           cols.end};
 }

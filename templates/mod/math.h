@@ -6,6 +6,16 @@
 
 #include "templates/mod/log.h"
 
+#define FM_PI 3.141592653589793
+/* Above this, atan(t) is pi / 4 + atan((t - 1) / (t + 1)). */
+#define FM_TAN_PI_8 0.41421356237309503
+
+#if FM_CUDA
+#define FM_UNROLLED _Pragma("unroll")
+#else
+#define FM_UNROLLED
+#endif
+
 #if FM_CUDA || defined(FM_OWN_MATH)
 
 FM_DEVICE float fm_exp(float a) {
@@ -51,14 +61,16 @@ FM_DEVICE double fm_reciprocal_double(double x) {
 
 /* With x = m * 2^e and m near 1, log(m) is 2 atanh((m - 1) / (m + 1)). */
 FM_DEVICE double fm_log2_double(double x) {
-  if (!(x > 0 && x < 1e300)) return x == 0 ? -FM_INFINITY : x > 0 ? FM_INFINITY : FM_NAN;
-  const int exponent = fm_exponent_of(x * 1.4142135623730951);
-  const double m = x * fm_power_of_two(-exponent);
+  const bool ordinary = x > 0 && x < 1e300;
+  const double positive = ordinary ? x : 1.0; /* no branch, so that neighbouring calls overlap */
+  const int exponent = fm_exponent_of(positive * 1.4142135623730951);
+  const double m = positive * fm_power_of_two(-exponent);
   const double s = (m - 1.0) * fm_reciprocal_double(m + 1.0);
   const double t = s * s;
   const double tail = 1.0 / 9 + t * (1.0 / 11 + t * (1.0 / 13 + t * (1.0 / 15)));
   const double series = 1.0 + t * (1.0 / 3 + t * (1.0 / 5 + t * (1.0 / 7 + t * tail)));
-  return exponent + 2 * FM_LOG2_E * s * series;
+  const float special = x == 0 ? -FM_INFINITY : x > 0 ? FM_INFINITY : FM_NAN;
+  return ordinary ? exponent + 2 * FM_LOG2_E * s * series : special;
 }
 
 FM_DEVICE float fm_log1p(float a) {
@@ -107,6 +119,24 @@ FM_DEVICE float fm_sin_of_turns(double turns) {
 FM_DEVICE float fm_sin(float a) { return a == 0 ? a : fm_sin_of_turns(fm_turns(a)); }
 FM_DEVICE float fm_cos(float a) { return fm_sin_of_turns(fm_turns(a) + 0.25); }
 
+FM_DEVICE float fm_atan2(float y, float x) {
+  double near = fm_min(fm_abs(y), fm_abs(x)), far = fm_max(fm_abs(y), fm_abs(x));
+  if (!(far > 0 && far < 1e300)) {
+    near = near > 0 && near == far; /* both are infinite */
+    far = 1;
+  }
+  const double unit = fm_power_of_two(-fm_exponent_of(far));
+  const bool steep = near > FM_TAN_PI_8 * far;
+  const double t =
+      (steep ? near - far : near) * unit * fm_reciprocal_double((steep ? near + far : far) * unit);
+  double series = 0;
+  FM_UNROLLED for (int n = 27; n > 0; n -= 2) series = 1.0 / n - t * t * series;
+  double angle = t * series + (steep ? FM_PI / 4 : 0);
+  if (fm_abs(y) > fm_abs(x)) angle = FM_PI / 2 - angle;
+  if (fm_float_bits(x) >> 31) angle = FM_PI - angle;
+  return fm_is_nan(x) || fm_is_nan(y) ? FM_NAN : fm_with_sign_of(y, (float)angle);
+}
+
 /* C's fmod, by long division 20 bits at a time, in which every step is exact. */
 FM_DEVICE float fm_truncated_mod(float a, float b) {
   double rest = fm_abs(a);
@@ -135,10 +165,12 @@ FM_DEVICE float fm_log1p(float a) { return log1pf(a); }
 FM_DEVICE float fm_pow(float a, float b) { return powf(a, b); }
 FM_DEVICE float fm_sin(float a) { return sinf(a); }
 FM_DEVICE float fm_cos(float a) { return cosf(a); }
+FM_DEVICE float fm_atan2(float y, float x) { return (float)atan2((double)y, (double)x); }
 FM_DEVICE float fm_truncated_mod(float a, float b) { return fmodf(a, b); }
 
 #endif
 
+FM_DEVICE float fm_atan(float a) { return fm_atan2(a, 1.0F); }
 FM_DEVICE float fm_rsqrt(float a) { return fm_div(1.0F, fm_sqrt(a)); }
 FM_DEVICE float fm_sigmoid(float a) { return fm_div(1.0F, fm_add(1.0F, fm_exp(-a))); }
 FM_DEVICE float fm_sign(float a) { return a > 0 ? 1.0F : a < 0 ? -1.0F : fm_abs(a); }
@@ -169,6 +201,23 @@ FM_DEVICE float fm_log1p_fast(float a) {
   const float series = a + a * a * (-0.5F + a * (1.0F / 3 - 0.25F * a));
   return fm_abs(a) < 0x1p-5F ? series : fm_log_fast(1.0F + a);
 }
+
+FM_DEVICE float fm_atan2_fast(float y, float x) {
+  /* Both are brought into the range where a sum and a reciprocal are normal floats. */
+  const float most = fm_max(fm_abs(y), fm_abs(x));
+  const float unit = most < 0x1p-60F ? 0x1p60F : most > 0x1p60F ? 0x1p-60F : 1.0F;
+  const float near = fm_min(fm_min(fm_abs(y), fm_abs(x)) * unit, 0x1p124F);
+  const float far = most == 0 ? 1.0F : fm_min(most * unit, 0x1p124F);
+  const bool steep = near > (float)FM_TAN_PI_8 * far;
+  const float t = fm_div_fast(steep ? near - far : near, steep ? near + far : far);
+  float series = 0;
+  FM_UNROLLED for (int n = 15; n > 0; n -= 2) series = 1.0F / (float)n - t * t * series;
+  float angle = t * series + (steep ? (float)(FM_PI / 4) : 0.0F);
+  if (fm_abs(y) > fm_abs(x)) angle = (float)(FM_PI / 2) - angle;
+  return fm_with_sign_of(y, fm_float_bits(x) >> 31 ? (float)FM_PI - angle : angle);
+}
+
+FM_DEVICE float fm_atan_fast(float a) { return fm_atan2_fast(a, 1.0F); }
 
 #if !FM_CUDA || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750)
 FM_UNARY(fm_tanh_fast, "tanh.approx.f32", tanhf(a))

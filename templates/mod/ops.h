@@ -63,6 +63,12 @@ FM_DEVICE int fm_max32(int a, int b) {
 FM_INT_OPERATIONS(int, 32)
 FM_INT_OPERATIONS(long long, 64)
 
+FM_DEVICE int fm_bit_length32(int a) { return a > 0 ? 32 - fm_leading_zeros((unsigned)a) : 0; }
+FM_DEVICE int fm_bit_length64(long long a) {
+  if (a < 0) return 0;
+  return a >> 31 ? 63 - fm_leading_zeros((unsigned)(a >> 31)) : fm_bit_length32((int)a);
+}
+
 /* Division by a value that is fixed for a head. With 2^shift >= |divisor|, the multiplier is
  * 2^(31 + shift) / |divisor| rounded up, which is exact for every dividend below 2^31. */
 typedef struct fm_divisor {
@@ -103,6 +109,11 @@ typedef struct fm_place {
   unsigned long long offset; /* in elements */
   bool inside;
 } fm_place;
+
+FM_DEVICE fm_place fm_first_place(void) {
+  const fm_place place = {0, true};
+  return place;
+}
 
 /* For an index that is never negative. */
 FM_DEVICE fm_place fm_along(int index, fm_word size, fm_word stride) {
@@ -192,6 +203,50 @@ FM_DEVICE float fm_tiled_f16(const void *copy) {
 FM_DEVICE float fm_tiled_bf16(const void *copy) {
   return fm_bits_float((unsigned)*(const unsigned short *)copy << 16);
 }
+
+/* ---- Searches, lists and loops --------------------------------------------------------------- */
+
+/* A binary search of one row. A NaN, on either side, sends it to the right. */
+#define FM_SEARCHER(dtype, kind, type)                                                             \
+  FM_DEVICE int fm_search_##dtype##_for_##kind(fm_word tensor, fm_place row, fm_word size,         \
+                                               fm_word stride, type value, bool right) {           \
+    int low = 0, high = row.inside ? (int)fm_min64(size.i, 0x7fffffff) : 0;                        \
+    while (low < high) {                                                                           \
+      const int middle = (int)(((unsigned)low + (unsigned)high) / 2);                              \
+      const fm_place place = {row.offset + (unsigned)middle * (unsigned long long)stride.i, true}; \
+      const type member = (type)fm_read_##dtype(tensor, place);                                    \
+      const bool precedes = right ? value < member : value <= member;                              \
+      high = precedes ? middle : high;                                                             \
+      low = precedes ? low : middle + 1;                                                           \
+    }                                                                                              \
+    return low;                                                                                    \
+  }
+#define FM_INT_SEARCHERS(dtype) FM_SEARCHER(dtype, int, long long) FM_SEARCHER(dtype, float, float)
+
+FM_INT_SEARCHERS(i8)
+FM_INT_SEARCHERS(u8)
+FM_INT_SEARCHERS(i16)
+FM_INT_SEARCHERS(i32)
+FM_INT_SEARCHERS(i64)
+FM_SEARCHER(bool, int, long long)
+FM_SEARCHER(bool, float, float)
+FM_SEARCHER(f16, float, float)
+FM_SEARCHER(bf16, float, float)
+FM_SEARCHER(f32, float, float)
+
+#define FM_LOOK_UP(table, count, index)         \
+  ((index) < -(count) || (index) >= (count) ? 0 \
+                                            : (table)[(index) < 0 ? (index) + (count) : (index)])
+
+/* An innermost loop takes two terms at a time, so that their reads overlap. More would slow the
+ * compile. */
+#if FM_CUDA
+#define FM_INNER_LOOP _Pragma("unroll 2")
+#define FM_OUTER_LOOP _Pragma("unroll 1")
+#else
+#define FM_INNER_LOOP
+#define FM_OUTER_LOOP
+#endif
 
 /* ---- Staged words ---------------------------------------------------------------------------- */
 

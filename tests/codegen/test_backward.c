@@ -70,12 +70,13 @@ static void only_a_derivative_that_may_not_be_finite_is_guarded(void **state) {
 static void learned_reads_are_sorted_by_their_swapped_indices(void **state) {
   (void)state;
   static const char *const cases[][2] = {
-      {"t: f32[_]\n" SCORE("score + t[h] * (q - kv)"), "{FM_READ_HEAD, 0}"},
-      {"t: f32[_]\n" SCORE("score + t[kv]"), "{FM_READ_ROW, 0}"},
-      {"t: f32[_]\n" SCORE("score * t[q // 2]"), "{FM_READ_COLUMN, 0}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[abs(q - kv) // 8]"), "{FM_READ_DIAGONAL, 1}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[q + kv]"), "{FM_READ_ELEMENT, 1}"},
-      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[int(score)]"), "{FM_READ_ELEMENT, 1}"}};
+      {"t: f32[_]\n" SCORE("score + t[h] * (q - kv)"), "{FM_READ_HEAD, 0, false}"},
+      {"t: f32[_]\n" SCORE("score + t[kv]"), "{FM_READ_ROW, 0, false}"},
+      {"t: f32[_]\n" SCORE("score * t[q // 2]"), "{FM_READ_COLUMN, 0, false}"},
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[abs(q - kv) // 8]"),
+       "{FM_READ_DIAGONAL, 1, false}"},
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[q + kv]"), "{FM_READ_ELEMENT, 1, false}"},
+      {"u: f32[_]\nt: f32[_]\n" SCORE("score + t[int(score)]"), "{FM_READ_ELEMENT, 1, false}"}};
   for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
     assert_int_equal(traits_of(cases[i][0]).score_param_grads, 1);
     assert_int_equal(count_in_code(cases[i][0], cases[i][1]), 1);

@@ -46,9 +46,11 @@ static void functions_are_accurate(void **state) {
     double (*reference)(double);
     double ulps;
   } functions[] = {
-      {"exp", fm_exp, exp, 3},    {"tanh", fm_tanh, tanh, 3},       {"erf", fm_erf, erf, 3},
-      {"log", fm_log, log, 0.51}, {"log2", fm_log2, log2, 0.51},    {"sin", fm_sin, sin, 1},
-      {"cos", fm_cos, cos, 1},    {"log1p", fm_log1p, log1p, 0.51},
+      {"exp", fm_exp, exp, 3},       {"tanh", fm_tanh, tanh, 3},
+      {"erf", fm_erf, erf, 3},       {"log", fm_log, log, 0.51},
+      {"log2", fm_log2, log2, 0.51}, {"sin", fm_sin, sin, 1},
+      {"cos", fm_cos, cos, 1},       {"log1p", fm_log1p, log1p, 0.51},
+      {"atan", fm_atan, atan, 0.51}, {"fast atan", fm_atan_fast, atan, 8},
   };
   for (size_t i = 0; i < SAMPLES * sizeof functions / sizeof *functions; i++) {
     float x = any_float();
@@ -71,6 +73,10 @@ static void binary_functions_are_accurate(void **state) {
     float a = any_float();
     float b = any_float();
     if (!within_ulps(fm_pow(a, b), pow((double)a, (double)b), 0.51)) fail_msg("pow(%a, %a)", a, b);
+    double angle = atan2((double)a, (double)b);
+    if (!within_ulps(fm_atan2(a, b), angle, 0.51)) fail_msg("atan2(%a, %a)", a, b);
+    if (!isnan(angle) && !(fabs(fm_atan2_fast(a, b) - angle) < 1e-6))
+      fail_msg("fast atan2(%a, %a)", a, b);
     if (!matches(fm_floor_mod(a, b), FM_OP_MOD, a, b)) fail_msg("%a %% %a", a, b);
     if (!matches(fm_floor_div(a, b), FM_OP_FLOOR_DIV, a, b)) fail_msg("%a // %a", a, b);
     assert_true(matches(fm_min(a, b), FM_OP_MIN, a, b) && matches(fm_max(a, b), FM_OP_MAX, a, b));
@@ -97,6 +103,7 @@ static void int_divisions_match_the_evaluator(void **state) {
     int64_t wide_b = any_int(64);
     assert_int_equal(fm_floor_div64(wide_a, wide_b), evaluate(FM_OP_FLOOR_DIV, wide_a, wide_b));
     assert_int_equal(fm_mod64(wide_a, wide_b), evaluate(FM_OP_MOD, wide_a, wide_b));
+    assert_int_equal(fm_bit_length64(wide_a), evaluate(FM_OP_BIT_LENGTH, wide_a, 0));
     int a = (int)any_int(32);
     int b = (int)any_int(32);
     assert_int_equal(fm_mod32(a, b), evaluate(FM_OP_MOD, a, b));

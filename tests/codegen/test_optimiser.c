@@ -126,10 +126,10 @@ static void reads_of_one_index_are_staged(void **state) {
 
 static void hoisting_keeps_to_its_budget(void **state) {
   (void)state;
-  optimise(SCORE("score + sum(table[i, q] * table[i + 1, kv] for i in range(32))"));
+  optimise(SCORE("score + sum(table[i, q] * table[i + 1, kv] for i in range(8))"));
   assert_int_equal(traits.column_words, 4);
   assert_int_equal(traits.held_registers, 12);
-  assert_int_equal(traits.score_loads, 26 + 28);
+  assert_int_equal(traits.score_loads, 2 + 4);
 }
 
 static void divisions_avoid_dividing(void **state) {

@@ -56,6 +56,8 @@ static void for_each_sample(void (*check)(host_mod *mod, int q, int kv)) {
     mod->scope.kv_len = any_length();
     mod->scope.b = below(2) * below(3);
     mod->scope.h = below(2) * below(6);
+    mod->scope.head_dim = 8 << below(4);
+    mod->scope.q_offset = below(2) * below(50);
     mod->scope.scale = (float)(below(8) - 2) / 8;
     random_mod_bind(&seed, mod->program.declarations, &data, mod->bound);
     host_mod_bind(mod);

@@ -50,6 +50,17 @@ static const char *const spellings[] = {
     "max(q, kv) < lengths[b]",
     "0 <= times[q] - times[kv] < 50.0",
     "blocks[q // 32, kv // 32]",
+    "any(starts[i] <= min(q, kv) and max(q, kv) < starts[i + 1] for i in range(len(starts) - 1))",
+    "any(0 <= kv - starts[i % 5] < 20 and q >= starts[i % 5] for i in range(20))",
+    "all(q // 64 != kv // 64 + i for i in range(1, H))",
+    "sum(s <= q for s in starts) == sum(s <= kv for s in starts)",
+    "bucketize(q, starts) == bucketize(kv, starts)",
+    "searchsorted(starts, q - kv) == 1",
+    "abs(q - kv) < [64, 128, 256][h % 3]",
+    "kv < [0, 300, 64, 700][q // 256]",
+    "q - kv < [1 << i for i in range(10)][q // 100]",
+    "abs(q - kv).bit_length() < 8",
+    "atan((q - kv) / 64) > 1 and kv < len(doc) - HEAD_DIM",
 };
 
 static host_mod mods[MAX_MODS];
@@ -96,7 +107,7 @@ static void bind(host_mod *mod) {
         mod->bound[i].tensor = &tensors[k].tensor;
     }
   }
-  mod->scope = (fm_scope){NULL, 2, 4, 2, LENGTH, LENGTH, 1, 1, 1};
+  mod->scope = (fm_scope){NULL, 2, 4, 2, LENGTH, LENGTH, 1, 1, 1, .head_dim = 64};
   host_mod_bind(mod);
 }
 

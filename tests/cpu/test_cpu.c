@@ -56,7 +56,8 @@ static fm_tensor make_tensor(int which, fm_dtype dtype, int heads, int length, i
 
 static float element(const fm_tensor *tensor, int b, int h, int q, int d) {
   fm_value value;
-  assert_true(fm_eval_load(tensor, (int64_t[]){b, h, q, d}, &value));
+  const fm_node load = {FM_OP_LOAD, .operand_count = tensor->rank, .operands = {0, 1, 2, 3}};
+  assert_true(fm_eval_read(NULL, &load, tensor, (fm_value[]){{b}, {h}, {q}, {d}}, &value));
   return value.f;
 }
 
@@ -175,6 +176,13 @@ static void reads_out_of_range_warn_when_they_matter(void **state) {
       {TABLES SCORE "t[0, kv] if kv < 2 else 0", ""},
       {TABLES MASK "kv >= 2 or t[0, kv] >= 0", ""},
       {TABLES MASK "not (kv < 2 and t[0, kv] > 5)", ""},
+      {TABLES SCORE "sum(t[0, i] * u[0, 0] for i in range(300))", MISS("t[0, 2]")},
+      {TABLES SCORE "sum(t[0, i] if i < 2 else 0 for i in range(300))", ""},
+      {TABLES SCORE "sum(i * u[0, kv] for i in range(H + 1))", MISS("u[0, 2]")},
+      {TABLES MASK "any(t[0, i] == 0 for i in range(300))", MISS("t[0, 2]")},
+      {TABLES MASK "any(t[0, i] > 1 for i in range(299, -1, -1))", ""},
+      {TABLES SCORE "bucketize(kv, t[0])", ""},
+      {TABLES SCORE "bucketize(kv, t[3])", MISS("t[3, 0]")},
   };
   for (int i = 0; i < COUNT(cases); i++) {
     row result = attend_row(cases[i][0], 4, 0);

@@ -92,7 +92,11 @@ static void deep_expressions(void **state) {
   expect_wrapped("", ".abs()", 100000, "limit of 500");
   expect_wrapped("", ".clamp(0)", 100000, "limit of 500");
   expect_wrapped("", "[0]", 100000, "limit of 500");
-  expect_wrapped("sum(", " for i in range(256))", 4, "the limit");
+  expect_wrapped("sum(", " for i in range(256))", 4, NULL);
+  expect_wrapped("sum(", " for i in range(8))", 7, "more than 1048576 steps");
+  expect_wrapped("sum(", " for i in range(H))", FM_MAX_LOOP_DEPTH + 1,
+                 "nest deeper than the limit of 8");
+  expect_wrapped("", " + sum(q * i for i in range(4096))", 300, NULL);
 }
 
 static void expect_helpers(int levels, bool doubling, bool called, const char *limit) {

@@ -76,12 +76,63 @@ static void meaning_counts(void **state) {
       "t: i64[_]",
       "t: i32[_, _]",
       "t: int",
+      SCORE " return [1, 2, 3, 4, 5, 6, 7, 8, 9][h]",
+      SCORE " return [1, 2, 3, 4, 5, 6, 7, 8, 0][h]",
+      SCORE " return s",
+      SCORE " return detach(s)",
+      "t: i32[_, _]\n" SCORE " return t.shape[0]",
+      "t: i32[_, _]\n" SCORE " return t.shape[1]",
   };
   for (int i = 0; i < COUNT(sources); i++) {
     for (int j = 0; j < i; j++)
       assert_false(fm_hash_equal(hash_of(sources[i], NULL), hash_of(sources[j], NULL)));
   }
   expect_same("a: int = 1\n" MASK " return q < a", NULL, "z: int = H\n" MASK " return q < z");
+}
+
+/* Release 0.1.0 gave these, and its bundles are found by them. */
+static void older_files_keep_their_hashes(void **state) {
+  (void)state;
+  const struct {
+    const char *source;
+    uint64_t low;
+  } cases[] = {
+      {"t: i32[_]\n" MASK " return any(t[i] <= q - kv < t[i + 1] for i in range(0, 512, 2))",
+       0x9a8b6df1f8966c37U},
+      {"u: f32[_, _]\n" SCORE " return s + sum(clamp(u[q, i], u[kv, i]) for i in range(64))",
+       0xe8d5e16e1c3ac590U},
+      {MASK " return any(q - kv == 2 ** i for i in range(20))", 0x8aede6c1810617b9U},
+      {"HEAD_DIM = 64\nQ_OFFSET: int\nsize: f32[_]\nF = 2\ndef softplus(x): return x * x\n" SCORE
+       " return softplus(s) / HEAD_DIM + size[q - Q_OFFSET] * F.abs()",
+       0xe90654e5e9cb7e71U},
+      {"def weight_mod(s, b, h, q, kv): return s * h\n" SCORE " return weight_mod(s, b, h, q, kv)",
+       0xf03cb8dcdb899aaaU},
+      {"weight_mod = 3\n" SCORE " return s * weight_mod", 0xff41a00529bc4111U},
+      {"def weight_mod(x): return x\n", 0xdc6c9f963602f7f7U},
+  };
+  for (int i = 0; i < COUNT(cases); i++)
+    assert_int_equal(hash_of(cases[i].source, NULL).low, cases[i].low);
+}
+
+static int loops_in(const char *source) {
+  fm_program program = parse(source);
+  int count = program.graph.loop_count;
+  fm_program_free(&program);
+  return count;
+}
+
+static void long_reductions_are_loops(void **state) {
+  (void)state;
+  assert_int_equal(loops_in(MASK " return any(q == i * kv for i in range(8))"), 0);
+  assert_int_equal(loops_in(MASK " return any(q == i * kv for i in range(9))"), 1);
+  assert_int_equal(loops_in(MASK " return any(q == i * kv for i in range(4096))"), 1);
+  assert_int_equal(loops_in(MASK " return any(q == i * kv for i in range(H))"), 1);
+  assert_int_equal(loops_in(MASK " return any(q == 2 ** i for i in range(40))"), 0);
+  assert_int_equal(
+      loops_in(SCORE " return sum(sum(s * i * j for j in range(i)) for i in range(200))"), 2);
+  /* A default cannot hold a loop, so this one stays unrolled. */
+  assert_int_equal(loops_in("n: int = sum(H // i for i in range(1, 99))\n" MASK " return q < n"),
+                   0);
 }
 
 static void the_mask_hash_ignores_the_score(void **state) {
@@ -102,6 +153,8 @@ static void overrides_replace_constants(void **state) {
   expect_same("CAP = 50.0\n" SCORE " return q // CAP", "CAP=30", SCORE " return q // 30.0");
   expect_same("N = 2\n" SCORE " return s * N", "N = -0.5", SCORE " return s * -0.5");
   expect_same("ALL = True\n" MASK " return ALL or q >= kv", "ALL=0", causal);
+  expect_same("W = [1, 2]\n" MASK " return q < W[h]", "W=[3, 4, 5]",
+              MASK " return q < [3, 4, 5][h]");
 }
 
 static void declarations_are_listed_in_order(void **state) {
@@ -132,6 +185,8 @@ int main(void) {
       cmocka_unit_test(spelling_and_layout_do_not_count),
       cmocka_unit_test(utf16_is_read),
       cmocka_unit_test(meaning_counts),
+      cmocka_unit_test(older_files_keep_their_hashes),
+      cmocka_unit_test(long_reductions_are_loops),
       cmocka_unit_test(the_mask_hash_ignores_the_score),
       cmocka_unit_test(overrides_replace_constants),
       cmocka_unit_test(declarations_are_listed_in_order),

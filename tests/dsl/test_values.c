@@ -8,6 +8,9 @@
 static const char prelude[] =
     "grid: i16[2, 3]\n"
     "width: int\n"
+    "free: i16[_, (H + 1) // 3]\n"
+    "WINDOWS = [64, 128, 256]\n"
+    "SQUARES = [i * i for i in range(20)]\n"
     "ZERO = 0\n"
     "KV_LEN = 99\n"
     "def twice(x): return x + x\n"
@@ -25,9 +28,16 @@ static const char prelude[] =
 static fm_value evaluate(const fm_graph *graph, fm_id root) {
   int16_t cells[] = {10, 20, 30, 40, 50, 60};
   fm_tensor grid = {cells, FM_I16, 2, {2, 3}, {3, 1}};
-  fm_bound bound[] = {{.tensor = &grid}, {.value.i = 5}};
-  fm_value inputs[FM_INPUT_COUNT] = {{.f = 0.5F}, {1}, {2}, {7}, {-3}, [FM_INPUT_HEADS] = {8}};
-  fm_value values[256];
+  fm_bound bound[] = {{.tensor = &grid}, {.value.i = 5}, {.tensor = &grid}};
+  fm_value inputs[FM_INPUT_COUNT] = {{.f = 0.5F},
+                                     {1},
+                                     {2},
+                                     {7},
+                                     {-3},
+                                     [FM_INPUT_HEADS] = {8},
+                                     [FM_INPUT_HEAD_DIM] = {64},
+                                     [FM_INPUT_Q_OFFSET] = {4}};
+  fm_value values[1024];
   assert_in_range(root, 0, COUNT(values) - 1);
   for (fm_id id = 0; id <= root; id++)
     fm_eval_nodes(graph, &id, 1, &(fm_environment){inputs, .bound = bound}, values);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cli/data/array.h"
+#include "tests/gpu/language_mods.h"
 #include "tests/gpu/mods.h"
 #include "tests/gpu/suite.h"
 
@@ -46,5 +47,9 @@ int main(void) {
   BACKWARD("backward_skewed_tiles", .learns = true, SHAPE(2, 1, 1, 270, 40, 16),
            .source = "t: f32[Q_LEN, 300]\n" SCORE("score + t[q, q - kv] / 2"));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
+  ONCE("language_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
+  ONCE("language_loops", .source = LOOPS_MOD, SHAPE(1, 1, 1, 140, 300, 16));
+  BACKWARD("language_loops_backward", .source = LOOPS_MOD, .learns = true,
+           SHAPE(1, 1, 1, 70, 140, 16));
   return suite_run("emulated Hopper");
 }

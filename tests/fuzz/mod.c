@@ -1,7 +1,8 @@
 /* Any bytes as a .mod file: through the parser, the optimiser, the emitter and the CPU back end. */
 #include <stdbool.h>
 
-#include "templates/abi/scope.h"
+#include "codegen/analysis/facts.h"
+#include "runtime/kernels/mod.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { BATCH = 2, HEADS = 2, KV_HEADS = 1, Q_LEN = 3, KV_LEN = 5, DIM = 2, ANY_SIZE = 2 };
@@ -15,9 +16,10 @@ typedef struct bound {
 } bound;
 
 static int64_t size_of(int64_t dim) {
-  static const int64_t sizes[] = {[-FM_DIM_ANY] = ANY_SIZE, [-FM_DIM_B] = BATCH,
-                                  [-FM_DIM_H] = HEADS,      [-FM_DIM_H_KV] = KV_HEADS,
-                                  [-FM_DIM_Q_LEN] = Q_LEN,  [-FM_DIM_KV_LEN] = KV_LEN};
+  static const int64_t sizes[] = {[-FM_DIM_ANY] = ANY_SIZE,     [-FM_DIM_B] = BATCH,
+                                  [-FM_DIM_H] = HEADS,          [-FM_DIM_H_KV] = KV_HEADS,
+                                  [-FM_DIM_Q_LEN] = Q_LEN,      [-FM_DIM_KV_LEN] = KV_LEN,
+                                  [-FM_DIM_COMPUTED] = ANY_SIZE};
   return dim < 0 ? sizes[-dim] : dim;
 }
 
@@ -78,6 +80,20 @@ static void compare_kept_pairs(fm_mod *mod, const fm_call *call) {
   REQUIRE(status == FM_OK ? analysis.kept_pairs == count : is_past_a_limit(status));
 }
 
+/* A loop may ask for 2^30 terms, which is slow but no fault. */
+static bool ends_soon(const fm_program *program) {
+  enum { MOST_WORK = 1 << 16 };
+  static fm_id ids[FM_MAX_NODES];
+  static fm_value highest[FM_MAX_NODES];
+  fm_work work = {.program = program};
+  for (fm_id id = 0; id < program->graph.count; id++) {
+    ids[id] = fm_graph_intern(&work.graph, &program->graph.nodes[id]);
+    highest[id] = fm_work_facts(&work, id).range.high;
+  }
+  fm_work_free(&work);
+  return fm_eval_work(&program->graph, ids, program->graph.count, highest) <= MOST_WORK;
+}
+
 static void run(fm_mod *mod, const bound *all) {
   static float inputs[BATCH * HEADS * KV_LEN * DIM] = {1, -2, 0.5F, 3};
   static float out[BATCH * HEADS * Q_LEN * DIM];
@@ -113,7 +129,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                              .features = FM_FEATURE_BACKWARD,
                              .learned = all.float_tensors,
                              .learned_count = all.float_count});
-  run(mod, &all);
+  if (ends_soon(&mod->program)) run(mod, &all);
   fm_mod_free(mod);
   return 0;
 }

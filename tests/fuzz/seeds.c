@@ -5,6 +5,7 @@
 #include "runtime/kernels/bundle.h"
 #include "runtime/kernels/bundle_lookup.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/gpu/language_mods.h"
 #include "tests/support/random_mod.h"
 
 enum { RANDOM_MODS = 40 };
@@ -28,6 +29,9 @@ static void save_unsealed(const char *spec, fm_text *sealed) {
 }
 
 static void save_mods(void) {
+  const char *written[] = {SIZES_MOD, FUNCTIONS_MOD, LOOPS_MOD};
+  for (size_t i = 0; i < sizeof written / sizeof *written; i++)
+    save("mod", written[i], strlen(written[i]));
   uint64_t state = 1;
   for (int i = 0; i < RANDOM_MODS; i++) {
     fm_text source = {0};

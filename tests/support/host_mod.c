@@ -125,6 +125,8 @@ static fm_environment environment_of(const host_mod *mod, fm_value *inputs) {
   inputs[FM_INPUT_KV_HEADS].i = mod->scope.kv_heads;
   inputs[FM_INPUT_Q_LEN].i = mod->scope.q_len;
   inputs[FM_INPUT_KV_LEN].i = mod->scope.kv_len;
+  inputs[FM_INPUT_HEAD_DIM].i = mod->scope.head_dim;
+  inputs[FM_INPUT_Q_OFFSET].i = mod->scope.q_offset;
   return (fm_environment){inputs, .bound = mod->bound};
 }
 

@@ -19,29 +19,43 @@ static const random_rule rules[] = {
     {'c', "1;2;3;7;8;16;37;64;-1;-5;-16", NULL},
     {'e', "2147483647;-2147483648;4294967296;4611686018427387904;9223372036854775807;0;63", NULL},
     {'d', "@c;@c;n;m;H;(n + 1);(H // H_KV)", NULL},
-    {'i', "q;q;q;kv;kv;kv;(kv - q);(q - kv);@c;@d;@e;b;h;Q_LEN;KV_LEN;big[b];ids[q];ids[kv]",
+    {'k', "17;H;min(n, 9);q % 4;len(ids) // 8;ids[b] % 6", NULL},
+    {'i',
+     "j;j;ids[j];HEAD_DIM;Q_OFFSET;len(big);flags.shape[1];q;q;q;kv;kv;kv;(kv - q);(q - "
+     "kv);@c;@d;@e;b;h;Q_LEN;KV_LEN;big[b];ids[q];ids[kv]",
      "@i + @i;@i + @i;@i - @i;@i - @i;@i * @c;@i * @i;@i // @d;@i % @d;@i // (@i + m);"
      "@i % (@i + m);-@i;~@i;abs(@i);sign(@i);min(@i, @i);max(@i, @i);clamp(@i, @c, 40);"
      "@i & @i;@i | @i;@i ^ @i;@i & @c;@i << 3;@i >> 2;@i << @i;@i >> @i;@i if @b else @i;"
-     "int(@f);int(@b);ids[@i];big[@i];chars[@i];bytes[@i];shorts[@i]"},
+     "int(@f);int(@b);ids[@i];big[@i];chars[@i];bytes[@i];shorts[@i];"
+     "bit_length(@i);[4, -9, n][@i + h];[1, 2, 3, 5, 8, -13, 21, 34, 1 << 40][@i + "
+     "h];bucketize(@i, ids);"
+     "searchsorted(reals, @f, right=True);bucketize(@f, shorts);bucketize(@i, flags[@i]);"
+     "bucketize(@f, [-1, 0.5, 7]);sum(@i for j in range(m % 5, -3, -2));sum(@i * j for j in "
+     "range(@k))"},
     {'f', "x;0.5;-3.25;0.0;1e30;inf;float(q);float(kv);float(kv - q);reals[q];reals[kv]",
      "@f + @f;@f - @f;@f * @f;@f / (@f + x);@f // (@f + x);@f % (@f + x);-@f;abs(@f);sign(@f);"
      "min(@f, @f);max(@f, @f);floor(@f);ceil(@f);round(@f);pow(@f, @f);exp(@f);exp2(@f);log(@f);"
      "log2(@f);log1p(@f);sqrt(@f);rsqrt(@f);tanh(@f);sigmoid(@f);sin(@f);cos(@f);erf(@f);"
-     "float(@i);@i / @d;@f if @b else @f;reals[@i];halves[@i];brains[@i]"},
+     "float(@i);@i / @d;@f if @b else @f;reals[@i];halves[@i];brains[@i];"
+     "atan(@f);atan2(@f, @f);softplus(@f);logaddexp(@f, @f);nan_to_num(@f);detach(@f);"
+     "[inf, -0.0, 0.1, 3, 4, 5, 6, 7, -8][@i + h];sum(@f * reals[j] for j in range(@k))"},
     {'b',
      "flag;(q >= kv);(min(q, kv) == q);(n == max(kv, n));(q - kv < n);flags[b, kv];flags[h, "
      "q];flags[q // 8, kv // 8]",
      "@i < @i;@i <= @i;@i > @i;@i >= @i;@i == @i;@i != @i;@f < @f;@f >= @f;@f == @f;"
-     "@b and @b;@b or @b;@b ^ @b;not @b;@b if @b else @b;flags[@i, @i]"},
+     "@b and @b;@b or @b;@b ^ @b;not @b;@b if @b else @b;flags[@i, @i];"
+     "any(@i < j for j in range(@k));all(ids[j] <= @i for j in range(@k));"
+     "any(@b for j in range(@k));[x > 3 for x in range(9)][@i + h]"},
     {'u', "0.5;-2.0;3.0;(1 + h / 4);(n % 3 + 1)", NULL},
     {'l', "kv;q;(kv - q);(q - kv + n % 5);abs(kv - q);-abs(q + 3 - kv);(3 * kv - b);(@i % 11)",
      NULL},
     {'t', "(@u * @l);(@l / 16);(@l * @u * @u);bias[h, q, kv];bias[b, 0, kv];bias[0, h, kv - q + 3]",
-     "@t + @t;@t - @t;-@t;@t * @u;@t if @b else @t;log1p(abs(@t));bias[@i, @i, @i];2 ** @u"},
+     "@t + @t;@t - @t;-@t;@t * @u;@t if @b else @t;log1p(abs(@t));bias[@i, @i, @i];2 ** @u;"
+     "sum(@t * bias[h, q, j] / 8 for j in range(@k));atan2(@t, 3)"},
     {'s', "score",
      "@s + @t;@s + @t;@t - @s;@s - @t;@s + @s;@s * @u;@s / @u;-@s;@u * tanh(@s / 8);abs(@s);"
-     "max(@s, @t);@s if @b else @s;sigmoid(@s);@s * tanh(@s);@s / (2 + abs(@t))"},
+     "max(@s, @t);@s if @b else @s;sigmoid(@s);@s * tanh(@s);@s / (2 + abs(@t));"
+     "softplus(@s);atan(@s);sum(@s / (j + 4) for j in range(H))"},
     {'r', "@s", "@s;@s;@s;@s if @b else -inf;where(@b, -inf, 30 * tanh(@s))"},
 };
 
@@ -73,7 +87,7 @@ void random_mod_write(uint64_t *seed, fm_text *text) {
   fm_text_add(text,
               "n: int\nm: int\nx: float\nflag: bool\nids: i32[_]\nbig: i64[_]\nchars: i8[_]\n"
               "bytes: u8[_]\nshorts: i16[_]\nflags: bool[_, _]\nreals: f32[_]\nhalves: f16[_]\n"
-              "brains: bf16[_]\nbias: f32[_, _, _]\n");
+              "brains: bf16[_]\nbias: f32[_, _, _]\nj = 3\n");
   fm_text_add(text, "def mask_mod(b, h, q, kv): return ");
   random_mod_expand(seed, rules, 'b', 3 + random_mod_below(seed, 2), text);
   fm_text_add(text, "\ndef score_mod(score, b, h, q, kv): return ");

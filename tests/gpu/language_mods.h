@@ -1,0 +1,38 @@
+/* Mods that use the language's sizes, lists, searches and loops. */
+#ifndef FM_TESTS_GPU_LANGUAGE_MODS_H
+#define FM_TESTS_GPU_LANGUAGE_MODS_H
+
+#include "tests/gpu/rig/rig.h"
+
+/* Shows a wrong HEAD_DIM, Q_OFFSET, size or list, in the mask and in the score. */
+#define SIZES_MOD                                                                    \
+  "blocks: f32[H, (HEAD_DIM + 7) // 8]\ntable: f32[len(blocks) + 1, 37]\n"           \
+  "WINDOWS = [40, 90]\nSLOPES = [sin(i) for i in range(11)]\n" MASK(                 \
+      "kv <= q + HEAD_DIM and q - kv < WINDOWS[h % 2] + Q_OFFSET % 7 + len(table)")  \
+      SCORE(                                                                         \
+          "score + SLOPES[(q - Q_OFFSET + kv) % 13] + table[h, kv % table.shape[1]]" \
+          " + blocks[h, q % len(blocks[h])]")
+
+#define FUNCTIONS_MOD                                                                              \
+  "edges: i32[B, KV_LEN]\nlevels: f32[9]\n" MASK(                                                  \
+      "bucketize(q // 40, edges[b], right=True) >= kv or atan2(kv, q + 1) < 0.4")                  \
+      SCORE(                                                                                       \
+          "softplus(score) + atan(score) * detach(tanh(score)) + atan2(score, 2 + levels[0] ** 2)" \
+          " + logaddexp(score, levels[abs(q - kv).bit_length() % 9]) / 2"                          \
+          " + nan_to_num(sqrt(q - kv), 1) / 8 + searchsorted(levels, (q - kv) / 50) / 8")
+
+/* A mask over spans, and learned reads in loops: by key, query, diagonal, head and element, in
+ * nested loops, with bounds from the launch and from the key, and in the sink. */
+#define LOOPS_MOD \
+  "spans: i32[20]\nu: f32[H, _, 17]\nw: f32[3, _]\nn: int = 3\n" \
+  MASK("any(abs(q - 2 * s + KV_LEN) < 30 and abs(kv - 2 * s + KV_LEN) < 40 for s in spans)") \
+  SCORE("score + tanh(sum(u[h, q, i] * u[h, kv, i] for i in range(17)) / 4)" \
+        " + sum(w[i, q - kv] * score / 4 + w[i, q + kv] for i in range(kv % n)) / 2" \
+        " + sum(sum(w[i, j] for j in range(i)) for i in range(n)) * score / 8") \
+  "def sink_mod(b, h, q): return sum(w[i, h] * u[h, q, i] for i in range(n))\n"
+
+#define LANGUAGE_PACKED                                                                      \
+  .sequence_count = 3, .queries.starts = {0, 70, 70, 90}, .keys.starts = {0, 130, 140, 170}, \
+  .flags = FM_CALL_QUERIES_AT_END
+
+#endif

@@ -1,0 +1,29 @@
+/* Sizes, lists, searches and loops, forward and backward, in both templates. */
+#include "tests/gpu/language_mods.h"
+#include "tests/gpu/suite.h"
+
+static void add_cases(const char *name, gpu_case spec) {
+  for (int i = 0; i < 4; i++) {
+    spec.backend = i / 2 ? FM_BACKEND_PORTABLE : FM_BACKEND_GPU;
+    spec.backward = spec.learns = i % 2;
+    spec.once = true;
+    suite_add(spec, "%s_%s_%s", name, i % 2 ? "backward" : "forward",
+              i / 2 ? "portable" : "default");
+  }
+}
+
+#define CASES(name, ...) add_cases(name, (gpu_case){__VA_ARGS__})
+
+int main(void) {
+  CASES("sizes", .source = SIZES_MOD, SHAPE(2, 2, 1, 270, 301, 72));
+  CASES("packed_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 64));
+  CASES("functions", .source = FUNCTIONS_MOD, SHAPE(2, 2, 1, 270, 301, 64));
+  CASES("loops", .source = LOOPS_MOD, SHAPE(1, 2, 1, 270, 401, 64));
+  CASE("precise_functions", .source = FUNCTIONS_MOD, .once = true, .dtype = FM_F32,
+       SHAPE(1, 2, 1, 150, 203, 32));
+  CASE("deterministic_loops", .source = LOOPS_MOD, .once = true, .backward = true, .learns = true,
+       .deterministic = true, SHAPE(1, 2, 1, 140, 170, 128));
+  CASE("decode_sizes", .source = SIZES_MOD, .once = true, .flags = FM_CALL_QUERIES_AT_END,
+       .page_size = 16, .keys.lengths = {2001, 17}, SHAPE(2, 4, 1, 5, 2001, 64));
+  return suite_run("language");
+}
