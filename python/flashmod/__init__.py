@@ -3,6 +3,9 @@
 from torch.nn.attention.experimental._paged_attention import PagedAttention
 from torch.nn.attention.flex_attention import create_mask
 
+from . import _override
+from . import flash_attn as flash_attn
+from . import varlen as varlen
 from ._append import append
 from ._block_mask import BlockMask, create_block_mask
 from ._extent import Extent
@@ -14,6 +17,8 @@ from ._library import version as _version
 from ._mod import Mod, load
 from ._python_mods import trace
 from ._sdpa import scaled_dot_product_attention
+
+_override.register()
 
 __version__ = _version()
 __all__ = [

@@ -1,73 +1,38 @@
 """Appends new keys and values to a cache, with rotary embedding."""
 
-from ctypes import byref, c_void_p
-from threading import get_ident
+import types
+from ctypes import byref
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from . import _launch
 from . import _library as c
 from ._attend import as_number
+from ._autograd import is_direct
 from ._extent import Extent, add_extents, as_batch
-from ._launch import Numbers, Tensors, _describe, _in_plain_memory, _label
+from ._launch import Numbers, Tensors
 
 _WRITTEN = (".k_cache", ".v_cache", ".q_out")
-_KEPT_DESCRIPTORS = 256
-_cuda: Any = torch._C  # the public wrappers of these calls cost more than the launch
-_kept: dict[tuple[Any, ...], tuple[c.AppendDesc, list[c_void_p]]] = {}
+_kept = types.SimpleNamespace(launches={})
 
 
-def _owner(desc: c.AppendDesc, name: str) -> tuple[Any, str]:
-    parent, _, field = name[1:].rpartition(".")
-    return getattr(desc, parent) if parent else desc, field
+class _Append(_launch.KeptCall):
+    def __init__(self, _: Any, tensors: Tensors, numbers: Numbers) -> None:
+        super().__init__(c.AppendDesc(), tensors, numbers)
+        self.call.backend = c.BACKEND_CPU if self.gpu is None else c.GPU_BACKENDS["auto"]
 
-
-def _fill(tensors: Tensors, numbers: Numbers) -> tuple[c.AppendDesc, list[c_void_p]]:
-    """Gives a descriptor, and the place in it for each tensor's address."""
-    device = tensors[".k"].device
-    if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
-        raise c.ArgumentError(f"k is on {device}; expected the CPU or an NVIDIA GPU")
-    if device.type == "cuda":
-        c.prefer_pytorch_nvrtc()
-    desc, places = c.AppendDesc(backend=c.BACKEND_CPU if device.type == "cpu" else 0), []
-    for name, tensor in tensors.items():
-        owner, field = _owner(desc, name)
-        if tensor.device != device:
-            raise c.ArgumentError(f"{_label(name)} is on {tensor.device}, but k is on {device}")
-        if owner is desc:
-            places.append(_describe(getattr(desc, field), name, tensor))
-        elif tensor.is_contiguous():
-            places.append(c_void_p.from_buffer(owner, getattr(c.Extent, field).offset))
-        else:
-            raise c.ArgumentError(f"{_label(name)} must be contiguous")
-    for name, value in numbers.items():
-        if type(value) is not int or not 0 <= value < 1 << 31:
-            raise c.ArgumentError(f"{name[1:]} cannot be {value!r}")
-        setattr(*_owner(desc, name), value)
-    return desc, places
+    def enqueue(self, stream: int | None) -> None:
+        self.call.stream = stream
+        c.check(c.library.fm_append(byref(self.call)))
 
 
 def _run(tensors: Tensors, numbers: Numbers) -> None:
-    for name, tensor in tensors.items():
-        tensors[name] = _in_plain_memory(name, tensor)
-        if tensors[name] is not tensor and name in _WRITTEN:
+    for name in _WRITTEN:
+        if name in tensors and (tensors[name].is_neg() or tensors[name]._is_zerotensor()):
             raise c.ArgumentError(f"{name[1:]} is a lazy view, which cannot be written")
-    layouts = ((name, t.shape, t.stride(), t.dtype, t.device) for name, t in tensors.items())
-    key = (get_ident(), *numbers.items(), *layouts)  # threads cannot share a descriptor
-    if (kept := _kept.get(key)) is None:
-        if len(_kept) >= _KEPT_DESCRIPTORS:
-            _kept.clear()
-        kept = _kept[key] = _fill(tensors, numbers)
-    desc, places = kept
-    for place, tensor in zip(places, tensors.values(), strict=True):
-        place.value = tensor.data_ptr()
-    gpu = tensors[".k"].get_device()
-    if gpu < 0:
-        return c.check(c.library.fm_append(byref(desc)))
-    with torch.cuda.device(gpu):
-        desc.stream = _cuda._cuda_getCurrentRawStream(gpu)
-        c.check(c.library.fm_append(byref(desc)))
+    _launch.run(_kept, tensors, numbers, {}, _Append)
 
 
 @torch.library.custom_op("flashmod::append", mutates_args=("written",))
@@ -126,7 +91,7 @@ def append(
         tensors[".positions"] = positions[None] if is_flat else positions
 
     written = {name: tensors[name] for name in _WRITTEN if name in tensors}
-    if not torch.compiler.is_compiling():
+    if is_direct(tensors.values()) and not k.is_meta:
         _run(tensors, numbers)
         return torch.autograd.graph.increment_version(list(written.values()))
     in_place = q_out is None or q_out is q  # an operator must not be given one tensor twice

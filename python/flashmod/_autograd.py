@@ -5,6 +5,7 @@ Subclasses and tracing modes see the operators, and torch.func sees a Function w
 There are first derivatives in reverse mode, and any other is refused.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
@@ -72,6 +73,12 @@ def _needs_function(tensors: Sequence[Tensor]) -> bool:
 def _dispatch_forward(
     key: str, names: str, tensors: list[Tensor], number_names: str, numbers: list[Any]
 ) -> Any:
+    sharding = sys.modules.get("torch.distributed.tensor")  # which is slow to import
+    if sharding is not None and any(isinstance(each, sharding.DTensor) for each in tensors):
+        from . import _dtensor
+
+        given = named(names, tensors), named(number_names, numbers)
+        return _dtensor.forward(forward, program_of(key), *given)
     if _needs_function(tensors):
         return _TransformedForward.apply((key, names, number_names, numbers), *tensors)
     return forward_op(key, names, tensors, number_names, numbers)

@@ -43,38 +43,25 @@ def _describe(view: c.TensorView, name: str, tensor: Tensor) -> c_void_p:
     return c_void_p.from_buffer(view)
 
 
-class _Launch:
-    """One thread's fm_call for one set of names and layouts."""
+class KeptCall:
+    """One thread's descriptor for one set of names and layouts."""
 
-    def __init__(self, program: Program, tensors: Tensors, numbers: Numbers) -> None:
-        device = tensors[".q"].device
+    def __init__(self, call: Any, tensors: Tensors, numbers: Numbers) -> None:
+        first = ".k" if ".k_cache" in tensors else ".q"
+        device = tensors[first].device
         if device.type not in ("cpu", "cuda") or (device.type == "cuda" and torch.version.hip):
-            raise c.ArgumentError(f"q is on {device}; expected the CPU or an NVIDIA GPU")
+            raise c.ArgumentError(f"{first[1]} is on {device}; expected the CPU or an NVIDIA GPU")
         for name, tensor in tensors.items():
             if tensor.device != device:
-                raise c.ArgumentError(f"{_label(name)} is on {tensor.device}, but q is on {device}")
+                message = f"{_label(name)} is on {tensor.device}, but {first[1]} is on {device}"
+                raise c.ArgumentError(message)
         self.gpu = device.index if device.type == "cuda" else None
-        self.is_backward = ".gradients.dout" in tensors
-        recipe = program.recipe
-        self.desc = c.KernelDesc(backend=c.BACKEND_CPU, math=c.MATH_MODES[recipe.math])
         if self.gpu is not None:
-            self.desc = program.gpu_kernel(self.is_backward)
-        self.mod = program.handle
-        self.kernel = c_void_p()
-        self.workspace_size = 0
+            c.prefer_pytorch_nvrtc()
+        self.call = call
+        self.layouts: tuple[Any, ...] = ()  # what it is kept for
         self.numbers: Numbers | None = None
         self.zeros: list[tuple[str, float]] = []  # with their signs, which == does not compare
-        self.checks_reads = recipe.checks_reads
-
-        room = c.Binding * (len(tensors) + len(numbers))
-        self.call = c.Call(bindings=room(), spare_multiprocessors=recipe.spare_multiprocessors)
-        self.call_pointer = byref(self.call)
-        if self.is_backward:
-            self.call.gradients = pointer(c.Gradients(learned=room()))
-        self.warnings: list[bytes] = []
-        if not self.is_backward:
-            hear = self.warnings.append
-            self.call.warn = c.WarningHandler(lambda _, message: hear(message))
         self.kept: list[object] = []  # what the bindings point to
         self.addresses = [self._place_tensor(name, tensor) for name, tensor in tensors.items()]
         self.fields = [
@@ -116,7 +103,6 @@ class _Launch:
         return c_void_p.from_buffer(owner, getattr(type(owner), field).offset)
 
     def _set_numbers(self, numbers: Numbers) -> None:
-        """Chooses the kernel again too, since a window's width can change which is best."""
         self.numbers = None
         for (owner, field), (name, value) in zip(self.fields, numbers.items(), strict=True):
             try:
@@ -128,21 +114,20 @@ class _Launch:
                 fits = isinstance(stored, float) or stored == value
             if not fits:
                 raise c.ArgumentError(f"{name.lstrip('.')} cannot be {value!r}")
-        size = c_size_t()
-        library = c.library
-        if self.checks_reads:
-            c.check(library.fm_mod_check_reads(self.mod, self.call_pointer))
-        c.check(
-            library.fm_kernel_get(self.mod, byref(self.desc), self.call_pointer, byref(self.kernel))
-        )
-        c.check(library.fm_workspace_size(self.kernel, self.call_pointer, byref(size)))
-        self.workspace_size = size.value
+        self.prepare()
         self.numbers = dict(numbers)
         zeros = (name for name, value in numbers.items() if type(value) is float and not value)
         self.zeros = [(name, math.copysign(1, numbers[name])) for name in zeros]
 
+    def prepare(self) -> None:
+        """Called when the numbers have changed."""
+
+    def enqueue(self, stream: int | None) -> None:
+        """There is no stream on the CPU."""
+        raise NotImplementedError
+
     def run(self, addresses: list[int], numbers: Numbers) -> None:
-        gpu, call = self.gpu, self.call
+        gpu = self.gpu
         if gpu is not None and gpu != _cuda._cuda_getDevice():
             with torch.cuda.device(gpu):
                 return self.run(addresses, numbers)
@@ -153,37 +138,79 @@ class _Launch:
                 self.numbers = None
         if numbers != self.numbers:
             self._set_numbers(numbers)
-        if gpu is None:
-            return c.check(_fm_launch(self.kernel, self.call_pointer))
-        call.stream = stream = _cuda._cuda_getCurrentRawStream(gpu)
-        call.workspace_size = size = self.workspace_size
-        if size:
+        self.enqueue(None if gpu is None else _cuda._cuda_getCurrentRawStream(gpu))
+
+
+class _Launch(KeptCall):
+    def __init__(self, program: Program, tensors: Tensors, numbers: Numbers) -> None:
+        self.is_backward = ".gradients.dout" in tensors
+        recipe = program.recipe
+        room = c.Binding * (len(tensors) + len(numbers))
+        call = c.Call(bindings=room(), spare_multiprocessors=recipe.spare_multiprocessors)
+        self.warnings: list[bytes] = []
+        if self.is_backward:
+            call.gradients = pointer(c.Gradients(learned=room()))
+        else:
+            hear = self.warnings.append
+            call.warn = c.WarningHandler(lambda _, message: hear(message))
+        super().__init__(call, tensors, numbers)
+        self.call_pointer = byref(call)
+        self.desc = c.KernelDesc(backend=c.BACKEND_CPU, math=c.MATH_MODES[recipe.math])
+        if self.gpu is not None:
+            self.desc = program.gpu_kernel(self.is_backward)
+        self.mod, self.checks_reads = program.handle, recipe.checks_reads
+        self.key, self.forget_others = program.key, program.launches.clear
+        self.kernel = c_void_p()
+        self.workspace_size = 0
+
+    def prepare(self) -> None:
+        """Chooses the kernel again, since a window's width can change which is best."""
+        size = c_size_t()
+        library = c.library
+        if self.checks_reads:
+            c.check(library.fm_mod_check_reads(self.mod, self.call_pointer))
+        c.check(
+            library.fm_kernel_get(self.mod, byref(self.desc), self.call_pointer, byref(self.kernel))
+        )
+        c.check(library.fm_workspace_size(self.kernel, self.call_pointer, byref(size)))
+        self.workspace_size = size.value
+
+    def enqueue(self, stream: int | None) -> None:
+        call, size = self.call, self.workspace_size
+        if stream is None:
+            status = _fm_launch(self.kernel, self.call_pointer)
+        elif size:
+            call.stream, call.workspace_size = stream, size
             call.workspace = memory = _cuda._cuda_cudaCachingAllocator_raw_alloc(size, stream)
             try:
                 status = _fm_launch(self.kernel, self.call_pointer)
             finally:  # the allocator lends it again only to later work on this stream
                 _cuda._cuda_cudaCachingAllocator_raw_delete(memory)
         else:
-            call.workspace = None
+            call.stream, call.workspace_size, call.workspace = stream, 0, None
             status = _fm_launch(self.kernel, self.call_pointer)
         if status:
             raise c.failure(status)
+        while self.warnings:
+            c.warn(self.warnings.pop(0).decode(errors="replace"))
+        if _kernels.tunings and stream is not None and self._tune():
+            self.forget_others()  # each keeps the kernel that it was given
+            self.prepare()
+            return self.enqueue(stream)
+        for kernels in _kernels.recordings:
+            kernels.append(_kernels.describe(self.kernel, self.is_backward))
 
-
-def _tune(launch: _Launch, identity: tuple[Any, ...]) -> bool:
-    """Tunes a call that has just run, unless this block has met it or there is nothing to tune."""
-    block = _kernels.tunings[-1]
-    if identity in block.met:
-        return False
-    block.met.add(identity)
-    how = c.TuneDesc(flags=c.TUNE_AGAIN if block.again else 0)
-    with torch.cuda.device(launch.gpu):
-        status = c.library.fm_tune(
-            launch.mod, byref(launch.desc), launch.call_pointer, byref(how), None
-        )
-    with contextlib.suppress(c.ArgumentError):
-        c.check(status)
-    return not status
+    def _tune(self) -> bool:
+        """Tunes the call that has just run, unless this block has met it or nothing can be."""
+        block, identity = _kernels.tunings[-1], (self.key, self.layouts, repr(self.numbers))
+        if identity in block.met:
+            return False
+        block.met.add(identity)
+        how = c.TuneDesc(flags=c.TUNE_AGAIN if block.again else 0)
+        status = c.library.fm_tune(self.mod, byref(self.desc), self.call_pointer, byref(how), None)
+        with contextlib.suppress(c.ArgumentError):
+            c.check(status)
+        return not status
 
 
 def _in_plain_memory(name: str, tensor: Tensor) -> Tensor:
@@ -194,10 +221,15 @@ def _in_plain_memory(name: str, tensor: Tensor) -> Tensor:
     return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
 
 
-def _run(
-    program: Program, tensors: Tensors, numbers: Numbers, results: Tensors, may_be_lazy: bool = True
+def run(
+    owner: Any,
+    tensors: Tensors,
+    numbers: Numbers,
+    results: Tensors,
+    kind: Any = _Launch,
+    may_be_lazy: bool = True,
 ) -> None:
-    """`results` are new tensors, whose layouts follow from those of the others."""
+    """`owner` keeps the calls. `results` are new, and their layouts follow from the others'."""
     # The GIL is released during a launch, so threads cannot share a call.
     layouts: list[Any] = [get_ident(), *numbers, *tensors, *results]
     addresses = []
@@ -216,30 +248,19 @@ def _run(
         is_lazy = True
     if is_lazy:
         plain = {name: _in_plain_memory(name, tensor) for name, tensor in tensors.items()}
-        return _run(program, plain, numbers, results, may_be_lazy=False)
+        return run(owner, plain, numbers, results, kind, may_be_lazy=False)
     if not may_be_lazy:  # a copy may not be laid out as the tensor that a result was made like
         layouts += (tensor.stride() for tensor in results.values())
     for tensor in results.values():
         addresses.append(tensor.data_ptr())
     key = tuple(layouts)
-    launch = program.launches.get(key)
+    launch = owner.launches.get(key)
     if launch is None:
-        if len(program.launches) >= _KEPT_LAUNCHES:
-            program.launches.clear()
-        launch = program.launches[key] = _Launch(program, tensors | results, numbers)
+        if len(owner.launches) >= _KEPT_LAUNCHES:
+            owner.launches.clear()
+        launch = owner.launches[key] = kind(owner, tensors | results, numbers)
+        launch.layouts = key
     launch.run(addresses, numbers)
-    if (
-        _kernels.tunings
-        and launch.gpu is not None
-        and _tune(launch, (program.key, key, *numbers.values()))
-    ):
-        program.launches.clear()  # each keeps the kernel that it was given
-        launch.numbers = None
-        launch.run(addresses, numbers)
-    while launch.warnings:
-        c.warn(launch.warnings.pop(0).decode(errors="replace"))
-    for kernels in _kernels.recordings:
-        kernels.append(_kernels.describe(launch.kernel, launch.is_backward))
 
 
 def new_out(q: Tensor, v: Tensor) -> Tensor:
@@ -271,7 +292,7 @@ def forward(program: Program, tensors: Tensors, numbers: Numbers, lse: Tensor | 
             lse.fill_(-torch.inf)
     if ".gradients.flags" in numbers:
         numbers = {name: value for name, value in numbers.items() if name != ".gradients.flags"}
-    _run(program, tensors, numbers, {".out": out} if lse is None else {".out": out, ".lse": lse})
+    run(program, tensors, numbers, {".out": out} if lse is None else {".out": out, ".lse": lse})
     return out
 
 
@@ -289,5 +310,5 @@ def backward(
         tensors = tensors | {".gradients.dout": torch.empty_like(tensors[".out"]).copy_(dout)}
     if torch.are_deterministic_algorithms_enabled():
         numbers = {**numbers, ".gradients.flags": c.GRADIENTS_DETERMINISTIC}
-    _run(program, tensors, numbers, dict(zip(names, gradients, strict=True)))
+    run(program, tensors, numbers, dict(zip(names, gradients, strict=True)))
     return gradients

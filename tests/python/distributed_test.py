@@ -1,4 +1,4 @@
-"""Two gloo processes on the CPU: context parallelism, DDP and FSDP."""
+"""Two gloo processes on the CPU: context parallelism, DTensors, DDP and FSDP."""
 
 import copy
 import datetime
@@ -7,9 +7,10 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from support import assert_near, dense, inputs, randn
+from support import assert_near, assert_same, dense, inputs, randn
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
+from torch.distributed.tensor import DTensor, Replicate, Shard
 from torch.nn.parallel import DistributedDataParallel
 
 import flashmod
@@ -49,6 +50,27 @@ def check_context_parallel(balanced, wrap=lambda function: function):
         context.shard(torch.zeros(7), 0)
 
 
+def check_dtensors(dim, kv_heads=2, heads=4, wrap=lambda function: function):
+    mesh = init_device_mesh("cpu", (2,))
+    qkv, slopes = inputs("cpu", batch=3, heads=heads, kv_heads=kv_heads), randn(3, heads)
+    mod = flashmod.load(
+        "slopes: f32[B, H]\ndef score_mod(s, b, h, q, kv): return s + slopes[b, h] * kv * h / H / B"
+    )
+
+    def score_mod(score, b, h, q, kv):
+        return score + slopes[b, h] * kv * h / heads / 3
+
+    leaves = [*qkv, slopes]
+    for attention in (
+        lambda *shards: flashmod.flex_attention(*shards, score_mod, enable_gqa=True),
+        lambda *shards: mod(*shards, slopes=slopes),
+    ):
+        whole = (DTensor.from_local(each, mesh, [Replicate()]) for each in qkv)
+        out = wrap(attention)(*(each.redistribute(mesh, [Shard(dim)]) for each in whole))
+        assert out.placements == (Shard(dim) if dim < 2 else Replicate(),)
+        assert_same(out.full_tensor(), dense(*qkv, score_mod), leaves)
+
+
 class Layer(torch.nn.Module):
     def __init__(self):
         super().__init__()
@@ -80,6 +102,10 @@ def work(rank, store):
     check_context_parallel(balanced=False)
     check_context_parallel(balanced=True)
     check_context_parallel(True, torch.compile(fullgraph=True, backend="aot_eager"))
+    for dim in range(3):
+        check_dtensors(dim)
+    check_dtensors(1, kv_heads=1, heads=3)
+    check_dtensors(1, wrap=torch.compile(fullgraph=True, backend="aot_eager"))
     check_data_parallel(DistributedDataParallel)
     check_data_parallel(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (2,))))
     dist.destroy_process_group()

@@ -90,3 +90,36 @@ def test_refusals():
         flashmod.flex_attention(q, q, q, None, flashmod.create_block_mask(max, 1, 1, 8, 8))
     with pytest.raises(ValueError, match="max_scores"):
         flashmod.flex_attention(q, q, q, return_aux=flashmod.AuxRequest(max_scores=True))
+
+
+@pytest.mark.skipif(
+    not hasattr(torch.nn.attention, "activate_flash_attention_impl"), reason="PyTorch lacks it"
+)
+def test_one_line_moves_pytorchs_own_calls():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    qkv, keep = inputs(device), torch.ones(19, 19, device=device).tril().bool()
+    layer = torch.nn.MultiheadAttention(128, 2, device=device, dtype=qkv[0].dtype)
+    x = randn(5, 1, 128, device=device)
+
+    def launches(action):
+        with flashmod.record_kernels() as kernels:
+            action()
+        return len(kernels)
+
+    def check(function=F.scaled_dot_product_attention):
+        out = function(*qkv, keep, scale=0.2)
+        assert_same(out, dense(*qkv, None, lambda b, h, q, kv: kv <= q, scale=0.2), qkv)
+
+    torch.nn.attention.activate_flash_attention_impl("flashmod")
+    try:
+        assert launches(check) == 2
+        check(torch.compile(F.scaled_dot_product_attention, fullgraph=True, backend="aot_eager"))
+        assert launches(lambda: layer(x, x, x, need_weights=False)) == 1
+        with torch.inference_mode():
+            assert launches(lambda: F.scaled_dot_product_attention(*qkv, is_causal=True)) == 1
+        assert launches(lambda: F.scaled_dot_product_attention(*(x.double() for x in qkv))) == 0
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+            assert launches(check) == 0
+    finally:
+        torch.nn.attention.restore_flash_attention_impl()
+    assert launches(check) == 0

@@ -74,10 +74,10 @@ def test_packed_sequences_with_a_bias_and_sinks(device, batch, q_starts, kv_star
 
 
 def test_deterministic_reaches_the_library(monkeypatch):
-    flags, run = [], flashmod._launch._run
+    flags, run = [], flashmod._launch.run
     monkeypatch.setattr(
         flashmod._launch,
-        "_run",
+        "run",
         lambda *args: flags.append(args[2].get(".gradients.flags")) or run(*args),
     )
     attend(*inputs("cpu"), deterministic=True).sum().backward()
@@ -99,3 +99,35 @@ def test_an_old_release_is_refused_at_import(monkeypatch):
     monkeypatch.delitem(sys.modules, "flashmod.transformers")
     with pytest.raises(ImportError, match=r"Transformers 5\.4 or later, and 5\.3\.0"):
         import flashmod.transformers  # noqa: F401
+
+
+@torch.no_grad()
+def test_a_decode_step_over_a_block_table(device):
+    """The last sequence is padding, which continuous batching adds for a CUDA graph."""
+    q, k, v = inputs(device, kv_heads=2, q_len=1, kv_len=8)
+    ints, sinks = {"dtype": torch.int32, "device": device}, randn(4, device=device)
+    lengths = torch.tensor([8, 3], **ints)
+    pools = [each.transpose(1, 2).reshape(4, 4, 2, 64).clone() for each in (k, v)]
+    filled = [each.clone() for each in pools]
+    for pool in pools:
+        pool[1, 3] = pool[2, 2] = 0
+    rows = [
+        x[[0, 1, 0], :, last].transpose(0, 1)[None]
+        for x, last in ((q, 0), (k, [7, 2, 0]), (v, [7, 2, 0]))
+    ]
+    out = attend(
+        *rows,
+        s_aux=sinks,
+        cu_seq_lens_q=torch.tensor([0, 1, 2, 2], **ints),
+        cu_seq_lens_k=torch.tensor([0, 8, 11, 11], **ints),
+        max_length_q=1,
+        max_length_k=1,
+        block_table=torch.tensor([[0, 1], [2, -1], [-1, -1]], **ints),
+        k_cache=pools[0],
+        v_cache=pools[1],
+    )
+    assert_near(
+        out[:, :, :2].transpose(0, 2),
+        dense(q, k, v, None, lambda b, h, q, kv: kv < lengths[b], sinks),
+    )
+    assert all(map(torch.equal, pools, filled))

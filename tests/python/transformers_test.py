@@ -1,6 +1,8 @@
 """Small random models agree with eager attention on padded batches."""
 
 import copy
+import inspect
+import types
 
 import pytest
 import torch
@@ -169,10 +171,10 @@ def test_flattened_documents_run_packed_and_apart(device, use_cache, with_starts
     (ours, eager), documents = decoders("gemma2", device), [[5, 6, 7, 8, 9, 3, 2, 4], [9], [4, 4]]
     collate = hf.DataCollatorWithFlattening(return_flash_attn_kwargs=with_starts)
     batch = hf.BatchEncoding(collate([{"input_ids": each} for each in documents])).to(device)
-    counts, run = [], flashmod._launch._run
+    counts, run = [], flashmod._launch.run
     monkeypatch.setattr(
         flashmod._launch,
-        "_run",
+        "run",
         lambda *args: counts.append(args[2][".sequence_count"]) or run(*args),
     )
     apart = [eager(torch.tensor([each], device=device)).logits for each in documents]
@@ -200,3 +202,40 @@ def test_a_model_with_attention_of_its_own():
     with pytest.warns(UserWarning, match="GPTNeo.* keeps eager attention"):
         model = hf.AutoModel.from_config(config, attn_implementation="flashmod")
     assert model.config._attn_implementation == "eager"
+
+
+def generate_batch(model, prompts):
+    config = hf.GenerationConfig(max_new_tokens=6, do_sample=False, eos_token_id=-1, pad_token_id=0)
+    names = inspect.signature(hf.ContinuousBatchingConfig).parameters
+    page_size = {"page_size" if "page_size" in names else "block_size": 4}
+    sizes = hf.ContinuousBatchingConfig(num_blocks=64, max_batch_tokens=12, **page_size)
+    results = model.generate_batch(prompts, config, sizes, progress_bar=False)
+    found = {tuple(each.prompt_ids): each.generated_tokens for each in results.values()}
+    return [found[tuple(each)] for each in prompts]
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_continuous_batching(name, device):
+    ours, eager = decoders(name, device)
+    prompts = [torch.randint(1, 99, (length,)).tolist() for length in (14, 3, 9)]
+    expected = [
+        eager.generate(torch.tensor([each], device=device), max_new_tokens=6, do_sample=False)
+        for each in prompts
+    ]
+    with flashmod.record_kernels() as kernels:
+        assert generate_batch(ours, prompts) == [each[0, -6:].tolist() for each in expected]
+    assert kernels
+
+
+def test_a_vision_tower_makes_one_call_for_each_layer():
+    sizes = {"depth": 2, "hidden_size": 32, "intermediate_size": 32, "out_hidden_size": 32}
+    config = hf.Qwen2_5_VLConfig(
+        vision_config=sizes
+        | {"num_heads": 2, "patch_size": 2, "window_size": 8, "fullatt_block_indexes": [1]}
+    ).vision_config
+    tower = hf.models.qwen2_5_vl.modeling_qwen2_5_vl.Qwen2_5_VisionTransformerPretrainedModel
+    models = twins(types.SimpleNamespace(from_config=tower._from_config), config, "cpu")
+    grids, pixels = torch.tensor([[1, 8, 6], [1, 4, 4]]), torch.randn(64, 24)
+    with flashmod.record_kernels() as kernels:
+        assert_agree(models, lambda model: model(pixels, grids).pooler_output)
+    assert [each.is_backward for each in kernels] == [False, False, True, True]

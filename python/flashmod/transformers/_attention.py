@@ -10,7 +10,6 @@ from transformers.masking_utils import causal_mask_function
 
 from .. import _library as c
 from .._block_mask import mask_mod_of
-from .._extent import add_extents
 from .._flex import and_masks
 from .._python_mods import Fields, attend_with
 from . import _packed
@@ -22,7 +21,7 @@ Reader = Callable[..., Tensor]
 _KNOWN = """cu_seq_lens_q cu_seq_lens_k max_length_q max_length_k position_ids cache_position
 seq_idx num_items_in_batch labels shift_labels logits_to_keep input_ids token_type_ids
 mm_token_type_ids encoder_hidden_states encoder_attention_mask logits_indices
-logits_processor_args"""
+logits_processor_args block_table k_cache v_cache"""
 _passed_over = set(_KNOWN.split())
 _warned: set[str] = set()
 
@@ -147,6 +146,7 @@ def attention(
     masks: list[Reader] = []
     biases = [] if position_bias is None else [_reader("position_bias", position_bias, sizes)]
     packing = _packed.from_keywords(keywords, query.device)
+    is_paged = packing is not None and packing.page_table is not None
     if packing is None and _packed.may_hold_documents(
         keywords.get("position_ids"), mask, query, key
     ):
@@ -188,16 +188,23 @@ def attention(
 
     fields: Fields = {}, {".gradients.flags": c.GRADIENTS_DETERMINISTIC} if deterministic else {}
     if packing is not None:
-        if masks or biases or sink is not None:
+        if (
+            masks
+            or biases
+            or (logits is not None and logits.shape[-3:] != (heads, 1, 1))
+            or batch > 1
+        ):
+            if is_paged:
+                raise c.ArgumentError("this model's masks or biases cannot follow a paged cache")
             locate = packing.in_batch(q_len, kv_len, batch)
             masks, biases = ([_at(each, locate) for each in group] for group in (masks, biases))
             sink = None if sink is None else _at(sink, locate)
         query, key, value = (
             each.transpose(0, 1).flatten(1, 2)[None] for each in (query, key, value)
         )
-        add_extents(packing.queries, packing.keys, 1, *fields)
-        if packing.queries is not packing.keys:
-            fields[1][".flags"] = c.CALL_QUERIES_AT_END
+        if is_paged:
+            key, value = _packed.append_to_pages(packing, key, value, keywords)
+        packing.describe(*fields)
 
     masks = patterns + masks
     mask_mod = and_masks(*masks) if len(masks) > 1 else masks[0] if masks else None

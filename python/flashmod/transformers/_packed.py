@@ -7,7 +7,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from .._extent import Extent
+from .._append import append
+from .._extent import Extent, add_extents
+from .._launch import Numbers, Tensors
+from .._library import CALL_QUERIES_AT_END
 from ._mask import LazyMask
 
 
@@ -16,6 +19,14 @@ class Packing(NamedTuple):
 
     queries: Extent
     keys: Extent
+    page_table: Tensor | None = None
+
+    def describe(self, tensors: Tensors, numbers: Numbers) -> None:
+        add_extents(self.queries, self.keys, 1, tensors, numbers)
+        if self.queries is not self.keys:
+            numbers[".flags"] = CALL_QUERIES_AT_END
+        if self.page_table is not None:
+            tensors[".page_table"] = self.page_table
 
     def in_batch(self, q_len: int, kv_len: int, batch: int) -> Callable[..., Any]:
         """From a sequence's (b, h, q, kv), which end together, to the indices of a dense mask."""
@@ -44,12 +55,25 @@ def from_keywords(keywords: dict[str, Any], device: torch.device) -> Packing | N
     q_starts, kv_starts = keywords.get("cu_seq_lens_q"), keywords.get("cu_seq_lens_k")
     if q_starts is None and kv_starts is None:
         return None
+    if keywords.get("block_table") is not None:
+        queries = _extent(keywords["cu_seq_lens_q"], keywords.get("max_length_q"), device)
+        keys = Extent(lengths=keywords["cu_seq_lens_k"].diff().int())
+        return Packing(queries, keys, keywords["block_table"])
     if q_starts is None or kv_starts is None or q_starts is kv_starts:
         side = "k" if q_starts is None else "q"
         both = _extent(keywords[f"cu_seq_lens_{side}"], keywords.get(f"max_length_{side}"), device)
         return Packing(both, both)
     queries = _extent(q_starts, keywords.get("max_length_q"), device)
     return Packing(queries, _extent(kv_starts, keywords.get("max_length_k"), device))
+
+
+def append_to_pages(
+    packing: Packing, key: Tensor, value: Tensor, keywords: dict[str, Any]
+) -> tuple[Tensor, Tensor]:
+    """In a decode step of continuous batching, attention writes the cache. Gives the pools."""
+    keys, values = keywords["k_cache"].transpose(1, 2), keywords["v_cache"].transpose(1, 2)
+    append(key, value, keys, values, **packing._asdict())
+    return keys, values
 
 
 def may_hold_documents(position_ids: Any, mask: Any, query: Tensor, key: Tensor) -> bool:

@@ -2,23 +2,31 @@
 
 import functools
 import sys
-from types import CodeType
+from types import FrameType
 from typing import Any
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers.generation import continuous_batching
 from transformers.utils import generic
 
 from .._library import warn
 from ._attention import attention
+from ._continuous import attention_with_cache, offer_block_tables
 from ._mask import create_mask
 
 NAME = "flashmod"
+_PAGED_NAME = f"paged|{NAME}"  # to which older releases switch for continuous batching
 
 
-def _wants_flash_attention(caller: CodeType) -> bool:
-    """Whether the caller then passes what flashmod likes: packed sequences, or only indices."""
-    return "cu_seqlens" in caller.co_varnames or caller.co_name == "build_attention_mask_from_topk"
+def _wants_flash_attention(caller: FrameType) -> bool:
+    """Whether the caller then passes what flashmod likes: packed sequences, pages or indices."""
+    code = caller.f_code
+    return (
+        "cu_seqlens" in code.co_varnames
+        or code.co_name == "build_attention_mask_from_topk"
+        or caller.f_globals["__name__"].startswith(continuous_batching.__name__)
+    )
 
 
 def _replace_everywhere(name: str, original: Any, replacement: Any) -> None:
@@ -37,11 +45,11 @@ def _answer_for_flash_attention() -> None:
         config: Any = None, requested_attention_implementation: Any = None, *args: Any, **kw: Any
     ) -> Any:
         name = requested_attention_implementation if config is None else config._attn_implementation
-        if name != NAME:
+        if name not in (NAME, _PAGED_NAME):
             return original(config, requested_attention_implementation, *args, **kw)
         if torch.compiler.is_dynamo_compiling():
             return False
-        return _wants_flash_attention(sys._getframe(1).f_code)
+        return _wants_flash_attention(sys._getframe(1))
 
     _replace_everywhere("is_flash_attention_requested", original, is_requested)
 
@@ -66,5 +74,7 @@ def _pass_over_models_with_their_own_attention() -> None:
 def register() -> None:
     _answer_for_flash_attention()
     _pass_over_models_with_their_own_attention()
+    offer_block_tables((NAME, _PAGED_NAME))
     AttentionInterface.register(NAME, attention)
+    AttentionInterface.register(_PAGED_NAME, attention_with_cache)
     AttentionMaskInterface.register(NAME, create_mask)
