@@ -3,7 +3,6 @@
  * a GPU the same calls run on the CPU. */
 #include <dlfcn.h>
 #include <math.h>
-#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -79,31 +78,6 @@ static fm_call describe_attention(engine *memory) {
       .page_table = fm_tensor_contiguous(memory->inputs.pages, FM_I32, 2,
                                          (int64_t[]){SEQUENCES, TABLE_WIDTH}),
   };
-}
-
-/* The lengths count the new rows already, so both calls share them. */
-static fm_append_desc describe_append(engine *memory, const fm_call *call) {
-  const int64_t rows[] = {SEQUENCES, 1, 1, DIM}, table[] = {POSITIONS, DIM / 2};
-  return (fm_append_desc){
-      .struct_size = sizeof(fm_append_desc),
-      .k = fm_tensor_contiguous(memory->inputs.k, FM_F16, 4, rows),
-      .v = fm_tensor_contiguous(memory->inputs.v, FM_F16, 4, rows),
-      .k_cache = call->k,
-      .v_cache = call->v,
-      .page_table = call->page_table,
-      .keys = call->keys,
-      .cos = fm_tensor_contiguous(memory->cos, FM_F32, 2, table),
-      .sin = fm_tensor_contiguous(memory->sin, FM_F32, 2, table),
-      .q = call->q,
-      .backend = device ? FM_BACKEND_GPU : FM_BACKEND_CPU,
-  };
-}
-
-static void enqueue_step(fm_kernel *kernel, const fm_call *call) {
-  fm_append_desc append = describe_append(device ? device : &host, call);
-  append.stream = call->stream;
-  check(fm_append(&append));
-  check(fm_launch(kernel, call));
 }
 
 /* The lengths count the new rows already, so both calls share them. */

@@ -354,7 +354,8 @@ typedef struct fm_kernel_desc {
 FM_API fm_status fm_kernel_get(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
                                fm_kernel **kernel);
 
-
+/* Is called from any thread, but from one at a time. */
+typedef void fm_progress_handler(void *user, size_t done, size_t total, const char *label);
 
 typedef struct fm_precompile_desc {
   size_t struct_size;
@@ -365,7 +366,7 @@ typedef struct fm_precompile_desc {
   size_t kernel_count;
   int32_t jobs;                  /* compiles at once; default: one for each processor */
   int32_t reserved;              /* zero */
- fm_progress_handler *progress; /* hears of each kernel once it is compiled */ /* hears of each kernel once it is compiled */
+  fm_progress_handler *progress; /* hears of each kernel once it is compiled */
   void *progress_user;
 } fm_precompile_desc;
 

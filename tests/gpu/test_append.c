@@ -11,7 +11,8 @@
 typedef struct append_case {
   const char *name;
   fm_dtype dtype, table_dtype;
-  int64_t sizes[7]; /* of the new rows: B, H, H_KV, rows, D, D_V; then R. Without H or D_V, no q or v. */
+  int64_t sizes[7]; /* of the new rows: B, H, H_KV, rows, D, D_V; then R. Without H or D_V, no q or
+                       v. */
   int64_t cache[2]; /* its batch elements or pages, and the rows of each */
   extent_spec queries, keys;
   int sequence_count, table_width, rotary_start;
@@ -26,16 +27,85 @@ typedef struct append_case {
 static const append_case CASES[] = {
     {"copy", F16, {3, 0, 2, 1, 64, 32}, {3, 9}, .keys.lengths = {9, 1, 0}},
     {"to_the_end_of_a_view", F16, {2, 4, 2, 3, 32, 32, 32}, {2, 7}, .keys.position = 5},
-    {"paged_packed", FM_BF16, FM_BF16, {1, 8, 2, 23, 128, 128, 128}, {30, 4}, PACKED, .table_width = 6, .keys.lengths = {7, 5, 24, 19}, .in_place = true, .cache_layout.order = "0213"},
-    {"interleaved_leading_part", FM_F16, FM_F16, {2, 3, 1, 5, 80, 16, 32}, {40, 1}, .table_width = 12, .keys = {.lengths = {3, 7}, .positions = {9, 2}}, .queries.lengths = {5, 2}, .flags = FM_APPEND_INTERLEAVED | FM_APPEND_AFTER_LENGTHS, .layout.order = "0213"},
-    {"latent", FM_BF16, FM_F32, {2, 5, 1, 2, 576, 0, 64}, {6, 8}, .table_width = 3, .keys.lengths = {17, 2}, .rotary_start = 512, .flags = FM_APPEND_INTERLEAVED},
-    {"odd_columns", F16, {1, 2, 2, 23, 13, 7, 6}, {4, 14}, PACKED, .keys.lengths = {7, 5, 14, 13}, .rotary_start = 3, .has_positions = true, .queries.max_length = 9},
-    {"odd_strides", F16, {2, 2, 1, 3, 16, 16, 16}, {2, 5}, .keys.lengths = {3, 5}, .in_place = true, .flags = FM_APPEND_INTERLEAVED, .layout = {.order = "3012", .padding = 1, .reversed = 4}, .cache_layout.offset = 1},
-    {"packed_cache_f32", FM_F32, FM_F32, {1, 2, 1, 23, 24, 8, 8}, {1, 50}, PACKED, .keys.starts = {0, 9, 12, 13, 50}, .rotary_start = 4},
-    {"wild_values", F16, {4, 1, 1, 3, 16, 16, 16}, {11, 2}, .table_width = 4, .keys = {.lengths = {INT32_MAX, INT32_MIN, 9, 8}, .positions = {INT32_MAX, 0, INT32_MIN, 99}}, .queries.lengths = {3, 99, 3, -1}},
+    {"paged_packed",
+     FM_BF16,
+     FM_BF16,
+     {1, 8, 2, 23, 128, 128, 128},
+     {30, 4},
+     PACKED,
+     .table_width = 6,
+     .keys.lengths = {7, 5, 24, 19},
+     .in_place = true,
+     .cache_layout.order = "0213"},
+    {"interleaved_leading_part",
+     FM_F16,
+     FM_F16,
+     {2, 3, 1, 5, 80, 16, 32},
+     {40, 1},
+     .table_width = 12,
+     .keys = {.lengths = {3, 7}, .positions = {9, 2}},
+     .queries.lengths = {5, 2},
+     .flags = FM_APPEND_INTERLEAVED | FM_APPEND_AFTER_LENGTHS,
+     .layout.order = "0213"},
+    {"latent",
+     FM_BF16,
+     FM_F32,
+     {2, 5, 1, 2, 576, 0, 64},
+     {6, 8},
+     .table_width = 3,
+     .keys.lengths = {17, 2},
+     .rotary_start = 512,
+     .flags = FM_APPEND_INTERLEAVED},
+    {"odd_columns",
+     F16,
+     {1, 2, 2, 23, 13, 7, 6},
+     {4, 14},
+     PACKED,
+     .keys.lengths = {7, 5, 14, 13},
+     .rotary_start = 3,
+     .has_positions = true,
+     .queries.max_length = 9},
+    {"odd_strides",
+     F16,
+     {2, 2, 1, 3, 16, 16, 16},
+     {2, 5},
+     .keys.lengths = {3, 5},
+     .in_place = true,
+     .flags = FM_APPEND_INTERLEAVED,
+     .layout = {.order = "3012", .padding = 1, .reversed = 4},
+     .cache_layout.offset = 1},
+    {"packed_cache_f32",
+     FM_F32,
+     FM_F32,
+     {1, 2, 1, 23, 24, 8, 8},
+     {1, 50},
+     PACKED,
+     .keys.starts = {0, 9, 12, 13, 50},
+     .rotary_start = 4},
+    {"wild_values",
+     F16,
+     {4, 1, 1, 3, 16, 16, 16},
+     {11, 2},
+     .table_width = 4,
+     .keys = {.lengths = {INT32_MAX, INT32_MIN, 9, 8}, .positions = {INT32_MAX, 0, INT32_MIN, 99}},
+     .queries.lengths = {3, 99, 3, -1}},
 };
 
-enum { Q, K, V, COS, SIN, POSITIONS, PAGES, ARRAYS, K_CACHE, V_CACHE, Q_OUT, TENSORS, TABLE_ROWS = 40 };
+enum {
+  Q,
+  K,
+  V,
+  COS,
+  SIN,
+  POSITIONS,
+  PAGES,
+  ARRAYS,
+  K_CACHE,
+  V_CACHE,
+  Q_OUT,
+  TENSORS,
+  TABLE_ROWS = 40
+};
 
 static void seed(const append_case *spec, fm_tensor *host) {
   const int64_t *n = spec->sizes, *cache = spec->cache;
@@ -62,22 +132,40 @@ static void seed(const append_case *spec, fm_tensor *host) {
     if (all[i].dtype != FM_I32) fill_normal(&(uint64_t){(uint64_t)i}, 0.5F, &host[i]);
   }
   /* Pages go backwards and may run out of the pool, and positions may pass the tables. */
-  for (int64_t i = 0; i < sequences * spec->table_width; i++) array_store(&host[PAGES], (size_t)i, (long double)(cache[0] - i));
-  for (size_t i = 0; spec->has_positions && i < array_count(&host[POSITIONS]); i++) array_store(&host[POSITIONS], i, (long double)(i * 7 % 47) - 3);
+  for (int64_t i = 0; i < sequences * spec->table_width; i++)
+    array_store(&host[PAGES], (size_t)i, (long double)(cache[0] - i));
+  for (size_t i = 0; spec->has_positions && i < array_count(&host[POSITIONS]); i++)
+    array_store(&host[POSITIONS], i, (long double)(i * 7 % 47) - 3);
   memcpy(host[ARRAYS].data, (extent_spec[]){spec->queries, spec->keys}, 2 * sizeof(extent_spec));
 }
 
 static fm_extent extent_of(const extent_spec *given, const extent_spec *placed) {
   static const int32_t zeros[MOST_SEQUENCES + 1];
-#define IF_GIVEN(array) .array = memcmp(given->array, zeros, sizeof zeros) != 0 ? placed->array : NULL
-  return (fm_extent){IF_GIVEN(starts), IF_GIVEN(lengths), IF_GIVEN(positions), .max_length = given->max_length, .position = given->position};
+#define IF_GIVEN(array) \
+  .array = memcmp(given->array, zeros, sizeof zeros) != 0 ? placed->array : NULL
+  return (fm_extent){IF_GIVEN(starts), IF_GIVEN(lengths), IF_GIVEN(positions),
+                     .max_length = given->max_length, .position = given->position};
 }
 
 static void append(const append_case *spec, const fm_tensor *at, fm_backend backend) {
   const extent_spec *arrays = at[ARRAYS].data;
-  fm_append_desc desc = {sizeof desc, at[K], at[V], at[K_CACHE], at[V_CACHE], at[PAGES],
-                         extent_of(&spec->queries, arrays), extent_of(&spec->keys, arrays + 1),
-                         spec->sequence_count, spec->flags, at[COS], at[SIN], at[Q], at[Q_OUT], at[POSITIONS], spec->rotary_start, .backend = (int32_t)backend};
+  fm_append_desc desc = {sizeof desc,
+                         at[K],
+                         at[V],
+                         at[K_CACHE],
+                         at[V_CACHE],
+                         at[PAGES],
+                         extent_of(&spec->queries, arrays),
+                         extent_of(&spec->keys, arrays + 1),
+                         spec->sequence_count,
+                         spec->flags,
+                         at[COS],
+                         at[SIN],
+                         at[Q],
+                         at[Q_OUT],
+                         at[POSITIONS],
+                         spec->rotary_start,
+                         .backend = (int32_t)backend};
   EXPECT_OK(fm_append(&desc));
 }
 
@@ -90,7 +178,8 @@ static void expect_same(const fm_tensor *got, const fm_tensor *wanted, bool is_r
     float a = 0, b = 0;
     EXPECT_OK(fm_floats_widen((char *)got->data + i * bytes, 1, got->dtype, &a));
     EXPECT_OK(fm_floats_widen((char *)wanted->data + i * bytes, 1, got->dtype, &b));
-    if (!(fabsf(a - b) <= step * fabsf(b) + 0x1p-22F)) fail_msg("element %zu is %g, not %g", i, a, b);
+    if (!(fabsf(a - b) <= step * fabsf(b) + 0x1p-22F))
+      fail_msg("element %zu is %g, not %g", i, a, b);
   }
 }
 
@@ -108,7 +197,8 @@ static void run_case(void **state) {
   for (int i = 0; i < TENSORS; i++) {
     if (!got[i].rank) continue;
     arrangement layout = i == K_CACHE || i == V_CACHE ? spec->cache_layout : spec->layout;
-    assert_true(buffer_create(&got[i], got[i].rank == 4 ? layout : (arrangement){0}, true, &buffers[i]));
+    assert_true(
+        buffer_create(&got[i], got[i].rank == 4 ? layout : (arrangement){0}, true, &buffers[i]));
     buffer_write(&buffers[i]);
     views[i] = buffers[i].view;
   }
@@ -119,7 +209,8 @@ static void run_case(void **state) {
   for (int i = 0; i < TENSORS; i++) {
     if (!got[i].rank) continue;
     buffer_read(&buffers[i], INPUT_POISON, "a tensor");
-    expect_same(&got[i], &wanted[i], spec->sizes[6] && (i == K_CACHE || i == (spec->in_place ? Q : Q_OUT)));
+    expect_same(&got[i], &wanted[i],
+                spec->sizes[6] && (i == K_CACHE || i == (spec->in_place ? Q : Q_OUT)));
     buffer_free(&buffers[i]);
     free(got[i].data);
     free(wanted[i].data);

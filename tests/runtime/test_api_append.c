@@ -16,7 +16,8 @@ typedef struct memory {
 } memory;
 
 static fm_append_desc describe(memory *at) {
-  *at = (memory){{10, 20, 30, 40, 50, 60}, {1, 2, 3, 4, 5, 6}, {7, 8}, .cos[2] = {0, -1}, .sin[2] = {1, 0}, .pages = {2, 1}, .length = 3};
+  *at = (memory){{10, 20, 30, 40, 50, 60}, {1, 2, 3, 4, 5, 6}, {7, 8},     .cos[2] = {0, -1},
+                 .sin[2] = {1, 0},         .pages = {2, 1},    .length = 3};
   return (fm_append_desc){.struct_size = sizeof(fm_append_desc),
                           .k = VIEW(at->k, FM_F32, 1, 1, 1, 6),
                           .v = VIEW(at->v, FM_F32, 1, 1, 1, 2),
@@ -71,10 +72,10 @@ static void a_row_without_room_changes_no_other(void **state) {
   }
 }
 
-#define BAD(change, words) \
-  do { \
-    fm_append_desc desc = describe(&at); \
-    change; \
+#define BAD(change, words)                                      \
+  do {                                                          \
+    fm_append_desc desc = describe(&at);                        \
+    change;                                                     \
     assert_refused(fm_append(&desc), FM_ERROR_ARGUMENT, words); \
   } while (0)
 

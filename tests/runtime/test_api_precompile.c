@@ -15,14 +15,20 @@ static void count(void *user, size_t done, size_t total, const char *label) {
 }
 
 static void make_calls(fm_runtime *runtime, fm_mod *mod) {
-  const api_shape shapes[] = {{1, 8, 2, 1, 1, 64}, {1, 32, 8, 1, 100000, 64}, {64, 8, 1, 4, 4000, 64}, {4, 8, 8, 70, 70, 64}, {2, 16, 16, 8192, 8192, 64}};
+  const api_shape shapes[] = {{1, 8, 2, 1, 1, 64},
+                              {1, 32, 8, 1, 100000, 64},
+                              {64, 8, 1, 4, 4000, 64},
+                              {4, 8, 8, 70, 70, 64},
+                              {2, 16, 16, 8192, 8192, 64}};
   for (size_t i = 0; i < 4 * COUNT_OF(shapes); i++) {
     fm_call call = api_call(shapes[i / 4], FM_BF16, fake_memory);
     call.flags = i & 1 ? FM_CALL_QUERIES_AT_END : 0;
     call.k.data = (char *)call.k.data + (i & 2);
     assert_ok(fm_attention(mod, NULL, &call));
-    assert_ok(fm_merge(&(fm_merge_desc){sizeof(fm_merge_desc), &call.out, &call.lse, 1, call.out, .runtime = runtime}));
-    assert_ok(fm_append(&(fm_append_desc){sizeof(fm_append_desc), call.k, .k_cache = call.v, .runtime = runtime}));
+    assert_ok(fm_merge(&(fm_merge_desc){sizeof(fm_merge_desc), &call.out, &call.lse, 1, call.out,
+                                        .runtime = runtime}));
+    assert_ok(fm_append(
+        &(fm_append_desc){sizeof(fm_append_desc), call.k, .k_cache = call.v, .runtime = runtime}));
   }
 }
 
@@ -33,7 +39,8 @@ static void later_calls_find_every_kernel_loaded(void **state) {
     fm_runtime *runtime = api_runtime(NULL);
     fm_mod *mod = api_parse(runtime, SOURCE);
     size_t heard = 0;
-    fm_precompile_desc desc = {sizeof desc, KERNELS, COUNT_OF(KERNELS), .jobs = 3, .progress = count, .progress_user = &heard};
+    fm_precompile_desc desc = {sizeof desc, KERNELS,           COUNT_OF(KERNELS),
+                               .jobs = 3,   .progress = count, .progress_user = &heard};
     assert_ok(fm_mod_precompile(mod, &desc));
     int modules = fake.module_count;
     assert_int_equal(api_stats(runtime).compiles, heard);
@@ -52,15 +59,20 @@ static void a_bundle_s_kernels_are_only_loaded(void **state) {
   built[0].arch = built[1].arch = 90;
   fm_mod_desc source = {sizeof source, SOURCE, .runtime = api_runtime(NULL)};
   fm_build *build = NULL;
-  assert_ok(fm_build_create(&(fm_build_desc){sizeof(fm_build_desc), &source, .kernels = built, .kernel_count = 2, .flags = FM_BUILD_NO_KERNEL_FILES}, &build));
+  assert_ok(fm_build_create(&(fm_build_desc){sizeof(fm_build_desc), &source, .kernels = built,
+                                             .kernel_count = 2, .flags = FM_BUILD_NO_KERNEL_FILES},
+                            &build));
   assert_null(fm_build_get_file(build, 3));
   const fm_build_file *bundle = fm_build_get_file(build, 0);
   for (uint64_t flags = 0; flags <= FM_RUNTIME_NO_JIT; flags += FM_RUNTIME_NO_JIT) {
     fm_runtime *runtime = NULL;
     fm_mod *mod = NULL;
-    assert_ok(fm_runtime_create(&(fm_runtime_desc){sizeof(fm_runtime_desc), .flags = flags | FM_RUNTIME_NO_DISK_CACHE}, &runtime));
+    assert_ok(fm_runtime_create(
+        &(fm_runtime_desc){sizeof(fm_runtime_desc), .flags = flags | FM_RUNTIME_NO_DISK_CACHE},
+        &runtime));
     assert_ok(fm_bundle_load(runtime, bundle->bytes, bundle->size, &mod));
-    assert_ok(fm_mod_precompile(mod, &(fm_precompile_desc){sizeof(fm_precompile_desc), KERNELS, .kernel_count = 2}));
+    assert_ok(fm_mod_precompile(
+        mod, &(fm_precompile_desc){sizeof(fm_precompile_desc), KERNELS, .kernel_count = 2}));
     int modules = fake.module_count;
     make_calls(runtime, mod);
     assert_int_equal(api_stats(runtime).compiles, 0);
