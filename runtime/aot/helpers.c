@@ -28,10 +28,7 @@ static const struct helper {
      "host, device, bytes"},
     {"fm_status ", "device_synchronize", "void", ""}};
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define FOR_EACH_HELPER(each)                                                                    \
-  for (const struct helper *each = HELPERS; (each) < HELPERS + sizeof HELPERS / sizeof *HELPERS; \
-       (each)++)
+#define HELPERS_END (HELPERS + sizeof HELPERS / sizeof *HELPERS)
 
 static void write_head(const char *name, const struct helper *helper, fm_text *text) {
   fm_text_format(text, "%s%s_fm_%s(%s)", helper->result, name, helper->name, helper->parameters);
@@ -39,11 +36,11 @@ static void write_head(const char *name, const struct helper *helper, fm_text *t
 
 void fm_aot_declare_helpers(const char *name, fm_text *text) {
   fm_text_add(text, "/* The helpers of flashmod.h, which are called by their usual names. */\n");
-  FOR_EACH_HELPER(helper) {
+  for (const struct helper *helper = HELPERS; helper < HELPERS_END; helper++) {
     write_head(name, helper, text);
     fm_text_add(text, ";\n");
   }
-  FOR_EACH_HELPER(helper) {
+  for (const struct helper *helper = HELPERS; helper < HELPERS_END; helper++) {
     fm_text_format(text, "#ifndef fm_%s\n#define fm_%s %s_fm_%s\n#endif\n", helper->name,
                    helper->name, name, helper->name);
   }
@@ -51,13 +48,13 @@ void fm_aot_declare_helpers(const char *name, fm_text *text) {
 }
 
 void fm_aot_hide_helpers(fm_text *text) {
-  FOR_EACH_HELPER(helper) {
+  for (const struct helper *helper = HELPERS; helper < HELPERS_END; helper++) {
     fm_text_format(text, "#define fm_%s fm_own_%s\n", helper->name, helper->name);
   }
 }
 
 void fm_aot_define_helpers(const char *name, fm_text *text) {
-  FOR_EACH_HELPER(helper) {
+  for (const struct helper *helper = HELPERS; helper < HELPERS_END; helper++) {
     const char *own = helper->name;
     fm_text_format(text,
                    "\n#undef fm_%s\n__attribute__((weak, visibility(\"default\"))) %sfm_%s(%s);\n",

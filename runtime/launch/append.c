@@ -6,10 +6,10 @@
 /* Whole vectors where every tensor has them, and the rotated columns start and end on one. */
 static int task_width(const fm_append_job *job) {
   const fm_append_desc *desc = &job->desc;
-  const fm_tensor *all[] = {&desc->q,       &desc->q_out, &desc->k,
-                            &desc->k_cache, &desc->v,     &desc->v_cache};
+  const fm_tensor *all[] = {&desc->q, &desc->q_out,   &desc->k, &desc->k_cache,
+                            &desc->v, &desc->v_cache, NULL};
   int width = FM_VECTOR_BYTES / (int)fm_dtype_size((fm_dtype)desc->k.dtype);
-  for (size_t i = 0; i < sizeof all / sizeof *all; i++) {
+  for (size_t i = 0; all[i]; i++) {
     if (all[i]->rank && (!fm_has_vectors(all[i]) || all[i]->sizes[3] % width)) return 1;
   }
   return desc->rotary_start % width || job->rotary_pairs % width ? 1 : width;

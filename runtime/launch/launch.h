@@ -10,6 +10,7 @@ typedef struct fm_loaded {
   const fm_driver *driver;
   fm_device device;
   void *main; /* a CUfunction */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define FM_HELPER_FIELD(field, name, is_present) void *field;
   FM_HELPER_KERNELS(FM_HELPER_FIELD, )       /* likewise; NULL where the configuration has none */
   fm_launch_graph *with_plan, *without_plan; /* a forward pass's kernels; either may be NULL */

@@ -29,7 +29,7 @@ int main(void) {
   fm_runtime *deterministic = runtime_with(RECORDS "0.1.0-kernels/deterministic.fmb");
   fm_runtime *portable = runtime_with(RECORDS "0.1.0-kernels/portable.fmb");
 #define OLD(from) \
-  .runtime = from, .source = source, .define = "LAG=0", .setting = "window=700", .once = true
+  .runtime = (from), .source = source, .define = "LAG=0", .setting = "window=700", .once = true
 #define HOPPER(from) OLD(from), .backend = FM_BACKEND_HOPPER
 #define PORTABLE OLD(portable), .backend = FM_BACKEND_PORTABLE
 #define PACKED                                                                    \
