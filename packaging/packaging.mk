@@ -27,6 +27,7 @@ install: $(BUILD)/flashmod $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so
 	$(call fill,flashmod-config-version.cmake,$(LIBDIR)/cmake/flashmod)
 	$(call fill,flashmod.1,$(DATADIR)/man/man1)
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/flashmod' LICENSE docs/*.md
+	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/flashmod/gallery' docs/gallery/*.png
 	install -D -m 644 -t '$(DESTDIR)$(DATADIR)/doc/flashmod/examples' examples/*.mod examples/*.c
 	$(call say,installed into,$(DESTDIR)$(PREFIX))
 

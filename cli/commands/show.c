@@ -91,6 +91,8 @@ static void write_subtitle(FILE *to, const options *given, const problem *shown,
   if (shown->shape.batch > 1) fprintf(to, ", batch element %" PRId64, given->batch);
   if (drawn->head_count == 1 && shown->shape.heads > 1) {
     fprintf(to, ", head %" PRId64 " of %" PRId64, first->head, shown->shape.heads);
+  } else if (drawn->head_count > 1) {
+    fprintf(to, ", %" PRId64 " heads", shown->shape.heads);
   }
   for (size_t i = 0; i < given->defines.count; i++) fprintf(to, ", %s", given->defines.items[i]);
   for (size_t i = 0; i < given->settings.count; i++) fprintf(to, ", %s", given->settings.items[i]);

@@ -59,8 +59,10 @@ static void list_keys(layout *plan) {
   const picture *first = plan->of->heads;
   bool tells_tiles = plan->has_masks && !is_sampled(first);
   if (plan->has_masks) add_key(plan, kept_colour, "kept");
-  if (tells_tiles) add_key(plan, visited_colour, "masked in a partial tile");
-  add_key(plan, skipped_colour, tells_tiles && !plan->has_changes ? "skipped" : "masked");
+  bool any_masked = first->range.any_masked;
+  if (any_masked && tells_tiles) add_key(plan, visited_colour, "masked in a partial tile");
+  if (any_masked)
+    add_key(plan, skipped_colour, tells_tiles && !plan->has_changes ? "skipped" : "masked");
   if (plan->has_changes && first->range.any_not_finite) {
     add_key(plan, level_colour(NAN), "not finite");
   }
@@ -92,7 +94,7 @@ static layout lay_out(const figure *drawn) {
   layout plan = {drawn, .has_changes = range.least < range.most || range.any_not_finite,
                  .pixels_per_point = pixels_per_point(drawn->head_count),
                  .panel = picture_fit(first, panel_side(drawn->head_count), 3)};
-  plan.has_masks = drawn->head_count == 1 || !plan.has_changes;
+  plan.has_masks = !plan.has_changes || (drawn->head_count == 1 && range.any_masked);
   plan.heatmaps = drawn->head_count * (plan.has_masks + plan.has_changes);
   int count = plan.heatmaps + (drawn->curve != NULL), most_columns = count > 16 ? 8 : 4;
   plan.rows = (count - 1) / most_columns + 1;

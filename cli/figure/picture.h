@@ -22,10 +22,10 @@ typedef struct picture_axis {
   int tile;
 } picture_axis;
 
-/* Of score changes at kept pairs. */
+/* Of the pairs that were sampled. */
 typedef struct change_range {
-  float least, most; /* of the finite ones; least > most if there are none */
-  bool any_nonzero, any_not_finite;
+  float least, most; /* of the finite changes of kept pairs; least > most if there are none */
+  bool any_masked, any_nonzero, any_not_finite;
 } change_range;
 
 typedef struct picture {

@@ -50,9 +50,10 @@ static bool sample_head(const options *given, const problem *shown, figure *draw
 }
 
 static void turn_scores_into_changes(figure *drawn) {
-  change_range range = {INFINITY, -INFINITY, false, false};
+  change_range range = {.least = INFINITY, .most = -INFINITY};
   for (picture *head = drawn->heads; head < drawn->heads + drawn->head_count; head++) {
     for (size_t i = 0; i < samples_of(head); i++) {
+      range.any_masked |= !head->kept[i];
       if (!head->kept[i]) continue;
       float change = head->changes[i] -= drawn->score;
       range.any_nonzero |= change != 0;

@@ -78,19 +78,19 @@ static void record(census *self, fm_box box, uint64_t kept) {
                       "counting tiles");
 }
 
-static void count_tile(census *self, fm_box tile) {
+static uint64_t count_kept(census *self, fm_box box) {
   fm_strip *strip = &self->strip;
   uint64_t kept = 0;
-  for (int kv = tile.kv_first; kv <= tile.kv_last; kv += strip->capacity) {
-    int width = (int)least((uint64_t)strip->capacity, (uint64_t)(tile.kv_last - kv) + 1);
+  for (int kv = box.kv_first; kv <= box.kv_last; kv += strip->capacity) {
+    int width = (int)least((uint64_t)strip->capacity, (uint64_t)(box.kv_last - kv) + 1);
     fm_strip_set_keys(strip, kv, 1, width);
-    for (int q = tile.q_first; q <= tile.q_last; q++) {
+    for (int q = box.q_first; q <= box.q_last; q++) {
       const fm_value *values = fm_strip_row(strip, q);
       for (int i = 0; i < width; i++) kept += (uint64_t)values[i].i;
     }
   }
-  self->pair_work += pair_work_of(self, tile);
-  record(self, tile, kept);
+  self->pair_work += pair_work_of(self, box);
+  return kept;
 }
 
 /* Records a box that the tile test decides. */
@@ -116,7 +116,7 @@ static fm_box halve(const fm_analysis *tiles, fm_box *box) {
 static void count_box(census *self, fm_box box) {
   while (stays_open(self, box)) {
     if (tiles_in(self->totals, box) == 1) {
-      count_tile(self, box);
+      record(self, box, count_kept(self, box));
       return;
     }
     fm_box rest = halve(self->totals, &box);
@@ -144,6 +144,50 @@ static uint64_t thin(census *self, uint64_t count, uint64_t most) {
   return kept;
 }
 
+static void swap_lists(census *self) {
+  fm_box *open = self->open;
+  self->open = self->next;
+  self->next = open;
+}
+
+static void sample_tiles(census *self, uint64_t count, uint64_t work) {
+  if (!count) return;
+  uint64_t weight = self->weight;
+  count = thin(self, count, work / pair_work_of(self, self->open[0]));
+  for (uint64_t i = 0; i < count; i++) record(self, self->open[i], count_kept(self, self->open[i]));
+  self->weight = weight;
+}
+
+static fm_box any_row_of(census *self, fm_box tile) {
+  tile.q_first += (int)pick_below(self, (uint64_t)(tile.q_last - tile.q_first) + 1);
+  tile.q_last = tile.q_first;
+  return tile;
+}
+
+/* The few tiles that keep anything could miss a small sample. So one row of many tiles is tried
+ * first. That estimates the pairs, and tiles in which it kept one are sampled apart from the rest.
+ */
+static void estimate_tiles(census *self, uint64_t count, uint64_t work_limit) {
+  uint64_t work = work_left(self, work_limit), hits = 0, misses = 0;
+  if (!count || count <= work / pair_work_of(self, self->open[0])) {
+    sample_tiles(self, count, work);
+    return;
+  }
+  count = thin(self, count, work / 2 / pair_work_of(self, any_row_of(self, self->open[0])));
+  uint64_t kept_pairs = self->totals->kept_pairs;
+  for (uint64_t i = 0; i < count; i++) {
+    fm_box tile = self->open[i];
+    uint64_t kept = count_kept(self, any_row_of(self, tile));
+    kept_pairs += kept * self->weight * ((uint64_t)(tile.q_last - tile.q_first) + 1);
+    *(kept ? &self->open[hits++] : &self->next[misses++]) = tile;
+  }
+  sample_tiles(self, hits, work_left(self, work_limit) / (misses ? 2 : 1));
+  swap_lists(self);
+  sample_tiles(self, misses, work_left(self, work_limit));
+  self->totals->kept_pairs = kept_pairs;
+  self->totals->is_estimate = true;
+}
+
 /* Breadth first, so that each round knows how many boxes are open before it spends work on them. */
 static void estimate_box(census *self, fm_box whole, uint64_t work_limit) {
   uint64_t halving_work = 2 * FM_SCALAR_WORK * fm_tile_probe_test_work(self->probe);
@@ -152,7 +196,7 @@ static void estimate_box(census *self, fm_box whole, uint64_t work_limit) {
   for (bool any_large = tiles_in(self->totals, whole) > 1; any_large;) {
     count =
         thin(self, count, least(work_left(self, work_limit) / 8 / halving_work, MOST_BOXES / 2));
-    fm_box *before = self->open;
+    const fm_box *before = self->open;
     uint64_t next_count = 0;
     any_large = false;
     for (uint64_t i = 0; i < count; i++) {
@@ -165,13 +209,10 @@ static void estimate_box(census *self, fm_box whole, uint64_t work_limit) {
         any_large |= tiles_in(self->totals, halves[half]) > 1;
       }
     }
-    self->open = self->next;
-    self->next = before;
+    swap_lists(self);
     count = next_count;
   }
-  if (!count) return;
-  count = thin(self, count, work_left(self, work_limit) / pair_work_of(self, self->open[0]));
-  for (uint64_t i = 0; i < count; i++) count_tile(self, self->open[i]);
+  estimate_tiles(self, count, work_limit);
 }
 
 static void count_head(census *self, const fm_job *job, int64_t b, int64_t h, uint64_t allowance) {

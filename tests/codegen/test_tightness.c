@@ -111,9 +111,13 @@ static void bind(host_mod *mod) {
   host_mod_bind(mod);
 }
 
+/* Those that keep dense regions, and read only the tensors above. */
 static void open_examples(void) {
   glob_t found;
-  assert_int_equal(glob("examples/*.mod", 0, NULL, &found), 0);
+  const char *pattern =
+      "examples/{block_diffusion,causal,document,gemma2,key_padding,longformer,mswa,natten,padding,"
+      "prefix_lm,sinks,streaming_llm,window}.mod";
+  assert_int_equal(glob(pattern, GLOB_BRACE, NULL, &found), 0);
   for (size_t i = 0; i < found.gl_pathc && mod_count < MAX_MODS; i++) {
     char source[4096] = {0};
     FILE *file = fopen(found.gl_pathv[i], "r");

@@ -115,7 +115,8 @@ static void a_long_count_is_an_estimate_and_says_so(void **state) {
     double kept, tolerance;
   } cases[] = {{"doc[q] == doc[kv]", all / 8, 0},
                {"0 <= kv - q + 64 * h < 300", 64.0 * LENGTH * 300, 0.03},
-               {"(q + kv + b) % 4 == 0 and doc[kv] < 4", all / 8, 0.03}};
+               {"(q + kv + b) % 4 == 0 and doc[kv] < 4", all / 8, 0.03},
+               {"(q // 128 * 7 + kv // 128 * 13 + h) % 128 == 0", all / 128, 0.15}};
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     char source[256];
     (void)snprintf(source, sizeof source, "doc: i32[KV_LEN]\ndef mask_mod(b, h, q, kv): return %s",
