@@ -40,8 +40,8 @@ across. Windows and blocks are shrunk to fit a short sequence, as the line under
 own constants and defaults. `tree` instead verifies 64 drafts for each of 8 such sequences. A
 training step is the forward and the backward pass, with the gradients of the mod's float tensors.
 TFLOP/s counts only the pairs that the mask keeps, so a pattern that leaves its tiles mostly empty
-scores low. Each time is the median of three CUDA-graph replays with rests between them, and includes
-the analysis of the mask. {measured}
+scores low. Each time is the median of three CUDA-graph replays with rests between them, and
+includes the analysis of the mask. {measured}
 `python3 bench/gallery.py time` measures them, and [that script](../bench/gallery.py) has the
 tensors that it binds.
 """
