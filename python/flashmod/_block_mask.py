@@ -83,7 +83,10 @@ class BlockMask(pytorch.BlockMask):
         return _adopted(super()._adjust(new_q_len, new_kv_len))
 
     def __getitem__(self, index: Any) -> "BlockMask":
-        return _adopted(super().__getitem__(index))
+        part = _adopted(super().__getitem__(index))
+        rows = part.kv_indices.shape[-2] * self.BLOCK_SIZE[0]  # older releases keep the old length
+        part.seq_lengths = min(part.seq_lengths[0], rows), part.seq_lengths[1]
+        return part
 
     def _repr_svg_(self) -> str | None:
         with contextlib.suppress(Error):

@@ -33,7 +33,7 @@ class Layer(torch.nn.Module):
         return flashmod.flex_attention(q, k, v, score_mod, mask)
 
 
-@pytest.mark.parametrize("backend", ["eager", "inductor"])
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
 def test_closures_with_new_lengths_and_values(device, backend):
     layer, counter = Layer(device), CompileCounterWithBackend(backend)
     compiled = torch.compile(layer, fullgraph=True, backend=counter)
@@ -44,14 +44,15 @@ def test_closures_with_new_lengths_and_values(device, backend):
     assert counter.frame_count <= 2
 
 
-def test_loaded_mods_and_sdpa(device):
+@pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_loaded_mods_and_sdpa(device, backend):
     def model(q, k, v, keep, width, gain):
         lengths = keep.sum(-1, dtype=torch.int32)
         x, lse = window(q, k, v, window=width, keys=Extent(lengths=lengths), return_lse=True)
         x = scaled(x, k, v, gain=gain, scale=0.1) + lse[..., None].clamp(min=0).to(x.dtype)
         return flashmod.scaled_dot_product_attention(x, k, v, keep[:, None, None])
 
-    compiled = torch.compile(model, fullgraph=True)
+    compiled = torch.compile(model, fullgraph=True, backend=backend)
     for length, gain in (19, 0.5), (25, 1.5), (12, 0.7):
         qkv = inputs(device, q_len=length)
         rest = torch.ones(2, length, dtype=torch.bool, device=device).tril(9), length // 2, gain

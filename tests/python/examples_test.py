@@ -27,17 +27,18 @@ def test_call_overhead_reports_each_case(monkeypatch, capsys):
     assert len(run("call_overhead.py", "cpu", monkeypatch, capsys)) == 6
 
 
-def test_the_manual(monkeypatch, tmp_path):
-    """Its blocks run in order, up to those that need a model from a hub or several processes."""
-    text = (ROOT / "docs/pytorch.md").read_text().partition("## Transformers")[0]
+@pytest.mark.parametrize("page", ["pytorch", "pytorch-tracing", "pytorch-drop-ins"])
+def test_the_manual(monkeypatch, tmp_path, page):
+    """A page's blocks run in order. One that needs more than this process is marked `py`."""
+    text = (ROOT / f"docs/{page}.md").read_text()
     (tmp_path / "examples").symlink_to(EXAMPLES)
     monkeypatch.chdir(tmp_path)
     names = {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, names)
         assert torch.isfinite(names["out"]).all()
-    shown = re.findall(r"```text\n(.*?)```", text, re.DOTALL)[0]
-    assert (tmp_path / "recent.mod").read_text() == shown
+    for shown in re.findall(r"```text\n(.*?)```", text, re.DOTALL):
+        assert (tmp_path / "recent.mod").read_text() == shown
 
 
 def test_the_readme(monkeypatch):

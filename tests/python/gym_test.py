@@ -5,6 +5,9 @@ import inspect
 import pytest
 import torch
 import torch.nn.functional as F
+
+pytest.importorskip("attn_gym")
+
 from attn_gym import masks, mods
 from attn_gym.masks.causal import create_causal_block_mask_fast
 from attn_gym.masks.vsa import generate_vsa_padding_mask_mod
@@ -117,6 +120,7 @@ def test_matches_pytorch(name, device):
     assert_same(out, expected, leaves, expected_leaves)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*MASKS, *SCORES])
 def test_compiles_to_the_same(name):
     out, leaves = run(
