@@ -1,7 +1,7 @@
 #include "codegen/targets/backward.h"
 
 enum {
-  MAX_HEAD_DIM = 256,
+  WORK_TILE_CYCLES = 4000,
   MASK_HEADROOM = 16, /* free while a mask is evaluated, before the elements need them */
   CHEAP_SCORE = 12,   /* instructions */
 };
@@ -44,11 +44,11 @@ fm_config fm_backward_start(const fm_kernel_spec *spec, const fm_traits *traits,
   return config;
 }
 
-fm_status fm_backward_check(const fm_kernel_spec *spec, fm_fault *fault) {
-  int widest = fm_larger(spec->head_dim, spec->value_dim);
-  if (widest <= MAX_HEAD_DIM) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                 "GPU backward kernels take head dims up to %d, not %d", MAX_HEAD_DIM, widest);
+void fm_backward_estimate(fm_config *config, const fm_traits *traits, int products_per_cycle) {
+  fm_launch_config *launch = &config->launch;
+  int products = 3 * config->head_part + 2 * config->value_part + 32 * (4 + traits->score_cost);
+  launch->tile_cycles = launch->tile_q * launch->tile_kv / 16 * products / products_per_cycle * 16;
+  launch->row_cycles = WORK_TILE_CYCLES;
 }
 
 fm_status fm_backward_add(const fm_config *config, fm_config_list *list, fm_fault *fault) {

@@ -17,8 +17,9 @@ int fm_backward_mod_registers(const fm_config *config, const fm_traits *traits);
 fm_config fm_backward_start(const fm_kernel_spec *spec, const fm_traits *traits, int keys,
                             int queries, int query_parts);
 
-/* Whether a backward kernel takes the head dims. */
-fm_status fm_backward_check(const fm_kernel_spec *spec, fm_fault *fault);
+/* Fills in the cycles of a step and of a work tile, given a multiprocessor's multiply-adds in one.
+ */
+void fm_backward_estimate(fm_config *config, const fm_traits *traits, int products_per_cycle);
 
 /* Fails where shared memory has no room for the configuration. */
 fm_status fm_backward_add(const fm_config *config, fm_config_list *list, fm_fault *fault);

@@ -124,6 +124,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   emit_bool(text, "kSharedDiagonals", config->shared_diagonals);
   emit_bool(text, "kAnyLayout", config->any_layout);
   emit_bool(text, "kQInRegisters", config->q_in_registers);
+  emit_bool(text, "kShortSequences", launch->short_sequences);
   emit_bool(text, "kScansMask", launch->scans_mask);
   emit_bool(text, "kBoundedScores", config->bounded_scores);
   emit_bool(text, "kMasksWeights", config->bounded_scores && !config->late_weights);

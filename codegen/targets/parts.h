@@ -38,6 +38,10 @@ int fm_config_pitch(const fm_kernel_spec *spec, int columns);
 
 bool fm_config_fits_shared(const fm_kernel_spec *spec, const fm_launch_config *launch);
 
+/* The blocks of a configuration that a multiprocessor holds, if a thread takes so many registers.
+ */
+int fm_config_resident_blocks(const fm_launch_config *launch, int registers);
+
 /* Whether a template takes the architecture, the dtype and the head dims. */
 fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault);
 fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault);

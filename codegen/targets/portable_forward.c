@@ -1,5 +1,6 @@
 /* The portable template's tiles: the first of a list of layouts that the architecture, the head
  * dims and the mod leave room for. */
+#include "base/integer.h"
 #include "codegen/targets/parts.h"
 #include "templates/abi/arguments.h"
 
@@ -14,6 +15,8 @@ enum {
   RESERVED_SHARED_BYTES = 1024, /* for each block, from sm_80 on */
   DROPOUT_REGISTERS = 8,
   FIRST_AMPERE = 80,
+  MOST_RESIDENT_BLOCKS = 16,
+  MEMORY_BYTES_PER_CYCLE = 14,
 };
 
 /* What a thread holds beside its fragments. */
@@ -110,7 +113,8 @@ static void estimate_cycles(const fm_traits *traits, int warp_tiles_per_warp, fm
   int per_score =
       depth * fm_config_product_cost(&launch->spec) * (warp_tiles_per_warp > 1 ? 4 : 5) +
       32 * (5 + traits->score_cost);
-  int loads = launch->tile_kv * depth / 64, barriers = 100;
+  int loads = launch->tile_kv * depth / 64,
+      barriers = (int)fm_clamp(launch->threads / 32 * 25, 0, 100);
   launch->tile_cycles =
       passes * (launch->tile_q * launch->tile_kv / 64 * per_score / 72 + loads + barriers);
   launch->row_cycles = passes * (600 + launch->tile_q * depth / 32);
@@ -167,6 +171,16 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
 bool fm_config_fits_shared(const fm_kernel_spec *spec, const fm_launch_config *launch) {
   int block = launch->shared_bytes + (spec->arch >= FIRST_AMPERE ? RESERVED_SHARED_BYTES : 0);
   return block * launch->resident_blocks <= multiprocessor_shared_bytes(spec->arch);
+}
+
+int fm_config_resident_blocks(const fm_launch_config *launch, int registers) {
+  if (registers > MAX_REGISTERS) return 0;
+  fm_launch_config crowded = *launch;
+  /* A block's warps are dealt to four schedulers, each with a quarter of the registers. */
+  int warps = REGISTER_FILE / 4 / (32 * fm_round_up(registers, 8)) * 4;
+  crowded.resident_blocks = (int)fm_clamp(warps * 32 / launch->threads, 0, MOST_RESIDENT_BLOCKS);
+  while (!fm_config_fits_shared(&launch->spec, &crowded)) --crowded.resident_blocks;
+  return crowded.resident_blocks;
 }
 
 static bool fits(const fm_kernel_spec *spec, const fm_traits *traits, const fm_config *config) {
@@ -239,4 +253,34 @@ fm_status fm_configs_portable_forward(const fm_kernel_spec *spec, const fm_trait
   }
   FM_TRY(add_short_tiles(spec, traits, false, list, fault));
   return add_short_tiles(spec, traits, true, list, fault);
+}
+
+/* A warp for each 16 queries. With two stages, all of a short sequence's loads start at once. */
+static void add_short_sequences(const fm_kernel_spec *spec, const fm_traits *traits, int warps,
+                                int keys, fm_config_list *list) {
+  enum { LEAST_WARPS = 8 }; /* in a multiprocessor */
+  for (int stages = 2; stages; --stages) {
+    knobs chosen = {warps, 1, keys, stages, stages == 2 && !fm_config_uses_tf32(spec), 1, 0};
+    fm_config config = configure(spec, traits, chosen, 0, false);
+    fm_launch_config *launch = &config.launch;
+    if (config.head_part < spec->head_dim || config.value_part < spec->value_dim) return;
+    launch->resident_blocks =
+        fm_config_resident_blocks(launch, registers(spec, traits, &config) + SPARE_REGISTERS);
+    if (launch->resident_blocks * warps < (stages == 2 ? LEAST_WARPS : 1)) continue;
+    launch->short_sequences = launch->scans_mask = true;
+    launch->row_cycles = launch->tile_q * (config.head_part + config.value_part) *
+                         fm_config_element_bytes(spec) / MEMORY_BYTES_PER_CYCLE;
+    fm_config_list_add(list, &config);
+    return;
+  }
+}
+
+fm_status fm_configs_short_forward(const fm_kernel_spec *spec, const fm_traits *traits,
+                                   fm_config_list *list, fm_fault *fault) {
+  (void)fault;
+  if (!list->count) return FM_OK; /* the back end's main template has refused the spec */
+  add_short_sequences(spec, traits, 4, 32, list);
+  add_short_sequences(spec, traits, 2, 32, list);
+  add_short_sequences(spec, traits, 1, 16, list);
+  return FM_OK;
 }

@@ -7,6 +7,8 @@ enum {
   BOOKKEEPING_BYTES = 512, /* BackwardStorage's steps, work tiles and barriers */
   RAGGED_BOOKKEEPING_BYTES = 896,
   CONSUMER_WARPS = 8,
+  MAX_HEAD_DIM = 256,
+  PRODUCTS_PER_CYCLE = 1600,
 };
 
 static int half_of(int dim) { return dim <= 64 ? 32 : dim <= 128 ? 64 : 128; }
@@ -85,7 +87,13 @@ static fm_config choose_hopper(const fm_kernel_spec *spec, const fm_traits *trai
 fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *traits,
                                    fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_hopper(spec, fault));
-  FM_TRY(fm_backward_check(spec, fault));
+  int widest = fm_larger(spec->head_dim, spec->value_dim);
+  if (widest > MAX_HEAD_DIM) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "the Hopper template's gradients take head dims up to %d, not %d", MAX_HEAD_DIM,
+                   widest);
+  }
   fm_config config = choose_hopper(spec, traits);
+  fm_backward_estimate(&config, traits, PRODUCTS_PER_CYCLE);
   return fm_backward_add(&config, list, fault);
 }

@@ -7,6 +7,8 @@ enum {
   /* A workspace's size must not depend on the device, so these suit the largest. */
   WORK_TILES_THAT_FILL = 384,
   WORK_TILES_WHEN_SHARED = 512,
+  MULTIPROCESSORS = 132,
+  LEAST_SHORT_STEPS = 4, /* of a block that shares its keys, or it is not worth the accumulators */
   LEARNED_PER_BLOCK = 4096, /* elements that one block clears or converts */
   MOST_LEARNED_BLOCKS = 2048,
   MOST_COPIES = 256,
@@ -48,9 +50,27 @@ static void group_heads(const fm_launch_config *config, fm_tiling *tiling) {
   if (work_tiles < WORK_TILES_THAT_FILL) {
     parts = fm_clamp(fm_divide_up(WORK_TILES_WHEN_SHARED, work_tiles ? work_tiles : 1), 1, group);
   }
+  if (config->short_sequences)
+    parts = fm_clamp(group * tiling->kv_tiles / LEAST_SHORT_STEPS, 1, parts);
   tiling->packed_heads = (int)(group / parts);
   tiling->groups_per_kv_head = fm_divide_up(group, tiling->packed_heads);
   tiling->head_groups = streams * tiling->groups_per_kv_head;
+}
+
+/* Fills the GPU once if it can, and a few times over if that leaves each block many steps. */
+static int split_queries(const fm_launch_config *config, const fm_tiling *tiling) {
+  if (!config->short_sequences || !tiling->head_groups || !tiling->rows) return 1;
+  int64_t wave = (int64_t)MULTIPROCESSORS * config->resident_blocks;
+  int64_t most = tiling->kv_tiles / LEAST_SHORT_STEPS;
+  int64_t once = fm_clamp(wave / tiling->head_groups / tiling->rows, 0, most);
+  int64_t often = fm_clamp(4 * wave / tiling->head_groups / tiling->rows, 0, most / 8);
+  return (int)fm_clamp(once > often ? once : often, 1, INT32_MAX);
+}
+
+/* The sink's kernel reads statistics that only the first kernel stores. */
+static bool finishes_dq(const fm_launch_config *config, const fm_shape *shape) {
+  return config->short_sequences && shape->kv_len && shape->kv_len <= config->tile_q &&
+         !config->learns_sink;
 }
 
 typedef struct tile_counts {
@@ -81,7 +101,7 @@ typedef struct workspace_layout {
   tile_counts queries, keys;
   size_t plan, stats, dout_copy, learned, bytes;
   placed_accum dq, dk, dv;
-  int table_copies, copied_entries;
+  int table_copies, copied_entries, query_splits;
 } workspace_layout;
 
 static bool is_deterministic(const fm_launch_config *config) {
@@ -132,10 +152,12 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
                                 const fm_shape *swapped, const fm_tiling *tiling,
                                 size_t plan_bytes) {
   const fm_shape *shape = &job->shape;
-  bool shares_keys = tiling->groups_per_kv_head > 1;
+  int query_splits = split_queries(config, tiling);
+  bool shares_keys = tiling->groups_per_kv_head > 1 || query_splits > 1;
   workspace_layout layout = {
-      .queries = number_tiles(shape->batch, shape->heads, shape->q_len, shape->packed_queries,
-                              config->tile_kv),
+      .query_splits = query_splits,
+      .queries = number_tiles(shape->batch, finishes_dq(config, shape) ? 0 : shape->heads,
+                              shape->q_len, shape->packed_queries, config->tile_kv),
       .keys = number_tiles(shape->batch, shares_keys ? shape->kv_heads : 0, swapped->q_len,
                            shape->packed_keys, config->tile_q),
       .plan = fm_after(0, 1, sizeof(uint64_t))};
@@ -234,7 +256,8 @@ static void fill_arguments(backward_launch *self) {
                                   .dv_accum = accum_of(self, layout->dv),
                                   .follows_plan = self->geometry.layout.bytes > 0,
                                   .table_copies = layout->table_copies,
-                                  .copied_entries = layout->copied_entries};
+                                  .copied_entries = layout->copied_entries,
+                                  .query_splits = layout->query_splits};
   fm_forward_args *walk = &self->args.walk;
   walk->problem = self->geometry.problem;
   walk->plan = fm_plan_view_of(&self->geometry.layout, in_workspace(self, layout->plan));
@@ -282,13 +305,19 @@ static fm_status enqueue_stage(backward_launch *self, void *function, fm_grid gr
                            self->job->call->stream, fault);
 }
 
+static bool has_accumulators(const backward_launch *self) {
+  return self->layout.dq.count || self->layout.dk.count || self->largest_learned;
+}
+
 static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
   const fm_launch_config *config = self->config;
   fm_grid work_tiles =
-      fm_main_grid(config, &self->loaded->device, self->args.walk.schedule.work_tiles);
+      fm_main_grid(config, &self->loaded->device,
+                   (int64_t)self->args.walk.schedule.work_tiles * self->layout.query_splits);
   bool sinks = config->learns_sink && self->args.walk.use_sink;
   fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
-  for (; self->args.pass <= is_deterministic(config); ++self->args.pass) {
+  for (; self->args.pass <= (is_deterministic(config) && has_accumulators(self));
+       ++self->args.pass) {
     FM_TRY(enqueue_stage(self, self->loaded->sinks, sink_tiles, fault));
     FM_TRY(enqueue_stage(self, self->loaded->main, work_tiles, fault));
   }
@@ -301,6 +330,7 @@ static fm_status enqueue_all(backward_launch *self, fm_fault *fault) {
   fm_grid tiles = {
       fm_clamp(self->layout.queries.tasks + self->layout.keys.tasks, learned_blocks, INT32_MAX),
       FM_ROW_THREADS, 0};
+  if (finishes_dq(self->config, &self->job->shape) && !has_accumulators(self)) tiles.blocks = 0;
   if (self->args.follows_plan) {
     FM_TRY(fm_enqueue_plan(self->loaded, self->config, &self->swapped.job, &self->geometry,
                            in_workspace(self, self->layout.plan), fault));

@@ -1,4 +1,6 @@
 /* Estimates a configuration's time from the shape, and from what the mask keeps in a few rows. */
+#include <math.h>
+
 #include "runtime/launch/layout.h"
 
 enum {
@@ -10,6 +12,7 @@ enum {
    * take. */
   SHARED_BYTES_PER_CYCLE = 14,
   MOST_BYTES_PER_CYCLE = 40,
+  MOST_SHORT_KEYS = 128,
 };
 
 /* The lengths of a ragged batch are on the device. They are taken to average this share of the
@@ -109,4 +112,17 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
                  (waves + idle) * config->row_cycles;
   return larger(total, rows.longest / splits * tile + config->row_cycles) +
          (fm_needs_plan(config, &tiling) ? PLAN_CYCLES : 0) + (config->splits ? MERGE_CYCLES : 0);
+}
+
+/* Its small blocks count on many others to hide their loads, which long rows would leave bare. */
+double fm_estimate_short_cycles(const fm_launch_config *config, const fm_shape *shape,
+                                int multiprocessors, fm_may_keep *may_keep, void *user) {
+  (void)may_keep; /* it skips no tile */
+  if (shape->kv_len > MOST_SHORT_KEYS) return INFINITY;
+  /* fm_estimate_cycles counts the keys' bytes only where there is one row of tiles. */
+  double bytes = (config->spec.dtype == FM_F32 ? 4.0 : 2.0) * shape->batch * shape->kv_heads *
+                 shape->kv_len * (config->spec.head_dim + config->spec.value_dim);
+  if (shape->q_len <= fm_launch_tile_queries(config, shape)) bytes = 0;
+  return fm_estimate_cycles(config, shape, multiprocessors, NULL, user) +
+         bytes / SHARED_BYTES_PER_CYCLE / multiprocessors + FM_SHORT_MARGIN_CYCLES;
 }

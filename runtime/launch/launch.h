@@ -32,6 +32,11 @@ typedef double fm_cost_model(const fm_launch_config *config, const fm_shape *sha
 double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
                           int multiprocessors, fm_may_keep *may_keep, void *user);
 
+/* What a kernel for short sequences must save, or it is not worth a compile of its own. */
+enum { FM_SHORT_MARGIN_CYCLES = 10000 };
+fm_cost_model fm_estimate_short_cycles;
+fm_cost_model fm_estimate_backward_cycles; /* backward_cost.c */
+
 /* layout.c: the queries in one tile. Heads that share their keys fill the rest of its rows. */
 int fm_launch_tile_queries(const fm_launch_config *config, const fm_shape *shape);
 

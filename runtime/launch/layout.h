@@ -19,9 +19,10 @@ typedef struct fm_tiling {
 
 fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape);
 
-/* With no mask, a plan only deals a packed batch's shared rows out to its sequences. */
+/* With no tiles to skip, a plan only deals a packed batch's shared rows out to its sequences. */
 static inline bool fm_needs_plan(const fm_launch_config *config, const fm_tiling *tiling) {
-  return fm_config_has_plan(config) && (config->has_mask || tiling->shares_rows);
+  bool skips_tiles = config->has_mask && !config->scans_mask;
+  return fm_config_has_plan(config) && (skips_tiles || tiling->shares_rows);
 }
 
 /* Offsets are in bytes. */

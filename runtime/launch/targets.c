@@ -12,6 +12,19 @@
 #define LISTER(function) function
 #endif
 
+/* The portable template with small tiles, which also competes with Hopper's. */
+#define SHORT_FORWARD                                                                            \
+  .list_configs = LISTER(fm_configs_short_forward), .estimate_cycles = fm_estimate_short_cycles, \
+  .main_file = "templates/portable/forward.cuh", .kernel_name = "fm_forward",                    \
+  .config_prefix = "short_", .args_bytes = sizeof(fm_forward_args),                              \
+  .workspace_size = fm_forward_workspace_size, .launch = fm_launch_forward
+#define SHORT_BACKWARD                                                                             \
+  .is_backward = true, .list_configs = LISTER(fm_configs_short_backward),                          \
+  .estimate_cycles = fm_estimate_backward_cycles, .main_file = "templates/portable/backward.cuh",  \
+  .kernel_name = "fm_backward", .config_prefix = "short_",                                         \
+  .args_bytes = offsetof(fm_backward_args, learned), .workspace_size = fm_backward_workspace_size, \
+  .launch = fm_launch_backward
+
 /* Bundles store a row's number, so a new row goes last. */
 static const fm_target TARGETS[] = {
     {.backend = FM_BACKEND_HOPPER,
@@ -32,7 +45,7 @@ static const fm_target TARGETS[] = {
      .only_arch = 90,
      .list_configs = LISTER(fm_configs_sm90_backward),
      .check_layout = fm_check_mappable,
-     .estimate_cycles = fm_estimate_cycles,
+     .estimate_cycles = fm_estimate_backward_cycles,
      .main_file = "templates/sm90/backward.cuh",
      .kernel_name = "fm_backward",
      .version = 0,
@@ -53,13 +66,23 @@ static const fm_target TARGETS[] = {
     {.backend = FM_BACKEND_PORTABLE,
      .is_backward = true,
      .list_configs = LISTER(fm_configs_portable_backward),
-     .estimate_cycles = fm_estimate_cycles,
+     .estimate_cycles = fm_estimate_backward_cycles,
      .main_file = "templates/portable/backward.cuh",
      .kernel_name = "fm_backward",
      .version = 0,
      .args_bytes = offsetof(fm_backward_args, learned),
      .workspace_size = fm_backward_workspace_size,
      .launch = fm_launch_backward},
+    {.backend = FM_BACKEND_HOPPER,
+     .only_arch = 90,
+     .check_layout = fm_check_mappable,
+     SHORT_FORWARD},
+    {.backend = FM_BACKEND_HOPPER,
+     .only_arch = 90,
+     .check_layout = fm_check_mappable,
+     SHORT_BACKWARD},
+    {.backend = FM_BACKEND_PORTABLE, SHORT_FORWARD},
+    {.backend = FM_BACKEND_PORTABLE, SHORT_BACKWARD},
 };
 
 /* Fastest first. */

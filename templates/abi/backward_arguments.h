@@ -53,12 +53,15 @@ typedef struct fm_backward_args {
   fm_view dout, dlse, dq, dk, dv;
   fm_view dout_copy; /* to be filled, if TMA cannot read dout */
   fm_numbering query_tiles, key_tiles;
-  void *stats;                           /* a QueryStats for each tile of queries */
-  fm_accum dq_accum, dk_accum, dv_accum; /* the last two only if work tiles share a tile of keys */
-  int pass;                              /* 0 or 1: deterministic sums take two */
+  void *stats; /* a QueryStats for each tile of queries */
+  /* The first unless one tile holds all the keys, and the others if blocks share a tile of keys. */
+  fm_accum dq_accum, dk_accum, dv_accum;
+  int pass;         /* 0 or 1: deterministic sums take two */
   int follows_plan; /* whether the plan kernel runs just before the first one */
   /* A learned tensor of at most copied_entries has so many copies of its totals: a power of two. */
   int table_copies, copied_entries;
+  int query_splits; /* the blocks that share out a work tile, in a kernel for short sequences */
+  int reserved;
   fm_learned_view learned[FM_LEARNED_COUNT];
 } fm_backward_args;
 

@@ -48,6 +48,7 @@ typedef struct fm_launch_config {
   int version;            /* of that row */
   int forward_args_bytes; /* sizeof(fm_forward_args) */
   int args_bytes;         /* of the row's own arguments */
+  int short_sequences; /* whether it skips no tile and, in a backward pass, can finish dQ itself */
 } fm_launch_config;
 
 /* Every field, in the order in which a bundle stores them. A new one goes last. */
@@ -77,7 +78,8 @@ typedef struct fm_launch_config {
   X(target)                 \
   X(version)                \
   X(forward_args_bytes)     \
-  X(args_bytes)
+  X(args_bytes)             \
+  X(short_sequences)
 
 static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;

@@ -39,7 +39,7 @@ class HugeRows {
     bool wanted =
         magnitude(lse) > FM_HUGE_LSE && magnitude(lse) < infinity() && has_gradient(query_ + own);
     if (!any_lane(wanted)) return;
-    RowSum sum = sum_keys(own);
+    RowSum sum = config::kShortSequences ? sum_keys_one_by_one(own) : sum_keys(own);
     if (variant::kHasSink && args_.walk.use_sink)
       sum.add(variant::sink(scope_, query_ + own), 1.0f);
     float log_sum = fast_log2(sum.total);
@@ -106,19 +106,44 @@ class HugeRows {
     return found;
   }
 
+  // The same in few registers, for a kernel that holds dK and dV meanwhile.
+  FM_DEVICE RowSum sum_keys_one_by_one(int own) const {
+    int query = query_ + own;
+    RowSum sum;
+#pragma unroll 1
+    for (int key = keys_.first; key < keys_.end; ++key) {
+      if (keeps(key, query)) sum.add(score(key, query, dot(key, query)), 1.0f);
+    }
+    return sum;
+  }
+
+  FM_DEVICE float dot(int key, int query) const {
+    const Element *k = key_row(key), *q = query_row<Element>(args_.walk.q, query);
+    float sum = 0.0f;
+#pragma unroll 4
+    for (int column = 0; column < config::kHeadDim; ++column) {
+      sum = multiply_add(widen(k[column * args_.walk.k.column_stride]),
+                         widen(q[column * args_.walk.q.column_stride]), sum);
+    }
+    return sum;
+  }
+
+  FM_DEVICE bool keeps(int key, int query) const {
+    variant::MaskHead head = variant::mask_head(scope_);
+    return variant::mask(scope_, head, variant::mask_row(scope_, head, key),
+                         variant::mask_column(scope_, head, query), key, query);
+  }
+
   static FM_DEVICE int key_of(int first_key, int i) { return first_key + lane_row() + row_step(i); }
   FM_DEVICE int query_of(int i) const { return query_ + lane_column() + column_step(i); }
 
   // A bit for each value of a fragment.
   FM_DEVICE unsigned find_kept(int first_key) const {
-    variant::MaskHead head = variant::mask_head(scope_);
     unsigned kept = 0;
 #pragma unroll(variant::kHasMask ? 1 : Dots::kValues)
     for (int i = 0; i < Dots::kValues; ++i) {
-      int key = key_of(first_key, i), query = query_of(i);
-      bool keeps = variant::mask(scope_, head, variant::mask_row(scope_, head, key),
-                                 variant::mask_column(scope_, head, query), key, query);
-      kept |= unsigned(keeps && key < keys_.end) << i;
+      int key = key_of(first_key, i);
+      kept |= unsigned(keeps(key, query_of(i)) && key < keys_.end) << i;
     }
     return kept;
   }
@@ -141,17 +166,9 @@ class HugeRows {
                   config::kHeadDim % kVectorElements == 0) {
       if (args_.walk.q.vectors && args_.walk.k.vectors) return multiply_vectors(keys);
     }
-    Dots dots = {};
-#pragma unroll 1
-    for (int column = 0; column < config::kHeadDim; ++column) {
+    Dots dots;
 #pragma unroll
-      for (int i = 0; i < Dots::kValues; ++i) {
-        const Element *query = query_row<Element>(args_.walk.q, query_of(i));
-        dots.values[i] =
-            multiply_add(widen(keys[which_row(i)][column * args_.walk.k.column_stride]),
-                         widen(query[column * args_.walk.q.column_stride]), dots.values[i]);
-      }
-    }
+    for (int i = 0; i < Dots::kValues; ++i) dots.values[i] = dot(key_of(first_key, i), query_of(i));
     return dots;
   }
 

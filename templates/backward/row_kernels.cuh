@@ -26,6 +26,7 @@ struct TileTask {
 };
 
 FM_DEVICE unsigned query_tasks(const fm_backward_args &args) {
+  if (config::kShortSequences && !args.dq_accum.totals) return 0;
   return args.walk.problem.batch * args.walk.problem.heads * args.query_tiles.per_sequence;
 }
 

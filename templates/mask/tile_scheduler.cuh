@@ -7,7 +7,10 @@
 namespace fm {
 
 // Without a mask, a row visits all of its sequence's tiles, and a plan only says whose row it is.
-constexpr bool kReadsRuns = FM_PLANNED && variant::kHasMask;
+// So it does in a kernel for short sequences, which evaluates its mask on every tile.
+constexpr bool kReadsRuns = FM_PLANNED && variant::kHasMask && !config::kShortSequences;
+constexpr int kUnplannedSlot =
+    variant::kHasMask && config::kShortSequences ? FM_SLOT_EVALUATE : FM_SLOT_FULL;
 
 // Which part of a row's tiles a work tile takes.
 struct Split {
@@ -156,8 +159,8 @@ class TileWalk {
       : next_run_(assignment.runs_end),
         tiles_left_(assignment.tiles),
         first_col_(assignment.work_tile.cols(problem).first),
-        run_{0, kReadsRuns ? 0 : tile_count(assignment.work_tile.cols(problem)), FM_SLOT_FULL} {
-    if (FM_SPLITS && tiles_left_) {
+        run_{0, kReadsRuns ? 0 : tile_count(assignment.work_tile.cols(problem)), kUnplannedSlot} {
+    if ((FM_SPLITS || (FM_BACKWARD && config::kShortSequences)) && tiles_left_) {
       run_.count -= assignment.skipped;
       while (kReadsRuns && run_.count < 0) {
         int owed = run_.count;

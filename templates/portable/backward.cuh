@@ -2,8 +2,12 @@
 //
 // A step has two halves, with a barrier between. In the first, warps share out the scores and leave
 // P and dS in shared memory. In the second they share out dV, dK and dQ.
+//
+// Where one tile holds all of a sequence's keys, a kernel for short sequences stands alone: it
+// finds the queries' statistics itself, and each step's dQ is final.
 #include "templates/backward/gradients.cuh"
-#include "templates/portable/backward_products.cuh"
+#include "templates/backward/query_stats.cuh"
+#include "templates/portable/backward_storage.cuh"
 
 #ifndef FM_HELPERS_APART
 #include "templates/helpers.cuh"
@@ -11,48 +15,20 @@
 
 namespace fm {
 
-// The work tile and its latest steps. One thread keeps it, which spares the others' registers.
-struct Progress {
-  static constexpr int kSteps = 4;
-  Assignment found;
-  StepWalk walk;
-  Step steps[kSteps];
-};
-
-// K, V, P, dS, then Q, dO and their statistics for each stage, the Progress, and a ScoreStage for
-// each warp. With no stage, there is room for only one of Q and dO at a time.
-struct PortableBuffers {
-  static constexpr bool kCramped = config::kQStages == 0;
-  static constexpr unsigned kValues = kTileKeys * KeyTile::kPitch;
-  static constexpr unsigned kWeights = kValues + kTileKeys * ValueTile::kPitch;
-  static constexpr unsigned kGradients = kWeights + kTileKeys * ScoreTile::kPitch;
-  static constexpr unsigned kStages = kGradients + kTileKeys * ScoreTile::kPitch;
-  static constexpr unsigned kQueryBytes = kTileQueries * KeyTile::kPitch;
-  static constexpr unsigned kDouts = kCramped ? 0 : kQueryBytes;
-  static constexpr unsigned kDoutsEnd = kDouts + kTileQueries * ValueTile::kPitch;
-  static constexpr unsigned kStats = kDoutsEnd > kQueryBytes ? kDoutsEnd : kQueryBytes;
-  static constexpr unsigned kStageBytes = (kStats + sizeof(QueryStats) + 127) / 128 * 128;
-  static constexpr unsigned kProgress = kStages + kAtLeastOne<config::kQStages> * kStageBytes;
-  static constexpr unsigned kScoreStages = kProgress + sizeof(Progress);
-  static_assert(kScoreStages + kKeyWarpTiles * config::kQueryParts * sizeof(ScoreStage) <=
-                config::kSharedBytes);
-
-  static FM_DEVICE unsigned at(unsigned offset) { return dynamic_shared_address() + offset; }
-  static FM_DEVICE KeyTile keys() { return {at(0)}; }
-  static FM_DEVICE ValueTile values() { return {at(kValues)}; }
-  static FM_DEVICE ScoreTile weights() { return {at(kWeights)}; }
-  static FM_DEVICE ScoreTile gradients() { return {at(kGradients)}; }
-  static FM_DEVICE KeyTile queries(int stage) { return {at(kStages + stage * kStageBytes)}; }
-  static FM_DEVICE ValueTile douts(int stage) { return {queries(stage).address + kDouts}; }
-  static FM_DEVICE unsigned stats(int stage) { return queries(stage).address + kStats; }
-  static FM_DEVICE Progress &progress() { return in_shared<Progress>(at(kProgress)); }
-  static FM_DEVICE ScoreStage &score_stage(int warp) {
-    return in_shared<ScoreStage>(at(kScoreStages + warp * sizeof(ScoreStage)));
-  }
-};
+// Where there are few keys in all, several blocks share out a work tile's queries.
+FM_DEVICE Assignment find_own_work(const fm_backward_args &args) {
+  if (!config::kShortSequences || args.query_splits == 1)
+    return find_work_tile(args.walk, block_index());
+  unsigned splits = args.query_splits;
+  Assignment found = find_work_tile(args.walk, block_index() / splits);
+  int share = (found.tiles + splits - 1) / splits;
+  found.skipped = smaller(int(block_index() % splits) * share, found.tiles);
+  found.tiles = smaller(share, found.tiles - found.skipped);
+  return found;
+}
 
 FM_DEVICE void find_step(const fm_backward_args &args, unsigned count) {
-  Progress &progress = PortableBuffers::progress();
+  Progress &progress = BackwardStorage::progress();
   progress.steps[count % Progress::kSteps] = progress.walk.next(args, progress.found);
 }
 
@@ -64,6 +40,7 @@ class BackwardPass {
  public:
   FM_DEVICE BackwardPass(const fm_backward_args &args, const Words &mod, const Assignment &found)
       : args_(args),
+        mod_(mod),
         found_(found),
         warp_(warp_index()),
         softmax_grad_(args, mod, found.work_tile, warp_, Shared::score_stage(warp_ % kScoreWarps)),
@@ -72,6 +49,7 @@ class BackwardPass {
 
   FM_DEVICE void run() {
     if (found_.tiles) visit_tiles();
+    if (FM_RAGGED && holds_all_keys()) zero_unvisited_dq();
     if (!found_.tiles && args_.dk_accum.totals) return;
     dv_.each_warp_tile([&](int warp_tile, int column, const DvAccum::Part &part) {
       value_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, part);
@@ -82,15 +60,34 @@ class BackwardPass {
   }
 
  private:
-  using Shared = PortableBuffers;
+  using Shared = BackwardStorage;
   static constexpr int kScoreWarps = kKeyWarpTiles * config::kQueryParts;
   static constexpr bool kTwoStages = config::kQStages == 2;
+  // Warps with no scores to find then make the last step's dQ, and wait for memory to take it.
+  static constexpr bool kLateDq = config::kDsStages == 2;
+  static_assert(kTwoStages || !kLateDq);
+
+  FM_DEVICE bool holds_all_keys() const {
+    return config::kShortSequences && !args_.dq_accum.totals;
+  }
 
   template <int kWidth, int kRows, class Tile>
   FM_DEVICE void start_rows(Tile tile, const fm_view &view, int head, const Extent &extent,
                             int position) const {
     RowCopier<Tile, kWidth, kRows, config::kThreads>(Rows(view, found_.work_tile.b, head, extent))
         .start(tile, position, 0);
+  }
+
+  template <int kWidth, class Tile>
+  FM_DEVICE void start_keys(Tile tile, const fm_view &view) const {
+    start_rows<kWidth, kTileKeys>(tile, view, found_.kv_head,
+                                  found_.work_tile.rows(args_.walk.problem), found_.work_tile.row);
+  }
+
+  FM_DEVICE void start_keys() const { start_keys<config::kHeadDim>(Shared::keys(), args_.walk.k); }
+
+  FM_DEVICE void start_values() const {
+    start_keys<config::kValueDim>(Shared::values(), args_.walk.v);
   }
 
   FM_DEVICE void start_queries(const Step &step, int stage) const {
@@ -108,6 +105,13 @@ class BackwardPass {
   FM_DEVICE void start_step(const Step &step, int stage) const {
     start_queries(step, stage);
     if constexpr (!Shared::kCramped) start_douts(step, stage);
+    if constexpr (config::kShortSequences) {
+      if (holds_all_keys()) {
+        Preparation<config::kThreads>(args_, mod_, found_.work_tile, step.head(found_.work_tile))
+            .run(step.tile.col, in_shared<QueryStats>(Shared::stats(stage)));
+        return;
+      }
+    }
     constexpr int kVectors = sizeof(QueryStats) / sizeof(Vector);
     static_assert(kVectors <= config::kThreads);
     if (thread_index() >= kVectors) return;
@@ -120,22 +124,20 @@ class BackwardPass {
     sync_block();
   }
 
-  // Replaces Q with dO, or the reverse, where they share a buffer.
+  // Replaces K and Q with V and dO, or the reverse, where they share buffers.
   template <bool kToDouts>
   FM_DEVICE void make_room(const Step &step) const {
     if constexpr (Shared::kCramped) {
       sync_block();
+      kToDouts ? start_values() : start_keys();
       kToDouts ? start_douts(step, 0) : start_queries(step, 0);
       finish_loads();
     }
   }
 
   FM_DEVICE void visit_tiles() {
-    Extent keys = found_.work_tile.rows(args_.walk.problem);
-    start_rows<config::kHeadDim, kTileKeys>(Shared::keys(), args_.walk.k, found_.kv_head, keys,
-                                            found_.work_tile.row);
-    start_rows<config::kValueDim, kTileKeys>(Shared::values(), args_.walk.v, found_.kv_head, keys,
-                                             found_.work_tile.row);
+    start_keys();
+    if constexpr (!Shared::kCramped) start_values();
     const Step *steps = Shared::progress().steps;
     start_step(steps[0], 0);
     for (unsigned count = 0;; ++count) {
@@ -145,16 +147,22 @@ class BackwardPass {
       if (thread_index() == 0 && !step.ends_work_tile()) find_step(args_, count + 1);
       finish_loads();
       if (kTwoStages && !step.ends_work_tile()) start_step(next, stage ^ 1);
+      if (kLateDq && count && warp_ >= kScoreWarps) {
+#pragma unroll 1
+        for (unsigned share = warp_ - kScoreWarps; share < kWarps; share += kWarps - kScoreWarps) {
+          add_dq(steps[(count - 1) % Progress::kSteps], stage ^ 1, share);
+        }
+      }
       find_score_gradients(step, stage);
       sync_block();
       dv_.add<false>(Shared::weights(), Shared::douts(stage));
       make_room<false>(step);
-      dk_.add<false>(Shared::gradients(), Shared::queries(stage));
+      dk_.add<false>(Shared::gradients(stage), Shared::queries(stage));
       if (!kTwoStages && !step.ends_work_tile()) {
         sync_block();
         start_step(next, 0);
       }
-      add_dq(step);
+      if (!kLateDq || step.ends_work_tile()) add_dq(step, stage, warp_);
       if (step.ends_work_tile()) return;
     }
   }
@@ -164,8 +172,10 @@ class BackwardPass {
     unsigned key = warp_ % kKeyWarpTiles * FM_WARP_TILE_ROWS;
     unsigned query = warp_ / kKeyWarpTiles % config::kQueryParts * kWarpQueries;
     if (works) softmax_grad_.open(step, in_shared<QueryStats>(Shared::stats(stage)));
-    WarpScores dots =
-        multiply_rows(Shared::keys().from_row(key), Shared::queries(stage).from_row(query));
+    WarpScores dots;
+    if (works) {
+      dots = multiply_rows(Shared::keys().from_row(key), Shared::queries(stage).from_row(query));
+    }
     make_room<true>(step);
     if (!works) return;
     WarpScores dp =
@@ -173,13 +183,14 @@ class BackwardPass {
     PackedScores weights, gradients;
     softmax_grad_.differentiate(dots, dp, weights, gradients);
     store_scores(Shared::weights().from_row(key), query, weights);
-    store_scores(Shared::gradients().from_row(key), query, gradients);
+    store_scores(Shared::gradients(stage).from_row(key), query, gradients);
     softmax_grad_.close(step);
   }
 
-  FM_DEVICE void add_dq(const Step &step) const {
-    DqAccum dq(warp_);
-    dq.add<true>(Shared::gradients(), Shared::keys());
+  FM_DEVICE void add_dq(const Step &step, int stage, unsigned share) const {
+    DqAccum dq(share);
+    dq.add<true>(Shared::gradients(stage), Shared::keys());
+    if (holds_all_keys()) return store_dq(dq, step.head(found_.work_tile), step.tile.col);
     dq.each_warp_tile([&](int warp_tile, int column, const DqAccum::Part &part) {
       add_fragment(Accum(args_.dq_accum, args_.pass),
                    warp_tile_offset<kTileQueries, kHeadColumns>(step.number, warp_tile, column),
@@ -187,7 +198,32 @@ class BackwardPass {
     });
   }
 
+  FM_DEVICE void store_dq(const DqAccum &dq, int head, int query) const {
+    Extent queries = found_.work_tile.cols(args_.walk.problem);
+    dq.each_warp_tile([&](int warp_tile, int column, const DqAccum::Part &part) {
+      store_gradient<config::kHeadDim, true>({args_.dq, found_.work_tile.b, head, queries}, queries,
+                                             query + warp_tile * FM_WARP_TILE_ROWS, column, part,
+                                             dot_scale(args_));
+    });
+  }
+
+  // Those of padding, or all of them if the sequence has no keys.
+  FM_DEVICE void zero_unvisited_dq() const {
+    const WorkTile &work_tile = found_.work_tile;
+    if (found_.skipped) return;
+    Extent queries = work_tile.cols(args_.walk.problem);
+    int visited = work_tile.rows(args_.walk.problem).length() ? tile_count(queries) : 0;
+    int heads = smaller(work_tile.heads, args_.walk.schedule.packed_heads);
+#pragma unroll 1
+    for (int query = queries.first + visited * kTileQueries; query < queries.stop;
+         query += kTileQueries) {
+#pragma unroll 1
+      for (int h = 0; h < heads; ++h) store_dq(DqAccum(warp_), work_tile.h + h, query);
+    }
+  }
+
   const fm_backward_args &args_;
+  const Words &mod_;
   const Assignment &found_;
   unsigned warp_;
   SoftmaxGrad softmax_grad_;
@@ -203,10 +239,10 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   using namespace fm;
   wait_for_previous_kernel();
   let_next_kernel_start();
-  Assignment &found = PortableBuffers::progress().found;
+  Assignment &found = BackwardStorage::progress().found;
   if (thread_index() == 0) {
-    found = find_work_tile(args.walk, block_index());
-    PortableBuffers::progress().walk = StepWalk(args, found);
+    found = find_own_work(args);
+    BackwardStorage::progress().walk = StepWalk(args, found);
     if (found.tiles) find_step(args, 0);
   }
   sync_block();

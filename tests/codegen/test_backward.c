@@ -120,14 +120,32 @@ static void tiles_fit_every_head_dim(void **state) {
   }
 }
 
-static void a_wider_head_is_refused(void **state) {
-  (void)state;
-  fm_kernel_spec spec = {FM_BACKEND_PORTABLE, 80, FM_F16, 64, 264, .features = FM_FEATURE_BACKWARD};
+static void expect_refusal(fm_kernel_spec spec, const char *reason) {
+  spec.features = FM_FEATURE_BACKWARD;
   fm_config_list set = {0};
   fm_fault fault;
   assert_int_equal(fm_configs_list(&spec, &(fm_traits){.backward = true}, &set, &fault),
                    FM_ERROR_UNSUPPORTED);
-  assert_non_null(strstr(fault.message, "up to 256, not 264"));
+  assert_non_null(strstr(fault.message, reason));
+}
+
+static void the_widest_heads_fit_or_are_refused(void **state) {
+  (void)state;
+  static const int limits[][2] = {{70, 96}, {75, 64}, {80, 163}, {86, 99}, {90, 227}};
+  for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
+    int arch = limits[i][0], widest_f32 = arch == 75 ? 448 : 512;
+    expect_fit((fm_kernel_spec){FM_BACKEND_PORTABLE, arch, FM_F16, 512, .value_dim = 512},
+               limits[i][1]);
+    expect_fit(
+        (fm_kernel_spec){FM_BACKEND_PORTABLE, arch, FM_F32, widest_f32, .value_dim = widest_f32},
+        limits[i][1]);
+  }
+  expect_refusal((fm_kernel_spec){FM_BACKEND_PORTABLE, 75, FM_F32, 512, .value_dim = 64},
+                 "choose f16");
+  expect_refusal((fm_kernel_spec){FM_BACKEND_PORTABLE, 80, FM_F16, 64, .value_dim = 520},
+                 "to 512, not 520");
+  expect_refusal((fm_kernel_spec){FM_BACKEND_HOPPER, 90, FM_F16, 64, .value_dim = 264},
+                 "up to 256, not 264");
 }
 
 int main(void) {
@@ -137,6 +155,6 @@ int main(void) {
       cmocka_unit_test(only_a_derivative_that_may_not_be_finite_is_guarded),
       cmocka_unit_test(learned_reads_are_sorted_by_their_swapped_indices),
       cmocka_unit_test(tiles_fit_every_head_dim),
-      cmocka_unit_test(a_wider_head_is_refused)};
+      cmocka_unit_test(the_widest_heads_fit_or_are_refused)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/kernels/configs.h"
+#include "runtime/launch/targets.h"
 #include "tests/gpu/expect.h"
 
 static const fm_traits PLAIN = {.score_bound = INFINITY};
@@ -67,8 +68,42 @@ static void refusals_say_what_to_choose(void **state) {
   expect_refusal(spec_of(80, FM_F16, 64, 600), "from 1 to 512, not 600");
 }
 
+/* The keys in a tile of the cheapest configuration, or 0 unless it is one for short sequences. */
+static int short_keys(int backend, int features, fm_shape shape) {
+  fm_kernel_spec spec = {backend, 90, FM_BF16, 64, 64, .features = features};
+  fm_config_list list = {0};
+  fm_fault fault;
+  assert_int_equal(fm_configs_list(&spec, &PLAIN, &list, &fault), FM_OK);
+  double least = INFINITY;
+  int keys = 0;
+  for (int i = 0; i < list.count; i++) {
+    const fm_launch_config *config = &list.items[i].launch;
+    double cycles = fm_target_of(config)->estimate_cycles(config, &shape, 132, NULL, NULL);
+    if (cycles >= least) continue;
+    least = cycles;
+    keys = config->short_sequences ? fm_config_keys(config) : 0;
+  }
+  fm_config_list_free(&list);
+  return keys;
+}
+
+static void only_short_sequences_get_small_tiles(void **state) {
+  (void)state;
+  for (int i = 0; i < 4; i++) {
+    int backend = i % 2 ? FM_BACKEND_HOPPER : FM_BACKEND_PORTABLE;
+    int features = i / 2 ? FM_FEATURE_BACKWARD : 0;
+    fm_shape shape = {.batch = 4096, .heads = 8, .kv_heads = 8, .q_len = 16, .kv_len = 16};
+    assert_int_equal(short_keys(backend, features, shape), 16);
+    shape.q_len = shape.kv_len = 30;
+    assert_int_equal(short_keys(backend, features, shape), 32);
+    shape.kv_len = 197;
+    assert_int_equal(short_keys(backend, features, shape), 0);
+  }
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {cmocka_unit_test(tiles_fit_shared_memory),
+                                     cmocka_unit_test(only_short_sequences_get_small_tiles),
                                      cmocka_unit_test(refusals_say_what_to_choose)};
   return cmocka_run_group_tests_name("portable configurations", tests, NULL, NULL);
 }

@@ -28,6 +28,13 @@ int main(void) {
            .flags = FM_CALL_QUERIES_AT_END, SHAPE(1, 2, 1, 90, 170, 31, 17));
   BACKWARD("widest_f32_in_the_least_memory", .example = "dense", .arch = 75, .dtype = FM_F32,
            .dout_layout.broadcast = 0xF, SHAPE(1, 1, 1, 21, 19, 256));
+  BACKWARD("widest_head", .example = "causal", .arch = 90, .backend = FM_BACKEND_PORTABLE,
+           SHAPE(1, 2, 1, 70, 40, 512));
+#define SHORT \
+  .for_short_sequences = true, .config = 3, .source = POSITIONAL_MOD, .arch = 80, .dropout = 0.25
+  BACKWARD("short_padded", SHORT, .queries.lengths = {300, 0, 7, 33}, .keys.lengths = {9, 5, 30, 0},
+           SHAPE(4, 2, 1, 300, 30, 16));
+  BACKWARD("short_but_too_long", SHORT, .keys.lengths = {50}, SHAPE(1, 1, 1, 40, 50, 16));
   BACKWARD("huge_logits", .source = HUGE_LOGITS_MOD, .arch = 80, SHAPE(1, 1, 1, 70, 40, 16));
   BACKWARD("left_padding", .source = LEFT_PADDING_MOD, .learns = true, .arch = 80, .dropout = 0.25,
            SHAPE(2, 2, 1, 40, 90, 40));

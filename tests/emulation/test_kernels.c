@@ -129,6 +129,8 @@ static void add_shapes(void) {
        .out_layout = ROWS_BACKWARDS);
   CASE("keys_backwards", CAUSAL, SMALL, .q_layout = MISALIGNED, .kv_layout = BACKWARDS,
        .out_layout = MISALIGNED, .without_lse = true);
+  CASE("short_sequences", CAUSAL, SHAPE(2, 4, 2, 13, 49, 32), .for_short_sequences = true,
+       .config = 2);
   CASE("large_scores", CAUSAL, SMALL, .scale = 6);
   CASE("any_workspace", CAUSAL, SHAPE(1, 1, 1, 270, 70, 32), .check = check_any_workspace);
   CASE("bounded_scores", .example = "softcap", .arch = 80, .dtype = FM_BF16, .once = true,

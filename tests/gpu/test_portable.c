@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "cli/data/array.h"
+#include "tests/gpu/mods.h"
 #include "tests/gpu/suite.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -90,6 +91,30 @@ static void add_f32(void) {
   }
 }
 
+/* Each architecture has room for another layout. */
+static void add_wide_gradients(void) {
+  static const struct {
+    int arch;
+    fm_dtype dtype;
+    int head_dim, value_dim;
+  } specs[] = {{0, FM_BF16, 512, 512}, {0, FM_F16, 264, 64},   {0, FM_F16, 100, 509},
+               {0, FM_F32, 512, 512},  {80, FM_F16, 512, 512}, {86, FM_F16, 512, 512},
+               {86, FM_F32, 512, 512}, {75, FM_F16, 512, 512}};
+  for (size_t i = 0; i < COUNT(specs); i++) {
+    gpu_case spec = {.example = "causal",
+                     .backward = true,
+                     .arch = specs[i].arch,
+                     .dtype = specs[i].dtype,
+                     SHAPE(1, 4, 2, 150, 139, specs[i].head_dim, specs[i].value_dim)};
+    suite_add(spec, "gradients_sm_%d_%s_%d_%d", spec.arch, fm_dtype_name(spec.dtype),
+              specs[i].head_dim, specs[i].value_dim);
+  }
+  CASE("gradients_packed_512", .source = POSITIONAL_MOD, .backward = true, .learns = true,
+       .dropout = 0.25, .deterministic = true, .sequence_count = 3,
+       .queries.starts = {0, 70, 70, 141}, .keys.starts = {0, 130, 140, 203},
+       SHAPE(1, 2, 1, 141, 203, 512));
+}
+
 static void add_layouts(void) {
   static const struct {
     const char *name;
@@ -121,6 +146,7 @@ int main(void) {
   add_head_dims();
   add_f32();
   add_f32_numerics();
+  add_wide_gradients();
   add_layouts();
   return suite_run("portable");
 }

@@ -32,6 +32,9 @@ static void add_cases(const char *template_name, fm_backend backend) {
       SHAPE(1, 2, 2, 333, 141, 128));
   ADD("backward_shared_tables", .source = SHARED_TABLES_MOD, .backward = true, .once = true,
       .learns = true, SHAPE(1, 2, 1, 197, 269, 64));
+#define SHORT .for_short_sequences = true, .config = 2
+  ADD("forward_short_sequences", CAUSAL, SHORT, SHAPE(3, 2, 1, 49, 49, 32));
+  ADD("backward_short_sequences", CAUSAL, SHORT, .backward = true, SHAPE(3, 2, 1, 49, 49, 32));
   ADD("backward_packed", POSITIONAL, PACKED, .backward = true, .once = true, .learns = true,
       .deterministic = true, SHAPE(1, 2, 1, 141, 203, 64));
 }
@@ -39,5 +42,10 @@ static void add_cases(const char *template_name, fm_backend backend) {
 int main(void) {
   add_cases("default", FM_BACKEND_GPU);
   add_cases("portable", FM_BACKEND_PORTABLE);
+  CASE("portable_forward_f32", CAUSAL, .dtype = FM_F32, .once = true, SHAPE(1, 1, 1, 139, 77, 64));
+  CASE("portable_backward_f32", CAUSAL, .dtype = FM_F32, .backward = true, .once = true,
+       SHAPE(1, 1, 1, 139, 77, 64));
+  CASE("portable_backward_wide", CAUSAL, .backward = true, .once = true,
+       SHAPE(1, 2, 1, 139, 77, 512));
   return suite_run("small");
 }

@@ -83,7 +83,8 @@ static void launch_at_random(fm_mod *launched) {
     fm_kernel *chosen = NULL;
     assert_ok(fm_kernel_get(launched, NULL, &call, &chosen));
     bool merges = strstr(fm_kernel_get_info(chosen)->label, "split");
-    assert_int_equal(launches, call.q.sizes[2] ? 2 + merges : 0);
+    bool plans = !strstr(fm_kernel_get_info(chosen)->label, "short");
+    assert_int_equal(launches, call.q.sizes[2] ? plans + 1 + merges : 0);
   }
   assert_int_equal(fake.open_count, 0);
 }

@@ -66,12 +66,36 @@ static bool create_buffers(rig *made) {
          buffer_create(&host->lse, spec->out_layout, device, &made->lse);
 }
 
-static bool compile_one_kernel(rig *made, fm_kernel_desc desc) {
-  fm_status status = FM_ERROR_ARGUMENT;
-  for (desc.config = made->spec.config; status == FM_ERROR_ARGUMENT && desc.config; desc.config--)
-    status = fm_kernel_get(made->host.mod, &desc, NULL, &made->kernels[0]);
-  made->kernel_count = 1;
-  return succeeded(status);
+static bool compile_kernel(rig *made, fm_kernel_desc desc, int config) {
+  if (made->kernel_count == MOST_KERNELS) return FAIL("there are too many configurations");
+  desc.config = config;
+  return succeeded(
+      fm_kernel_get(made->host.mod, &desc, NULL, &made->kernels[made->kernel_count++]));
+}
+
+/* Its source tells a configuration's kind, with no compile. */
+static fm_status find_kind(const rig *made, fm_kernel_desc desc, bool *is_short) {
+  void *source = NULL;
+  size_t size = 0;
+  fm_status status = fm_emit(made->host.mod, &desc, FM_FORMAT_CUDA, &source, &size);
+  *is_short = status == FM_OK && strstr(source, "kShortSequences = true");
+  fm_free(source);
+  return status;
+}
+
+static bool compile_pinned_kernels(rig *made, fm_kernel_desc desc) {
+  int seen = 0, last = 0, wanted = made->spec.config;
+  for (desc.config = 1; !seen || seen != wanted; desc.config++) {
+    bool is_short = false;
+    fm_status status = find_kind(made, desc, &is_short);
+    if (status == FM_ERROR_ARGUMENT && seen) break; /* past the last */
+    if (!succeeded(status)) return false;
+    if (is_short != made->spec.for_short_sequences) continue;
+    seen++;
+    last = desc.config;
+    if (!wanted && !compile_kernel(made, desc, last)) return false;
+  }
+  return !wanted || compile_kernel(made, desc, last);
 }
 
 static bool compile_kernels(rig *made) {
@@ -84,16 +108,8 @@ static bool compile_kernels(rig *made) {
   for (size_t i = 0; i < desc.learned_count; i++) learned[i] = made->host.gradients.learned[i].name;
   desc.features = rig_sequences_features(made) | (made->spec.backward ? FM_FEATURE_BACKWARD : 0) |
                   (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0);
-  if (on_device(made) && made->spec.config) return compile_one_kernel(made, desc);
-  bool pinned = on_device(made) && !made->spec.once;
-  for (int count = 1; made->kernel_count < count; made->kernel_count++) {
-    fm_kernel **kernel = &made->kernels[made->kernel_count];
-    desc.config = pinned ? made->kernel_count + 1 : 0;
-    if (!succeeded(fm_kernel_get(made->host.mod, &desc, NULL, kernel))) return false;
-    if (pinned) count = fm_kernel_get_info(*kernel)->config_count;
-    if (count > MOST_KERNELS) return FAIL("there are too many configurations");
-  }
-  return true;
+  bool pinned = on_device(made) && (made->spec.config || !made->spec.once);
+  return pinned ? compile_pinned_kernels(made, desc) : compile_kernel(made, desc, 0);
 }
 
 static void repeat(const fm_tensor *part, const fm_tensor *whole) {

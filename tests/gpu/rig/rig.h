@@ -42,7 +42,8 @@ typedef struct gpu_case {
   bool heads_agree; /* B and H_KV are 1, and the first head's reference serves for all */
   bool once;        /* for the library's own choice alone, instead of for every configuration */
   int config;       /* for that one alone, or for the last if there are fewer */
-  bool without_reference; /* too large for the CPU; its check takes samples */
+  bool for_short_sequences; /* for those configurations, which are otherwise left out */
+  bool without_reference;   /* too large for the CPU; its check takes samples */
 
   extent_spec queries, keys; /* rows that they leave out are NaN */
   int sequence_count, split_keys;

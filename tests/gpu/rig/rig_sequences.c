@@ -153,6 +153,9 @@ void rig_sequences_free(rig *made) {
   rig_sequences *own = &made->sequences;
   for (size_t i = 0; i < sizeof own->seeded / sizeof *own->seeded; i++) free(own->seeded[i].data);
   free(own->table.data);
+  /* The problem would free these as its own. */
+  made->host.call.page_table.data = NULL;
+  made->host.call.keys.lengths = made->host.call.queries.lengths = NULL;
   buffer_free(&own->values_buffer);
   buffer_free(&own->table_buffer);
 }
