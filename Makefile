@@ -43,6 +43,8 @@ FAILING_HEAP = -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free
 SETUP = CC='$(CC)' CXX='$(CXX)' PYTHON='$(PYTHON)' BUILD='$(BUILD)' FONT='$(FONT)' tools/setup.sh
 # On every core, unless the caller has said how many.
 IN_PARALLEL = --no-print-directory $(if $(filter -j%,$(MAKEFLAGS)),,-j$$(nproc))
+# Kernels that tests compile are kept here, apart from the user's own, for every build folder.
+export FLASHMOD_TEST_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/flashmod-tests
 RUN_TESTS = $(PYTHON) tools/run_tests.py
 
 all: $(BUILD)/libflashmod.a $(BUILD)/libflashmod.so $(BUILD)/flashmod \
@@ -117,7 +119,8 @@ $(BUILD)/examples/%: $(BUILD)/obj/examples/%.o $(BUILD)/libflashmod.so
 	$(LINK) $^ -lm -ldl -Wl,-rpath,'$$ORIGIN/..' -o $@
 
 # Ahead-of-time output. Making it takes NVRTC, so `all` leaves it out.
-BUILD_AHEAD = $(SETUP) install nvrtc && $(BUILD)/flashmod build $< -o $(@D)
+BUILD_AHEAD = $(SETUP) install nvrtc && \
+  FLASHMOD_CACHE_DIR=$(FLASHMOD_TEST_CACHE)/kernels $(BUILD)/flashmod build $< -o $(@D)
 
 $(BUILD)/standalone/window.c: examples/window.mod $(BUILD)/flashmod
 	$(BUILD_AHEAD) --arch sm_80,sm_90 --dtype f16 --head-dim 64

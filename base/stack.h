@@ -11,8 +11,8 @@
 typedef struct fm_task {
   fm_status (*work)(void *user);
   void *user;
-  fm_status status;
   pthread_t thread;
+  fm_status status;
   bool has_thread;
 } fm_task;
 

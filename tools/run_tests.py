@@ -69,12 +69,11 @@ def run(program: pathlib.Path, shard: int, stream: bool) -> Tally:
     return tally
 
 
-def share_cache() -> None:
-    """Compiled kernels are kept between runs and build folders, apart from the user's own."""
-    caches = pathlib.Path(os.environ.get("XDG_CACHE_HOME") or pathlib.Path.home() / ".cache")
-    cache = pathlib.Path(os.environ.get("FLASHMOD_TEST_CACHE") or caches / "flashmod-tests")
-    os.environ["FLASHMOD_TEST_CACHE"] = str(cache.absolute())
-    os.environ.setdefault("FLASHMOD_CACHE_DIR", str(cache.absolute() / "kernels"))
+def share_cache(build: pathlib.Path) -> None:
+    """Uses the Makefile's folder for compiled kernels, and clears out the long unused ones."""
+    cache = pathlib.Path(os.environ.get("FLASHMOD_TEST_CACHE", build / "cache")).absolute()
+    os.environ["FLASHMOD_TEST_CACHE"] = str(cache)
+    os.environ.setdefault("FLASHMOD_CACHE_DIR", str(cache / "kernels"))
     for path in cache.glob("emulated/*.*"):
         with contextlib.suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > KEPT_SECONDS:
@@ -95,7 +94,7 @@ def main() -> None:
     os.environ["FLASHMOD_BUILD"] = str(build)
     os.environ.pop("CMOCKA_MESSAGE_OUTPUT", None)
     os.environ["FLASHMOD_TEST_SHARDS"] = str(given.shards)
-    share_cache()
+    share_cache(build)
     jobs = itertools.product(given.programs, range(1, given.shards + 1))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         tally = sum(pool.map(lambda job: run(job[0], job[1], given.stream), jobs), Tally())

@@ -6,6 +6,7 @@
 #include "codegen/targets/targets.h"
 #include "runtime/launch/launch.h"
 
+/* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): a few rows, grouped by meaning */
 typedef struct fm_target {
   /* What it accepts. A spec's configurations are those of all the rows for its back end and pass,
    * and the cheapest one for a call wins. */

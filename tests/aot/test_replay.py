@@ -1,5 +1,6 @@
 """Standalone C and a bundle make the JIT's launches, with its machine code and its arguments."""
 
+import os
 import re
 import sys
 import unittest
@@ -21,6 +22,8 @@ class ReplayTest(CommandTest):
         return self.execute(BUILD / "tests/aot/replay", *source).stdout
 
     def test_every_route_makes_the_same_launches(self):
+        # The tests' shared cache spares a second run these dozens of compiles.
+        self.environment["FLASHMOD_CACHE_DIR"] = os.environ.get("FLASHMOD_CACHE_DIR", "")
         jit = self.replay(ROOT / "tests/aot/replayed.mod")
         self.environment |= NO_NVRTC
         self.assertEqual(self.replay().splitlines(), jit.splitlines())
