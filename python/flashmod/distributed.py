@@ -142,4 +142,7 @@ class _Sharded(torch.autograd.Function):
         found = dict(zip(ctx.learned, sums, strict=True))
         found[".q"] = torch.cat(dq, _SEQUENCE)
         found[".k"], found[".v"] = ctx.context._scatter_sum(dk), ctx.context._scatter_sum(dv)
+        if torch.is_grad_enabled():  # a collective has no history, and dq's refuses a derivative
+            nothing = found[".q"].flatten()[:0].sum()
+            found[".k"], found[".v"] = found[".k"] + nothing, found[".v"] + nothing
         return None, None, None, None, *(found.get(name) for name in ctx.names)

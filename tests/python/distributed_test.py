@@ -46,6 +46,10 @@ def check_context_parallel(balanced, wrap=lambda function: function):
     found = [*(context.gather(share.grad) for share in shares), slopes.grad, sinks.grad]
     for actual, right in zip(found, wanted, strict=True):
         assert_near(actual, right)
+    out = context.attend(flashmod.load(""), shares[0].detach(), *shares[1:])
+    (dk,) = torch.autograd.grad(out.sum(), shares[1], create_graph=True)
+    with pytest.raises(flashmod.Error, match="second derivative"):
+        dk.square().sum().backward()
     with pytest.raises(flashmod.ArgumentError, match="pad the whole sequence"):
         context.shard(torch.zeros(7), 0)
 

@@ -1,5 +1,6 @@
 """Subclasses, lazy views and tracing modes, and reads out of range."""
 
+import functools
 import warnings
 
 import pytest
@@ -8,6 +9,7 @@ from support import assert_near, assert_same, dense, inputs, randn
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 from torch.utils.flop_counter import FlopCounterMode
 
 import flashmod
@@ -93,6 +95,17 @@ def test_a_recorded_graph_holds_the_call(attention, options):
 def test_jit_trace_is_refused(attention):
     with pytest.raises(flashmod.Error, match=r"torch\.jit\.trace"):
         torch.jit.trace(attention, tuple(arguments()))
+
+
+def test_selective_checkpointing_can_keep_the_result():
+    kept = functools.partial(
+        create_selective_checkpoint_contexts, [torch.ops.flashmod.attention.default]
+    )
+    qkv = inputs("cpu")
+    with flashmod.record_kernels() as kernels:
+        out = checkpoint(lambda *x: sdpa(*x).sin(), *qkv, use_reentrant=False, context_fn=kept)
+        assert_same(out, dense(*qkv).sin(), qkv)
+    assert [each.is_backward for each in kernels] == [False, True]
 
 
 def test_meta_tensors():

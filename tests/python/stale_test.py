@@ -58,6 +58,18 @@ def test_a_mod_that_reads_one_of_pytorchs_settings():
         assert_near(flashmod.flex_attention(*qkv, score_mod), dense(*qkv, score_mod))
 
 
+def test_a_mod_that_keeps_state_in_a_list_or_a_dict():
+    qkv = inputs("cpu")
+    for calls in [0], {0: 0}:
+
+        def score_mod(score, b, h, q, kv, calls=calls):
+            calls[0] += 1
+            return score * calls[0]
+
+        for count in 1, 2, 3:
+            assert_near(flashmod.flex_attention(*qkv, score_mod), dense(*qkv, scale=count / 8))
+
+
 DRAWS = {
     "rand": lambda kv: torch.rand(()),
     "randint": lambda kv: torch.randint(9, (19,))[kv],

@@ -83,6 +83,8 @@ def _record(mods: tuple[Function, ...], device: torch.device) -> tuple[Writer, C
         # Whatever a stand-in breaks, the mod itself gets to try, and to raise its own error.
         try:
             writer = _write(mods, device, captures)
+            if captures.has_changed_a_copy():
+                break
             program, *groups = bound(writer)
             variables = {name: captures.variable_of(d.value) for name, d in writer.declared.items()}
             spelt = (

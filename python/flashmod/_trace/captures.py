@@ -69,6 +69,10 @@ def _global_names(code: types.CodeType, outer: frozenset[str]) -> Iterator[str]:
             yield from _global_names(constant, outer & set(constant.co_freevars))
 
 
+def _contents(container: Any) -> list[Any]:
+    return [*container, *(container.values() if isinstance(container, dict) else ())]
+
+
 class Captures(TorchFunctionMode):
     """Makes the stand-ins. Tensors stand for themselves, and this mode sees their uses."""
 
@@ -76,6 +80,7 @@ class Captures(TorchFunctionMode):
         super().__init__()
         self.recording = recording
         self.has_drawn = False
+        self._copies: list[tuple[Any, list[Any]]] = []
         # By id: the original, which this keeps alive, then its variable, label and stand-in.
         self._seen: dict[int, tuple[Any, str, str, Any]] = {}
 
@@ -114,13 +119,13 @@ class Captures(TorchFunctionMode):
         if kind in (tuple, list, torch.Size):
             recording.require(f"len({variable}) == {len(value)}")
             items = (self.capture(each, f"{variable}[{i}]", label) for i, each in enumerate(value))
-            return list(items) if kind is list else tuple(items)
+            return self._watched(list(items)) if kind is list else tuple(items)
         if kind is dict and all(type(key) in (str, int) for key in value):
             recording.pin(f"list({variable})", list(value))
-            return {
-                key: self.capture(each, f"{variable}[{key!r}]", str(key))
-                for key, each in value.items()
-            }
+            pairs = value.items()
+            return self._watched(
+                {key: self.capture(each, f"{variable}[{key!r}]", str(key)) for key, each in pairs}
+            )
         if kind is types.FunctionType:
             return self._copy_function(value, variable)
         if kind is types.MethodType:
@@ -136,6 +141,14 @@ class Captures(TorchFunctionMode):
         stand_in = value if isinstance(value, Tensor) else _Object(self, value, variable)
         self._seen[id(value)] = value, variable, label, stand_in
         return stand_in
+
+    def _watched(self, copy: Any) -> Any:
+        self._copies.append((copy, _contents(copy)))
+        return copy
+
+    def has_changed_a_copy(self) -> bool:
+        """Whether the mod keeps state in a list or a dict, so that it must be run itself."""
+        return any(list(map(id, _contents(now))) != list(map(id, old)) for now, old in self._copies)
 
     def _attributes(self, value: Any, variable: str, *names: str) -> list[Any]:
         return [self.capture(getattr(value, name), f"{variable}.{name}", name) for name in names]
