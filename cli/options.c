@@ -60,6 +60,7 @@ static const struct spelling {
                          "plain (default), or any of ragged+dropout+backward+deterministic", 0},
     [OPTION_RAGGED] = {"ragged", NULL, "the kernel for packed, padded and paged batches", 0},
     [OPTION_DROPOUT] = {"dropout", "P", "drop weights with this probability, from 0 to 1", 0},
+    [OPTION_MAX_SCORES] = {"max-scores", NULL, "also find each row's greatest score", 0},
     [OPTION_BACKWARD] = {"backward", NULL, "the backward pass, which gives gradients", 0},
     [OPTION_DETERMINISTIC] = {"deterministic", NULL, "the same gradient bits from run to run", 0},
     [OPTION_LEARN] = {"learn", "NAME", "a tensor that backward kernels differentiate; may repeat",

@@ -115,6 +115,7 @@ bool parse_features(char *text, int32_t *features) {
                {"dropout", FM_FEATURE_DROPOUT},
                {"backward", FM_FEATURE_BACKWARD},
                {"deterministic", FM_FEATURE_DETERMINISTIC},
+               {"max_scores", FM_FEATURE_MAX_SCORES},
                {NULL, 0}};
   *features = 0;
   for (const char *word; (word = strsep(&text, "+"));) {

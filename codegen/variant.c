@@ -36,6 +36,10 @@ static void optimise_score(fm_variant *variant) {
                     : fm_normalise(work, work->program->score, true);
   fm_range range = fm_work_facts(work, score).range;
   (variant->traits.backward ? fm_variant_fold_derivatives : fold_score)(variant, score);
+  if (work->program->no_softmax) { /* and so no exponent for a factor to join */
+    split->roots[0] = fm_scaled_whole(work, (fm_scaled){variant->factor, split->roots[0]});
+    variant->factor = fm_float(work, 1);
+  }
   fm_stage_score(work, split);
   if (variant->math == FM_MATH_FAST) fm_split_steps(work, split);
   fm_hoist_rows(work, split);
@@ -130,6 +134,7 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   /* The mask goes first, so that its code does not depend on the other entry points. */
   optimise_mask(variant);
   optimise_score(variant);
+  variant->traits.no_softmax = work->program->no_softmax;
   variant->traits.has_sink = work->program->sink != FM_NO_NODE;
   variant->sink = variant->traits.has_sink ? fm_normalise(work, work->program->sink, false)
                                            : fm_float(work, -INFINITY);

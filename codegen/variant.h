@@ -15,6 +15,7 @@ typedef struct fm_traits {
   bool mask_uses_batch, mask_uses_head;
   bool mask_is_linear; /* a few comparisons of sums of q, kv, sizes and parameters */
   bool has_sink;
+  bool no_softmax; /* the score is the weight itself */
   bool backward;
   int word_count;         /* of the mod's kernel argument; see templates/abi/scope.h */
   int column_words;       /* 32-bit values staged for each key */

@@ -80,6 +80,7 @@ static void hash_program(fm_source *source, fm_program *program) {
   for (int i = 0; i < program->declaration_count; i++) {
     hash_declaration(&program->hash, &program->declarations[i]);
   }
+  if (program->no_softmax) fm_hash_add(&program->hash, "weight_mod", sizeof "weight_mod");
 }
 
 typedef struct compilation {

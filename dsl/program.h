@@ -14,6 +14,7 @@ typedef struct fm_program {
   fm_arena arena;
   fm_graph graph;          /* holds only nodes that a root or a formula uses */
   fm_id score, mask, sink; /* float, bool and float; FM_NO_NODE where not defined */
+  bool no_softmax;         /* there is a weight_mod, and `score` is its result: the weight itself */
   int declaration_count;
   fm_declaration *declarations;
   fm_id *defaults; /* for each declaration: over sizes and earlier parameters, or FM_NO_NODE */

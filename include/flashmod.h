@@ -178,6 +178,10 @@ FM_API const char *fm_mod_source(const fm_mod *mod);
  * as a misspelt entry point, in the file's order; NULL if there is none. The mod owns it. */
 FM_API const char *fm_mod_warning(const fm_mod *mod);
 
+/* Zero where weight_mod takes the softmax's place. A call then has no lse, and results over parts
+ * of the keys simply add up. */
+FM_API int fm_mod_has_softmax(const fm_mod *mod);
+
 /* Frees the mod and its kernel handles. Launches already enqueued are unharmed. */
 FM_API void fm_mod_free(fm_mod *mod);
 
@@ -301,6 +305,10 @@ typedef struct fm_call {
   /* Multiprocessors that a kernel whose blocks stay for the whole call leaves to other work. */
   int32_t spare_multiprocessors;
   int32_t reserved; /* zero */
+
+  /* Like lse, and optional: each row's greatest score, after score_mod and the mask. A sink counts,
+   * and a row with neither keys nor sink has -inf. A backward pass ignores it. */
+  fm_tensor max_scores;
 } fm_call;
 
 /* Fills sizes[0 .. rank) with those that the call asks of the declared tensor at `index`. A size is
@@ -328,7 +336,8 @@ enum {
   FM_FEATURE_RAGGED = 1, /* extents, FM_CALL_QUERIES_AT_END and pages */
   FM_FEATURE_DROPOUT = 2,
   FM_FEATURE_BACKWARD = 4,
-  FM_FEATURE_DETERMINISTIC = 8
+  FM_FEATURE_DETERMINISTIC = 8,
+  FM_FEATURE_MAX_SCORES = 16
 };
 
 typedef struct fm_kernel_desc {

@@ -25,7 +25,7 @@ static void print_kernel(const char *role, const fm_kernel *kernel) {
 }
 
 static bool run_on_gpu(const options *given, problem *host) {
-  if (!outputs_create(&host->call, given->kernel.dtype)) return false;
+  if (!outputs_create(host->mod, &host->call, given->kernel.dtype)) return false;
   staging device;
   bool ok = staging_create(host, &given->kernel, &device) && staging_launch(&device) &&
             staging_fetch(&device, host);
@@ -118,17 +118,23 @@ static bool encode(const char *folder, const char *prefix, fm_binding output, fi
 
 static bool save(const char *folder, const problem *ran) {
   const fm_gradients *gradients = &ran->gradients.of;
-  size_t count = 2 + (gradients->struct_size ? 3 + gradients->learned_count : 0);
+  const fm_binding results[] = {{.name = "out", .tensor = &ran->call.out},
+                                {.name = "lse", .tensor = &ran->call.lse},
+                                {.name = "max_scores", .tensor = &ran->call.max_scores}};
+  size_t result_count = ran->call.max_scores.rank ? 3 : ran->call.lse.rank ? 2 : 1;
+  size_t count = result_count + (gradients->struct_size ? 3 + gradients->learned_count : 0);
   file_contents *files = calloc(count, sizeof *files);
   if (!files) return FAIL("out of memory");
-  bool ok = encode(folder, "", (fm_binding){.name = "out", .tensor = &ran->call.out}, &files[0]) &&
-            encode(folder, "", (fm_binding){.name = "lse", .tensor = &ran->call.lse}, &files[1]);
-  for (size_t i = 2; ok && i < count; i++)
-    ok = encode(folder, "d", gradients_output(gradients, i - 2), &files[i]);
+  bool ok = true;
+  for (size_t i = 0; ok && i < count; i++) {
+    ok = i < result_count
+             ? encode(folder, "", results[i], &files[i])
+             : encode(folder, "d", gradients_output(gradients, i - result_count), &files[i]);
+  }
   ok = ok && folder_create(folder) && files_write(files, count);
   for (size_t i = 0; i < count; i++) {
-    if (ok && i + 1 < count) printf("%s%s", i ? ", " : "wrote ", files[i].path);
-    if (ok && i + 1 == count) printf(" and %s\n", files[i].path);
+    const char *before = !i ? "wrote " : i + 1 < count ? ", " : " and ";
+    if (ok) printf("%s%s%s", before, files[i].path, i + 1 < count ? "" : "\n");
     free((void *)files[i].path);
     free((void *)files[i].bytes);
   }
@@ -151,6 +157,7 @@ static bool prepare_gradients(const options *given, problem *loaded, fm_dtype dt
 }
 
 static double count_rows_with_keys(const fm_tensor *lse) {
+  if (!lse->rank) return INFINITY; /* nothing tells */
   double count = 0;
   for (size_t i = 0; i < array_count(lse); i++) count += ((const float *)lse->data)[i] != -INFINITY;
   return count;

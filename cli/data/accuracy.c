@@ -37,20 +37,28 @@ static double row_error(const fm_tensor *got, const fm_tensor *reference, size_t
   return error == 0 ? 0 : sqrt(error / size);
 }
 
+static bool compare_logit(const fm_tensor *got, const fm_tensor *reference, size_t row,
+                          bool match_nans, accuracy *found) {
+  if (!got->rank) return true;
+  double wanted = element(reference, row), error = distance(element(got, row), wanted, match_nans);
+  found->lse_error = fmax(found->lse_error, error);
+  return error <=
+         (isfinite(wanted) ? lse_absolute_tolerance + lse_relative_tolerance * fabs(wanted) : 0);
+}
+
 accuracy accuracy_measure(const fm_call *got, const fm_call *reference, bool match_nans) {
   accuracy found = {.row_tolerance = row_tolerance(got->q.dtype)};
-  for (size_t row = 0, rows = array_count(&reference->lse); row < rows; row++) {
+  const int64_t *sizes = reference->out.sizes;
+  for (size_t row = 0; row < (size_t)(sizes[0] * sizes[1] * sizes[2]); row++) {
     double error = row_error(&got->out, &reference->out, row, match_nans);
-    double lse = element(&reference->lse, row);
-    double lse_error = got->lse.rank ? distance(element(&got->lse, row), lse, match_nans) : 0;
-    double lse_tolerance =
-        isfinite(lse) ? lse_absolute_tolerance + lse_relative_tolerance * fabs(lse) : 0;
+    bool right = error <= found.row_tolerance;
+    right &= compare_logit(&got->lse, &reference->lse, row, match_nans, &found);
+    right &= compare_logit(&got->max_scores, &reference->max_scores, row, match_nans, &found);
     found.row_error = fmax(found.row_error, error);
-    found.lse_error = fmax(found.lse_error, lse_error);
-    if (error <= found.row_tolerance && lse_error <= lse_tolerance) continue;
+    if (right) continue;
     if (found.wrong_rows++) continue;
     for (int i = 0; i < 3; i++) {
-      found.first_wrong[i] = (int64_t)row / reference->lse.strides[i] % reference->lse.sizes[i];
+      found.first_wrong[i] = (int64_t)row * sizes[3] / reference->out.strides[i] % sizes[i];
     }
   }
   return found;

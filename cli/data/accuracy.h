@@ -9,7 +9,7 @@
 typedef struct accuracy {
   double row_tolerance;
   double row_error;       /* the largest relative L2 error of a row of out; infinite for a NaN */
-  double lse_error;       /* the largest absolute error, likewise */
+  double lse_error;       /* the largest absolute error of lse or max_scores, likewise */
   size_t wrong_rows;      /* those past the tolerance, in out or in lse */
   int64_t first_wrong[3]; /* b, h and q */
 } accuracy;

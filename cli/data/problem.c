@@ -83,6 +83,7 @@ bool problem_describe(const options *given, problem *made) {
                          .scale = given->scale,
                          .flags = GIVEN(given, SCALE) ? FM_CALL_LITERAL_SCALE : 0,
                          .warn = print_warning,
+                         .max_scores.rank = GIVEN(given, MAX_SCORES) ? 3 : 0,
                          .dropout = {.probability = given->dropout, .seed = (uint64_t)given->seed}};
   return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
          check_heads(&made->shape) && sequences_describe(given, made) &&
@@ -111,21 +112,24 @@ bool problem_count(const options *given, const problem *counted, const fm_kernel
   return succeeded(fm_mod_count(counted->mod, desc, &counted->call, &how, found));
 }
 
-bool outputs_create(fm_call *call, fm_dtype dtype) {
+bool outputs_create(const fm_mod *mod, fm_call *call, fm_dtype dtype) {
   const int64_t *q = call->q.sizes, sizes[] = {q[0], q[1], q[2], call->v.sizes[3]};
-  call->out = call->lse = (fm_tensor){0};
+  bool has_max_scores = call->max_scores.rank;
+  call->out = call->lse = call->max_scores = (fm_tensor){0};
   return array_create("out", dtype, 4, sizes, &call->out) &&
-         array_create("lse", FM_F32, 3, sizes, &call->lse);
+         (!fm_mod_has_softmax(mod) || array_create("lse", FM_F32, 3, sizes, &call->lse)) &&
+         (!has_max_scores || array_create("max_scores", FM_F32, 3, sizes, &call->max_scores));
 }
 
 void outputs_free(fm_call *call) {
   free(call->out.data);
   free(call->lse.data);
+  free(call->max_scores.data);
 }
 
 bool compute_on_cpu(fm_mod *mod, fm_call *call) {
   fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
-  return outputs_create(call, FM_F32) && succeeded(fm_attention(mod, &desc, call));
+  return outputs_create(mod, call, FM_F32) && succeeded(fm_attention(mod, &desc, call));
 }
 
 void problem_free(problem *made) {

@@ -28,8 +28,9 @@ bool problem_load(const options *given, problem *made);
 bool problem_count(const options *given, const problem *counted, const fm_kernel_desc *desc,
                    fm_analysis *found);
 
-/* Gives a call new outputs, with out in this dtype. The problem frees those of its own call. */
-bool outputs_create(fm_call *call, fm_dtype dtype);
+/* Gives a call new outputs, with out in this dtype, and max_scores if that has a rank. The problem
+ * frees those of its own call. */
+bool outputs_create(const fm_mod *mod, fm_call *call, fm_dtype dtype);
 void outputs_free(fm_call *call);
 
 /* Gives the call new outputs in float32, and fills them. */

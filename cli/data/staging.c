@@ -68,7 +68,7 @@ static bool ready_kernel(fm_mod *mod, const fm_kernel_desc *desc, fm_call *call,
 
 bool problem_load_to_time(const options *given, problem *timed) {
   return mod_load(given, &timed->mod) && problem_load(given, timed) &&
-         outputs_create(&timed->call, given->kernel.dtype) &&
+         outputs_create(timed->mod, &timed->call, given->kernel.dtype) &&
          (!GIVEN(given, BACKWARD) ||
           (gradients_create(&timed->call, &given->learned, given->kernel.dtype,
                             &timed->gradients) &&
@@ -84,7 +84,8 @@ bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *de
                                .warn = from->warn,
                                .dropout = from->dropout}};
   if (!upload(&from->q, &to->q) || !upload(&from->k, &to->k) || !upload(&from->v, &to->v) ||
-      !upload(&from->out, &to->out) || !upload(&from->lse, &to->lse) ||
+      !upload(&from->out, &to->out) || (from->lse.rank && !upload(&from->lse, &to->lse)) ||
+      (from->max_scores.rank && !upload(&from->max_scores, &to->max_scores)) ||
       !upload_extent(&from->queries, host->shape.batch, &to->queries) ||
       !upload_extent(&from->keys, host->shape.batch, &to->keys) ||
       (from->page_table.rank && !upload(&from->page_table, &to->page_table)) ||
@@ -110,7 +111,8 @@ bool staging_launch(const staging *device) {
 
 bool staging_fetch(const staging *device, const problem *host) {
   bool ok = succeeded(fm_device_synchronize()) && download(&device->call.out, &host->call.out) &&
-            download(&device->call.lse, &host->call.lse);
+            download(&device->call.lse, &host->call.lse) &&
+            download(&device->call.max_scores, &host->call.max_scores);
   const fm_gradients *from = &device->gradients.of;
   for (size_t i = 0; ok && device->backward_kernel && gradients_output(from, i).name; i++) {
     ok =
@@ -126,6 +128,7 @@ void staging_free(staging *device) {
                     call->v.data,
                     call->out.data,
                     call->lse.data,
+                    call->max_scores.data,
                     call->workspace,
                     call->page_table.data,
                     (void *)call->queries.lengths,

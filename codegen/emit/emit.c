@@ -310,11 +310,11 @@ void fm_variant_emit(const fm_variant *variant, fm_text *text) {
                  "constexpr int kWordCount = %d;\n"
                  "constexpr int kColumnWords = %d, kDiagonalWords = %d;\n"
                  "constexpr int kRowSummaries = %d, kColumnSummaries = %d;\n"
-                 "constexpr bool kHasMask = %s, kHasSink = %s;\n",
+                 "constexpr bool kHasMask = %s, kHasSink = %s, kHasSoftmax = %s;\n",
                  traits->word_count, traits->column_words, traits->diagonal_words,
                  variant->work.summary_counts[FM_SIDE_ROW],
                  variant->work.summary_counts[FM_SIDE_COLUMN], traits->has_mask ? "true" : "false",
-                 traits->has_sink ? "true" : "false");
+                 traits->has_sink ? "true" : "false", traits->no_softmax ? "false" : "true");
   emit_score(variant, text);
   emit_mask(variant, text);
   emit_tile_test(variant, text);

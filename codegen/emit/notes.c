@@ -42,6 +42,7 @@ static void note_score(fm_variant *variant) {
   fm_text *text = &variant->notes;
   const fm_traits *traits = &variant->traits;
   const fm_node *factor = &variant->work.graph.nodes[variant->factor];
+  if (traits->no_softmax) fm_text_add(text, "score: weight_mod takes the place of the softmax\n");
   fm_text_format(text, "score: about %d instruction%s for each pair", traits->score_cost,
                  fm_plural(traits->score_cost));
   if (traits->score_special_ops > 0) {

@@ -12,6 +12,11 @@ static const float LARGEST_USEFUL_BOUND = 56.0f;
  * take minutes to compile. */
 enum { LONGEST_UNROLLED_SCORE = 128 };
 
+static bool has_bounded_scores(const fm_kernel_spec *spec, const fm_traits *traits) {
+  return spec->dtype == FM_BF16 && spec->math == FM_MATH_FAST &&
+         traits->score_bound <= LARGEST_USEFUL_BOUND && !(spec->features & FM_FEATURE_MAX_SCORES);
+}
+
 fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits) {
   return (fm_config){
       .launch = {.spec = *spec,
@@ -20,8 +25,7 @@ fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits) {
                  .mask_uses_batch = traits->mask_uses_batch,
                  .mask_uses_head = traits->mask_uses_head,
                  .word_count = traits->word_count},
-      .bounded_scores = spec->dtype == FM_BF16 && spec->math == FM_MATH_FAST &&
-                        traits->score_bound <= LARGEST_USEFUL_BOUND,
+      .bounded_scores = traits->no_softmax || has_bounded_scores(spec, traits),
       .long_score = traits->score_cost > LONGEST_UNROLLED_SCORE,
   };
 }
@@ -127,6 +131,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   emit_bool(text, "kShortSequences", launch->short_sequences);
   emit_bool(text, "kScansMask", launch->scans_mask);
   emit_bool(text, "kBoundedScores", config->bounded_scores);
+  emit_bool(text, "kMaxScores", spec->features & FM_FEATURE_MAX_SCORES);
   emit_bool(text, "kMasksWeights", config->bounded_scores && !config->late_weights);
   emit_bool(text, "kPolynomialWeights", config->polynomial_weights);
   emit_bool(text, "kLongTurns", config->long_turns);

@@ -13,6 +13,7 @@ enum {
   MAX_REGISTERS = 255,
   SPARE_REGISTERS = 20,         /* under a lower limit, the compiler needs more leeway */
   RESERVED_SHARED_BYTES = 1024, /* for each block, from sm_80 on */
+  MAX_SCORES_REGISTERS = 3,
   DROPOUT_REGISTERS = 8,
   FIRST_AMPERE = 80,
   MOST_RESIDENT_BLOCKS = 16,
@@ -153,6 +154,7 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
   int scores = launch->tile_kv / 2;
   int warp_tile =
       config->value_part / 2 + scores + operand + SOFTMAX_REGISTERS + traits->held_registers;
+  if (launch->spec.features & FM_FEATURE_MAX_SCORES) warp_tile += MAX_SCORES_REGISTERS;
   if (launch->spec.features & FM_FEATURE_DROPOUT) warp_tile += DROPOUT_REGISTERS;
   if (config->q_in_registers) warp_tile += config->head_part / MMA_SIZE * operand;
   int total = warp_tiles * warp_tile + operand + LOOP_REGISTERS +

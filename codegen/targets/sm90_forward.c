@@ -12,6 +12,7 @@ enum {
   SHARED_LIMIT = 227 * 1024,
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, work tiles and barriers */
   LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
+  MAX_SCORES_REGISTERS = 3,
   DROPOUT_REGISTERS = 12,
   STAGING_REGISTERS = 5,
   RAGGED_REGISTERS = 2,
@@ -51,6 +52,7 @@ static int spare_registers(const fm_config *config, const fm_traits *traits) {
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
   int loop = LOOP_REGISTERS + (launch->spec.features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
+  if (launch->spec.features & FM_FEATURE_MAX_SCORES) loop += MAX_SCORES_REGISTERS;
   if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
   if (traits->column_words || traits->diagonal_words) loop += STAGING_REGISTERS;
   if (config->copies_tiles) loop += TILED_REGISTERS * traits->tiled_read_count;

@@ -15,7 +15,11 @@ static const entry_point mask_mod = {"mask_mod", "b, h, q, kv", FM_INPUT_B, FM_I
                                      FM_TYPE_BOOL};
 static const entry_point sink_mod = {"sink_mod", "b, h, q", FM_INPUT_B, FM_INPUT_Q, FM_TYPE_FLOAT};
 
-static const entry_point *const entry_points[] = {&score_mod, &mask_mod, &sink_mod, NULL};
+static const entry_point weight_mod = {"weight_mod", "score, b, h, q, kv", FM_INPUT_SCORE,
+                                       FM_INPUT_KV, FM_TYPE_FLOAT};
+
+static const entry_point *const entry_points[] = {&score_mod, &mask_mod, &sink_mod, &weight_mod,
+                                                  NULL};
 
 static int arity(const entry_point *entry) { return (int)entry->last - (int)entry->first + 1; }
 
@@ -75,10 +79,15 @@ static void run_top_level(fm_lowering *lowering, fm_ast_list statements) {
   }
 }
 
+static fm_global *find_global(fm_lowering *lowering, const char *name) {
+  fm_global *global = lowering->globals;
+  while (global && strcmp(global->name->text, name) != 0) global = global->next;
+  return global;
+}
+
 /* NULL where the file leaves it out. */
 static fm_global *find_entry(fm_lowering *lowering, const entry_point *entry) {
-  fm_global *global = lowering->globals;
-  while (global && strcmp(global->name->text, entry->name) != 0) global = global->next;
+  fm_global *global = find_global(lowering, entry->name);
   if (!global) return NULL;
   const fm_ast *def = global->statement;
   if (def->kind != FM_AST_DEF) {
@@ -94,7 +103,9 @@ static fm_global *find_entry(fm_lowering *lowering, const entry_point *entry) {
   return global;
 }
 
-static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_global *def) {
+/* `score` is the first argument where there is one, or FM_NO_NODE for the scaled dot product. */
+static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_global *def,
+                         fm_id score) {
   if (!def) return FM_NO_NODE;
   def->used = true;
   fm_warn_of_parameter_order(lowering, def->statement, entry->first, entry->parameters);
@@ -105,11 +116,12 @@ static fm_id lower_entry(fm_lowering *lowering, const entry_point *entry, fm_glo
     arguments[i] =
         fm_scalar(lowering, fm_graph_input(lowering->graph, input, type), false, def->at);
   }
+  if (score != FM_NO_NODE) arguments[0] = fm_scalar(lowering, score, false, def->at);
   fm_item result = fm_inline(lowering, def, arguments, FM_NOWHERE);
   (void)fm_check_scalar(lowering, result);
   if (entry->type == FM_TYPE_BOOL) {
     (void)fm_check_type(lowering, result, FM_TYPE_BOOL, "the result of 'mask_mod'");
-  } else if (result.type == FM_TYPE_BOOL) {
+  } else if (result.type == FM_TYPE_BOOL && entry != &weight_mod) {
     fm_warn(lowering, def->at,
             "'%s' returns a bool, which counts as 1 or 0 and masks nothing; a mask belongs in "
             "'mask_mod'",
@@ -130,7 +142,7 @@ static void warn_of_uncalled(fm_lowering *lowering, const fm_global *def) {
   char known[256] = "", *end = known;
   for (const entry_point *const *entry = entry_points; *entry; entry++) {
     end = stpcpy(stpcpy(end, end == known ? "" : entry[1] ? ", " : " and "), (*entry)->name);
-    if (!find_entry(lowering, *entry)) fm_spelling_offer(&spelling, (*entry)->name);
+    if (!find_global(lowering, (*entry)->name)) fm_spelling_offer(&spelling, (*entry)->name);
     if (!alike && def->statement->left->items.count == arity(*entry)) alike = *entry;
   }
   const char *meant = spelling.best;
@@ -141,7 +153,7 @@ static void warn_of_uncalled(fm_lowering *lowering, const fm_global *def) {
             name, known);
     return;
   }
-  if (!meant && alike && !find_entry(lowering, alike)) meant = alike->name;
+  if (!meant && alike && !find_global(lowering, alike->name)) meant = alike->name;
   if (meant) {
     fm_warn(lowering, def->at,
             "nothing calls '%s', so it has no effect; did you mean to name it '%s'?", name, meant);
@@ -153,15 +165,42 @@ static void warn_of_uncalled(fm_lowering *lowering, const fm_global *def) {
   }
 }
 
-/* A helper that only an uncalled def calls is not to blame, so all are checked first. */
-static void check_unused(fm_lowering *lowering) {
+/* Checks each def that nothing has called, but for one. */
+static void check_unused(fm_lowering *lowering, const fm_global *left_out) {
   lowering->checking = true;
   for (fm_global *def = lowering->globals; def; def = def->next) {
-    if (def->statement->kind != FM_AST_DEF || def->checked) continue;
+    if (def->statement->kind != FM_AST_DEF || def->checked || def == left_out) continue;
     const fm_item *unknowns =
         FM_SOURCE_NEW(lowering->source, fm_item, def->statement->left->items.count);
     (void)fm_inline(lowering, def, unknowns, FM_NOWHERE);
   }
+  lowering->checking = false;
+}
+
+/* A file may use the name for anything else, such as a helper or a constant. So it is an entry
+ * point only as a def with the right parameters, which nothing calls. */
+static void lower_weight_mod(fm_lowering *lowering) {
+  fm_program *program = lowering->program;
+  fm_global *def = find_global(lowering, weight_mod.name);
+  if (!def || def->statement->kind != FM_AST_DEF) return;
+  check_unused(lowering, def);
+  if (def->used) return;
+  def->used = true;
+  int count = def->statement->left->items.count;
+  if (count != arity(&weight_mod)) {
+    fm_warn(lowering, def->at,
+            "'weight_mod' has no effect, as it takes %d parameter%s; write 'def weight_mod(%s):'",
+            count, fm_plural(count), weight_mod.parameters);
+  } else if (program->sink != FM_NO_NODE) {
+    fm_warn(lowering, def->at,
+            "'weight_mod' has no effect, as 'sink_mod' needs the softmax; remove one of them");
+  } else {
+    program->score = lower_entry(lowering, &weight_mod, def, program->score);
+    program->no_softmax = true;
+  }
+}
+
+static void warn_of_unused(fm_lowering *lowering) {
   for (const fm_global *global = lowering->globals; global; global = global->next) {
     if (global->statement->kind != FM_AST_DEF) {
       fm_warn_if_unread(lowering, global);
@@ -181,10 +220,13 @@ void fm_lower_module(fm_lowering *lowering, fm_ast_list statements, const fm_mod
   }
   run_top_level(lowering, statements);
 
-  lowering->program->mask = lower_entry(lowering, &mask_mod, mask);
-  lowering->program->score = lower_entry(lowering, &score_mod, score);
-  lowering->program->sink = lower_entry(lowering, &sink_mod, sink);
+  lowering->program->mask = lower_entry(lowering, &mask_mod, mask, FM_NO_NODE);
+  lowering->program->score = lower_entry(lowering, &score_mod, score, FM_NO_NODE);
+  lowering->program->sink = lower_entry(lowering, &sink_mod, sink, FM_NO_NODE);
+  lower_weight_mod(lowering);
 
-  check_unused(lowering);
+  /* A helper that only an uncalled def calls is not to blame, so all are checked first. */
+  check_unused(lowering, NULL);
+  warn_of_unused(lowering);
   fm_keep_warnings(lowering);
 }

@@ -77,5 +77,7 @@ def attend(
     with_lse: bool = False,
 ) -> tuple[Tensor, Any]:
     """Returns out, and lse at least where it is asked for."""
+    if with_lse and not program.has_softmax:
+        raise c.ArgumentError("a mod with weight_mod has no softmax, and so no lse or max_scores")
     tensors, numbers = complete(q, k, v, tensors, numbers, scale, dropout)
     return forward(program, tensors, numbers, with_lse)

@@ -105,7 +105,7 @@ def forward(
         for tensor in tensors.values():
             if tensor.requires_grad:
                 return _Attention.apply(program, tensors, numbers, *tensors.values())
-    lse = _launch.new_lse(q) if with_lse else None
+    lse = _launch.new_lse(program, q, numbers) if with_lse else None
     return _launch.forward(program, tensors, numbers, lse), lse
 
 
@@ -138,7 +138,7 @@ class _Attention(torch.autograd.Function):
     def forward(
         ctx: Any, program: Program, given: Tensors, numbers: Numbers, *tensors: Tensor
     ) -> tuple[Tensor, Tensor]:
-        lse = _launch.new_lse(given[".q"])
+        lse = _launch.new_lse(program, given[".q"], numbers)
         out = _launch.forward(program, given, numbers, lse)
         ctx.program, ctx.names, ctx.numbers = program, list(given), numbers
         ctx.learned = learned_names(ctx.names, ctx.needs_input_grad[3:])

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask
 
 from ._block_mask import MaskMod, mask_mod_of
+from ._launch import MAX_SCORES, split_lse
 from ._library import ArgumentError
 from ._python_mods import attend_with
 
@@ -82,11 +83,14 @@ def flex_attention(
     if return_aux is not None:
         if return_lse:
             raise ArgumentError("pass return_lse or return_aux, not both")
-        if return_aux.max_scores:
-            raise ArgumentError("flashmod does not return max_scores")
         return_lse = return_aux.lse
     mask_mod = None if block_mask is None else mask_mod_of(block_mask, q_len, kv_len, query.device)
-    out, lse = attend_with((mask_mod, score_mod, None), query, key, value, scale, 0.0, return_lse)
+    mods = mask_mod, score_mod, None
+    if return_aux is not None and return_aux.max_scores:
+        out, both = attend_with(mods, query, key, value, scale, 0.0, True, ({}, {MAX_SCORES: 1}))
+        lse, max_scores = split_lse(both)
+        return out, AuxOutput(lse if return_lse else None, max_scores)
+    out, lse = attend_with(mods, query, key, value, scale, 0.0, return_lse)
     if return_aux is not None:
         return out, AuxOutput(lse if return_lse else None)
     return (out, lse) if return_lse else out

@@ -21,6 +21,8 @@ from ._program import Program
 Tensors = dict[str, Tensor]
 Numbers = dict[str, Any]
 
+MAX_SCORES = ".max_scores"  # as a number, it asks for that output
+_BY_LSE = (".lse", ".gradients.dlse")
 _KEPT_LAUNCHES = 512
 _TMA_ALIGNMENT = 16  # the choice of kernel depends on it
 _fm_launch = c.library.fm_launch
@@ -273,8 +275,15 @@ def new_out(q: Tensor, v: Tensor) -> Tensor:
     return q.new_empty((*q.shape[:-1], width))
 
 
-def new_lse(q: Tensor) -> Tensor:
-    return q.new_empty(q.shape[:-1], dtype=torch.float32)
+def new_lse(program: Program, q: Tensor, numbers: Numbers) -> Tensor:
+    """With MAX_SCORES, a last dimension holds lse and max_scores. Without a softmax it is empty."""
+    last = (0,) if not program.has_softmax else (2,) if MAX_SCORES in numbers else ()
+    return q.new_empty((*q.shape[:-1], *last), dtype=torch.float32)
+
+
+def split_lse(both: Tensor) -> tuple[Tensor, Tensor]:
+    """The lse and max_scores of a call with MAX_SCORES. As in PyTorch, the second is constant."""
+    return both[..., 0].contiguous(), both[..., 1].detach().contiguous()
 
 
 def new_gradients(tensors: Tensors, learned: list[str]) -> list[Tensor]:
@@ -292,7 +301,13 @@ def forward(program: Program, tensors: Tensors, numbers: Numbers, lse: Tensor | 
             lse.fill_(-torch.inf)
     if ".gradients.flags" in numbers:
         numbers = {name: value for name, value in numbers.items() if name != ".gradients.flags"}
-    run(program, tensors, numbers, {".out": out} if lse is None else {".out": out, ".lse": lse})
+    results = {".out": out}
+    if lse is not None and MAX_SCORES in numbers:
+        numbers = {name: value for name, value in numbers.items() if name != MAX_SCORES}
+        results[".lse"], results[MAX_SCORES] = lse.unbind(-1)
+    elif lse is not None and program.has_softmax:
+        results[".lse"] = lse
+    run(program, tensors, numbers, results)
     return out
 
 
@@ -300,6 +315,11 @@ def backward(
     program: Program, tensors: Tensors, numbers: Numbers, learned: list[str]
 ) -> list[Tensor]:
     """`tensors` holds the forward call's, its results, and their gradients."""
+    if not program.has_softmax:
+        tensors = {name: each for name, each in tensors.items() if name not in _BY_LSE}
+    elif MAX_SCORES in numbers:
+        numbers = {name: value for name, value in numbers.items() if name != MAX_SCORES}
+        tensors = tensors | {name: tensors[name][..., 0] for name in _BY_LSE if name in tensors}
     gradients = new_gradients(tensors, learned)
     names = [".gradients.dq", ".gradients.dk", ".gradients.dv", *(f"d:{name}" for name in learned)]
     for side, gradient in zip(("queries", "keys", "keys"), gradients, strict=False):

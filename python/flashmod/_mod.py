@@ -14,7 +14,7 @@ from ._attend import NUMBER_TYPES, as_number, attend
 from ._extent import Extent, add_extents, as_batch
 from ._figure import Figure, draw
 from ._float64 import narrowed
-from ._launch import Numbers, Tensors
+from ._launch import MAX_SCORES, Numbers, Tensors, split_lse
 from ._precompile import precompile
 from ._program import Program, parse
 
@@ -118,8 +118,8 @@ class Mod:
         """Compiles and loads, side by side, every kernel that such calls can need on this GPU.
 
         A head dim may be a pair of q's and v's. Each of `features` is "plain", or any of "ragged",
-        "dropout", "backward" and "deterministic" joined by "+". `learned` names the tensors that
-        need gradients.
+        "dropout", "backward", "deterministic" and "max_scores" joined by "+". `learned` names the
+        tensors that need gradients.
         """
         precompile(self._program, dtypes, head_dims, features, learned, jobs)
 
@@ -146,7 +146,32 @@ class Mod:
 
     @overload
     def __call__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        /,
+        *,
+        return_lse: Literal[True],
+        return_max_scores: Literal[True],
+        **keywords: Any,
+    ) -> tuple[Tensor, Tensor, Tensor]: ...
+
+    @overload
+    def __call__(
         self, q: Tensor, k: Tensor, v: Tensor, /, *, return_lse: Literal[True], **keywords: Any
+    ) -> tuple[Tensor, Tensor]: ...
+
+    @overload
+    def __call__(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        /,
+        *,
+        return_max_scores: Literal[True],
+        **keywords: Any,
     ) -> tuple[Tensor, Tensor]: ...
 
     @overload
@@ -162,6 +187,7 @@ class Mod:
         scale: float | Tensor | None = None,
         dropout: float = 0.0,
         return_lse: bool = False,
+        return_max_scores: bool = False,
         queries: Extent | None = None,
         keys: Extent | None = None,
         page_table: Tensor | None = None,
@@ -169,11 +195,12 @@ class Mod:
         sink: bool = True,
         split_keys: int = 0,
         **bindings: Any,
-    ) -> Tensor | tuple[Tensor, Tensor]:
+    ) -> Tensor | tuple[Tensor, ...]:
         """Attends q [B, H, Q_LEN, D] to k [B, H_KV, KV_LEN, D] and v [B, H_KV, KV_LEN, D_V].
 
         A packed tensor may be [rows, heads, D]. With a page table [B, pages], k and v are pools
         [pool pages, H_KV, page size, D]. Other keywords are the mod's parameters and tensors.
+        Returns out, and then lse and each row's greatest score, where they are asked for.
         """
         tensors, numbers = self._arguments(bindings)
         as_rows = False
@@ -190,9 +217,15 @@ class Mod:
         if queries_at_end or not sink:
             at_end = c.CALL_QUERIES_AT_END if queries_at_end else 0
             numbers[".flags"] = at_end | (0 if sink else c.CALL_NO_SINK)
-        out, lse = attend(self._program, q, k, v, tensors, numbers, scale, dropout, return_lse)
+        with_lse = return_lse or return_max_scores
+        if return_max_scores:
+            numbers[MAX_SCORES] = 1
+        out, lse = attend(self._program, q, k, v, tensors, numbers, scale, dropout, with_lse)
         if as_rows:
-            out, lse = out.squeeze(0).transpose(0, 1), lse.squeeze(0) if return_lse else None
+            out, lse = out.squeeze(0).transpose(0, 1), lse.squeeze(0) if with_lse else None
+        if return_max_scores:
+            lse, max_scores = split_lse(lse)
+            return (out, lse, max_scores) if return_lse else (out, max_scores)
         return (out, lse) if return_lse else out
 
 

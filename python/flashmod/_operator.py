@@ -28,15 +28,16 @@ def flat(values: dict[str, Any]) -> tuple[str, list[Any]]:
 def forward_op(
     key: str, names: str, tensors: Sequence[Tensor], number_names: str, numbers: Sequence[Number]
 ) -> tuple[Tensor, Tensor]:
-    given = named(names, tensors)
-    lse = _launch.new_lse(given[".q"])
-    return _launch.forward(program_of(key), given, named(number_names, numbers), lse), lse
+    program, given, values = program_of(key), named(names, tensors), named(number_names, numbers)
+    lse = _launch.new_lse(program, given[".q"], values)
+    return _launch.forward(program, given, values, lse), lse
 
 
 @forward_op.register_fake
-def _(key: str, names: str, tensors: Sequence[Tensor], *_: Any) -> tuple[Tensor, Tensor]:
+def _(key: str, names: str, tensors: Sequence[Tensor], *numbers: Any) -> tuple[Tensor, Tensor]:
     given = named(names, tensors)
-    return _launch.new_out(given[".q"], given[".v"]), _launch.new_lse(given[".q"])
+    lse = _launch.new_lse(program_of(key), given[".q"], named(*numbers))
+    return _launch.new_out(given[".q"], given[".v"]), lse
 
 
 @torch.library.custom_op("flashmod::attention_backward", mutates_args=())

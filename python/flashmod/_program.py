@@ -45,6 +45,7 @@ class Program:
 
         self.text: bytes = c.library.fm_mod_source(self.handle)
         self.warning = (c.library.fm_mod_warning(self.handle) or b"").decode(errors="replace")
+        self.has_softmax = bool(c.library.fm_mod_has_softmax(self.handle))
         found = (c.library.fm_mod_declaration(self.handle, index) for index in itertools.count())
         declared = [pointer.contents for pointer in itertools.takewhile(bool, found)]
         self.dtypes = {each.name.decode(): _TORCH_DTYPES[each.dtype] for each in declared}

@@ -22,6 +22,8 @@ def wrap(
     """
     text, lines = program.text.decode(errors="surrogateescape"), list(top)
     for name, body in bodies.items():
+        if name == "weight_mod" and program.has_softmax:  # any def of that name is a helper
+            continue
         inner = None
         if re.search(rf"^[ \t]*def\s+{name}\b", text, re.MULTILINE):
             inner = f"_{name}_{len(text)}"  # unlike any that an earlier wrapping chose

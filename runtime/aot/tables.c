@@ -107,13 +107,13 @@ void fm_aot_write_tables(const fm_standalone_desc *built, fm_text *text) {
       "\nstatic fm_modules fm_built_modules[%zu];\n\n"
       "static const fm_kernel_table fm_built_table = {\n"
       "  .interface = {.declarations = fm_built_declarations, .count = %d,\n"
-      "                .formula = fm_built_formula, .mask_reads_head_dim = %d,\n"
+      "                .formula = fm_built_formula, .mask_reads_head_dim = %d, .no_softmax = %d,\n"
       "                .bare_axes = fm_built_bare_axes, .mask_reads = fm_built_mask_reads,\n"
       "                .mask_hash = {.low = 0x%" PRIx64 ", .high = 0x%" PRIx64
       "}},\n"
       "  .kernels = fm_built_kernels, .modules = fm_built_modules, .kernel_count = %zu,\n"
       "  .math = %d, .may_keep = %s};\n\n",
-      built->kernel_count, interface->count, interface->mask_reads_head_dim,
+      built->kernel_count, interface->count, interface->mask_reads_head_dim, interface->no_softmax,
       interface->mask_hash.low, interface->mask_hash.high, built->kernel_count, math,
       has_mask ? "fm_built_may_keep" : "NULL");
 }

@@ -209,10 +209,22 @@ static fm_status bind_learned(const fm_interface *interface, fm_job *job, fm_arg
   return FM_OK;
 }
 
+static fm_status check_needs_no_softmax(const fm_call *call, fm_fault *fault) {
+  const char *name = NULL;
+  if (call->gradients && call->gradients->dlse.rank) name = "dlse";
+  if (call->max_scores.rank) name = "max_scores";
+  if (call->lse.rank) name = "lse";
+  if (!name) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT, "a mod with weight_mod has no softmax, and so no %s",
+                 name);
+}
+
 fm_status fm_bind_call(const fm_interface *interface, fm_needs needs, fm_job *job,
                        fm_arguments *arguments, fm_fault *fault) {
   const fm_binding *matched[FM_MAX_WORDS];
   FM_TRY(match_names(interface, job->call, matched, fault));
+  if (interface->no_softmax) FM_TRY(check_needs_no_softmax(job->call, fault));
+  job->no_softmax = interface->no_softmax;
   arguments->lacks_parameter = false;
   arguments->first_lacking = interface->count;
   job->words = arguments->words;

@@ -27,6 +27,7 @@ typedef struct fm_interface {
   const bool *mask_reads;        /* by declaration */
   fm_hash mask_hash;
   bool mask_reads_head_dim;
+  bool no_softmax;
 } fm_interface;
 
 /* For uses that read only part of a mod. Zero asks for everything. */

@@ -27,6 +27,7 @@ typedef struct fm_job {
    */
   const fm_tensor *const *learned;
   int declaration_count;
+  bool no_softmax;
 } fm_job;
 
 /* f32 is always precise. */

@@ -187,6 +187,7 @@ const char *fm_output_at(const fm_call *call, const fm_tensor *tensor) {
   const fm_gradients *gradients = call->gradients;
   if (!gradients) {
     if (fm_tensors_collide(&call->out, tensor)) return "out";
+    if (fm_tensors_collide(&call->max_scores, tensor)) return "max_scores";
     return fm_tensors_collide(&call->lse, tensor) ? "lse" : NULL;
   }
   if (fm_tensors_collide(&gradients->dq, tensor)) return "dq";
@@ -246,11 +247,15 @@ fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *f
                             is_forward, fault));
   if (call->lse.rank) {
     FM_TRY(fm_validate_result(&call->lse, "lse", 3, FM_F32, sizes, is_forward, fault));
-  } else if (!is_forward) {
+  } else if (!is_forward && !job->no_softmax) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "a backward pass needs the lse of its forward pass");
   }
   if (!is_forward) return check_gradients(call, allow_f32_out, fault);
-  const named_tensor all[] = {
-      {"q", &call->q}, {"k", &call->k}, {"v", &call->v}, {"out", &call->out}, {"lse", &call->lse}};
-  return check_apart(all, 3, 5, fault);
+  if (call->max_scores.rank) {
+    FM_TRY(fm_validate_result(&call->max_scores, "max_scores", 3, FM_F32, sizes, true, fault));
+  }
+  const named_tensor all[] = {{"q", &call->q},     {"k", &call->k},
+                              {"v", &call->v},     {"out", &call->out},
+                              {"lse", &call->lse}, {"max_scores", &call->max_scores}};
+  return check_apart(all, 3, sizeof all / sizeof *all, fault);
 }

@@ -157,6 +157,7 @@ fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
   FM_TRY(check_count("fm_call", "split_keys", call->split_keys, fault));
   if (!call->gradients) {
     job->shape.split_keys = call->split_keys;
+    if (call->max_scores.rank) job->features |= FM_FEATURE_MAX_SCORES;
     return FM_OK;
   }
   if (call->gradients->flags & ~(uint64_t)FM_GRADIENTS_DETERMINISTIC) {

@@ -59,6 +59,10 @@ static void load_row(fm_cpu_backward *pass, int row) {
   const fm_call *call = walk->job->call;
   const fm_tensor *dout = &call->gradients->dout, *dlse = &call->gradients->dlse;
   fm_cpu_load_row(dout, fm_cpu_walk_offset(walk, dout, row), fm_cpu_row(pass->dout, row));
+  if (walk->job->no_softmax) {
+    pass->sums[row] = (fm_cpu_row_sum){-INFINITY, 0};
+    return;
+  }
   fm_cpu_load_row(&call->out, fm_cpu_walk_offset(walk, &call->out, row), pass->out.data);
   pass->sums[row] =
       (fm_cpu_row_sum){fm_cpu_load(&call->lse, fm_cpu_walk_offset(walk, &call->lse, row)), 1};
@@ -107,13 +111,14 @@ static void add_element(void *user, const fm_cpu_element *element) {
   fm_cpu_backward *pass = user;
   fm_cpu_walk *walk = pass->walk;
   const fm_cpu_derivative *derivative = pass->derivative;
-  double weight = weight_of(pass, element->row, element->logit);
-  if (weight == 0) return;
+  bool has_softmax = !walk->job->no_softmax;
+  double weight = has_softmax ? weight_of(pass, element->row, element->logit) : element->logit;
+  if (has_softmax && weight == 0) return;
   const double *dout = fm_cpu_row(pass->dout, element->row);
   fm_cpu_add_scaled(fm_cpu_row(pass->dv, element->key), dout, weight * element->dropout,
                     pass->dv.width);
   double by_weight = element->dropout * fm_cpu_dot(dout, element->v, pass->dout.width);
-  double by_logit = weight * (by_weight - pass->baseline[element->row]);
+  double by_logit = has_softmax ? weight * (by_weight - pass->baseline[element->row]) : by_weight;
   fm_cpu_derivative_add(derivative, derivative->of_score, &walk->mod, by_logit, pass->learned);
 
   double by_dot = by_logit * walk->job->scale;

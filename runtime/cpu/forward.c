@@ -33,8 +33,10 @@ static double add_logit(fm_cpu_forward *pass, int row, double logit) {
 
 static void add_element(void *user, const fm_cpu_element *element) {
   fm_cpu_forward *pass = user;
-  double weight = add_logit(pass, element->row, element->logit) * element->dropout;
-  fm_cpu_add_scaled(fm_cpu_row(pass->out, element->row), element->v, weight, pass->out.width);
+  double weight =
+      pass->walk->job->no_softmax ? element->logit : add_logit(pass, element->row, element->logit);
+  fm_cpu_add_scaled(fm_cpu_row(pass->out, element->row), element->v, weight * element->dropout,
+                    pass->out.width);
 }
 
 static void finish_row(fm_cpu_forward *pass, int row) {
@@ -42,9 +44,13 @@ static void finish_row(fm_cpu_forward *pass, int row) {
   const fm_call *call = walk->job->call;
   double sink = row < walk->row_count ? fm_cpu_walk_sink(walk, row) : -INFINITY;
   if (sink != -INFINITY) (void)add_logit(pass, row, sink);
-  double total = pass->total[row];
+  double total = walk->job->no_softmax ? 1 : pass->total[row];
   fm_cpu_store_row(&call->out, fm_cpu_walk_offset(walk, &call->out, row),
                    fm_cpu_row(pass->out, row), total == 0 ? 0 : 1 / total);
+  if (call->max_scores.rank) {
+    fm_cpu_store(&call->max_scores, fm_cpu_walk_offset(walk, &call->max_scores, row),
+                 pass->top[row]);
+  }
   if (!call->lse.rank) return;
   fm_cpu_store(&call->lse, fm_cpu_walk_offset(walk, &call->lse, row), pass->top[row] + log(total));
 }

@@ -108,7 +108,7 @@ static void visit_element(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visito
     element.logit = mod->values[program->score].f;
   }
   watch(walk, program->score);
-  if (element.logit != -INFINITY) visit(user, &element);
+  if (element.logit != -INFINITY || program->no_softmax) visit(user, &element);
 }
 
 void fm_cpu_walk_elements(fm_cpu_walk *walk, fm_cpu_visitor *visit, void *user) {

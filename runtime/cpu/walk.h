@@ -29,7 +29,7 @@ typedef struct fm_cpu_element {
   int row;     /* in the block */
   int64_t key; /* in the sequence */
   const double *k, *v;
-  double logit;   /* never -inf */
+  double logit;   /* never -inf; but without a softmax, the weight itself */
   double dropout; /* the factor of its weight */
 } fm_cpu_element;
 

@@ -53,12 +53,13 @@ void fm_config_label(const fm_launch_config *config, char *label) {
   if (spec->value_dim != spec->head_dim) {
     (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
   }
-  (void)snprintf(label, FM_LABEL_SIZE, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s",
+  (void)snprintf(label, FM_LABEL_SIZE, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s%s",
                  fm_backend_label(spec->backend), spec->arch, fm_dtype_label(spec->dtype),
                  spec->head_dim, value_dim, prefix_of(config), fm_config_queries(config),
                  fm_config_keys(config), config->splits ? " split" : "",
                  spec->features & FM_FEATURE_RAGGED ? " ragged" : "",
                  spec->features & FM_FEATURE_DROPOUT ? " dropout" : "",
                  spec->features & FM_FEATURE_BACKWARD ? " backward" : "",
-                 spec->features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "");
+                 spec->features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "",
+                 spec->features & FM_FEATURE_MAX_SCORES ? " max_scores" : "");
 }

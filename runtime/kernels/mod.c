@@ -52,6 +52,7 @@ static fm_status describe_interface(fm_mod *mod, fm_fault *fault) {
   FM_TRY(find_mask_reads(mod, fault));
   mod->interface.mask_reads = mod->mask_reads;
   mod->interface.mask_hash = program->mask_hash;
+  mod->interface.no_softmax = program->no_softmax;
   mod->interface.mask_reads_head_dim =
       program->mask != FM_NO_NODE &&
       (program->graph.nodes[program->mask].uses >> FM_INPUT_HEAD_DIM & 1U);
@@ -127,6 +128,8 @@ void fm_mod_free(fm_mod *mod) {
 const char *fm_mod_source(const fm_mod *mod) { return mod ? mod->program.text : NULL; }
 
 const char *fm_mod_warning(const fm_mod *mod) { return mod ? mod->program.warning : NULL; }
+
+int fm_mod_has_softmax(const fm_mod *mod) { return mod && !mod->program.no_softmax; }
 
 const fm_declaration *fm_mod_declaration(const fm_mod *mod, size_t index) {
   return mod && index < (size_t)mod->interface.count ? &mod->interface.declarations[index] : NULL;

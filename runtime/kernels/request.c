@@ -41,7 +41,7 @@ fm_status fm_kernel_desc_read(const fm_kernel_desc *given, fm_kernel_desc *desc,
   FM_TRY(check_range("dtype", desc->dtype, FM_BF16, FM_F32, fault));
   FM_TRY(check_range("head_dim", desc->head_dim, 1, FM_MAX_LENGTH, fault));
   FM_TRY(check_range("value_dim", desc->value_dim, 1, FM_MAX_LENGTH, fault));
-  if (desc->features >= 2 * FM_FEATURE_DETERMINISTIC) {
+  if (desc->features >= 2 * FM_FEATURE_MAX_SCORES) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "fm_kernel_desc.features is 0x%x, which is not made of FM_FEATURE_* flags",
                    desc->features);
@@ -73,6 +73,7 @@ static fm_status settle_features(const fm_mod *mod, const fm_kernel_desc *desc,
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "fm_kernel_desc.learned needs FM_FEATURE_BACKWARD, or a call with gradients");
   }
+  spec->features &= ~FM_FEATURE_MAX_SCORES;
   if (desc->learned_count) spec->learned = (fm_learned){0};
   for (size_t i = 0; i < desc->learned_count; i++) {
     int index = 0;

@@ -70,6 +70,7 @@ fm_status fm_check_call_reach(const fm_context *context, const fm_call *call, fm
   FM_TRY(fm_check_reach(context, call, address_of(&call->v), "v", fault));
   FM_TRY(fm_check_reach(context, call, address_of(&call->out), "out", fault));
   FM_TRY(fm_check_reach(context, call, address_of(&call->lse), "lse", fault));
+  FM_TRY(fm_check_reach(context, call, address_of(&call->max_scores), "max_scores", fault));
   return fm_check_reach(context, call, call->workspace_size ? call->workspace : NULL, "workspace",
                         fault);
 }

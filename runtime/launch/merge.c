@@ -34,7 +34,8 @@ fm_status fm_merge_splits_launch(const fm_loaded *loaded, const fm_partials *par
                                  .rows = blocks / strips,
                                  .starts = call->queries.starts,
                                  .sequences = job->shape.batch,
-                                 .strips = (int)strips};
+                                 .strips = (int)strips,
+                                 .max_scores = fm_view_of(&call->max_scores)};
   int64_t threads = fm_clamp(32 * fm_divide_up(splits * FM_MERGE_TEAM, 32), 32, FM_MERGE_THREADS);
   *launch = (fm_kernel_launch){loaded->merge, {blocks, (int)threads, 0}, {args}};
   return FM_OK;

@@ -35,6 +35,7 @@ fm_forward_args fm_forward_args_of(const fm_call *call) {
       .v = fm_view_of(&call->v),
       .out = fm_view_of(&call->out),
       .lse = fm_view_of(&call->lse),
+      .max_scores = fm_view_of(&call->max_scores),
       .use_sink = !(call->flags & FM_CALL_NO_SINK),
       .dropout = {dropout->seed, dropout->offset, (const unsigned long long *)dropout->device_seed,
                   (const unsigned long long *)dropout->device_offset,

@@ -125,6 +125,7 @@ typedef struct fm_forward_args {
   int use_sink;
   int box_rows; /* the keys that one TMA copy moves */
   fm_dropout_args dropout;
+  fm_view max_scores; /* only kernels with FM_FEATURE_MAX_SCORES write it */
 } fm_forward_args;
 
 /* A plain kernel's map has the dimensions column, row, head and batch.

@@ -26,6 +26,7 @@ typedef struct fm_merge_splits_args {
   const int *starts; /* if packed: rows outside these sequences have no results, and are left */
   int sequences;
   int strips; /* in a row; a block takes one */
+  fm_view max_scores;
 } fm_merge_splits_args;
 
 typedef struct fm_merge_part {

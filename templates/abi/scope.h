@@ -35,6 +35,7 @@
  *
  * The rest.
  *   kHasSink;  float sink(scope, int q)
+ *   kHasSoftmax    false where score() gives the weight itself, and score_factor() is 1
  *   kWordCount
  *
  * A backward kernel's variant has the axes swapped: q and q_len are the mod's kv and KV_LEN, and

@@ -28,6 +28,12 @@ class Preparation {
     // Thread s of a row ends up with that row of warp tile s.
     int query = own + in_row() * FM_WARP_TILE_ROWS;
     bool valid = in_row() < kWarpTiles && query < queries_.end;
+    if constexpr (!variant::kHasSoftmax) {
+#pragma unroll 1
+      for (int s = 0; args_.dout_copy.data && s < kWarpTiles; ++s)
+        add_elements(own + s * FM_WARP_TILE_ROWS);
+      return write_stats(stats, false, first, query, 0.0f, 0.0f);
+    }
     float lse = valid ? *row<float>(args_.walk.lse, query) : -infinity();
     float delta = valid && args_.dlse.data ? -*row<float>(args_.dlse, query) : 0.0f;
     float tile_lses[kLaneQueries];

@@ -1,5 +1,5 @@
 // The work between the matrix products: from a warp's K . Q and V . dO to its weights P and its
-// gradients dS = P * (dP - delta) * dscore.
+// gradients dS = P * (dP - delta) * dscore. With a weight_mod, P is the score and dS = dP * dscore.
 //
 // dS still lacks the scale and dscore_factor(), and P the scale of dropout. dQ, dK and dV get them
 // last.
@@ -60,15 +60,15 @@ class SoftmaxGrad {
   FM_DEVICE void find_p(WarpScores &dots, PackedScores &weights) const {
     each_weight(dots, [&](int i, const Weight(&both)[2]) {
       set_half2(weights, i, {both[0].value, both[1].value});
-      dots.values[i] = both[0].times(both[0].value, 0);
-      dots.values[i + 1] = both[1].times(both[1].value, 0);
+      dots.values[i] = both[0].times(both[0].slope, 0);
+      dots.values[i + 1] = both[1].times(both[1].slope, 0);
     });
   }
 
   FM_DEVICE void find_ds(const WarpScores &p, const WarpScores &dp, PackedScores &gradients) {
 #pragma unroll
     for (int i = 0; i < WarpScores::kValues; i += 2) {
-      Neighbours<float> deltas = stats_->deltas[place(i)];
+      Neighbours<float> deltas = deltas_at(i);
       ds_.values[i] = p.values[i] * (dp.values[i] - deltas.of[0]);
       ds_.values[i + 1] = p.values[i + 1] * (dp.values[i + 1] - deltas.of[1]);
       set_half2(gradients, i, {ds_.values[i], ds_.values[i + 1]});
@@ -79,14 +79,14 @@ class SoftmaxGrad {
                                PackedScores &gradients) {
     param_grads_.begin_tile();
     each_weight(dots, [&](int i, const Weight(&both)[2]) {
-      Neighbours<float> deltas = stats_->deltas[place(i)];
+      Neighbours<float> deltas = deltas_at(i);
       float kept[2], ds[2];
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
         bool keep = keeps(i, c);
         float scale = kept_scale(args_.walk.dropout);
         float product = keep ? dp.values[i + c] : 0.0f;
-        float gradient = both[c].value * multiply_add(product, scale, -deltas.of[c]);
+        float gradient = both[c].slope * multiply_add(product, scale, -deltas.of[c]);
         kept[c] = keep ? both[c].value : 0.0f;
         ds_.values[i + c] = ds[c] = both[c].times(gradient, 0);
         if constexpr (variant::kAdditiveReads) continue;
@@ -123,12 +123,12 @@ class SoftmaxGrad {
   static constexpr int kDerivatives = 1 + variant::kScoreParamGrads;
 
   struct Weight {
-    float value;
+    float value, slope;  // by the score, but for the softmax's sum
     float dscores[kDerivatives];
 
     // An element of no weight adds nothing, even where its dscore is NaN.
     FM_DEVICE float times(float x, int which) const {
-      return !variant::kBoundedGradients && value == 0.0f ? 0.0f : x * dscores[which];
+      return !variant::kBoundedGradients && slope == 0.0f ? 0.0f : x * dscores[which];
     }
   };
 
@@ -137,6 +137,10 @@ class SoftmaxGrad {
 
   // Of value i's query and its neighbour, in a QueryStats.
   FM_DEVICE int place(int i) const { return column_ / 2 + quad_lane() + column_step(i) / 2; }
+
+  FM_DEVICE Neighbours<float> deltas_at(int i) const {
+    return variant::kHasSoftmax ? stats_->deltas[place(i)] : Neighbours<float>{};
+  }
 
   FM_DEVICE void begin_head(int h) {
     h_ = h;
@@ -220,8 +224,10 @@ class SoftmaxGrad {
         float exponent = kCare == kAnyScore ? careful_exponent(multiply_unfused(score, factor),
                                                                offsets.of[c], log_sums.of[c])
                                             : multiply_add(score, factor * kLog2E, offsets.of[c]);
-        float weight = fast_exp2(exponent);
-        both[c].value = kCare == kFullTile || bits.keeps(i + c) ? weight : 0.0f;
+        float weight = variant::kHasSoftmax ? fast_exp2(exponent) : score;
+        bool kept = kCare == kFullTile || bits.keeps(i + c);
+        both[c].value = kept ? weight : 0.0f;
+        both[c].slope = variant::kHasSoftmax ? both[c].value : kept;
       }
       use(i, both);
     }

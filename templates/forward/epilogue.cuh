@@ -29,6 +29,9 @@ FM_DEVICE Output *output_row(const fm_forward_args &args, const WarpTile &warp_t
 FM_DEVICE void store_weight(const fm_forward_args &args, const WarpTile &warp_tile, int q,
                             fm_row_weight weight) {
   if (quad_lane()) return;
+  if (config::kMaxScores && !FM_SPLITS && args.max_scores.data) {
+    *row_address<float>(args.problem, args.max_scores, warp_tile, q) = weight.top;
+  }
   if (FM_SPLITS) {
     row_address<fm_row_weight>(args.problem, args.lse, warp_tile,
                                q)[warp_tile.split * args.split_rows] = weight;
@@ -38,9 +41,11 @@ FM_DEVICE void store_weight(const fm_forward_args &args, const WarpTile &warp_ti
   }
 }
 
-// Brings the sink into the weight, and returns what the keys' sums must be multiplied by.
+// Brings the sink into the weight, and returns what the keys' sums must be multiplied by. Without a
+// softmax, the totals of a row's splits add up to 1, so that nothing is normalised.
 FM_DEVICE float add_sink(const fm_forward_args &args, const Words &mod, const WarpTile &warp_tile,
                          int q, fm_row_weight &weight) {
+  if (!variant::kHasSoftmax) weight = {0.0f, warp_tile.split ? 0.0f : 1.0f};
   if (!variant::kHasSink || !args.use_sink || warp_tile.split) return 1.0f;
   if (FM_RAGGED && q >= warp_tile.rows(args.problem).end) return 1.0f;
   float sink = variant::sink(make_scope(args.problem, mod, warp_tile, warp_tile.h), q);
@@ -126,6 +131,7 @@ FM_DEVICE void store_warp_tile(const fm_forward_args &args, const Words &mod,
     fm_row_weight weight = {totals.reference[r], is_padding ? 0.0f : sum};
     if (weight.total == 0.0f) weight.top = -infinity();
     float factor = add_sink(args, mod, warp_tile, q, weight) * kept_scale(args.dropout);
+    if (config::kMaxScores) factor *= totals.shift[r];
     if (!FM_SPLITS) factor *= weight.total == 0.0f ? 0.0f : fast_reciprocal(weight.total);
     RowScale scale = {factor, is_padding};
     if (inside) store_weight(args, warp_tile, q, weight);

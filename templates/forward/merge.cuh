@@ -165,6 +165,7 @@ FM_DEVICE void merge_strip(const fm_merge_splits_args &args) {
     return;
   store_out(args.target, row, whole, column, 1);
   if (column == 0) store_lse(args.target, row, whole);
+  if (column == 0 && args.max_scores.data) *row.in<float>(args.max_scores) = whole.top;
 }
 
 }  // namespace fm::merge

@@ -8,6 +8,7 @@ namespace fm {
 struct RowTotals {
   float reference[2];
   float sum[2];
+  float shift[2];  // what the output still lacks as a factor, to match that reference
 };
 
 // One tile's share of the sums, in four independent chains.
@@ -37,21 +38,32 @@ FM_DEVICE float polynomial_exp2(float a, float b) {
 // the row's maximum, only near enough to it that no weight overflows, so most tiles rescale nothing
 // and share nothing between lanes. A kernel learns that it must rescale() the maximum either
 // beforehand, from needs_rescale(), or afterwards and more cheaply, from overflows(), which needs
-// init_max(). Bounded scores need no offset at all.
+// init_max(). Bounded scores need no offset at all, and with a weight_mod the scores are the
+// weights.
 class Softmax {
  public:
   FM_DEVICE void begin(float factor) {
+    factor_ = factor;
     to_log2_ = factor * kLog2E;
     headroom_ = kHeadroom * fast_reciprocal(to_log2_);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      row_max_[r] = -infinity();
+      row_max_[r] = peak_[r] = -infinity();
       offset_[r] = row_sum_[r] = 0.0f;
+    }
+  }
+
+  // Sees every masked tile before the rest do, since the offsets do not follow the true maxima.
+  FM_DEVICE void observe(const Scores &scores) {
+    if constexpr (config::kMaxScores) {
+#pragma unroll
+      for (int r = 0; r < 2; ++r) peak_[r] = max_ignoring_nan(peak_[r], own_max(scores, r));
     }
   }
 
   // Whether this thread's scores are too far above the offset.
   FM_DEVICE bool needs_rescale(const Scores &scores) const {
+    if (!variant::kHasSoftmax) return false;
     float top[2] = {own_max(scores, 0), own_max(scores, 1)};
     return !(top[0] - row_max_[0] <= headroom_ && top[1] - row_max_[1] <= headroom_);
   }
@@ -108,13 +120,14 @@ class Softmax {
 #pragma unroll
     for (int i = kFirst / 2; i != kEnd / 2; ++i) {
       float exponent = multiply_add(scores.values[i], to_log2_, -offset_[which_row(i)]);
-      weights.values[i] = fast_exp2(exponent);
+      weights.values[i] = variant::kHasSoftmax ? fast_exp2(exponent) : scores.values[i];
       sums.add(i, weights.values[i]);
     }
   }
 
   // In place of exp_scores(), for bounded scores. It needs no state and may come before the mask.
   static FM_DEVICE void exp_bounded_scores(Scores &scores, float factor) {
+    if (!variant::kHasSoftmax) return;
     float to_log2 = factor * kLog2E;
 #pragma unroll
     for (int i = 0; i < Scores::kValues; ++i) {
@@ -143,6 +156,8 @@ class Softmax {
       totals.reference[r] =
           config::kBoundedScores ? 0.0f : base(row_max_[r]) * (to_log2_ * kLn2) + offset_[r] * kLn2;
       totals.sum[r] = row_sum_[r];
+      totals.shift[r] = 1.0f;
+      if constexpr (config::kMaxScores) refer_to_peak(totals, r);
     }
     return totals;
   }
@@ -160,14 +175,24 @@ class Softmax {
     return max_ignoring_nan(even, odd);
   }
 
+  // Makes the row's greatest score its reference, which a merge then carries along.
+  FM_DEVICE void refer_to_peak(RowTotals &totals, int r) const {
+    float peak = quad_max(peak_[r]);
+    float exponent = multiply_add(base(row_max_[r]) - peak, to_log2_, offset_[r]);
+    totals.reference[r] = peak * factor_;
+    totals.shift[r] = peak == -infinity() ? 1.0f : fast_exp2(exponent);
+    totals.sum[r] *= totals.shift[r];
+  }
+
   // A huge maximum would overflow or lose its last digits in an offset. It is subtracted from the
   // scores first, as their base.
   FM_DEVICE float base(float max) const {
     return magnitude(max * to_log2_) > 1048576.0f && max != -infinity() ? max : 0.0f;
   }
 
-  float to_log2_, headroom_;
+  float factor_, to_log2_, headroom_;
   float row_max_[2], offset_[2], row_sum_[2];
+  float peak_[2];  // of this thread's own scores
 };
 
 }  // namespace fm

@@ -7,7 +7,9 @@ namespace fm {
 
 // What a mask leaves of a pair that it drops. A kernel may mask bounded scores once they are
 // weights.
-FM_DEVICE float dropped_score() { return config::kMasksWeights ? 0.0f : -infinity(); }
+FM_DEVICE float dropped_score() {
+  return config::kMasksWeights || !variant::kHasSoftmax ? 0.0f : -infinity();
+}
 
 struct MaskBits {
   static constexpr int kWords = FM_MASK_WORDS(config::kTileN);

@@ -160,6 +160,7 @@ class AttentionPass {
       if (!variant::kHasMask) fetch_masks(tile);
       each_warp_tile([](WarpTileState &own, int) { own.mask.apply(own.scores); });
     }
+    each_warp_tile([](WarpTileState &own, int) { own.softmax.observe(own.scores); });
     if constexpr (!config::kBoundedScores) rescale_if_needed();
     each_warp_tile([&](WarpTileState &own, int s) {
       if (s < config::kEarlyWarpTiles) find_weights(own, s, tile.col);

@@ -45,6 +45,7 @@ class Consumer {
       if (first) begin_softmax();
       if constexpr (!config::kBoundedScores) has_max_ = softmax_.init_max(scores);
     }
+    softmax_.observe(scores);
     step = config::kBoundedScores ? bounded_softmax(scores, step.tile.col, first)
                                   : online_softmax(scores, step.tile.col, first);
     pipeline_.advance(first);

@@ -48,6 +48,11 @@ int main(void) {
            .source = "t: f32[Q_LEN, 300]\n" SCORE("score + t[q, q - kv] / 2"));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   ONCE("language_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
+  ONCE("language_sigmoid", .source = SIGMOID_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
+  BACKWARD("language_sigmoid_backward", .source = SIGMOID_MOD, .dout_layout.offset = 1,
+           SHAPE(1, 1, 1, 140, 200, 16));
+  ONCE("language_max_scores", .source = PEAKS_MOD, .max_scores = true,
+       SHAPE(1, 2, 1, 200, 300, 16));
   ONCE("language_loops", .source = LOOPS_MOD, SHAPE(1, 1, 1, 140, 300, 16));
   BACKWARD("language_loops_backward", .source = LOOPS_MOD, .learns = true,
            SHAPE(1, 1, 1, 70, 140, 16));

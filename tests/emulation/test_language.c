@@ -9,5 +9,12 @@ int main(void) {
   BACKWARD("sizes_backward", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 17));
   ONCE("functions", .source = FUNCTIONS_MOD, SHAPE(2, 1, 1, 90, 140, 16));
   BACKWARD("loops_backward", .source = LOOPS_MOD, SHAPE(1, 2, 1, 70, 90, 16));
+  ONCE("weights", .source = WEIGHTS_MOD, .dropout = 0.2, SHAPE(1, 2, 1, 70, 90, 16));
+  BACKWARD("weights_backward", .source = WEIGHTS_MOD, SHAPE(1, 2, 1, 70, 90, 16));
+  ONCE("split_sigmoid", .source = SIGMOID_MOD, .split_keys = 128, .flags = FM_CALL_QUERIES_AT_END,
+       .keys.lengths = {400, 17, 0}, SHAPE(3, 2, 1, 2, 400, 16));
+  ONCE("max_scores", .source = PEAKS_MOD, .max_scores = true, SHAPE(1, 2, 1, 90, 200, 16));
+  ONCE("split_max_scores", .source = PEAKS_MOD, .max_scores = true, .split_keys = 128,
+       .flags = FM_CALL_QUERIES_AT_END, .keys.lengths = {400, 17, 0}, SHAPE(3, 2, 1, 2, 400, 16));
   return suite_run("emulated language");
 }

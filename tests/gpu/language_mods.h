@@ -1,4 +1,4 @@
-/* Mods that use the language's sizes, lists, searches and loops. */
+/* Mods that use the language's sizes, lists, searches, loops and weight_mod. */
 #ifndef FM_TESTS_GPU_LANGUAGE_MODS_H
 #define FM_TESTS_GPU_LANGUAGE_MODS_H
 
@@ -12,6 +12,21 @@
       SCORE(                                                                         \
           "score + SLOPES[(q - Q_OFFSET + kv) % 13] + table[h, kv % table.shape[1]]" \
           " + blocks[h, q % len(blocks[h])]")
+
+#define SIGMOID_MOD                                                                 \
+  "def weight_mod(score, b, h, q, kv): return sigmoid(score - log(KV_LEN))\n" MASK( \
+      "kv <= q + 30 and q != 7")
+
+/* Weights that are negative, and zero where their derivative is not; after a score_mod. */
+#define WEIGHTS_MOD \
+  "gain: f32[H]\nbias: f32[H, _]\n" SCORE("score * (kv % 5 > 0) + bias[h, kv]") \
+  "def weight_mod(score, b, h, q, kv): return gain[h] * (score - detach(score) * (q % 3 == 0)) / 16\n"
+
+/* For max_scores: rows that are empty, huge or led by their sink, and maxima that keep growing. */
+#define PEAKS_MOD                                      \
+  MASK("kv <= q + 99 and q % 16 != 7")                 \
+  SCORE("(score - kv / 40 - (q % 16 == 3) * 1e9) * 3") \
+  "def sink_mod(b, h, q): return where(h == 1, q % 9, -inf)\n"
 
 #define FUNCTIONS_MOD                                                                              \
   "edges: i32[B, KV_LEN]\nlevels: f32[9]\n" MASK(                                                  \

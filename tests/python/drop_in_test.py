@@ -88,8 +88,6 @@ def test_refusals():
         flashmod.scaled_dot_product_attention(q, q, q, torch.ones(19, 18))
     with pytest.raises(ValueError, match=r"created for lengths \(8, 8\)"):
         flashmod.flex_attention(q, q, q, None, flashmod.create_block_mask(max, 1, 1, 8, 8))
-    with pytest.raises(ValueError, match="max_scores"):
-        flashmod.flex_attention(q, q, q, return_aux=flashmod.AuxRequest(max_scores=True))
 
 
 @pytest.mark.skipif(

@@ -37,7 +37,7 @@ bool rig_parse(const gpu_case *spec, fm_runtime *runtime, fm_mod **mod) {
 static bool seed_inputs(rig *made) {
   gpu_case *spec = &made->spec;
   const int64_t *n = spec->sizes;
-  options given = {.given = OPTION(SHAPE),
+  options given = {.given = OPTION(SHAPE) | (spec->max_scores ? OPTION(MAX_SCORES) : 0),
                    .operand = spec->name,
                    .settings = {&spec->setting, spec->setting != NULL},
                    .kernel = made->desc,
@@ -48,7 +48,8 @@ static bool seed_inputs(rig *made) {
   made->host.call.warn = NULL;
   if (spec->backward && !rig_gradients_seed(made, &given)) return false;
   if (spec->edit) spec->edit(&made->host);
-  return rig_sequences_prepare(made) && outputs_create(&made->host.call, made->desc.dtype);
+  return rig_sequences_prepare(made) &&
+         outputs_create(made->host.mod, &made->host.call, made->desc.dtype);
 }
 
 static bool create_buffers(rig *made) {
@@ -63,7 +64,8 @@ static bool create_buffers(rig *made) {
          buffer_create(&host->k, spec->kv_layout, device, &made->k) &&
          buffer_create(&host->v, spec->kv_layout, device, &made->v) &&
          buffer_create(&host->out, spec->out_layout, device, &made->out) &&
-         buffer_create(&host->lse, spec->out_layout, device, &made->lse);
+         buffer_create(&host->lse, spec->out_layout, device, &made->lse) &&
+         buffer_create(&host->max_scores, spec->out_layout, device, &made->max_scores);
 }
 
 static bool compile_kernel(rig *made, fm_kernel_desc desc, int config) {
@@ -107,7 +109,8 @@ static bool compile_kernels(rig *made) {
   desc.learned_count = made->host.gradients.of.learned_count;
   for (size_t i = 0; i < desc.learned_count; i++) learned[i] = made->host.gradients.learned[i].name;
   desc.features = rig_sequences_features(made) | (made->spec.backward ? FM_FEATURE_BACKWARD : 0) |
-                  (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0);
+                  (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0) |
+                  (made->spec.max_scores ? FM_FEATURE_MAX_SCORES : 0);
   bool pinned = on_device(made) && (made->spec.config || !made->spec.once);
   return pinned ? compile_pinned_kernels(made, desc) : compile_kernel(made, desc, 0);
 }
@@ -121,14 +124,16 @@ static void repeat(const fm_tensor *part, const fm_tensor *whole) {
 /* Rows that no sequence owns keep their poison, in the reference as in the outputs under test. */
 static bool compute_whole_reference(rig *made) {
   fm_call *reference = &made->reference;
-  if (!outputs_create(reference, FM_F32)) return false;
+  if (!outputs_create(made->host.mod, reference, FM_F32)) return false;
   unsigned char bytes[sizeof(float)];
   float poison = 0;
   memset(bytes, OUTPUT_POISON, sizeof bytes);
   fm_floats_widen(bytes, 1, made->desc.dtype, &poison);
   for (size_t i = 0; i < array_count(&reference->out); i++)
     ((float *)reference->out.data)[i] = poison;
-  memset(reference->lse.data, OUTPUT_POISON, array_bytes(&reference->lse));
+  if (reference->lse.rank) memset(reference->lse.data, OUTPUT_POISON, array_bytes(&reference->lse));
+  if (made->spec.max_scores)
+    memset(reference->max_scores.data, OUTPUT_POISON, array_bytes(&reference->max_scores));
   fm_kernel_desc desc = {.struct_size = sizeof desc, .backend = FM_BACKEND_CPU};
   return succeeded(fm_attention(made->host.mod, &desc, reference)) &&
          (!made->spec.backward || rig_gradients_compute(made));
@@ -141,7 +146,8 @@ static bool compute_reference(rig *made) {
   fm_call first = made->host.call;
   first.q.sizes[1] = 1;
   first.out = first.lse = (fm_tensor){0};
-  bool ok = outputs_create(&made->reference, FM_F32) && compute_on_cpu(made->host.mod, &first);
+  bool ok = outputs_create(made->host.mod, &made->reference, FM_F32) &&
+            compute_on_cpu(made->host.mod, &first);
   if (ok) {
     repeat(&first.out, &made->reference.out);
     repeat(&first.lse, &made->reference.lse);
@@ -164,8 +170,8 @@ bool rig_prepare(rig *made) {
 }
 
 void rig_free(rig *made) {
-  buffer *buffers[] = {&made->q,   &made->k,         &made->v, &made->out,
-                       &made->lse, &made->workspace, NULL};
+  buffer *buffers[] = {&made->q,   &made->k,          &made->v,         &made->out,
+                       &made->lse, &made->max_scores, &made->workspace, NULL};
   for (buffer **each = buffers; *each; each++) buffer_free(*each);
   for (int i = 0; i < MOST_BINDINGS; i++) buffer_free(&made->bound[i]);
   rig_sequences_free(made);
@@ -223,8 +229,10 @@ void rig_clear_outputs(rig *ready) {
   }
   buffer_poison(&ready->out, OUTPUT_POISON);
   buffer_poison(&ready->lse, OUTPUT_POISON);
+  buffer_poison(&ready->max_scores, OUTPUT_POISON);
+  ready->call.max_scores = ready->max_scores.view;
   ready->call.out = ready->out.view;
-  if (!ready->spec.without_lse) ready->call.lse = ready->lse.view;
+  if (!ready->spec.without_lse && ready->lse.view.rank) ready->call.lse = ready->lse.view;
 }
 
 void rig_expect_outputs(rig *ready, const char *label) {
@@ -237,6 +245,7 @@ void rig_expect_outputs(rig *ready, const char *label) {
   }
   buffer_read(&ready->out, OUTPUT_POISON, "out");
   buffer_read(&ready->lse, OUTPUT_POISON, "lse");
+  buffer_read(&ready->max_scores, OUTPUT_POISON, "max_scores");
   fm_call got = ready->host.call;
   if (ready->spec.without_lse) got.lse.rank = 0;
   expect_accurate(&got, &ready->reference, ready->spec.gives_nans, label);
@@ -249,7 +258,7 @@ void expect_accurate(const fm_call *got, const fm_call *reference, bool match_na
   accuracy found = accuracy_measure(got, reference, match_nans);
   if (!found.wrong_rows) return;
   fail_msg("%s: %zu of %zu rows are wrong, from %s; errors reach %.3g in out and %.3g in lse",
-           label, found.wrong_rows, array_count(&reference->lse),
+           label, found.wrong_rows, array_count(&reference->out) / (size_t)reference->out.sizes[3],
            sizes_describe(3, found.first_wrong).text, found.row_error, found.lse_error);
 }
 
@@ -264,7 +273,8 @@ void rig_check(rig *ready, fm_kernel *kernel) {
 
 const fm_tensor *rig_host_output(const rig *ready, size_t index) {
   if (ready->spec.backward) return gradients_output(&ready->host.gradients.of, index).tensor;
-  return index > 1 ? NULL : index ? &ready->host.call.lse : &ready->host.call.out;
+  const fm_call *host = &ready->host.call;
+  return !index ? &host->out : index == 1 && host->lse.rank ? &host->lse : NULL;
 }
 
 void rig_check_repeatable(rig *ready, fm_kernel *kernel) {

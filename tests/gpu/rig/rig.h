@@ -38,6 +38,7 @@ typedef struct gpu_case {
   uint32_t flags;
   arrangement q_layout, kv_layout, out_layout, bound_layout;
   bool without_lse;
+  bool max_scores;
   bool gives_nans;
   bool heads_agree; /* B and H_KV are 1, and the first head's reference serves for all */
   bool once;        /* for the library's own choice alone, instead of for every configuration */
@@ -91,7 +92,7 @@ struct rig {
   problem host; /* its out and lse receive the results under test */
   fm_call reference;
   fm_call call; /* over the buffers */
-  buffer q, k, v, out, lse, bound[MOST_BINDINGS], workspace;
+  buffer q, k, v, out, lse, max_scores, bound[MOST_BINDINGS], workspace;
   fm_tensor host_workspace;
   fm_binding bindings[MOST_BINDINGS];
   fm_kernel *kernels[MOST_KERNELS];

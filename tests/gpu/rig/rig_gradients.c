@@ -48,7 +48,7 @@ void rig_gradients_free(rig *made) {
 bool rig_gradients_compute(rig *made) {
   const fm_call *host = &made->host.call, *exact = &made->reference;
   fm_floats_narrow(exact->out.data, array_count(&exact->out), host->out.dtype, host->out.data);
-  memcpy(host->lse.data, exact->lse.data, array_bytes(&exact->lse));
+  if (host->lse.rank) memcpy(host->lse.data, exact->lse.data, array_bytes(&exact->lse));
   gradients_free(&made->gradients.reference);
   return gradients_on_cpu(made->host.mod, host, &made->host.gradients, &made->gradients.reference);
 }
