@@ -43,7 +43,14 @@ BACKEND_CPU = 3
 MATH_MODES = {"fast": 0, "precise": 1}
 CALL_NO_SINK, CALL_LITERAL_SCALE, CALL_QUERIES_AT_END = 1, 2, 4
 GRADIENTS_DETERMINISTIC = 1
-FEATURES = {"plain": 0, "ragged": 1, "dropout": 2, "backward": 4, "deterministic": 8, "max_scores": 16}
+FEATURES = {
+    "plain": 0,
+    "ragged": 1,
+    "dropout": 2,
+    "backward": 4,
+    "deterministic": 8,
+    "max_scores": 16,
+}
 APPEND_INTERLEAVED, APPEND_AFTER_LENGTHS = 1, 2
 TUNE_AGAIN = 1
 WarningHandler = ctypes.CFUNCTYPE(None, c_void_p, c_char_p)

@@ -23,7 +23,7 @@ from . import _trace
 from ._attend import complete
 from ._autograd import forward
 from ._launch import Numbers, Tensors
-from ._library import TraceError
+from ._library import ArgumentError, TraceError
 from ._mod import Mod
 from ._operator import flat, named
 from ._program import parse
@@ -69,7 +69,7 @@ class _Indexing(TorchFunctionMode):
 
 def _inline(mods: tuple[Function, ...], q: Tensor) -> list[Any]:
     results = []
-    for mod, parameters in zip(mods, SIGNATURES.values(), strict=True):
+    for mod, parameters in zip(mods, SIGNATURES.values(), strict=False):
         arguments = [] if mod is None else [_argument(name, q) for name in parameters]
         with _Indexing():
             results.append(None if mod is None else mod(*arguments))
@@ -102,7 +102,7 @@ def _attend_results(
 ) -> Any:
     writer = Writer()
     if not _dynamo_is_probing():
-        for entry_point, result in zip(SIGNATURES, results, strict=True):
+        for entry_point, result in zip(SIGNATURES, results, strict=False):
             if result is not None:
                 _trace.define(writer, entry_point, result)
     fields = fields and (named(*fields[0]), named(*fields[1]))
@@ -140,6 +140,7 @@ def trace(
     score_mod: Function = None,
     mask_mod: Function = None,
     sink_mod: Function = None,
+    weight_mod: Function = None,
     device: torch.device | str = "cpu",
 ) -> Mod:
     """Turns Python mods into a Mod, bound to what they capture now. Print it, save it or call it.
@@ -147,6 +148,8 @@ def trace(
     In its text, captured numbers are the defaults of parameters. `device` is what the mods see as
     their arguments' device.
     """
-    writer = _trace.write(mask_mod, score_mod, sink_mod, torch.device(device))
+    if sink_mod is not None and weight_mod is not None:
+        raise ArgumentError("sink_mod needs the softmax, which weight_mod replaces")
+    writer = _trace.write((mask_mod, score_mod, sink_mod, weight_mod), torch.device(device))
     _, tensors, numbers = _trace.bound(writer)
     return Mod(parse(writer.text(numbers), "<traced>"), tensors, numbers)

@@ -53,6 +53,8 @@ def in_place(s, q, kv):
 
 # Each gives a new score from the score and two positions.
 FORMULAS = [
+    lambda s, q, kv: s.atan() * s.detach() + torch.atan2(s, kv - 7.5) + torch.logaddexp(s, q / 9),
+    lambda s, q, kv: s + (q - kv).sqrt().nan_to_num(HALF) + (1 / kv).nan_to_num(posinf=THREE),
     lambda s, q, kv: s + (q - kv) // THREE + (q - kv) % -THREE + (kv - q) / 4,
     lambda s, q, kv: s + (7 - q) // 2 + 9 // (q + 1) + 9 % (kv + 1) + 2 / (kv + 1),
     lambda s, q, kv: s + torch.div(q - kv, 3, rounding_mode="trunc") + torch.fmod(q - kv, 4),
@@ -150,7 +152,6 @@ def test_captured_names_hide_nothing():
         (lambda s, b, h, q, kv: torch.lgamma(s), "'lgamma'"),
         (lambda s, b, h, q, kv: TABLE[q].softmax(0)[0], "'softmax'"),
         (lambda s, b, h, q, kv: s + TABLE[q / 2, 0], "an index that is not an int"),
-        (lambda s, b, h, q, kv: s * s.detach(), "detach"),
         (lambda s, b, h, q, kv: StraightThrough.apply(s), "autograd.Function"),
         (lambda s, b, h, q, kv: TABLE[q], r"returned shape \[3\]"),
         (lambda s, b, h, q, kv: None, "returned None"),

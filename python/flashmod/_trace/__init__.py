@@ -64,7 +64,7 @@ def bound(writer: Writer) -> Bound:
 
 def _write(mods: tuple[Function, ...], device: torch.device, captures: Captures | None) -> Writer:
     writer = Writer()
-    for (entry_point, parameters), mod in zip(SIGNATURES.items(), mods, strict=True):
+    for (entry_point, parameters), mod in zip(SIGNATURES.items(), mods, strict=False):
         run = captures.capture(mod, entry_point, entry_point) if captures else mod
         if run is not None:
             arguments = [argument(name, device) for name in parameters]
@@ -76,7 +76,7 @@ def _write(mods: tuple[Function, ...], device: torch.device, captures: Captures 
 
 def _record(mods: tuple[Function, ...], device: torch.device) -> tuple[Writer, Callable[..., Any]]:
     """Tries to make captured numbers parameters, then constants, and then records nothing."""
-    parameters = ", ".join(SIGNATURES)
+    parameters = ", ".join(list(SIGNATURES)[: len(mods)])
     recordings = Recording(lifts_numbers=True), Recording(lifts_numbers=False)
     for recording in recordings:
         captures = Captures(recording)
@@ -104,8 +104,9 @@ def _record(mods: tuple[Function, ...], device: torch.device) -> tuple[Writer, C
     )
 
 
-def write(mask_mod: Function, score_mod: Function, sink_mod: Function, device: Any) -> Writer:
-    return _record((mask_mod, score_mod, sink_mod), device)[0]
+def write(mods: tuple[Function, ...], device: Any) -> Writer:
+    """`mods` are in the order of SIGNATURES."""
+    return _record(mods, device)[0]
 
 
 def find(mask_mod: Function, score_mod: Function, sink_mod: Function, device: Any) -> Bound:

@@ -128,7 +128,18 @@ def _gelu(x: Any, approximate: str = "none") -> Any:
 
 def _softplus(x: Traced, beta: Any = 1.0, threshold: Any = 20.0) -> Any:
     scaled = x * beta
+    if plain(threshold) >= 20:  # from where float32 cannot tell the function from its argument
+        return _operator("softplus({})", FLOAT)(scaled) / beta
     return where(scaled > threshold, x, _clamp(scaled, max=threshold).exp().log1p() / beta)
+
+
+def _nan_to_num(x: Traced, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    if x.kind != FLOAT:
+        return x
+    given = {"nan": nan, "posinf": posinf, "neginf": neginf}
+    given = {name: convert(value, FLOAT) for name, value in given.items() if value is not None}
+    template = f"nan_to_num({{}}{''.join(f', {name}={{}}' for name in given)})"
+    return elementwise(lambda *terms: Term(FLOAT, template, *terms), x, *given.values())
 
 
 def _round(x: Traced, decimals: int = 0) -> Any:
@@ -153,6 +164,10 @@ POINTWISE: dict[str, Callable[..., Any]] = {
     **{names: _operator(f"{{}} {sign} {{}}", result=BOOL) for names, sign in _COMPARISONS.items()},
     "abs absolute": _operator("abs({})"),
     "sign sgn": _operator("sign({})"),
+    "atan arctan": _operator("atan({})", FLOAT),
+    "atan2 arctan2": _operator("atan2({}, {})", FLOAT),
+    "logaddexp": _operator("logaddexp({}, {})", FLOAT),
+    "nan_to_num": _nan_to_num,
     "neg negative": _operator("-{}"),
     "add": add,
     "sub subtract": _sub,

@@ -23,7 +23,8 @@ from .values import DTYPE_OF_KIND, Float64, Traced, Typing, elementwise, kind_of
 _HALVES = (torch.float16, torch.bfloat16)
 _COMPARISONS = "eq ne not_equal lt less le less_equal gt greater ge greater_equal"
 _STEPS = """ceil floor round trunc fix frac sign sgn floor_divide floordiv remainder mod fmod
-logical_and logical_or logical_xor logical_not any all"""
+logical_and logical_or logical_xor logical_not any all bucketize searchsorted"""
+_KEEP_THEIR_DTYPE = ("sum", "prod", "bucketize", "searchsorted")
 _NO_FLOAT64 = "a mod computes in float32, though it asks for float64: its result may differ"
 
 
@@ -48,7 +49,7 @@ def _rounded(x: Any, dtype: torch.dtype) -> Traced:
     steps = x * (-exponent).exp2()
     nearest = steps.round()
     if x.sample().has_gradient:
-        nearest = nearest + (steps - (steps * 2.0**115).round() * 2.0**-115)  # adds zero
+        nearest = nearest + (steps - steps.detach())
     overflows = x.abs() >= info.max + math.ldexp(info.eps, math.frexp(info.max)[1] - 2)
     return where(overflows, where(x > 0, math.inf, -math.inf), nearest * exponent.exp2())
 
@@ -141,6 +142,10 @@ def run(name: str, operation: Callable[..., Any], args: Any, keywords: dict[str,
         operands, compares or name in _STEPS.split() or bool(keywords.get("rounding_mode"))
     )
     floats = _promoted(operands, FLOAT)
+    if name == "nan_to_num" and floats in _HALVES:  # its defaults are the dtype's own limits
+        keywords = dict(zip(("nan", "posinf", "neginf"), args[1:], strict=False)) | keywords
+        limits = {"posinf": torch.finfo(floats).max, "neginf": torch.finfo(floats).min}
+        args, keywords = args[:1], limits | {n: v for n, v in keywords.items() if v is not None}
     rounds = floats in _HALVES and any(each.typing.rounds for each in operands)
 
     def widened(value: Any) -> Any:
@@ -153,5 +158,5 @@ def run(name: str, operation: Callable[..., Any], args: Any, keywords: dict[str,
     if result.kind == FLOAT:
         float64s = tuple(dict.fromkeys(s for each in operands for s in each.typing.float64s))
         return _fitted(result, Typing(floats, rounds, float64s))
-    dtype = DTYPE_OF_KIND[result.kind] if name in ("sum", "prod") else None
+    dtype = result.typing.dtype if name in _KEEP_THEIR_DTYPE else None
     return _fitted(result, Typing(dtype or _promoted(operands, result.kind)))

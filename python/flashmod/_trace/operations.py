@@ -9,12 +9,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from . import arithmetic, custom, dtypes, shaping
-from .arithmetic import convert
+from . import arithmetic, custom, dtypes, rows, shaping
 from .dtypes import as_dtype
 from .recording import plain
-from .terms import BOOL, FLOAT, INT
-from .values import Traced, lift, refusal
+from .terms import FLOAT, Term
+from .values import Traced, elementwise, lift, refusal
 
 _NO_VALUE = "a mod runs once for all positions, so this has no value in Python"
 _NEEDS_A_VALUE = {
@@ -55,40 +54,13 @@ def _filled(like: Traced, sizes: Any, fill: Any, dtype: Any = None, **_: Any) ->
 
 
 def _detach(value: Traced) -> Traced:
-    if value.sample().has_gradient:
-        raise refusal(".detach()", "detach a captured tensor before indexing it")
-    return value
+    def constant(term: Term) -> Term:
+        if term.has_gradient:
+            term = Term(FLOAT, "detach({})", term)
+            term.has_gradient = False
+        return term
 
-
-def _reduction(combine: Callable[..., Any], kind: Callable[[int], int]) -> Callable[..., Traced]:
-    def operation(input: Traced, dim: Any = None, keepdim: bool = False) -> Traced:
-        return shaping.reduce(combine, convert(input, kind(input.kind)), dim, keepdim)
-
-    return operation
-
-
-def _extreme(pairwise: Callable[..., Any]) -> Callable[..., Any]:
-    def operation(input: Any, other: Any = None) -> Any:
-        if other is None:
-            return shaping.reduce(pairwise, input, None, False)
-        if not isinstance(other, Tensor):
-            raise refusal("min or max along a dimension", "use amin or amax")
-        return pairwise(input, other)
-
-    return operation
-
-
-_sum = _reduction(arithmetic.add, lambda kind: max(kind, INT))
-
-
-def _mean(input: Traced, dim: Any = None, keepdim: bool = False) -> Any:
-    return _sum(input, dim, keepdim) / _sum(_filled(input, input.sizes, 1), dim, keepdim)
-
-
-def _dot(input: Any, other: Any) -> Traced:
-    if len(lift(input).sizes) != 1 or len(lift(other).sizes) != 1:
-        raise refusal("a matrix product", "only two vectors may be multiplied")
-    return _sum(arithmetic.mul(input, other))
+    return elementwise(constant, value).typed(lift(value).typing)
 
 
 def _embedding(input: Any, weight: Any, padding_idx: Any = None, **options: Any) -> Traced:
@@ -129,19 +101,7 @@ _TYPED: dict[str, Callable[..., Any]] = {
     "ones_like": lambda x, **options: _filled(x, x.sizes, 1, **options),
     "full_like": lambda x, fill_value, **options: _filled(x, x.sizes, fill_value, **options),
 }
-_OTHERS: dict[str, Callable[..., Any]] = {
-    "stack": shaping.stack,
-    "sum": _sum,
-    "mean": _mean,
-    "prod": _reduction(arithmetic.mul, lambda kind: max(kind, INT)),
-    "any": _reduction(arithmetic.logical_or, lambda _: BOOL),
-    "all": _reduction(arithmetic.logical_and, lambda _: BOOL),
-    "amin": _reduction(arithmetic.minimum, lambda kind: kind),
-    "amax": _reduction(arithmetic.maximum, lambda kind: kind),
-    "min": _extreme(arithmetic.minimum),
-    "max": _extreme(arithmetic.maximum),
-    "dot inner matmul": _dot,
-}
+_OTHERS = arithmetic.POINTWISE | rows.ROW_WISE | {"stack": shaping.stack}
 _QUERIES: dict[str, Callable[..., Any]] = {
     "shape": lambda x: x.sizes,
     "size": lambda x, dim=None: x.sizes if dim is None else x.sizes[dim],
@@ -155,9 +115,7 @@ _QUERIES: dict[str, Callable[..., Any]] = {
     "__format__": lambda x, _: repr(x),
 }
 _OPERATIONS = {
-    name: operation
-    for names, operation in (arithmetic.POINTWISE | _TYPED | _OTHERS).items()
-    for name in names.split()
+    name: operation for names, operation in (_TYPED | _OTHERS).items() for name in names.split()
 }
 
 

@@ -1,22 +1,18 @@
-"""Indexing and reduction of traced values. A reduction is unrolled."""
+"""Indexing and stacking of traced values."""
 
-import functools
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .recording import plain
-from .terms import INT, Literal, Term
+from .terms import INT, Counter, Literal, Term
 from .values import Traced, lift, refusal, scalar
 
-_MOST_TERMS = 1024
 Position = Callable[[Sequence[Term]], Term]  # from the result's indices to one of the source's
 
 
 def _from_start(index: Term, size: Any) -> Term:
     """For where an index is no longer the one that the language would count from the end."""
-    if isinstance(index, Literal) and index.value >= 0:
+    if isinstance(index, Counter | Literal) and index.bounds[0] >= 0:
         return index
     return Term(INT, "{} % {}", index, lift(size).element(()))
 
@@ -82,7 +78,7 @@ def unsqueeze(value: Traced, dim: int) -> Traced:
     return getitem(value, (*[slice(None)] * (plain(dim) % (len(value.sizes) + 1)), None))
 
 
-def _dims(value: Traced, dim: Any) -> list[int]:
+def dims_of(value: Traced, dim: Any) -> list[int]:
     rank = len(value.sizes)
     if dim is None or not rank:
         return list(range(rank))
@@ -90,7 +86,7 @@ def _dims(value: Traced, dim: Any) -> list[int]:
 
 
 def squeeze(value: Traced, dim: Any = None) -> Traced:
-    dims = _dims(value, dim)
+    dims = dims_of(value, dim)
     picks = (0 if i in dims and size == 1 else slice(None) for i, size in enumerate(value.sizes))
     return getitem(value, tuple(picks))
 
@@ -110,19 +106,3 @@ def stack(tensors: Sequence[Any], dim: int = 0) -> Traced:
         return chosen
 
     return Traced(parts[0].kind, [len(parts)], element, parts[0].home)
-
-
-def reduce(combine: Callable[..., Traced], value: Traced, dim: Any, keepdim: bool) -> Traced:
-    dims = _dims(value, dim)
-    counts = [plain(value.sizes[each]) for each in dims]
-    if not 0 < math.prod(counts) <= _MOST_TERMS:
-        raise refusal(f"a reduction of {math.prod(counts)} terms", f"it takes 1 to {_MOST_TERMS}")
-    parts = []
-    for picks in itertools.product(*map(range, counts)):
-        index: list[Any] = [slice(None)] * len(value.sizes)
-        for each, pick in zip(dims, picks, strict=True):
-            index[each] = pick
-        parts.append(getitem(value, tuple(index)))
-    while len(parts) > 1:  # as a tree, since a lazy element is worked out by recursion
-        parts = [functools.reduce(combine, parts[i : i + 2]) for i in range(0, len(parts), 2)]
-    return functools.reduce(unsqueeze, dims, parts[0]) if keepdim else parts[0]

@@ -5,6 +5,7 @@ import itertools
 import keyword
 import math
 import re
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -18,14 +19,16 @@ SIGNATURES = {
     "mask_mod": ("b", "h", "q", "kv"),
     "score_mod": ("score", "b", "h", "q", "kv"),
     "sink_mod": ("b", "h", "q"),
+    "weight_mod": ("score", "b", "h", "q", "kv"),
 }
 
 _LONGEST_INLINE = 56
 # What a declaration must not hide: the functions and names that terms use, and a call's options.
-_RESERVED = """abs bool ceil clamp_max clamp_min cos erf exp exp2 float floor inf int log log1p
-log2 max min relu round rsqrt sigmoid sign sin sqrt tanh where true false math torch score b h q kv
-B H H_KV Q_LEN KV_LEN mask_mod score_mod sink_mod scale dropout return_lse queries keys page_table
-queries_at_end sink split_keys"""
+_RESERVED = """abs all any atan atan2 bool bucketize ceil clamp_max clamp_min cos detach erf exp
+exp2 float floor inf int log log1p log2 logaddexp max min nan_to_num range relu round rsqrt sigmoid
+sign sin softplus sqrt sum tanh where true false math torch score b h q kv B H H_KV Q_LEN KV_LEN
+HEAD_DIM Q_OFFSET mask_mod score_mod sink_mod weight_mod scale dropout return_lse return_max_scores
+queries keys page_table queries_at_end sink split_keys"""
 
 
 class Term:
@@ -74,12 +77,35 @@ class Declared(Term):
         return f"{dtype_name(self.value.dtype)}[{', '.join('_' * max(self.value.ndim, 1))}]"
 
 
-def _operands_first(root: Term) -> list[Term]:
+class Counter(Term):
+    """The variable of a loop."""
+
+    def __init__(self, count: int) -> None:
+        super().__init__(INT, "")
+        self.count, self.bounds = count, (0, count - 1)
+
+
+class Loop(Term):
+    """`function` is sum, any or all. The operands are what its body takes from outside."""
+
+    def __init__(self, function: str, counter: Counter, body: Term) -> None:
+        inside: dict[Term, None] = {counter: None}
+        for term in operands_first(body):
+            if any(each in inside for each in term.operands):
+                inside[term] = None
+        used = (body, *(each for term in inside for each in term.operands))
+        taken = dict.fromkeys(each for each in used if each not in inside)
+        super().__init__(body.kind, f"{function}()", *taken)
+        self.function, self.counter, self.body = function, counter, body
+        self.has_gradient = body.has_gradient
+
+
+def operands_first(root: Term, known: Container[Term] = ()) -> list[Term]:
     """Without recursion, since an unrolled loop makes a deep term."""
     order: dict[Term, None] = {}
-    stack = [root]
+    stack = [] if root in known else [root]
     while stack:
-        waiting = [each for each in stack[-1].operands if each not in order]
+        waiting = [each for each in stack[-1].operands if each not in order and each not in known]
         if waiting:
             stack += reversed(waiting)
         else:
@@ -119,24 +145,49 @@ class Writer:
             self.declared[name] = term
         return self._names[id(term.value)]
 
-    def define(self, entry_point: str, result: Term) -> None:
-        terms = _operands_first(result)
+    def _spell_loop(self, loop: Loop, outside: dict[Term, str]) -> str:
+        """A body that needs statements becomes a helper."""
+        counter = self._new_name("i")
+        known = {each: outside[each] for each in loop.operands} | {loop.counter: counter}
+        statements, term = self._spell(loop.body, known)
+        if statements:
+            local = (known[each] for each in known if not isinstance(each, Declared | Literal))
+            call = f"{self._new_name('term')}({', '.join(dict.fromkeys(local))})"
+            self._add_definition(call, statements, term)
+            term = call
+        return f"{loop.function}({term} for {counter} in range({loop.counter.count}))"
+
+    def _spell(self, result: Term, known: dict[Term, str]) -> tuple[list[str], str]:
+        """The statements that a term needs, and then its expression."""
+        terms = operands_first(result, known)
         uses = collections.Counter(operand for term in terms for operand in term.operands)
-        lines = [f"def {entry_point}({', '.join(SIGNATURES[entry_point])}):"]
-        bare: dict[Term, str] = {}
-        bracketed: dict[Term, str] = {}
+        uses.update(each for term in terms if isinstance(term, Loop) for each in term.operands)
+        statements, bare = [], dict(known)
+        bracketed = {
+            term: text if _is_enclosed(text) else f"({text})" for term, text in known.items()
+        }
         for term in terms:
             enclosed = _is_enclosed(term.template)
             spelt = bare if enclosed else bracketed
-            text = term.template.format(*(spelt[operand] for operand in term.operands))
             if isinstance(term, Declared):
                 text = self._declare(term)
-            elif term.operands and uses[term] and (uses[term] > 1 or len(text) > _LONGEST_INLINE):
+            elif isinstance(term, Loop):
+                text = self._spell_loop(term, bare)
+            else:
+                text = term.template.format(*(spelt[operand] for operand in term.operands))
+            if term.operands and uses[term] and (uses[term] > 1 or len(text) > _LONGEST_INLINE):
                 name = self._new_name(f"t{next(self._temporaries)}")
-                lines.append(f"    {name} = {text}")
+                statements.append(f"{name} = {text}")
                 text, enclosed = name, True
             bare[term], bracketed[term] = text, text if enclosed else f"({text})"
-        self._definitions.append("\n".join([*lines, f"    return {bare[result]}\n"]))
+        return statements, bare[result]
+
+    def _add_definition(self, head: str, statements: list[str], result: str) -> None:
+        self._definitions.append("\n    ".join([f"def {head}:", *statements, f"return {result}\n"]))
+
+    def define(self, entry_point: str, result: Term) -> None:
+        head = f"{entry_point}({', '.join(SIGNATURES[entry_point])})"
+        self._add_definition(head, *self._spell(result, {}))
 
     def text(self, defaults: dict[str, Any] | None = None) -> str:
         lines = []
