@@ -3,7 +3,9 @@
 # flashmod.h before it. A static function whose name is taken gets another; the names of types and
 # constants must differ between the files.
 
+# A function may also be declared by its type's name.
 function is_prototype(line) {
+  if (line ~ /^fm_[a-z0-9_]+ fm_[a-z0-9_]+[;,]/) return 1
   return line ~ /^[A-Za-z_][A-Za-z0-9_ ]*[ *]fm_[a-z0-9_]+\(/ && line !~ /^(static|typedef|FM_)/
 }
 
