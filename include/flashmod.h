@@ -265,8 +265,9 @@ typedef struct fm_gradients {
 
 enum {
   FM_CALL_NO_SINK = 1, /* leave sink_mod out, as all but one of several partial results must */
-  FM_CALL_LITERAL_SCALE = 2, /* a scale of zero means zero */
-  FM_CALL_QUERIES_AT_END = 4 /* each sequence's last query has the position of its last key */
+  FM_CALL_LITERAL_SCALE = 2,  /* a scale of zero means zero */
+  FM_CALL_QUERIES_AT_END = 4, /* each sequence's last query has the position of its last key */
+  FM_CALL_FILL_GAPS = 8 /* packed queries that are in no sequence get an out of 0, and lse -inf */
 };
 
 /* One attention problem. Sizes are always listed as below, and strides say how the memory is laid

@@ -12,6 +12,10 @@ static const float LARGEST_USEFUL_BOUND = 56.0f;
  * take minutes to compile. */
 enum { LONGEST_UNROLLED_SCORE = 128 };
 
+/* With pack_gqa: the instructions for a key's value that would have been staged, and the registers
+ * that say which rows a thread has. */
+enum { UNSTAGED_WORD_COST = 12, PACKED_ROW_REGISTERS = 2 };
+
 static bool has_bounded_scores(const fm_kernel_spec *spec, const fm_traits *traits) {
   return spec->dtype == FM_BF16 && spec->math == FM_MATH_FAST &&
          traits->score_bound <= LARGEST_USEFUL_BOUND && !(spec->features & FM_FEATURE_MAX_SCORES);
@@ -28,6 +32,29 @@ fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits) {
       .bounded_scores = traits->no_softmax || has_bounded_scores(spec, traits),
       .long_score = traits->score_cost > LONGEST_UNROLLED_SCORE,
   };
+}
+
+static bool stages_values(const fm_traits *traits) {
+  return traits->column_words || traits->diagonal_words;
+}
+
+fm_traits fm_config_use_stream_k(fm_config *config, const fm_traits *traits) {
+  fm_launch_config *launch = &config->launch;
+  launch->splits = launch->stream_k = true;
+  launch->scans_mask = traits->mask_is_linear;
+  /* Where arithmetic sets the pace, heads are packed only if that gives up nothing. */
+  bool needs_warp_tiles = stages_values(traits) || traits->score_loads || config->bounded_scores ||
+                          (traits->has_mask && !traits->mask_is_linear) ||
+                          (launch->spec.features & FM_FEATURE_DROPOUT);
+  launch->pack_gqa = launch->tile_q <= FM_MOST_DECODE_ROWS || !needs_warp_tiles;
+  fm_traits packed = *traits;
+  if (!launch->pack_gqa) return packed;
+  config->bounded_scores = traits->no_softmax;
+  packed.score_cost += traits->diagonal_cost + UNSTAGED_WORD_COST * traits->column_words;
+  config->long_score = packed.score_cost > LONGEST_UNROLLED_SCORE;
+  packed.column_words = packed.diagonal_words = 0;
+  packed.held_registers += traits->held_registers / 2 + PACKED_ROW_REGISTERS;
+  return packed;
 }
 
 int fm_config_stage_bytes(const fm_traits *traits, int tile_kv) {
@@ -106,6 +133,8 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_format(text, "#define FM_BACKWARD %d\n", backward);
   fm_text_format(text, "#define FM_DROPOUT %d\n",
                  (launch->spec.features & FM_FEATURE_DROPOUT) != 0);
+  fm_text_format(text, "#define FM_PACK_GQA %d\n", launch->pack_gqa);
+  fm_text_format(text, "#define FM_LATENT %d\n", launch->latent);
   fm_text_format(text, "#define FM_SPLITS %d\n\n", launch->splits);
   fm_text_add(text, "namespace fm::config {\n");
   emit_bool(text, "kBfloat16", spec->dtype == FM_BF16);

@@ -24,6 +24,10 @@ static inline int fm_config_product_cost(const fm_kernel_spec *spec) {
 /* A configuration with all that does not depend on the template or the tiles filled in. */
 fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits);
 
+/* Makes a configuration whose tile_q is set one that splits its keys. Returns the traits to size it
+ * by, since a kernel with pack_gqa stages nothing. */
+fm_traits fm_config_use_stream_k(fm_config *config, const fm_traits *traits);
+
 /* The size of one warp's ScoreStage is the sum of these two. */
 int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
 int fm_config_tiled_bytes(const fm_config *config, const fm_traits *traits);

@@ -6,6 +6,7 @@
 
 enum {
   MAX_HEAD_DIM = 512,
+  MAX_FORWARD_KEY_DIM = 576,
   MMA_SIZE = 16,
   LINE_BYTES = 128,
   VECTOR_BYTES = 16,
@@ -30,6 +31,7 @@ enum {
   OVERLAP_REGISTERS = 4,   /* for each warp tile whose modified scores are weighed under P.V */
   SEQUENCE_REGISTERS = 12, /* a ragged kernel's extents and pages */
   TF32_REGISTERS = 22,     /* sums on their way to the accumulators, and gaps between operands */
+  STREAM_K_REGISTERS = 40, /* the block's place in its share */
   COPY_REGISTERS = 24,     /* without cp.async, tiles pass through registers */
 };
 
@@ -66,6 +68,9 @@ static const knobs SHORT_TILES[] = {
     {4, 1, 32, 1, 0, 2, 0}, {4, 1, 32, 1, 0, 1, 0}, {4, 1, 16, 1, 0, 1, 0},
 };
 
+/* Memory sets the pace, so a second stage comes before a third block. */
+static const knobs DECODE_TILES[] = {{4, 1, 64, 2, 1, 2, 0}, {4, 1, 32, 2, 1, 2, 0}};
+
 #define COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
 
 /* 0 for an architecture that has no template. */
@@ -96,7 +101,9 @@ static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
   int stages_end = config->kv_stages * stage;
   int queries = !config->q_in_registers ? stages_end : config->kv_stages > 1 ? stage : keys;
   int queries_end = queries + launch->tile_q * fm_config_pitch(spec, config->head_part);
-  int note = launch->spec.features & FM_FEATURE_RAGGED ? 64 : launch->splits ? 32 : 16;
+  int note_words = 4 + (launch->spec.features & FM_FEATURE_RAGGED ? 10 : 0) + 3 * launch->splits +
+                   3 * launch->pack_gqa;
+  int note = fm_round_up(4 * note_words, VECTOR_BYTES); /* a WarpTileNote */
   int notes = launch->tile_q / FM_WARP_TILE_ROWS * note;
   int hoisted = traits->column_words || traits->diagonal_words
                     ? fm_config_stage_bytes(traits, launch->tile_kv)
@@ -123,9 +130,8 @@ static void estimate_cycles(const fm_traits *traits, int warp_tiles_per_warp, fm
 
 /* Completes a configuration from its knobs. `narrowing` halves the parts of the head dims. */
 static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, knobs chosen,
-                           int narrowing, bool splits) {
+                           int narrowing, bool splits, fm_traits *sized_by) {
   fm_config config = fm_config_start(spec, traits);
-  config.launch.splits = splits;
   config.any_layout = config.late_weights = true;
   config.copies_tiles = !splits && !narrowing && fm_config_may_copy_tiles(spec, traits);
   int widest = (spec->dtype == FM_F32 ? 128 : 256) >> narrowing;
@@ -138,8 +144,9 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
   config.launch.tile_kv = chosen.tile_kv;
   config.launch.threads = chosen.warps * 32;
   config.launch.resident_blocks = chosen.resident_blocks;
-  config.launch.shared_bytes = shared_bytes(spec, traits, &config);
-  estimate_cycles(traits, chosen.warp_tiles_per_warp, &config);
+  *sized_by = splits ? fm_config_use_stream_k(&config, traits) : *traits;
+  config.launch.shared_bytes = shared_bytes(spec, sized_by, &config);
+  estimate_cycles(sized_by, chosen.warp_tiles_per_warp, &config);
   return config;
 }
 
@@ -166,6 +173,7 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
   if (fm_config_uses_tf32(spec)) total += TF32_REGISTERS + warp_tiles * scores;
+  if (launch->stream_k) total += STREAM_K_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (warp_tiles - config->early_warp_tiles);
   return spec->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
@@ -198,8 +206,9 @@ static bool fits(const fm_kernel_spec *spec, const fm_traits *traits, const fm_c
 static bool add_first_fit(const fm_kernel_spec *spec, const fm_traits *traits, const knobs *choices,
                           int count, int narrowing, bool splits, fm_config_list *list) {
   for (int i = 0; i < count; ++i) {
-    fm_config config = configure(spec, traits, choices[i], narrowing, splits);
-    if (!fits(spec, traits, &config)) continue;
+    fm_traits sized_by;
+    fm_config config = configure(spec, traits, choices[i], narrowing, splits, &sized_by);
+    if (!fits(spec, &sized_by, &config)) continue;
     fm_config_list_add(list, &config);
     return true;
   }
@@ -219,9 +228,10 @@ fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault) 
   }
   for (int i = 0; i < 2; ++i) {
     int dim = i ? spec->value_dim : spec->head_dim;
-    if (dim > 0 && dim <= MAX_HEAD_DIM) continue;
+    int widest = i || spec->features & FM_FEATURE_BACKWARD ? MAX_HEAD_DIM : MAX_FORWARD_KEY_DIM;
+    if (dim > 0 && dim <= widest) continue;
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                   "the portable template takes head dims from 1 to %d, not %d", MAX_HEAD_DIM, dim);
+                   "the portable template takes head dims from 1 to %d, not %d", widest, dim);
   }
   return FM_OK;
 }
@@ -229,14 +239,18 @@ fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault) 
 static fm_status add_short_tiles(const fm_kernel_spec *spec, const fm_traits *traits, bool splits,
                                  fm_config_list *list, fm_fault *fault) {
   enum { MOST_NARROWING = 2 };
+  if (splits && add_first_fit(spec, traits, DECODE_TILES, COUNT(DECODE_TILES), 0, true, list)) {
+    return FM_OK;
+  }
   for (int narrowing = 0; narrowing <= MOST_NARROWING; ++narrowing) {
     if (add_first_fit(spec, traits, SHORT_TILES, COUNT(SHORT_TILES), narrowing, splits, list)) {
       return FM_OK;
     }
   }
   /* A mod that needs more registers than there are still runs, with spills. */
-  fm_config last =
-      configure(spec, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING, splits);
+  fm_traits sized_by;
+  fm_config last = configure(spec, traits, SHORT_TILES[COUNT(SHORT_TILES) - 1], MOST_NARROWING,
+                             splits, &sized_by);
   if (!fm_config_fits_shared(spec, &last.launch)) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "this score_mod needs more shared memory than sm_%d has",
                    spec->arch);
@@ -263,7 +277,8 @@ static void add_short_sequences(const fm_kernel_spec *spec, const fm_traits *tra
   enum { LEAST_WARPS = 8 }; /* in a multiprocessor */
   for (int stages = 2; stages; --stages) {
     knobs chosen = {warps, 1, keys, stages, stages == 2 && !fm_config_uses_tf32(spec), 1, 0};
-    fm_config config = configure(spec, traits, chosen, 0, false);
+    fm_traits sized_by;
+    fm_config config = configure(spec, traits, chosen, 0, false, &sized_by);
     fm_launch_config *launch = &config.launch;
     if (config.head_part < spec->head_dim || config.value_part < spec->value_dim) return;
     launch->resident_blocks =

@@ -11,6 +11,7 @@ enum {
   DEAR_DIAGONAL = 24, /* instructions; anything cheaper is not worth a barrier */
   SHARED_LIMIT = 227 * 1024,
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, work tiles and barriers */
+  STREAM_K_BYTES = 128,     /* for its larger work tiles */
   LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
   MAX_SCORES_REGISTERS = 3,
   DROPOUT_REGISTERS = 12,
@@ -41,7 +42,7 @@ static int shared_bytes(const fm_config *config, const fm_traits *traits) {
   int stages =
       launch->tile_q / FM_WARP_TILE_ROWS *
       (fm_config_stage_bytes(traits, launch->tile_kv) + fm_config_tiled_bytes(config, traits));
-  return fm_round_up(tiles + stages + BOOKKEEPING_BYTES, 1024);
+  return fm_round_up(tiles + stages + BOOKKEEPING_BYTES + launch->splits * STREAM_K_BYTES, 1024);
 }
 
 static int spare_registers(const fm_config *config, const fm_traits *traits) {
@@ -123,10 +124,10 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int 
   launch->tile_q = consumer_count * WARPGROUP_ROWS;
   launch->tile_kv = WIDEST_KV;
   launch->threads = (consumer_count + 1) * WARPGROUP_THREADS;
-  launch->splits = splits;
-  launch->scans_mask =
-      traits->mask_is_linear && !splits && !(launch->spec.features & FM_FEATURE_RAGGED);
-  config.producer_registers = consumer_count == 3 ? 32 : 40;
+  launch->scans_mask = traits->mask_is_linear && !(launch->spec.features & FM_FEATURE_RAGGED);
+  fm_traits adjusted = splits ? fm_config_use_stream_k(&config, traits) : *traits;
+  traits = &adjusted;
+  config.producer_registers = splits ? 56 : consumer_count == 3 ? 32 : 40;
   config.q_stages = 1;
   config.kv_stages = 2;
   config.value_part = fm_round_up(spec->value_dim / value_passes(spec), 16);

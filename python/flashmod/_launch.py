@@ -255,7 +255,7 @@ def run(
         layouts += (tensor.stride() for tensor in results.values())
     for tensor in results.values():
         addresses.append(tensor.data_ptr())
-    key = tuple(layouts)
+    key = (*layouts, len(set(addresses)))  # a latent kernel needs v to start where k does
     launch = owner.launches.get(key)
     if launch is None:
         if len(owner.launches) >= _KEPT_LAUNCHES:
@@ -295,10 +295,8 @@ def new_gradients(tensors: Tensors, learned: list[str]) -> list[Tensor]:
 
 def forward(program: Program, tensors: Tensors, numbers: Numbers, lse: Tensor | None) -> Tensor:
     out = new_out(tensors[".q"], tensors[".v"])
-    if ".queries.starts" in tensors:  # the library does not write rows that are in no sequence
-        out.zero_()
-        if lse is not None:
-            lse.fill_(-torch.inf)
+    if ".queries.starts" in tensors:
+        numbers = {**numbers, ".flags": int(numbers.get(".flags", 0)) | c.CALL_FILL_GAPS}
     if ".gradients.flags" in numbers:
         numbers = {name: value for name, value in numbers.items() if name != ".gradients.flags"}
     results = {".out": out}

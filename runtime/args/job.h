@@ -44,4 +44,8 @@ static inline int fm_job_multiprocessors(const fm_job *job, int of_device) {
 /* The spec that the job asks for, less the back end, the architecture and the math mode. */
 fm_kernel_spec fm_spec_of_job(const fm_job *job);
 
+static inline bool fm_call_fills_gaps(const fm_call *call) {
+  return (call->flags & FM_CALL_FILL_GAPS) && call->queries.starts && !call->gradients;
+}
+
 #endif

@@ -6,7 +6,10 @@
 
 #include "runtime/args/validate_features.h"
 
-enum { KNOWN_CALL_FLAGS = FM_CALL_NO_SINK | FM_CALL_LITERAL_SCALE | FM_CALL_QUERIES_AT_END };
+enum {
+  KNOWN_CALL_FLAGS =
+      FM_CALL_NO_SINK | FM_CALL_LITERAL_SCALE | FM_CALL_QUERIES_AT_END | FM_CALL_FILL_GAPS
+};
 
 const char *fm_dtype_label(int dtype) {
   const char *name = fm_dtype_name((fm_dtype)dtype);

@@ -152,6 +152,7 @@ fm_status fm_cpu_attention(const fm_program *program, const fm_job *job, const f
     all.derivative = &derivative;
     all.tasks = fm_cpu_backward_tasks(&job->shape);
   }
+  if (fm_call_fills_gaps(job->call)) fm_cpu_fill_gaps(job);
   if (status == FM_OK) status = run_crew(&all, program, bound, &arena, fault);
   fm_cpu_derivative_free(&derivative);
   fm_arena_free(&arena);

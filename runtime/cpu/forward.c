@@ -71,3 +71,28 @@ void fm_cpu_forward_run(fm_cpu_forward *pass) {
   fm_cpu_walk_elements(walk, add_element, pass);
   for (int row = 0; row < rows; row++) finish_row(pass, row);
 }
+
+static void store_empty_rows(const fm_call *call, int64_t first, int64_t end) {
+  const fm_tensor *out = &call->out, *lse = &call->lse, *peaks = &call->max_scores;
+  for (int64_t row = first; row < end; row++) {
+    for (int64_t h = 0; h < out->sizes[1]; h++) {
+      int64_t offset = h * out->strides[1] + row * out->strides[2];
+      for (int64_t d = 0; d < out->sizes[3]; d++)
+        fm_cpu_store(out, offset + d * out->strides[3], 0);
+      if (lse->rank) fm_cpu_store(lse, h * lse->strides[1] + row * lse->strides[2], -INFINITY);
+      if (peaks->rank)
+        fm_cpu_store(peaks, h * peaks->strides[1] + row * peaks->strides[2], -INFINITY);
+    }
+  }
+}
+
+void fm_cpu_fill_gaps(const fm_job *job) {
+  const fm_shape *shape = &job->shape;
+  int64_t first = 0;
+  for (int b = 0; b < shape->batch; b++) {
+    fm_cpu_span span = fm_cpu_span_of(&job->call->queries, b, shape->q_len, shape->packed_queries);
+    store_empty_rows(job->call, first, span.first_row);
+    first = span.first_row + span.rows;
+  }
+  store_empty_rows(job->call, first, shape->packed_queries);
+}

@@ -20,4 +20,7 @@ bool fm_cpu_forward_init(fm_cpu_forward *pass, fm_cpu_walk *walk, fm_arena *aren
 /* Writes the rows of out and lse of the walk's task. */
 void fm_cpu_forward_run(fm_cpu_forward *pass);
 
+/* For FM_CALL_FILL_GAPS. */
+void fm_cpu_fill_gaps(const fm_job *job);
+
 #endif

@@ -53,6 +53,19 @@ static int next_candidate(const fm_candidates *candidates, int index) {
   return index;
 }
 
+/* The bits of such a call must not depend on its shape, so neither may its kernel: the first latent
+ * one, or else the first that splits. Gives -1 if there is none. */
+static int pick_for_split_keys(const fm_candidates *candidates) {
+  int found = -1;
+  for (int i = next_candidate(candidates, 0); i < candidates->count;
+       i = next_candidate(candidates, i + 1)) {
+    const fm_launch_config *config = fm_candidate(candidates, i);
+    if (config->latent) return i;
+    if (config->splits && found < 0) found = i;
+  }
+  return found;
+}
+
 int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_box_rule *rule,
                       void *user) {
   const fm_job *job = candidates->job;
@@ -62,6 +75,8 @@ int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_b
     return first;
   }
   const fm_shape *shape = &job->shape;
+  int fixed = shape->split_keys ? pick_for_split_keys(candidates) : -1;
+  if (fixed >= 0) return fixed;
   int shift = fm_query_shift(job);
   fm_scope scope = {.words = job->words,
                     .batch = shape->batch,
@@ -75,8 +90,6 @@ int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_b
   double least = 0;
   for (int i = first; i < candidates->count; i = next_candidate(candidates, i + 1)) {
     const fm_launch_config *config = fm_candidate(candidates, i);
-    /* The bits of such a call must not depend on its shape, so neither may its kernel. */
-    if (shape->split_keys && config->splits) return i;
     double cycles = fm_target_of(config)->estimate_cycles(config, shape, multiprocessors,
                                                           rule ? may_keep_shifted : NULL, &shifted);
     if (i == first || cycles < least) {

@@ -50,6 +50,7 @@ static fm_plan *record_job(const fm_interface *interface, const fm_launch_config
   if (has_analysis(config, &job->shape)) {
     plan->tile_queries = fm_launch_tile_queries(config, &job->shape);
     plan->tile_kv = config->tile_kv;
+    plan->packed_heads = fm_launch_planned_heads(config, &job->shape);
   }
   plan->word_count = count;
   memcpy(plan->words, words, (size_t)count * sizeof *words);
@@ -100,6 +101,7 @@ fm_status fm_plan_make(const fm_plan_request *request, void *memory, size_t byte
 static bool has_tiles(const fm_plan *plan, const fm_launch_config *config, const fm_shape *shape) {
   return !has_analysis(config, shape) ||
          (plan->tile_kv == config->tile_kv &&
+          plan->packed_heads == fm_launch_planned_heads(config, shape) &&
           plan->tile_queries == fm_launch_tile_queries(config, shape));
 }
 

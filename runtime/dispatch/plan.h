@@ -12,8 +12,8 @@ struct fm_plan {
   fm_hash mask_hash;
   fm_shape shape;
   int64_t head_dim;
-  int tile_queries, tile_kv; /* zero without memory */
-  bool is_ragged;            /* the kernel that made it */
+  int tile_queries, tile_kv, packed_heads; /* zero without memory */
+  bool is_ragged;                          /* the kernel that made it */
   fm_extent queries, keys;
   bool queries_at_end;
   int word_count;

@@ -1,13 +1,14 @@
 /* Estimates a configuration's time from the shape, and from what the mask keeps in a few rows. */
 #include <math.h>
 
-#include "runtime/launch/layout.h"
+#include "runtime/launch/even_splits.h"
 
 enum {
   SAMPLED_ROWS = 4,
   TESTS_PER_ROW = 192,
   PLAN_CYCLES = 6000,
   MERGE_CYCLES = 5000,
+  CUT_ROWS = 8, /* what a block's full-height parts cost to write and merge, in rows of tiles */
   /* What device memory gives each multiprocessor when all of them read, and the most that one can
    * take. */
   SHARED_BYTES_PER_CYCLE = 14,
@@ -18,6 +19,13 @@ enum {
 /* The lengths of a ragged batch are on the device. They are taken to average this share of the
  * longest. */
 static const double RAGGED_FILL = 0.6;
+
+/* Without stream-K, a batch over a cache may wait for one long sequence. That is taken to cost this
+ * share of the longest row, and as rows near LONG_ROW_TILES, this share of the whole. */
+static const double STRAGGLING_ROW = 0.25, STRAGGLING_WHOLE = 0.1, LONG_ROW_TILES = 32;
+
+/* Stream-K's shares are equal in tiles, but not quite in time. */
+static const double STREAM_K_SLACK = 1.04;
 
 /* The share of a tile's arithmetic that still shows when memory sets the pace. */
 static const double UNHIDDEN_WORK = 0.05;
@@ -90,7 +98,8 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
   fm_tiling tiling = fm_tiling_of(config, shape);
   if (!tiling.rows || !tiling.head_groups) return 0;
   row_lengths rows = sample_rows(config, shape, &tiling, may_keep, user);
-  double splits = (double)fm_splits_of(config, shape, &tiling, multiprocessors).count;
+  if (config->stream_k && !fm_stream_k_can_count(&tiling)) return INFINITY;
+  double splits = (double)fm_even_split_count(config, shape, &tiling, multiprocessors);
   double work_tiles = (double)tiling.head_groups * (double)tiling.rows * splits;
   double waves = work_tiles / multiprocessors;
 
@@ -98,11 +107,20 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
   double tile = config->tile_cycles;
   if (shape->q_len <= tiling.tile_queries) {
     double bytes = (config->spec.dtype == FM_F32 ? 4.0 : 2.0) * config->tile_kv *
-                   (config->spec.head_dim + config->spec.value_dim);
-    double busy = waves < 1 ? waves : 1;
+                   (config->spec.head_dim + (config->latent ? 0 : config->spec.value_dim));
+    double busy = config->stream_k ? waves * rows.mean : waves;
+    if (busy > 1) busy = 1;
     double shared = bytes * busy / (double)tiling.groups_per_kv_head / SHARED_BYTES_PER_CYCLE;
     double loading = larger(shared, bytes / MOST_BYTES_PER_CYCLE);
     tile = larger(tile, loading + tile * UNHIDDEN_WORK);
+  }
+
+  double helpers =
+      (fm_needs_plan(config, &tiling) ? PLAN_CYCLES : 0) + (config->splits ? MERGE_CYCLES : 0);
+  if (config->stream_k) {
+    double parts = config->tile_q > FM_MOST_DECODE_ROWS && waves > 1 ? CUT_ROWS : 1;
+    return larger(waves * rows.mean, 1) * tile * STREAM_K_SLACK +
+           (waves + parts) * config->row_cycles + helpers;
   }
 
   /* Equal rows run in whole waves. Unequal ones even out, down to the length of the shortest. */
@@ -110,8 +128,12 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
       work_tiles < 1e15 ? (double)fm_divide_up((int64_t)work_tiles, multiprocessors) - waves : 0;
   double total = (waves * rows.mean + idle * rows.shortest) / splits * tile +
                  (waves + idle) * config->row_cycles;
-  return larger(total, rows.longest / splits * tile + config->row_cycles) +
-         (fm_needs_plan(config, &tiling) ? PLAN_CYCLES : 0) + (config->splits ? MERGE_CYCLES : 0);
+  double longest = rows.longest / splits * tile;
+  bool reads_cache = (config->spec.features & FM_FEATURE_RAGGED) && shape->batch > 1 &&
+                     !fm_config_is_backward(config) && shape->kv_len / 2 > shape->q_len;
+  double lateness = rows.longest < LONG_ROW_TILES ? rows.longest / LONG_ROW_TILES : 1;
+  if (reads_cache) total += STRAGGLING_WHOLE * lateness * total + STRAGGLING_ROW * longest;
+  return larger(total, longest + config->row_cycles) + helpers;
 }
 
 /* Its small blocks count on many others to hide their loads, which long rows would leave bare. */

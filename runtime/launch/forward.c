@@ -1,8 +1,12 @@
 /* The forward pass's launch. */
 
-#include "runtime/launch/merge.h"
+#include "runtime/launch/even_splits.h"
+#include "runtime/launch/stream_k.h"
 #include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
+
+/* TMA cannot start smaller boxes as fast as memory serves them. */
+enum { LEAST_BOX_ROWS = 16 };
 
 fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                          void *plan, fm_fault *fault) {
@@ -21,26 +25,32 @@ static fm_status encode_forward_maps(const fm_driver *driver, const fm_launch_co
   return fm_encode_map(driver, config, &call->v, args->box_rows, 1, &maps->v, fault);
 }
 
-/* One split's contiguous part, with a row of `width` for each of out's. */
-static fm_view partial_view(void *memory, const fm_tensor *out, int64_t width) {
-  return (fm_view){.data = memory,
-                   .batch_stride = out->sizes[0] == 1 ? 0 : out->sizes[1] * out->sizes[2] * width,
-                   .head_stride = out->sizes[2] * width,
-                   .row_stride = width,
-                   .column_stride = 1};
+/* A workspace holds the counter of claimed work tiles, the plan, and then the parts of split rows.
+ * Offsets are in bytes. */
+typedef struct workspace_layout {
+  size_t plan, parts, bytes;
+} workspace_layout;
+
+/* `plan_bytes` is 0 when the caller brings the plan. */
+static workspace_layout workspace_layout_of(const fm_launch_config *config, const fm_shape *shape,
+                                            const fm_tiling *tiling, size_t plan_bytes) {
+  workspace_layout layout = {0};
+  if (!tiling->head_groups || !tiling->rows) return layout;
+  layout.plan = fm_after(0, config->has_mask || fm_config_has_plan(config), sizeof(uint64_t));
+  layout.bytes = layout.parts = fm_after(layout.plan, 1, plan_bytes);
+  if (config->stream_k) {
+    layout.bytes = fm_stream_k_layout(config, shape, tiling, layout.parts).end;
+  } else if (config->splits) {
+    layout.bytes = fm_even_splits_end(config, shape, tiling, layout.parts);
+  }
+  return layout;
 }
 
-/* Sends the kernel's results to the workspace, for the merge to read. */
-static fm_partials redirect_to_partials(const fm_call *call, const fm_workspace_layout *workspace,
-                                        fm_forward_args *args) {
-  const fm_tensor *out = &call->out;
-  char *memory = call->workspace;
-  fm_partials partials = {(void *)(memory + workspace->sums), (void *)(memory + workspace->weights),
-                          args->schedule.splits.value};
-  args->out = partial_view(partials.sums, out, out->sizes[3]);
-  args->lse = partial_view(partials.weights, out, 1);
-  args->split_rows = out->sizes[0] * out->sizes[1] * out->sizes[2];
-  return partials;
+size_t fm_forward_workspace_size(const fm_launch_config *config, const fm_job *job, bool has_plan) {
+  const fm_shape *shape = &job->shape;
+  fm_tiling tiling = fm_tiling_of(config, shape);
+  size_t plan = has_plan ? 0 : fm_plan_layout_of(config, shape, &tiling).bytes;
+  return workspace_layout_of(config, shape, &tiling, plan).bytes;
 }
 
 fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *config,
@@ -50,8 +60,8 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   fm_geometry geometry;
   FM_TRY(fm_geometry_of(config, job, &geometry, fault));
   if (!geometry.tiling.head_groups || !geometry.tiling.rows) return FM_OK;
-  fm_workspace_layout workspace = fm_workspace_layout_of(config, &job->shape, &geometry.tiling,
-                                                         plan ? 0 : geometry.layout.bytes);
+  workspace_layout workspace =
+      workspace_layout_of(config, &job->shape, &geometry.tiling, plan ? 0 : geometry.layout.bytes);
   FM_TRY(fm_check_workspace(call, workspace.bytes, fault));
 
   fm_forward_args args = fm_forward_args_of(call);
@@ -65,11 +75,17 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   if (fm_target_of(config)->uses_tma && job->shape.kv_len) {
     FM_TRY(encode_forward_maps(loaded->driver, config, call, &args, &maps, fault));
   }
+  if (args.pages.table && args.box_rows < LEAST_BOX_ROWS && maps.k.place_bytes &&
+      maps.v.place_bytes) {
+    args.gathered_page_size = fm_divisor_of(args.pages.size);
+  }
+  args.fills_gaps = fm_call_fills_gaps(call);
   args.claims = call->workspace;
 
   fm_kernel_launch launches[FM_GRAPH_KERNELS];
   fm_plan_args plan_args;
-  fm_merge_splits_args merge_args;
+  fm_merge_cuts_args cuts_args;
+  fm_merge_splits_args splits_args;
   int count = 0;
   bool analyses = geometry.layout.bytes && !plan;
   if (analyses) {
@@ -79,11 +95,15 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
     plan = memory;
   }
   args.plan = fm_plan_view_of(&geometry.layout, plan);
-  launches[count++] = (fm_kernel_launch){loaded->main, grid, {&args, (void *)job->words, &maps}};
-  if (config->splits) {
-    fm_partials partials = redirect_to_partials(call, &workspace, &args);
-    FM_TRY(fm_merge_splits_launch(loaded, &partials, job, &merge_args, &launches[count++], fault));
+  if (config->stream_k) {
+    FM_TRY(fm_stream_k_prepare(loaded, config, job, &geometry.tiling, workspace.parts, &args, &grid,
+                               &cuts_args, &launches[count + 1], fault));
+  } else if (config->splits) {
+    FM_TRY(fm_even_splits_prepare(loaded, config, job, &geometry.tiling, workspace.parts, &args,
+                                  &splits_args, &launches[count + 1], fault));
   }
+  launches[count] = (fm_kernel_launch){loaded->main, grid, {&args, (void *)job->words, &maps}};
+  count += config->splits ? 2 : 1;
   return fm_enqueue_kernels(loaded->driver, config->spec.arch,
                             analyses ? loaded->with_plan : loaded->without_plan, launches, count,
                             call->stream, fault);

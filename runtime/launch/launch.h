@@ -40,13 +40,17 @@ fm_cost_model fm_estimate_backward_cycles; /* backward_cost.c */
 /* layout.c: the queries in one tile. Heads that share their keys fill the rest of its rows. */
 int fm_launch_tile_queries(const fm_launch_config *config, const fm_shape *shape);
 
+/* The heads in a tile with pack_gqa, whose plans serve no other packing; else 0. */
+int fm_launch_planned_heads(const fm_launch_config *config, const fm_shape *shape);
+
 size_t fm_launch_plan_size(const fm_launch_config *config, const fm_shape *shape);
-size_t fm_forward_workspace_size(const fm_launch_config *config, const fm_job *job, bool has_plan);
 
 /* forward.c: enqueues the mask analysis into fm_launch_plan_size() bytes. A plan serves any
- * configuration with the same mask, tile_kv and fm_launch_tile_queries(). */
+ * configuration with the same mask and tile_kv that packs its tiles alike. */
 fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                          void *plan, fm_fault *fault);
+
+size_t fm_forward_workspace_size(const fm_launch_config *config, const fm_job *job, bool has_plan);
 
 /* Checks the workspace, and enqueues the forward pass. Without a plan, the analysis goes first. */
 fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *config,

@@ -11,15 +11,11 @@ enum {
   PLAN_ALIGNMENT = 128,
 };
 
-enum {
-  MOST_SPLIT_WORK_TILES = 1024,
-  RAGGED_WAVES = 4, /* of work tiles, so that long sequences even out against short ones */
-  LEAST_RAGGED_SPLIT_KEYS = 1024,
-};
-
 static fm_tiling tiling_with(int heads, const fm_launch_config *config, const fm_shape *shape) {
+  int queries = config->tile_q / heads;
+  if (config->pack_gqa && !shape->split_keys) queries = (int)fm_clamp(shape->q_len, 1, queries);
   fm_tiling tiling = {.packed_heads = heads,
-                      .tile_queries = config->tile_q / heads,
+                      .tile_queries = queries,
                       .kv_tiles = fm_divide_up(shape->kv_len, config->tile_kv)};
   tiling.rows = fm_divide_up(shape->q_len, tiling.tile_queries);
   int64_t shared_rows = (int64_t)shape->packed_queries / tiling.tile_queries + shape->batch;
@@ -32,41 +28,46 @@ static fm_tiling tiling_with(int heads, const fm_launch_config *config, const fm
   return tiling;
 }
 
-/* The packing that needs the fewest work tiles. Among equals the most heads win, since fewer
+static double work_tiles_of(const fm_tiling *tiling) {
+  return (double)tiling->rows * (double)tiling->head_groups;
+}
+
+/* The packings that need the fewest work tiles. Among equals the most heads win, since fewer
  * queries in a tile follow a mask more closely. */
-fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape) {
+static fm_tiling best_by_warp_tiles(const fm_launch_config *config, const fm_shape *shape) {
   int warp_tiles = config->tile_q / FM_WARP_TILE_ROWS;
-  bool packs = !config->mask_uses_head && !(config->spec.features & FM_FEATURE_BACKWARD);
+  bool packs = !config->mask_uses_head && !fm_config_is_backward(config);
   int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
   fm_tiling best = tiling_with(1, config, shape);
   for (int heads = 2; heads <= warp_tiles && heads / 2 < group; ++heads) {
     if (warp_tiles % heads) continue;
     fm_tiling tiling = tiling_with(heads, config, shape);
-    if ((double)tiling.rows * (double)tiling.head_groups <=
-        (double)best.rows * (double)best.head_groups) {
-      best = tiling;
-    }
+    if (work_tiles_of(&tiling) <= work_tiles_of(&best)) best = tiling;
   }
   return best;
 }
 
-fm_splits fm_splits_of(const fm_launch_config *config, const fm_shape *shape,
-                       const fm_tiling *tiling, int multiprocessors) {
-  int64_t most = tiling->kv_tiles ? tiling->kv_tiles : 1;
-  if (!config->splits || !tiling->head_groups || !tiling->rows) return (fm_splits){1, 0};
-  if (shape->split_keys) {
-    int64_t tiles = fm_divide_up(shape->split_keys, config->tile_kv);
-    return (fm_splits){fm_divide_up(most, tiles), tiles};
+/* Here a single row of tiles comes before the most heads: stream-K has head groups read their keys
+ * together, but not rows. */
+static fm_tiling best_by_rows(const fm_launch_config *config, const fm_shape *shape) {
+  int64_t group = shape->kv_heads && shape->heads ? shape->heads / shape->kv_heads : 1;
+  fm_tiling best = {0};
+  for (int64_t heads = config->tile_q; heads; --heads) {
+    heads = fm_divide_up(group, fm_divide_up(group, heads)); /* as even as so many groups can be */
+    fm_tiling tiling = tiling_with((int)heads, config, shape);
+    double gain = best.packed_heads ? work_tiles_of(&best) - work_tiles_of(&tiling) : 1;
+    if (gain > 0 || (gain == 0 && tiling.rows == 1 && best.rows > 1)) best = tiling;
   }
-  int64_t wave =
-      fm_clamp((int64_t)multiprocessors * config->resident_blocks, 1, MOST_SPLIT_WORK_TILES);
-  int64_t count = wave / tiling->head_groups / tiling->rows;
-  if ((config->spec.features & FM_FEATURE_RAGGED) && shape->batch > 1) {
-    int64_t work_tiles = fm_clamp(RAGGED_WAVES * wave, 1, MOST_SPLIT_WORK_TILES);
-    count = fm_clamp(shape->kv_len / LEAST_RAGGED_SPLIT_KEYS, count,
-                     work_tiles / tiling->head_groups / tiling->rows);
-  }
-  return (fm_splits){fm_clamp(count, 1, most), 0};
+  return best;
+}
+
+fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape) {
+  fm_tiling (*best)(const fm_launch_config *, const fm_shape *) =
+      config->pack_gqa ? best_by_rows : best_by_warp_tiles;
+  if (!shape->split_keys || !config->stream_k) return best(config, shape);
+  /* What a work tile holds decides its parts, so it must not depend on the batch. */
+  fm_shape step = {.batch = 1, .heads = shape->heads, .kv_heads = shape->kv_heads, .q_len = 1};
+  return tiling_with(best(config, &step).packed_heads, config, shape);
 }
 
 size_t fm_after(size_t offset, int64_t count, size_t element_bytes) {
@@ -81,7 +82,7 @@ fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape 
   fm_plan_layout layout = {0};
   if (!fm_needs_plan(config, tiling) || !tiling->head_groups || !tiling->rows) return layout;
   bool by_batch = config->mask_uses_batch || (config->spec.features & FM_FEATURE_RAGGED);
-  int64_t heads = config->mask_uses_head ? shape->heads : 1;
+  int64_t heads = config->mask_uses_head ? shape->kv_heads * tiling->groups_per_kv_head : 1;
   layout.slices = (by_batch ? shape->batch : 1) * heads;
   int64_t rows = fm_clamp(tiling->shares_rows ? heads : layout.slices, 1, INT32_MAX) * tiling->rows;
   layout.rows = rows = fm_clamp(rows, 1, (int64_t)1 << 32); /* a launch refuses more */
@@ -93,14 +94,14 @@ fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape 
       fm_clamp(affordable_runs, least_runs, config->has_mask ? tiling->kv_tiles : 1);
 
   int64_t queries = rows * tiling->tile_queries;
-  int64_t slot_bytes =
-      tiling->tile_queries / FM_WARP_TILE_ROWS * FM_MASK_WORDS(config->tile_kv) * 32L * 4;
+  int64_t slot_bytes = fm_divide_up(tiling->tile_queries, FM_WARP_TILE_ROWS) *
+                       FM_MASK_WORDS(config->tile_kv) * 32L * 4;
   int64_t pool_bytes = fm_clamp(POOL_BUDGET_BYTES, queries * LEAST_POOL_BYTES_PER_QUERY,
                                 queries * MOST_POOL_BYTES_PER_QUERY);
   layout.slots =
       fm_clamp(pool_bytes / slot_bytes, 0, fm_clamp(rows * tiling->kv_tiles, 0, 1 << 30));
 
-  if (!config->has_mask) layout.slots = 0;
+  if (!config->has_mask || config->pack_gqa) layout.slots = 0;
 
   layout.sizes = fm_after(0, layout.slices, sizeof(unsigned long long));
   layout.order = fm_after(layout.sizes, rows, sizeof(fm_row_size));
@@ -110,35 +111,15 @@ fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape 
   return layout;
 }
 
-fm_workspace_layout fm_workspace_layout_of(const fm_launch_config *config, const fm_shape *shape,
-                                           const fm_tiling *tiling, size_t plan_bytes) {
-  fm_workspace_layout layout = {0};
-  if (!tiling->head_groups || !tiling->rows) return layout;
-  layout.plan = fm_after(0, config->has_mask || fm_config_has_plan(config), sizeof(uint64_t));
-  layout.bytes = layout.sums = fm_after(layout.plan, 1, plan_bytes);
-  if (!config->splits) return layout;
-  int64_t splits = fm_splits_of(config, shape, tiling, MOST_SPLIT_WORK_TILES).count;
-  int64_t queries =
-      shape->packed_queries ? shape->packed_queries : (int64_t)shape->batch * shape->q_len;
-  size_t parts = (size_t)splits * (size_t)shape->heads;
-  layout.weights =
-      fm_after(layout.sums, queries, fm_after(0, config->spec.value_dim, parts * sizeof(float)));
-  layout.bytes = fm_after(layout.weights, queries, parts * sizeof(fm_row_weight));
-  return layout;
-}
-
 int fm_launch_tile_queries(const fm_launch_config *config, const fm_shape *shape) {
   return fm_tiling_of(config, shape).tile_queries;
+}
+
+int fm_launch_planned_heads(const fm_launch_config *config, const fm_shape *shape) {
+  return config->pack_gqa ? fm_tiling_of(config, shape).packed_heads : 0;
 }
 
 size_t fm_launch_plan_size(const fm_launch_config *config, const fm_shape *shape) {
   fm_tiling tiling = fm_tiling_of(config, shape);
   return fm_plan_layout_of(config, shape, &tiling).bytes;
-}
-
-size_t fm_forward_workspace_size(const fm_launch_config *config, const fm_job *job, bool has_plan) {
-  const fm_shape *shape = &job->shape;
-  fm_tiling tiling = fm_tiling_of(config, shape);
-  size_t plan = has_plan ? 0 : fm_plan_layout_of(config, shape, &tiling).bytes;
-  return fm_workspace_layout_of(config, shape, &tiling, plan).bytes;
 }

@@ -19,6 +19,12 @@ typedef struct fm_tiling {
 
 fm_tiling fm_tiling_of(const fm_launch_config *config, const fm_shape *shape);
 
+/* Stream-K counts a call's tiles, and one more for each work tile, in 32 bits. */
+static inline bool fm_stream_k_can_count(const fm_tiling *tiling) {
+  double work_tiles = (double)tiling->head_groups * (double)tiling->rows;
+  return work_tiles * (double)(tiling->kv_tiles + 1) < UINT32_MAX;
+}
+
 /* With no tiles to skip, a plan only deals a packed batch's shared rows out to its sequences. */
 static inline bool fm_needs_plan(const fm_launch_config *config, const fm_tiling *tiling) {
   bool skips_tiles = config->has_mask && !config->scans_mask;
@@ -33,23 +39,5 @@ typedef struct fm_plan_layout {
 
 fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape *shape,
                                  const fm_tiling *tiling);
-
-/* How a row's tiles are divided, as in fm_schedule. */
-typedef struct fm_splits {
-  int64_t count, tiles;
-} fm_splits;
-
-/* No device gets more splits than a workspace has room for. */
-fm_splits fm_splits_of(const fm_launch_config *config, const fm_shape *shape,
-                       const fm_tiling *tiling, int multiprocessors);
-
-/* A workspace starts with the counter of claimed work tiles. Offsets are in bytes. */
-typedef struct fm_workspace_layout {
-  size_t plan, sums, weights, bytes;
-} fm_workspace_layout;
-
-/* `plan_bytes` is 0 when the caller brings the plan. */
-fm_workspace_layout fm_workspace_layout_of(const fm_launch_config *config, const fm_shape *shape,
-                                           const fm_tiling *tiling, size_t plan_bytes);
 
 #endif

@@ -6,13 +6,13 @@
 
 _Static_assert(FM_MERGE_PARTS == FM_MAX_MERGED, "the kernel takes all that the API admits");
 
-static fm_merge_target merge_target(const fm_tensor *out, const fm_tensor *lse, int64_t count) {
+fm_merge_target fm_merge_target_of(const fm_tensor *out, const fm_tensor *lse, int64_t count) {
   return (fm_merge_target){fm_view_of(out),    fm_view_of(lse),    (int)out->sizes[1],
                            (int)out->sizes[2], (int)out->sizes[3], (int)count};
 }
 
-static fm_status count_pieces(const fm_tensor *out, int64_t in_a_row, int64_t *pieces,
-                              fm_fault *fault) {
+fm_status fm_count_merged_pieces(const fm_tensor *out, int64_t in_a_row, int64_t *pieces,
+                                 fm_fault *fault) {
   double product =
       (double)out->sizes[0] * (double)out->sizes[1] * (double)out->sizes[2] * (double)in_a_row;
   if (product > INT32_MAX) return FM_FAIL(fault, FM_ERROR_LIMIT, "out has too many rows to merge");
@@ -20,34 +20,13 @@ static fm_status count_pieces(const fm_tensor *out, int64_t in_a_row, int64_t *p
   return FM_OK;
 }
 
-fm_status fm_merge_splits_launch(const fm_loaded *loaded, const fm_partials *partials,
-                                 const fm_job *job, fm_merge_splits_args *args,
-                                 fm_kernel_launch *launch, fm_fault *fault) {
-  const fm_call *call = job->call;
-  const fm_tensor *out = &call->out;
-  int64_t splits = partials->splits, blocks = 0;
-  int64_t strips = fm_divide_up(out->sizes[3], (int64_t)FM_MERGE_TEAM * FM_MERGE_COLUMNS);
-  FM_TRY(count_pieces(out, strips, &blocks, fault));
-  *args = (fm_merge_splits_args){.target = merge_target(out, &call->lse, splits),
-                                 .sums = partials->sums,
-                                 .weights = partials->weights,
-                                 .rows = blocks / strips,
-                                 .starts = call->queries.starts,
-                                 .sequences = job->shape.batch,
-                                 .strips = (int)strips,
-                                 .max_scores = fm_view_of(&call->max_scores)};
-  int64_t threads = fm_clamp(32 * fm_divide_up(splits * FM_MERGE_TEAM, 32), 32, FM_MERGE_THREADS);
-  *launch = (fm_kernel_launch){loaded->merge, {blocks, (int)threads, 0}, {args}};
-  return FM_OK;
-}
-
 fm_status fm_launch_merge_parts(const fm_loaded *loaded, int arch, const fm_merge_desc *desc,
                                 fm_fault *fault) {
   int64_t rows = 0;
-  FM_TRY(count_pieces(&desc->out, 1, &rows, fault));
+  FM_TRY(fm_count_merged_pieces(&desc->out, 1, &rows, fault));
   if (!rows) return FM_OK;
-  fm_merge_parts_args args = {.target = merge_target(&desc->out, &desc->lse, (int64_t)desc->count),
-                              .rows = rows};
+  fm_merge_parts_args args = {
+      .target = fm_merge_target_of(&desc->out, &desc->lse, (int64_t)desc->count), .rows = rows};
   for (size_t i = 0; i < desc->count; i++) {
     const fm_tensor *out = &desc->outs[i];
     args.parts[i] = (fm_merge_part){fm_view_of(out), fm_view_of(&desc->lses[i]),

@@ -1,5 +1,6 @@
 #include "runtime/launch/parts.h"
 
+#include "runtime/launch/even_splits.h"
 #include "templates/mod/dropout_bits.h"
 
 enum {
@@ -76,7 +77,7 @@ fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_g
                          fm_fault *fault) {
   const fm_shape *shape = &job->shape;
   fm_tiling tiling = geometry->tiling = fm_tiling_of(config, shape);
-  int64_t splits = fm_splits_of(config, shape, &tiling, INT32_MAX).count;
+  int64_t splits = fm_even_split_count(config, shape, &tiling, INT32_MAX);
   if (tiling.rows && tiling.head_groups > INT32_MAX / tiling.rows / splits) {
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 rows of tiles");
   }
@@ -126,7 +127,7 @@ fm_kernel_launch fm_plan_launch(const fm_loaded *loaded, int arch, const fm_job 
   const fm_plan_layout *layout = &geometry->layout;
   *args = (fm_plan_args){geometry->problem, fm_plan_view_of(layout, plan),
                          (int)blocks_per_slice(&loaded->device, geometry),
-                         (int)(layout->slots * 256 / layout->rows)};
+                         (int)(layout->slots * 256 / layout->rows), geometry->tiling.packed_heads};
   fm_grid grid = {layout->slices * args->blocks_per_slice, FM_PLAN_THREADS, 0};
   if (grid.blocks <= loaded->device.multiprocessors)
     grid.shared_bytes = fm_plan_spacer_bytes(arch, &loaded->device);
@@ -141,7 +142,7 @@ fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_launch_config *confi
   return fm_enqueue_kernel(loaded->driver, config->spec.arch, &step, job->call->stream, fault);
 }
 
-static fm_index_divisor divisor(int64_t value) {
+fm_index_divisor fm_divisor_of(int64_t value) {
   unsigned shift = 31;
   while ((int64_t)1 << (shift - 31) < value) ++shift;
   return (fm_index_divisor){(unsigned)value, (unsigned)fm_divide_up((int64_t)1 << shift, value),
@@ -160,16 +161,15 @@ fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *conf
   int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
   bool uneven = config->has_mask || fm_config_has_plan(config);
   int64_t tail = uneven ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
-  fm_splits splits = fm_splits_of(config, shape, tiling, device->multiprocessors);
+  int64_t splits = fm_even_split_count(config, shape, tiling, device->multiprocessors);
   return (fm_schedule){
-      .work_tiles = (unsigned)(tiling->head_groups * tiling->rows * splits.count),
-      .groups_per_kv_head = divisor(tiling->groups_per_kv_head),
-      .rows_per_kv_head = divisor(tiling->rows * tiling->groups_per_kv_head),
-      .kv_heads = divisor(shape->kv_heads),
+      .work_tiles = (unsigned)(tiling->head_groups * tiling->rows * splits),
+      .groups_per_kv_head = fm_divisor_of(tiling->groups_per_kv_head),
+      .rows_per_kv_head = fm_divisor_of(tiling->rows * tiling->groups_per_kv_head),
+      .kv_heads = fm_divisor_of(shape->kv_heads),
       .tail_first_group = (unsigned)((streams - tail) * tiling->groups_per_kv_head),
-      .tail_groups = divisor(tail * tiling->groups_per_kv_head),
+      .tail_groups = fm_divisor_of(tail * tiling->groups_per_kv_head),
       .packed_heads = tiling->packed_heads,
       .group = shape->heads / shape->kv_heads,
-      .splits = divisor(splits.count),
-      .split_tiles = (int)splits.tiles};
+      .splits = fm_divisor_of(splits)};
 }

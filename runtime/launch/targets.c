@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/launch/latent.h"
 #include "runtime/launch/tensor_maps.h"
 #include "templates/abi/backward_arguments.h"
 
@@ -83,6 +84,31 @@ static const fm_target TARGETS[] = {
      SHORT_BACKWARD},
     {.backend = FM_BACKEND_PORTABLE, SHORT_FORWARD},
     {.backend = FM_BACKEND_PORTABLE, SHORT_BACKWARD},
+    {.backend = FM_BACKEND_HOPPER,
+     .only_arch = 90,
+     .list_configs = LISTER(fm_configs_sm90_latent),
+     .check_layout = fm_check_mappable_latent,
+     .takes = fm_latent_takes,
+     .estimate_cycles = fm_estimate_cycles,
+     .main_file = "templates/sm90/latent.cuh",
+     .kernel_name = "fm_forward",
+     .config_prefix = "latent_",
+     .args_bytes = sizeof(fm_forward_args),
+     .uses_tma = true,
+     .is_persistent = true,
+     .workspace_size = fm_forward_workspace_size,
+     .launch = fm_launch_forward},
+    {.backend = FM_BACKEND_PORTABLE,
+     .list_configs = LISTER(fm_configs_portable_latent),
+     .check_layout = fm_check_latent,
+     .takes = fm_latent_takes,
+     .estimate_cycles = fm_estimate_cycles,
+     .main_file = "templates/portable/latent.cuh",
+     .kernel_name = "fm_forward",
+     .config_prefix = "latent_",
+     .args_bytes = sizeof(fm_forward_args),
+     .workspace_size = fm_forward_workspace_size,
+     .launch = fm_launch_forward},
 };
 
 /* Fastest first. */

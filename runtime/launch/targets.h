@@ -5,6 +5,7 @@
 
 #include "codegen/targets/targets.h"
 #include "runtime/launch/launch.h"
+#include "templates/abi/arguments.h"
 
 /* NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): a few rows, grouped by meaning */
 typedef struct fm_target {
@@ -55,6 +56,8 @@ static inline bool fm_target_serves(const fm_target *target, const fm_kernel_spe
 
 static inline bool fm_target_takes(const fm_launch_config *config, const fm_job *job) {
   const fm_target *target = fm_target_of(config);
+  bool can_fill_gaps = (size_t)config->forward_args_bytes > offsetof(fm_forward_args, fills_gaps);
+  if (fm_call_fills_gaps(job->call) && !can_fill_gaps) return false;
   return !target->takes || target->takes(config, job);
 }
 

@@ -81,6 +81,7 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
     map_places places = places_of(tensor);
     map->row_step = (unsigned)places.row_step;
     map->batch_step = (unsigned)places.batch_step;
+    map->place_bytes = places.stride <= UINT32_MAX ? (unsigned)places.stride : 0;
     add_dimension(&shape, FM_MAP_WINDOW, row_stride, rows);
     add_dimension(&shape, (int64_t)places.count, places.stride, 1);
     add_dimension(&shape, tensor->sizes[1], byte_stride(tensor, 1), heads);

@@ -22,7 +22,7 @@ typedef struct fm_problem {
   int batch, heads, kv_heads;
   int q_len, kv_len; /* the longest */
   float scale;
-  int tile_queries; /* a multiple of FM_WARP_TILE_ROWS; packed heads fill the rest of a tile */
+  int tile_queries; /* without pack_gqa, a multiple of FM_WARP_TILE_ROWS; heads fill the tile */
   int rows;         /* of tiles, in one head of one sequence */
   /* If set, `rows` is instead shared out among all the sequences of a packed batch. */
   int shares_rows;
@@ -69,6 +69,7 @@ typedef struct fm_plan_args {
 
   int blocks_per_slice;
   int slots_per_256_rows;
+  int packed_heads;
 } fm_plan_args;
 
 /* Strides are in elements. */
@@ -92,11 +93,9 @@ typedef struct fm_schedule {
   fm_index_divisor groups_per_kv_head, rows_per_kv_head, kv_heads, tail_groups;
   unsigned tail_first_group;
   int packed_heads;
-  int group; /* query heads for each key head */
-  /* In a kernel that splits, a row's tiles make this many work tiles. Each takes an equal share of
-   * those that the row visits or, if split_tiles is set, those among the next so many. */
-  fm_index_divisor splits;
-  int split_tiles;
+  int group;               /* query heads for each key head */
+  fm_index_divisor splits; /* the work tiles that a row makes in a kernel with even splits */
+  int split_tiles;         /* the call's split_keys, in tiles */
 } fm_schedule;
 
 /* An fm_dropout. Only kernels with dropout read it. */
@@ -113,6 +112,37 @@ typedef struct __attribute__((aligned(8))) fm_row_weight {
   float top, total;
 } fm_row_weight;
 
+/* A work tile that stream-K has done in parts. The parts follow each other in the workspace, from
+ * partial_row on, and each has a row for every head and valid query. */
+typedef struct __attribute__((aligned(16))) fm_cut {
+  int parts; /* 0 if there is nothing to merge */
+  unsigned partial_row;
+  int b, h, row; /* its first, in out */
+  int heads, queries, padded_queries;
+  int helper, helpers; /* which copy of the record this is, among those whose blocks merge it */
+} fm_cut;
+
+/* The floats in a row of a part. */
+#define FM_PARTIAL_PITCH(value_dim) (((value_dim) + 7) / 8 * 8)
+
+/* With split_keys, a head of a sequence has this many rows for all the parts of all its queries. */
+#define FM_FIXED_SPLIT_ROWS 48
+
+/* A tile that is no taller is meant for decode, where memory sets the pace. */
+#define FM_MOST_DECODE_ROWS 64
+
+/* See templates/mask/stream_k.cuh. A slot is the room for one part, or with split_keys for one head
+ * of one sequence. */
+typedef struct fm_stream_k {
+  fm_cut *cuts; /* one for each share, or with split_keys for each work tile */
+  fm_row_weight *weights;
+  float *sums;
+  fm_index_divisor work_tiles_per_group, rows;
+  unsigned period, periods; /* the lengths of so many work tiles repeat, so many times */
+  unsigned most_rounds;     /* of shares: a block takes one in each */
+  unsigned least_share_log2, slot_rows;
+} fm_stream_k;
+
 typedef struct fm_forward_args {
   fm_problem problem;
   fm_schedule schedule;
@@ -120,12 +150,15 @@ typedef struct fm_forward_args {
   void *claims; /* a Counter, of the work tiles taken beyond each block's first */
   fm_view q, k, v, out, lse;
   fm_pages pages;
-  /* In a kernel that splits, out holds f32 sums and lse their weights, in parts this far apart. */
+  /* With even splits, out holds f32 sums and lse their weights, in parts this far apart. */
   long long split_rows;
   int use_sink;
   int box_rows; /* the keys that one TMA copy moves */
   fm_dropout_args dropout;
   fm_view max_scores; /* only kernels with FM_FEATURE_MAX_SCORES write it */
+  fm_stream_k stream_k;
+  fm_index_divisor gathered_page_size; /* all zero unless cp.async takes the place of TMA */
+  int fills_gaps;
 } fm_forward_args;
 
 /* A plain kernel's map has the dimensions column, row, head and batch.
@@ -139,6 +172,7 @@ typedef struct fm_forward_args {
 typedef struct __attribute__((aligned(64))) fm_tensor_map {
   unsigned long long opaque[16]; /* a CUtensorMap */
   unsigned row_step, batch_step; /* in places */
+  unsigned place_bytes;          /* 0 if that is 2^32 or more */
 } fm_tensor_map;
 
 #define FM_MAP_WINDOW (1 << 30)

@@ -49,6 +49,9 @@ typedef struct fm_launch_config {
   int forward_args_bytes; /* sizeof(fm_forward_args) */
   int args_bytes;         /* of the row's own arguments */
   int short_sequences; /* whether it skips no tile and, in a backward pass, can finish dQ itself */
+  int stream_k;        /* whether it splits by stream-K, and not evenly as in 0.1.0 */
+  int pack_gqa;        /* whether heads fill a tile row by row, and not warp tile by warp tile */
+  int latent;          /* whether it reads V from the first columns of K */
 } fm_launch_config;
 
 /* Every field, in the order in which a bundle stores them. A new one goes last. */
@@ -79,7 +82,10 @@ typedef struct fm_launch_config {
   X(version)                \
   X(forward_args_bytes)     \
   X(args_bytes)             \
-  X(short_sequences)
+  X(short_sequences)        \
+  X(stream_k)               \
+  X(pack_gqa)               \
+  X(latent)
 
 static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;
@@ -87,7 +93,8 @@ static inline bool fm_config_is_backward(const fm_launch_config *config) {
 
 /* Whether a plan, which says what tiles to visit, may go before the kernel. */
 static inline bool fm_config_has_plan(const fm_launch_config *config) {
-  return (config->has_mask && !config->scans_mask) || (config->spec.features & FM_FEATURE_RAGGED);
+  bool deals_rows = (config->spec.features & FM_FEATURE_RAGGED) && !config->stream_k;
+  return (config->has_mask && !config->scans_mask) || deals_rows;
 }
 
 /* The small kernels of templates/helpers.cuh: the field of fm_loaded, the name, and whether a

@@ -5,9 +5,10 @@
 #include "templates/abi/arguments.h"
 
 #define FM_MERGE_THREADS 256
+#define FM_MERGE_RESIDENT_BLOCKS 4
 #define FM_MERGE_PARTS 16
 
-/* A thread takes this many columns. For splits, a team of threads takes a strip of one row. */
+/* A thread takes this many columns. For even splits, a team takes a strip of one row. */
 #define FM_MERGE_COLUMNS 4
 #define FM_MERGE_TEAM 8
 
@@ -18,6 +19,16 @@ typedef struct fm_merge_target {
   int count; /* of what is merged */
 } fm_merge_target;
 
+typedef struct fm_merge_cuts_args {
+  fm_merge_target target;
+  const fm_cut *cuts;
+  const fm_row_weight *weights;
+  const float *sums;
+  unsigned blocks_per_cut;
+  fm_view max_scores;
+} fm_merge_cuts_args;
+
+/* In place of that, for a kernel with even splits. */
 typedef struct fm_merge_splits_args {
   fm_merge_target target;
   const float *sums;            /* [split][row][column] */
@@ -26,7 +37,6 @@ typedef struct fm_merge_splits_args {
   const int *starts; /* if packed: rows outside these sequences have no results, and are left */
   int sequences;
   int strips; /* in a row; a block takes one */
-  fm_view max_scores;
 } fm_merge_splits_args;
 
 typedef struct fm_merge_part {

@@ -1,6 +1,6 @@
 // Dropout in a kernel: the words of dropout_bits.h, for the rows and columns of a fragment.
 #pragma once
-#include "templates/core/fragment.cuh"
+#include "templates/core/sequence.cuh"
 #include "templates/mod/dropout_bits.h"
 
 namespace fm {
@@ -34,19 +34,30 @@ struct RowWords {
 // rest to the epilogue.
 class Dropout {
  public:
-  FM_DEVICE void begin(const fm_dropout_args &dropout, int b, int h, int q) {
+  FM_DEVICE void begin(const fm_dropout_args &dropout, const Scope &scope, int first_row) {
     if constexpr (FM_DROPOUT) {
-      fm_dropout_head head = find_dropout_head(dropout, b, h);
-      queries_.begin(head.queries, q);
-      keys_ = head.keys;
+      fm_dropout_head head;
+#pragma unroll
+      for (int r = 0; r < 2; ++r) {
+        if (r < kRowHeads) head = find_dropout_head(dropout, scope.b, scope.of_row(r).h);
+        queries_.words[r] = fm_dropout_word(head.queries, scope.row(first_row, r));
+        keys_[r % kRowHeads] = head.keys;
+      }
     }
   }
 
-  // Each lane makes one key's word in every 32, and the warp shares them.
+  // Each lane makes one key's word in every 32, and the warp shares them if it has one head.
   template <int kFirst = 0, int kEnd = config::kTileN>
   FM_DEVICE void apply(const fm_dropout_args &dropout, int kv, Scores &weights) const {
-    if constexpr (FM_DROPOUT) {
-      fm_dropout_side own = fm_dropout_advance(keys_, kv + lane_index());
+    if constexpr (FM_DROPOUT && FM_PACK_GQA) {
+#pragma unroll
+      for (int i = kFirst / 2; i != kEnd / 2; ++i) {
+        unsigned word =
+            fm_dropout_word(keys_[which_row(i) % kRowHeads], kv + lane_column() + column_step(i));
+        if (!queries_.keep(dropout, i, word)) weights.values[i] = 0.0f;
+      }
+    } else if constexpr (FM_DROPOUT) {
+      fm_dropout_side own = fm_dropout_advance(keys_[0], kv + lane_index());
 #pragma unroll
       for (int i = kFirst / 2; i != kEnd / 2; ++i) {
         if (which_row(i)) continue;
@@ -60,7 +71,7 @@ class Dropout {
 
  private:
   RowWords queries_;
-  fm_dropout_side keys_;
+  fm_dropout_side keys_[kRowHeads];
 };
 
 }  // namespace fm

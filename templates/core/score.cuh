@@ -8,12 +8,12 @@ namespace fm {
 constexpr int kTiledReads = config::kTiledColumns ? variant::kTiledReads : 0;
 
 // One warp's values for the current tile: those that depend on kv alone or on kv - q alone, and its
-// tiled reads.
+// tiled reads. With FM_PACK_GQA its rows share none, and each is worked out where it is used.
 struct alignas(kTiledReads ? sizeof(Vector) : sizeof(unsigned)) ScoreStage {
   static constexpr int kColumns = config::kTileN;
   static constexpr int kDiagonals = config::kTileN + FM_WARP_TILE_ROWS;
   static constexpr int kHoistedWords =
-      variant::kColumnWords * kColumns + variant::kDiagonalWords * kDiagonals;
+      FM_PACK_GQA ? 0 : variant::kColumnWords * kColumns + variant::kDiagonalWords * kDiagonals;
   static constexpr int kWords = kHoistedWords + TiledReads<kTiledReads>::kBytes / 4;
   unsigned words[kAtLeastOne<kWords>];
 
@@ -29,43 +29,47 @@ struct alignas(kTiledReads ? sizeof(Vector) : sizeof(unsigned)) ScoreStage {
 class ScoreMod {
  public:
   // Begins the warp tile whose first row is `row`.
-  FM_DEVICE void begin(const fm_scope &scope, int row) {
-    head_ = variant::score_head(scope);
-    rows_[0] = variant::score_row(scope, head_, row + lane_row());
-    rows_[1] = variant::score_row(scope, head_, row + lane_row() + 8);
+  FM_DEVICE void begin(const Scope &scope, int row) {
+#pragma unroll
+    for (int r = 0; r < 2; ++r) {
+      if (r < kRowHeads) heads_[r] = variant::score_head(scope.of_row(r));
+      rows_[r] = variant::score_row(scope.of_row(r), heads_[r % kRowHeads], scope.row(row, r));
+    }
     tiled_.begin();
     prefetched_col_ = kNoTile;
   }
 
-  FM_DEVICE const variant::Head &head() const { return head_; }
+  FM_DEVICE const variant::Head &head() const { return heads_[0]; }
 
-  FM_DEVICE float whole_factor(const fm_scope &scope) const {
-    return variant::score_factor(scope, head_);
+  FM_DEVICE float whole_factor(const Scope &scope, int r = 0) const {
+    return variant::score_factor(scope.of_row(r), heads_[r % kRowHeads]);
   }
 
   // What the softmax must still multiply the scores by. Always positive.
-  FM_DEVICE float factor(const fm_scope &scope) const {
+  FM_DEVICE float factor(const Scope &scope) const {
     return defers_factor(scope) ? whole_factor(scope) : 1.0f;
   }
 
-  // The softmax takes maxima before it multiplies, and divides by the factor.
-  FM_DEVICE bool defers_factor(const fm_scope &scope) const {
+  // The softmax takes maxima before it multiplies, and divides by the factor. It takes one factor
+  // for both rows, and the whole warp must agree on whether it does.
+  FM_DEVICE bool defers_factor(const Scope &scope) const {
     float factor = whole_factor(scope);
-    return factor > 1e-18f && factor < 1e18f;
+    bool is_moderate = factor > 1e-18f && factor < 1e18f;
+    return FM_PACK_GQA ? !any_lane(!is_moderate || factor != whole_factor(scope, 1)) : is_moderate;
   }
 
-  FM_DEVICE void stage(const fm_scope &scope, int row, int col, ScoreStage &stage,
+  FM_DEVICE void stage(const Scope &scope, int row, int col, ScoreStage &stage,
                        bool with_diagonals = true) const {
     if constexpr (ScoreStage::kHoistedWords > 0) {
       sync_warp();
       fill<ScoreStage::kColumns, variant::kColumnWords>(
           stage.columns(), [&](int index, unsigned *words) {
-            variant::score_column(scope, head_, col + index, words);
+            variant::score_column(scope, heads_[0], col + index, words);
           });
       if (with_diagonals)
         fill<ScoreStage::kDiagonals, variant::kDiagonalWords>(
             stage.diagonals(), [&](int index, unsigned *words) {
-              variant::score_diagonal(scope, head_, col - row - kMainDiagonal + index, words);
+              variant::score_diagonal(scope, heads_[0], col - row - kMainDiagonal + index, words);
             });
       sync_warp();
     }
@@ -76,7 +80,7 @@ class ScoreMod {
     if constexpr (kTiledReads > 0) {
       if (col == prefetched_col_) return;
       wait_for_tiles();  // of a wrong guess
-      tiled_.template start<false>(scope, head_, {scope, row, col}, stage.tiles());
+      tiled_.template start<false>(scope, heads_[0], {scope, row, col}, stage.tiles());
       commit_copies();
     }
   }
@@ -96,7 +100,7 @@ class ScoreMod {
       col -= config::kTileN;
       if (!tiled_.reach(col)) return;
       sync_warp();
-      tiled_.template start<true>(scope, head_, {scope, row, col}, stage.tiles());
+      tiled_.template start<true>(scope, heads_[0], {scope, row, col}, stage.tiles());
       commit_copies();
       prefetched_col_ = col;
     }
@@ -104,8 +108,9 @@ class ScoreMod {
 
   // The score of value i, in a fragment that starts at `first_column` of the tile.
   template <class... Derivatives>
-  FM_DEVICE float at(const fm_scope &scope, int row, int col, ScoreStage &stage, int first_column,
+  FM_DEVICE float at(const Scope &scope, int row, int col, ScoreStage &stage, int first_column,
                      int i, float dot, Derivatives... derivatives) const {
+    if constexpr (FM_PACK_GQA) return unstaged(scope, row, col + first_column, i, dot);
     const void *tiled[kAtLeastOne<kTiledReads>];
     tiled_.find(stage.tiles(), first_column % kAtLeastOne<config::kTiledColumns>, i, tiled);
     return score_of(scope, row, col, stage, first_column, i, dot, tiled, derivatives...);
@@ -113,7 +118,7 @@ class ScoreMod {
 
   // at() for every value of a fragment, as a loop. What it indexes so lives in local memory.
   template <int kColumns, class... Derivatives>
-  FM_DEVICE Fragment<kColumns> in_a_loop(const fm_scope &scope, int row, int col, ScoreStage &stage,
+  FM_DEVICE Fragment<kColumns> in_a_loop(const Scope &scope, int row, int col, ScoreStage &stage,
                                          int first_column, const Fragment<kColumns> &dots,
                                          Derivatives... derivatives) const {
     Fragment<kColumns> scores = dots;
@@ -130,7 +135,7 @@ class ScoreMod {
   }
 
   template <int kColumns>
-  FM_DEVICE void apply(const fm_scope &scope, int row, int col, ScoreStage &stage,
+  FM_DEVICE void apply(const Scope &scope, int row, int col, ScoreStage &stage,
                        Fragment<kColumns> &scores) const {
     if constexpr (config::kLongScore) {
       scores = in_a_loop(scope, row, col, stage, 0, scores);
@@ -143,9 +148,8 @@ class ScoreMod {
   }
 
   // Follows apply(), and does nothing where the factor is left to the softmax.
-  FM_DEVICE void apply_factor(const fm_scope &scope, Scores &scores) const {
-    float factor = whole_factor(scope);
-    if (!defers_factor(scope)) scores.scale_rows({factor, factor});
+  FM_DEVICE void apply_factor(const Scope &scope, Scores &scores) const {
+    if (!defers_factor(scope)) scores.scale_rows({whole_factor(scope, 0), whole_factor(scope, 1)});
   }
 
  private:
@@ -153,7 +157,7 @@ class ScoreMod {
   static constexpr int kNoTile = -1;
 
   template <class... Derivatives>
-  FM_DEVICE float score_of(const fm_scope &scope, int row, int col, ScoreStage &stage,
+  FM_DEVICE float score_of(const Scope &scope, int row, int col, ScoreStage &stage,
                            int first_column, int i, float dot, const void *const *tiled,
                            Derivatives... derivatives) const {
     int own_column = first_column + lane_column(), own_distance = own_column - lane_row();
@@ -175,13 +179,13 @@ class ScoreMod {
     for (int w = 0; w != variant::kDiagonalWords; ++w) {
       diagonal[w] = diagonals[w * ScoreStage::kDiagonals + element.distance_step];
     }
-    return variant::score(scope, head_, rows_[which_row(i)], column, diagonal, dot, element,
+    return variant::score(scope, heads_[0], rows_[which_row(i)], column, diagonal, dot, element,
                           derivatives...);
   }
 
   // apply() for the usual bias, where one ldmatrix does the work of eight loads. False for others.
   template <int kColumns, class Tiled>
-  FM_DEVICE bool apply_by_matrices(const fm_scope &scope, int row, int col, ScoreStage &stage,
+  FM_DEVICE bool apply_by_matrices(const Scope &scope, int row, int col, ScoreStage &stage,
                                    const Tiled &reads, Fragment<kColumns> &scores) const {
     if constexpr (kTiledReads == 1) {
       if constexpr (decltype(reads.last)::kSuitsLdmatrix) {
@@ -198,6 +202,20 @@ class ScoreMod {
       }
     }
     return false;
+  }
+
+  FM_DEVICE float unstaged(const Scope &scope, int row, int col, int i, float dot) const {
+#if FM_PACK_GQA
+    const int r = which_row(i), q = scope.row(row, r), kv = col + lane_column();
+    const fm_scope own = scope.of_row(r);
+    unsigned column[kAtLeastOne<variant::kColumnWords>];
+    unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
+    variant::score_column(own, heads_[r], kv + column_step(i), column);
+    variant::score_diagonal(own, heads_[r], kv + column_step(i) - q, diagonal);
+    dot = variant::score(own, heads_[r], rows_[r], column, diagonal, dot,
+                         {q, kv, column_step(i), kv - q, column_step(i)});
+#endif
+    return dot;
   }
 
   // Every value is worked out before any is stored, so that their tensor reads overlap.
@@ -219,7 +237,7 @@ class ScoreMod {
     }
   }
 
-  variant::Head head_;
+  variant::Head heads_[kRowHeads];
   variant::Row rows_[2];
   TiledReads<kTiledReads> tiled_;
   int prefetched_col_;

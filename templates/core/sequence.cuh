@@ -2,7 +2,7 @@
 // Kernels count both in the positions that the mod sees, and only loads and stores turn those into
 // rows of a tensor.
 #pragma once
-#include "templates/core/common.cuh"
+#include "templates/core/fragment.cuh"
 
 namespace fm {
 
@@ -77,10 +77,28 @@ class Sequence {
 
 #endif
 
-// What the mod sees of one head, and where the valid positions end.
+// What the mod sees of one head, and where the valid positions end. A thread holds two rows of a
+// warp tile: row(first, r) is the position of row r, and of_row(r) is what the mod sees there.
 struct Scope : fm_scope {
   int row_end, col_end;
+#if FM_PACK_GQA
+  int row_heads[2] = {h, h};
+  int row_steps[2] = {lane_row(), lane_row() + 8};
+
+  FM_DEVICE int row(int first, int r) const { return first + row_steps[r]; }
+  FM_DEVICE fm_scope of_row(int r) const {
+    fm_scope own = *this;
+    own.h = row_heads[r];
+    return own;
+  }
+#else
+  FM_DEVICE int row(int first, int r) const { return first + lane_row() + 8 * r; }
+  FM_DEVICE const fm_scope &of_row(int) const { return *this; }
+#endif
 };
+
+// The heads that a thread's rows may belong to. Row r's is r % kRowHeads.
+constexpr int kRowHeads = FM_PACK_GQA ? 2 : 1;
 
 FM_DEVICE Scope make_scope(const fm_problem &problem, const Words &mod, const Sequence &sequence,
                            int h) {
@@ -110,9 +128,12 @@ struct PagePlace {
   int page, row;
 };
 
+FM_DEVICE const int *page_entry(const fm_pages &pages, int b, unsigned row) {
+  return pages.table + (b * pages.batch_stride + row / pages.size * pages.page_stride);
+}
+
 FM_DEVICE PagePlace find_page(const fm_pages &pages, int b, unsigned row) {
-  unsigned size = pages.size;
-  return {pages.table[b * pages.batch_stride + row / size * pages.page_stride], int(row % size)};
+  return {*page_entry(pages, b, row), int(row % pages.size)};
 }
 
 }  // namespace fm

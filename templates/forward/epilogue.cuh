@@ -8,47 +8,30 @@ namespace fm {
 
 template <class T>
 FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const WarpTile &warp_tile,
-                         int q) {
-  return static_cast<T *>(view.data) + warp_tile.b * view.batch_stride +
-         warp_tile.h * view.head_stride +
-         (q + warp_tile.rows(problem).row_offset) * view.row_stride;
+                         QueryRow row) {
+  return static_cast<T *>(view.data) + warp_tile.b * view.batch_stride + row.h * view.head_stride +
+         (row.q + warp_tile.rows(problem).row_offset) * view.row_stride;
 }
 
-// What a kernel stores: a finished result, or one split's sums in f32.
-#if FM_SPLITS
-using Output = float;
-#else
-using Output = Element;
-#endif
-
-FM_DEVICE Output *output_row(const fm_forward_args &args, const WarpTile &warp_tile, int q) {
-  return row_address<Output>(args.problem, args.out, warp_tile, q) +
-         warp_tile.split * args.split_rows * config::kValueDim;
-}
-
-FM_DEVICE void store_weight(const fm_forward_args &args, const WarpTile &warp_tile, int q,
+FM_DEVICE void store_weight(const fm_forward_args &args, const WarpTile &warp_tile, QueryRow row,
                             fm_row_weight weight) {
   if (quad_lane()) return;
-  if (config::kMaxScores && !FM_SPLITS && args.max_scores.data) {
-    *row_address<float>(args.problem, args.max_scores, warp_tile, q) = weight.top;
+  if (config::kMaxScores && args.max_scores.data) {
+    *row_address<float>(args.problem, args.max_scores, warp_tile, row) = weight.top;
   }
-  if (FM_SPLITS) {
-    row_address<fm_row_weight>(args.problem, args.lse, warp_tile,
-                               q)[warp_tile.split * args.split_rows] = weight;
-  } else if (args.lse.data) {
-    *row_address<float>(args.problem, args.lse, warp_tile, q) =
-        multiply_add(fast_log2(weight.total), kLn2, weight.top);
-  }
+  if (!args.lse.data) return;
+  *row_address<float>(args.problem, args.lse, warp_tile, row) =
+      multiply_add(fast_log2(weight.total), kLn2, weight.top);
 }
 
 // Brings the sink into the weight, and returns what the keys' sums must be multiplied by. Without a
 // softmax, the totals of a row's splits add up to 1, so that nothing is normalised.
 FM_DEVICE float add_sink(const fm_forward_args &args, const Words &mod, const WarpTile &warp_tile,
-                         int q, fm_row_weight &weight) {
+                         QueryRow row, fm_row_weight &weight) {
   if (!variant::kHasSoftmax) weight = {0.0f, warp_tile.split ? 0.0f : 1.0f};
   if (!variant::kHasSink || !args.use_sink || warp_tile.split) return 1.0f;
-  if (FM_RAGGED && q >= warp_tile.rows(args.problem).end) return 1.0f;
-  float sink = variant::sink(make_scope(args.problem, mod, warp_tile, warp_tile.h), q);
+  if (FM_RAGGED && row.q >= warp_tile.rows(args.problem).end) return 1.0f;
+  float sink = variant::sink(make_scope(args.problem, mod, warp_tile, row.h), row.q);
   if (sink == -infinity()) return 1.0f;
   float top = max_ignoring_nan(weight.top, sink);
   float keys = fast_exp2((weight.top - top) * kLog2E);
@@ -100,7 +83,7 @@ FM_DEVICE void store_vectors(Vector *row, int blocks, bool inside, const Fragmen
 }
 
 template <int kColumns>
-FM_DEVICE void store_elements(Output *row, long long stride, int columns,
+FM_DEVICE void store_elements(Element *row, long long stride, int columns,
                               const Fragment<kColumns> &out, int r, RowScale scale) {
   row += lane_column() * stride;
 #pragma unroll
@@ -108,11 +91,32 @@ FM_DEVICE void store_elements(Output *row, long long stride, int columns,
     if (which_row(i) != r) continue;
     float value = scale(out.values[i]);
     if (column_step(i) + kBlockColumns <= columns || column_step(i) + lane_column() < columns) {
-      *row = sizeof(Output) == sizeof(float) ? Output(value) : Output(pack_half2(value, value));
+      *row = sizeof(Element) == sizeof(float) ? Element(value) : Element(pack_half2(value, value));
     }
     row += (i % 2 ? kBlockColumns - 1 : 1) * stride;
   }
 }
+
+#if FM_SPLITS
+// Leaves a row's sums over a part of its keys in the workspace, for the merge.
+template <int kColumns>
+FM_DEVICE void store_partial(const fm_stream_k &stream_k, unsigned long long row,
+                             fm_row_weight weight, const Fragment<kColumns> &out, int r,
+                             float factor, int first_column) {
+  struct alignas(8) Pair {
+    float first, second;
+  };
+  constexpr int kPitch = FM_PARTIAL_PITCH(config::kValueDim);
+  if (!quad_lane()) stream_k.weights[row] = weight;
+  float *sums = stream_k.sums + row * kPitch + first_column + lane_column();
+#pragma unroll
+  for (int i = 2 * r; i < out.kValues; i += kBlockValues) {
+    if (kPitch % kColumns && first_column + column_step(i) >= kPitch) break;
+    *reinterpret_cast<Pair *>(sums + column_step(i)) = {out.values[i] * factor,
+                                                        out.values[i + 1] * factor};
+  }
+}
+#endif
 
 // `out` holds the columns from first_column on.
 template <int kColumns>
@@ -120,28 +124,36 @@ FM_DEVICE void store_warp_tile(const fm_forward_args &args, const Words &mod,
                                const WarpTile &warp_tile, const RowTotals &totals,
                                const Fragment<kColumns> &out, int first_column = 0) {
   int columns = smaller(config::kValueDim - first_column, kColumns);
-  bool vectors = sizeof(Output) == 2 && config::kValueDim % kBlockColumns == 0 &&
+  bool vectors = sizeof(Element) == 2 && config::kValueDim % kBlockColumns == 0 &&
                  (!config::kAnyLayout || args.out.vectors);
   Extent queries = warp_tile.rows(args.problem);
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    int q = warp_tile.row + lane_row() + 8 * r;
-    bool inside = q < queries.stop, is_padding = FM_RAGGED && q >= queries.end;
+    QueryRow row = warp_tile.own_row(args.problem, r);
+    bool inside = row.q < queries.stop, is_padding = FM_RAGGED && row.q >= queries.end;
     float sum = quad_sum(totals.sum[r]);
     fm_row_weight weight = {totals.reference[r], is_padding ? 0.0f : sum};
     if (weight.total == 0.0f) weight.top = -infinity();
-    float factor = add_sink(args, mod, warp_tile, q, weight) * kept_scale(args.dropout);
+    float factor = add_sink(args, mod, warp_tile, row, weight) * kept_scale(args.dropout);
     if (config::kMaxScores) factor *= totals.shift[r];
-    if (!FM_SPLITS) factor *= weight.total == 0.0f ? 0.0f : fast_reciprocal(weight.total);
+#if FM_SPLITS
+    if (warp_tile.partial_queries) {
+      unsigned at = warp_tile.partial_row + unsigned(row.h) * warp_tile.partial_queries + row.q;
+      if (row.q < queries.end)
+        store_partial(args.stream_k, at, weight, out, r, factor, first_column);
+      continue;
+    }
+#endif
+    factor *= weight.total == 0.0f ? 0.0f : fast_reciprocal(weight.total);
     RowScale scale = {factor, is_padding};
-    if (inside) store_weight(args, warp_tile, q, weight);
+    if (inside) store_weight(args, warp_tile, row, weight);
 
-    Output *row = output_row(args, warp_tile, q) + first_column * args.out.column_stride;
+    Element *to = row_address<Element>(args.problem, args.out, warp_tile, row) +
+                  first_column * args.out.column_stride;
     if (vectors) {
-      store_vectors(reinterpret_cast<Vector *>(row), columns / kBlockColumns, inside, out, r,
-                    scale);
+      store_vectors(reinterpret_cast<Vector *>(to), columns / kBlockColumns, inside, out, r, scale);
     } else if (inside) {
-      store_elements(row, FM_SPLITS ? 1 : args.out.column_stride, columns, out, r, scale);
+      store_elements(to, args.out.column_stride, columns, out, r, scale);
     }
   }
 }
@@ -150,19 +162,20 @@ FM_DEVICE void store_warp_tile(const fm_forward_args &args, const Words &mod,
 // and takes only what store_vectors() does.
 FM_DEVICE void store_empty_warp_tile(const fm_forward_args &args, const Words &mod,
                                      const WarpTile &warp_tile) {
-  int stop = smaller(warp_tile.row + FM_WARP_TILE_ROWS, warp_tile.rows(args.problem).stop);
 #pragma unroll 1
-  for (int q = warp_tile.row + lane_row(); q < stop; q += 8) {
+  for (int r = 0; r < 2; ++r) {
+    QueryRow row = warp_tile.own_row(args.problem, r);
+    if (row.q >= warp_tile.rows(args.problem).stop) continue;
     fm_row_weight weight = {-infinity(), 0.0f};
     float zero =
-        0.0f * add_sink(args, mod, warp_tile, q, weight) * weight.total;  // or a sink's NaN
-    store_weight(args, warp_tile, q, weight);
-    if (FM_SPLITS && weight.top == -infinity()) continue;
-    unsigned word = FM_SPLITS ? bits_of(zero) : pack_half2(zero, zero);
-    Vector *row = reinterpret_cast<Vector *>(output_row(args, warp_tile, q));
+        0.0f * add_sink(args, mod, warp_tile, row, weight) * weight.total;  // or a sink's NaN
+    store_weight(args, warp_tile, row, weight);
+    unsigned word = pack_half2(zero, zero);
+    Vector *to =
+        reinterpret_cast<Vector *>(row_address<Element>(args.problem, args.out, warp_tile, row));
 #pragma unroll 1
-    for (int i = quad_lane(); i < config::kValueDim * sizeof(Output) / sizeof(Vector); i += 4) {
-      row[i] = {{word, word, word, word}};
+    for (int i = quad_lane(); i < config::kValueDim / kVectorElements; i += 4) {
+      to[i] = {{word, word, word, word}};
     }
   }
 }

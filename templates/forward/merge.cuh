@@ -1,176 +1,87 @@
-// Merges the partial results of a row whose keys were split among blocks.
+// Joins the parts of each work tile that stream-K has cut.
 #pragma once
-#include "templates/abi/merge_arguments.h"
-#include "templates/core/primitives.cuh"
+#include "templates/forward/partial.cuh"
 
 namespace fm::merge {
 
-constexpr int kColumns = FM_MERGE_COLUMNS;
+constexpr int kPitch = FM_PARTIAL_PITCH(config::kValueDim);
+constexpr unsigned kRowTasks = (config::kValueDim + kColumns - 1) / kColumns;
 
-// A few columns of one row, over some of its keys, weighed as in fm_row_weight.
-struct Partial {
-  float top, total, sums[kColumns];
-};
+// A thread reads kBatch parts at a time, and a team of lanes shares out any more than that. The
+// order of the sums so follows from the number of parts alone.
+constexpr int kBatch = 4, kTeamLanes = 8;
 
-FM_DEVICE Partial empty() { return {-infinity(), 0.0f, {}}; }
-
-FM_DEVICE float weight_of(float top, float highest) {
-  return top == -infinity() ? 0.0f : fast_exp2((top - highest) * 1.4426950408889634f);
-}
-
-// Adding an empty part changes no bit. Its sums may be garbage.
-template <int kCount>
-FM_DEVICE void absorb(Partial &whole, const Partial (&parts)[kCount]) {
-  float top = whole.top;
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) top = max_ignoring_nan(top, parts[i].top);
-  const float kept = weight_of(whole.top, top);
-  whole.top = top;
-  whole.total = multiply_unfused(whole.total, kept);
-#pragma unroll
-  for (int c = 0; c < kColumns; ++c) whole.sums[c] = multiply_unfused(whole.sums[c], kept);
-#pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    const float weight = weight_of(parts[i].top, top);
-    whole.total = multiply_add(weight, parts[i].total, whole.total);
-#pragma unroll
-    for (int c = 0; c < kColumns; ++c) {
-      const float value = parts[i].top == -infinity() ? 0.0f : parts[i].sums[c];
-      whole.sums[c] = multiply_add(weight, value, whole.sums[c]);
-    }
-  }
-}
-
-struct Row {
-  unsigned b, h, q;
-
-  FM_DEVICE Row(const fm_merge_target &target, unsigned index)
-      : b(index / target.length / target.heads),
-        h(index / target.length % target.heads),
-        q(index % target.length) {}
-
-  template <class T>
-  FM_DEVICE T *in(const fm_view &view) const {
-    return static_cast<T *>(view.data) + b * view.batch_stride + h * view.head_stride +
-           q * view.row_stride;
-  }
-};
-
-FM_DEVICE void store_out(const fm_merge_target &target, Row row, const Partial &whole,
-                         int first_column, int column_step) {
-  const float factor = whole.total == 0.0f ? 0.0f : fast_reciprocal(whole.total);
-#pragma unroll
-  for (int c = 0; c < kColumns; ++c) {
-    const int column = first_column + c * column_step;
-    if (column >= target.columns) break;
-    const float value = multiply_add(whole.sums[c], factor, 0.0f);
-    const long long offset = column * target.out.column_stride;
-#if FM_ELEMENT_BYTES == 4
-    row.in<float>(target.out)[offset] = value;
-#else
-    row.in<unsigned short>(target.out)[offset] = (unsigned short)pack_half2(value, 0.0f);
-#endif
-  }
-}
-
-FM_DEVICE void store_lse(const fm_merge_target &target, Row row, const Partial &whole) {
-  if (!target.lse.data) return;
-  *row.in<float>(target.lse) = multiply_add(fast_log2(whole.total), 0.6931471805599453f, whole.top);
-}
-
-// Team t takes splits t, t + kTeams and so on, kBatch at a time. The order of the sums so follows
-// from a split's index alone, and a block needs only as many teams as there are splits.
-constexpr int kTeams = FM_MERGE_THREADS / FM_MERGE_TEAM;
-constexpr int kBatch = 5;
-constexpr int kWarps = FM_MERGE_THREADS / 32;
-
-// An eager batch reads sums without waiting to learn from their weights whether they count.
-template <bool kAligned, bool kEager>
-FM_DEVICE void absorb_batch(Partial &whole, const fm_merge_splits_args &args, const float *sums,
-                            const fm_row_weight *weights, int first, int columns_left) {
-  Partial parts[kBatch];
-#pragma unroll
-  for (int i = 0; i < kBatch; ++i) {
-    const int split = first + i * kTeams;
-    fm_row_weight weight = {-infinity(), 0.0f};
-    if (split < args.target.count) weight = weights[split * args.rows];
-    parts[i] = {weight.top, weight.total, {}};
-  }
-#pragma unroll
-  for (int i = 0; i < kBatch; ++i) {
-    const int split = first + i * kTeams;
-    const bool counts = kEager ? split < args.target.count : parts[i].top != -infinity();
-    const float *from = sums + split * args.rows * args.target.columns;
-    Vector vector = {};
-    if (kAligned && counts && columns_left > 0) vector = *reinterpret_cast<const Vector *>(from);
-#pragma unroll
-    for (int c = 0; c < kColumns; ++c) {
-      parts[i].sums[c] = float_of(vector.words[c]);
-      if (!kAligned && counts && c < columns_left) parts[i].sums[c] = from[c];
-    }
-  }
-  absorb(whole, parts);
-}
-
-template <bool kAligned>
-FM_DEVICE Partial gather(const fm_merge_splits_args &args, long long row, int team, int column) {
-  const float *sums = args.sums + row * args.target.columns + column;
-  const fm_row_weight *weights = args.weights + row;
-  const int columns_left = args.target.columns - column;
-  wait_for_previous_kernel();
-  let_next_kernel_start();
+// Takes every `step`th part from `first` on. No read waits for another, or lies under a branch.
+FM_DEVICE Partial join(const fm_merge_cuts_args &args, const fm_cut &cut, int first, int step,
+                       unsigned row_in_part, int column) {
   Partial whole = empty();
-  absorb_batch<kAligned, true>(whole, args, sums, weights, team, columns_left);
-  for (int first = team + kBatch * kTeams; first < args.target.count; first += kBatch * kTeams) {
-    absorb_batch<kAligned, false>(whole, args, sums, weights, first, columns_left);
+#pragma unroll 1
+  for (; first < cut.parts; first += kBatch * step) {
+    Partial parts[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const bool exists = first + i * step < cut.parts;
+      const unsigned long long row =
+          cut.partial_row + row_in_part + (exists ? first + i * step : 0) * cut.heads * cut.queries;
+      const fm_row_weight weight = args.weights[row];
+      const Vector sums = *reinterpret_cast<const Vector *>(args.sums + row * kPitch + column);
+      parts[i] = {exists ? weight.top : -infinity(), exists ? weight.total : 0.0f, {}};
+#pragma unroll
+      for (int c = 0; c < kColumns; ++c) parts[i].sums[c] = float_of(sums.words[c]);
+    }
+    absorb(whole, parts);
   }
   return whole;
 }
 
-// Leaves the warp's result with its first team.
-FM_DEVICE void absorb_warp(Partial &whole) {
-  Partial others[32 / FM_MERGE_TEAM - 1];
+// Leaves the team's result with its first lane.
+FM_DEVICE void join_team(Partial &whole) {
 #pragma unroll
-  for (int i = 0; i < 32 / FM_MERGE_TEAM - 1; ++i) {
-    const int lanes = (i + 1) * FM_MERGE_TEAM;
-    others[i].top = from_lane_xor(whole.top, lanes);
-    others[i].total = from_lane_xor(whole.total, lanes);
+  for (int lanes = 16; lanes >= 32 / kTeamLanes; lanes /= 2) {
+    Partial other[1] = {{from_lane_xor(whole.top, lanes), from_lane_xor(whole.total, lanes), {}}};
 #pragma unroll
-    for (int c = 0; c < kColumns; ++c) others[i].sums[c] = from_lane_xor(whole.sums[c], lanes);
+    for (int c = 0; c < kColumns; ++c) other[0].sums[c] = from_lane_xor(whole.sums[c], lanes);
+    absorb(whole, other);
   }
-  absorb(whole, others);
 }
 
-FM_DEVICE void merge_strip(const fm_merge_splits_args &args) {
-  __shared__ Partial of_warps[kWarps][FM_MERGE_TEAM];
-  const int team = thread_index() / FM_MERGE_TEAM, member = thread_index() % FM_MERGE_TEAM;
-  const unsigned index = block_index() / args.strips;
-  const Row row(args.target, index);
-  const int column = (block_index() % args.strips * FM_MERGE_TEAM + member) * kColumns;
-  Partial whole = args.target.columns % kColumns ? gather<false>(args, index, team, column)
-                                                 : gather<true>(args, index, team, column);
-  absorb_warp(whole);
-  if (lane_index() < FM_MERGE_TEAM) of_warps[thread_index() / 32][member] = whole;
-  sync_block();
-  if (team) return;
+// A task is a few columns of one row. The blocks of all the cut's helpers share them out.
+FM_DEVICE void merge_cut(const fm_merge_cuts_args &args) {
+  constexpr unsigned kWarps = FM_MERGE_THREADS / 32;
+  const fm_cut *stored = args.cuts + block_index() / args.blocks_per_cut;
+  const unsigned own_warp = block_index() % args.blocks_per_cut * kWarps + thread_index() / 32;
+  wait_for_previous_kernel();
+  let_next_kernel_start();
+  const fm_cut cut = *stored;
+  if (!cut.parts) return;
 
-  Partial others[kWarps - 1];
-#pragma unroll
-  for (int warp = 1; warp < kWarps; ++warp) {
-    const bool exists = warp * 32 / FM_MERGE_TEAM < args.target.count;
-    others[warp - 1] = exists ? of_warps[warp][member] : empty();
+  const bool in_teams = cut.parts > kBatch;
+  const unsigned at_once = in_teams ? 32 / kTeamLanes : 32;
+  const unsigned member = in_teams ? lane_index() / (32 / kTeamLanes) : 0;
+  const unsigned tasks = cut.heads * cut.padded_queries * kRowTasks;
+#pragma unroll 1
+  for (unsigned first = (own_warp * cut.helpers + cut.helper) * at_once; first < tasks;
+       first += cut.helpers * args.blocks_per_cut * kWarps * at_once) {
+    const unsigned task = first + (lane_index() & (at_once - 1));
+    const int column = task % kRowTasks * kColumns;
+    const unsigned head = task / kRowTasks / cut.padded_queries;
+    const unsigned query = task / kRowTasks % cut.padded_queries;
+    const bool has_keys = task < tasks && query < unsigned(cut.queries);
+    Partial whole = join(args, cut, has_keys ? member : cut.parts, in_teams ? kTeamLanes : 1,
+                         head * cut.queries + query, column);
+    if (in_teams) join_team(whole);
+    if (member || task >= tasks) continue;
+    const Row row = {unsigned(cut.b), cut.h + head, cut.row + query};
+    store_out(args.target, row, whole, column, 1);
+    if (column) continue;
+    store_lse(args.target, row, whole);
+    if (config::kMaxScores && args.max_scores.data) *row.in<float>(args.max_scores) = whole.top;
   }
-  absorb(whole, others);
-  if (args.starts && (int(row.q) < args.starts[0] || int(row.q) >= args.starts[args.sequences]))
-    return;
-  store_out(args.target, row, whole, column, 1);
-  if (column == 0) store_lse(args.target, row, whole);
-  if (column == 0 && args.max_scores.data) *row.in<float>(args.max_scores) = whole.top;
 }
 
 }  // namespace fm::merge
 
-extern "C" __global__ void __launch_bounds__(FM_MERGE_THREADS)
-    fm_merge_splits(const __grid_constant__ fm_merge_splits_args args) {
-  fm::merge::merge_strip(args);
+extern "C" __global__ void __launch_bounds__(FM_MERGE_THREADS, FM_MERGE_RESIDENT_BLOCKS)
+    fm_merge_splits(const __grid_constant__ fm_merge_cuts_args args) {
+  fm::merge::merge_cut(args);
 }

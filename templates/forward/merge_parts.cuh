@@ -1,5 +1,5 @@
 // The module of fm_merge: a few separate partial results, each with its own dtype and strides.
-#include "templates/forward/merge.cuh"
+#include "templates/forward/partial.cuh"
 
 namespace fm::merge {
 
@@ -39,6 +39,8 @@ extern "C" __global__ void __launch_bounds__(FM_MERGE_THREADS)
     fm_merge_parts(const __grid_constant__ fm_merge_parts_args args) {
   fm::wait_for_previous_kernel();
   fm::let_next_kernel_start();
-  const unsigned row = fm::block_index() * fm::merge::kWarps + fm::thread_index() / 32;
-  if (row < args.rows) fm::merge::merge_row(args, {args.target, row});
+  const unsigned row = fm::block_index() * (FM_MERGE_THREADS / 32) + fm::thread_index() / 32;
+  const unsigned heads = args.target.heads, length = args.target.length;
+  if (row >= args.rows) return;
+  fm::merge::merge_row(args, {row / length / heads, row / length % heads, row % length});
 }

@@ -54,13 +54,15 @@ struct MaskBits {
   FM_DEVICE void evaluate(const Scope &scope, const variant::MaskHead &head, int first_row,
                           int first_col, unsigned blocks) {
     int row[2];
+    variant::MaskHead heads[2] = {head, head};
     variant::MaskRow rows[2];
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
-      row[r] = smaller(first_row + lane_row() + 8 * r, scope.row_end - 1);
-      rows[r] = variant::mask_row(scope, head, row[r]);
+      if (kHeadsDiffer) heads[r] = variant::mask_head(scope.of_row(r));
+      row[r] = smaller(scope.row(first_row, r), scope.row_end - 1);
+      rows[r] = variant::mask_row(scope.of_row(r), heads[r], row[r]);
     }
-#pragma unroll 1
+#pragma unroll kBlocksAtOnce
     for (; blocks; blocks &= blocks - 1) {
       unsigned block = lowest_bit(blocks);
       unsigned kept = 0;
@@ -68,10 +70,12 @@ struct MaskBits {
       for (int c = 0; c < 2; ++c) {
         int col =
             smaller(first_col + int(block) * kBlockColumns + lane_column() + c, scope.col_end - 1);
-        variant::MaskColumn column = variant::mask_column(scope, head, col);
+        variant::MaskColumn column;
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
-          kept |= unsigned(variant::mask(scope, head, rows[r], column, row[r], col)) << (2 * r + c);
+          if (!r || kHeadsDiffer) column = variant::mask_column(scope.of_row(r), heads[r], col);
+          kept |= unsigned(variant::mask(scope.of_row(r), heads[r], rows[r], column, row[r], col))
+                  << (2 * r + c);
         }
       }
 #pragma unroll
@@ -104,6 +108,10 @@ struct MaskBits {
   }
 
  private:
+  static constexpr bool kHeadsDiffer = FM_PACK_GQA && config::kMaskUsesHead;
+  // A plan stores no bits for packed heads, so evaluate() is then common, and must hide its reads.
+  static constexpr int kBlocksAtOnce = FM_PACK_GQA ? 4 : 1;
+
   static FM_DEVICE unsigned low_blocks(int count) {
     return count >= kWordBlocks ? ~0u : ~(~0u << larger(count, 0) * kBlockValues);
   }
@@ -124,7 +132,7 @@ class TileMask {
 
   FM_DEVICE void fetch(const fm_forward_args &args, const Scope &scope, int row, int warp_tile,
                        Tile tile) {
-    if (variant::kHasMask && tile.slot >= 0) {
+    if (variant::kHasMask && !FM_PACK_GQA && tile.slot >= 0) {
       bits_.load(MaskBits::in_pool(args.problem, args.plan, tile.slot, warp_tile));
       return;
     }

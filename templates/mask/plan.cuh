@@ -4,40 +4,11 @@
 // only the blocks still undecided are evaluated element by element.
 #pragma once
 #include "templates/core/counter.cuh"
+#include "templates/mask/bounds.cuh"
 #include "templates/mask/mask.cuh"
 #include "templates/mask/plan_rows.cuh"
 
 namespace fm {
-
-// The bounds of the summarised values over some queries or keys.
-template <int kCount>
-struct Bounds {
-  variant::Summary low[kAtLeastOne<kCount>], high[kAtLeastOne<kCount>];
-
-  FM_DEVICE void merge(const Bounds &other) {
-#pragma unroll
-    for (int i = 0; i != kCount; ++i) {
-      low[i] = smaller(low[i], other.low[i]);
-      high[i] = larger(high[i], other.high[i]);
-    }
-  }
-
-  // Over each aligned group of kLanes lanes.
-  template <int kLanes>
-  FM_DEVICE void merge_lanes() {
-#pragma unroll
-    for (int bit = 1; bit < kLanes; bit *= 2) {
-#pragma unroll
-      for (int i = 0; i != kCount; ++i) {
-        low[i] = smaller(low[i], from_lane_xor(low[i], bit));
-        high[i] = larger(high[i], from_lane_xor(high[i], bit));
-      }
-    }
-  }
-};
-
-using RowBounds = Bounds<variant::kRowSummaries>;
-using ColumnBounds = Bounds<variant::kColumnSummaries>;
 
 // A block takes its rows in batches of up to one tile, or cell, for each thread.
 struct PlanShared {
@@ -48,7 +19,6 @@ struct PlanShared {
   static constexpr int kChunkTiles = sizeof(ColumnBounds) <= 32    ? kCells
                                      : sizeof(ColumnBounds) <= 128 ? kCells / 8
                                                                    : kCells / 16;
-  static constexpr unsigned kSawKept = 1, kSawDropped = 2;
 
   ColumnBounds columns[kChunkTiles];
   RowBounds warp_tiles[kBatchRows][config::kTileM / FM_WARP_TILE_ROWS];
@@ -69,10 +39,10 @@ class Planner {
         slice_(block_index() / args.blocks_per_slice),
         part_(block_index() % args.blocks_per_slice),
         sequence_(args.problem, slice_ / sliced_heads()),
-        scope_(make_scope(args.problem, mod, sequence_, slice_ % sliced_heads())),
-        span_(args.problem, scope_.b, scope_.h),
+        scope_(make_scope(args.problem, mod, sequence_, first_head())),
+        span_(args.problem, scope_.b, slice_ % sliced_heads(), sliced_heads()),
         head_(variant::mask_head(scope_)),
-        warp_tiles_(args.problem.tile_queries / FM_WARP_TILE_ROWS) {}
+        warp_tiles_((args.problem.tile_queries + FM_WARP_TILE_ROWS - 1) / FM_WARP_TILE_ROWS) {}
 
   FM_DEVICE void run() {
     const fm_problem &problem = args_.problem;
@@ -90,11 +60,11 @@ class Planner {
     first_tile_ = 0;
     do {
       tiles_ = smaller(tiles - first_tile_, PlanShared::kChunkTiles);
-      summarise_columns();
+      if (!kUnitesHeads) summarise_columns();
       int batch_rows = smaller(PlanShared::kCells / larger(tiles_, 1), PlanShared::kBatchRows);
       for (first_row_ = 0; first_row_ < own_rows; first_row_ += batch_rows) {
         rows_ = smaller(own_rows - first_row_, batch_rows);
-        plan_batch();
+        kUnitesHeads ? plan_batch_of_heads() : plan_batch();
       }
       first_tile_ += tiles_;
     } while (first_tile_ < tiles && own_rows);
@@ -105,6 +75,9 @@ class Planner {
   }
 
  private:
+  // Whether a slice is a whole head group, whose heads the mask tells apart.
+  static constexpr bool kUnitesHeads = FM_PACK_GQA && config::kMaskUsesHead;
+
   // The last block to arrive sees all that the others wrote.
   FM_DEVICE bool is_last(const Counter &arrivals) const {
     fence_device();
@@ -113,7 +86,18 @@ class Planner {
     return last;
   }
 
-  FM_DEVICE int sliced_heads() const { return config::kMaskUsesHead ? args_.problem.heads : 1; }
+  FM_DEVICE int group() const { return args_.problem.heads / args_.problem.kv_heads; }
+  FM_DEVICE int groups_per_kv_head() const { return (group() - 1) / args_.packed_heads + 1; }
+  FM_DEVICE int sliced_heads() const {
+    if (kUnitesHeads) return args_.problem.kv_heads * groups_per_kv_head();
+    return config::kMaskUsesHead ? args_.problem.heads : 1;
+  }
+  FM_DEVICE int first_head() const {
+    int index = slice_ % sliced_heads();
+    if (!kUnitesHeads) return index;
+    return index / groups_per_kv_head() * group() +
+           index % groups_per_kv_head() * args_.packed_heads;
+  }
   FM_DEVICE int row_of(int in_batch) const {
     return part_ + (first_row_ + in_batch) * args_.blocks_per_slice;
   }
@@ -142,12 +126,34 @@ class Planner {
     sync_block();
 
     unsigned seen = verdict == FM_TILE_UNDECIDED ? shared_.seen[place]
-                    : verdict == FM_TILE_FULL    ? PlanShared::kSawKept
-                                                 : PlanShared::kSawDropped;
-    shared_.slots[cell] = seen == PlanShared::kSawKept      ? FM_SLOT_FULL
-                          : seen == PlanShared::kSawDropped ? FM_SLOT_EMPTY
-                                                            : slot_of(place);
+                    : verdict == FM_TILE_FULL    ? kSawKept
+                                                 : kSawDropped;
+    write_runs(seen, slot_of(place));
     next_slot_ = smaller(next_slot_ + undecided_count, slots_end_);
+  }
+
+  // A thread takes one head's share of a cell at a time. A cell keeps what any head does.
+  FM_DEVICE void plan_batch_of_heads() {
+    int heads = smaller(args_.packed_heads, group() - scope_.h % group());
+    shared_.seen[thread_index()] = 0;
+    sync_block();
+    for (int task = thread_index(); task < rows_ * tiles_ * heads; task += FM_PLAN_THREADS) {
+      int cell = task / heads;
+      Scope scope = scope_;
+      scope.h += task % heads;
+      atomic_or(&shared_.seen[cell],
+                examine_alone(scope, first_m(cell / tiles_), args_.problem.tile_queries,
+                              first_n(cell % tiles_)));
+    }
+    sync_block();
+    write_runs(shared_.seen[thread_index()], FM_SLOT_EVALUATE);
+  }
+
+  // Each thread comes with what was seen in its cell, and the slot that it gets if it is partial.
+  FM_DEVICE void write_runs(unsigned seen, int slot) {
+    shared_.slots[thread_index()] = seen == kSawKept      ? FM_SLOT_FULL
+                                    : seen == kSawDropped ? FM_SLOT_EMPTY
+                                                          : slot;
     sync_block();
 
     int row = warp_index();
@@ -260,8 +266,7 @@ class Planner {
       kept |= bits.words[w] != 0;
       dropped |= bits.words[w] != MaskBits::used(w);
     }
-    unsigned seen =
-        any_lane(kept) * PlanShared::kSawKept | any_lane(dropped) * PlanShared::kSawDropped;
+    unsigned seen = any_lane(kept) * kSawKept | any_lane(dropped) * kSawDropped;
     if (lane_index() == 0) atomic_or(&shared_.seen[place], seen);
 
     int slot = slot_of(place);

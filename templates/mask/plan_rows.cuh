@@ -9,8 +9,7 @@ struct RowSpan {
   long long first;
   int count;
 
-  FM_DEVICE RowSpan(const fm_problem &problem, int b, int h) {
-    int heads = config::kMaskUsesHead ? problem.heads : 1;
+  FM_DEVICE RowSpan(const fm_problem &problem, int b, int h, int heads) {
     first = ((long long)b * heads + h) * problem.rows;
     count = problem.rows;
     if (FM_RAGGED && problem.shares_rows) {

@@ -90,8 +90,7 @@ FM_DEVICE void mask_elements(const Scope &scope, int first_row, int first_col, S
   variant::MaskHead head = variant::mask_head(scope);
 #pragma unroll
   for (int i = 0; i < Scores::kValues; ++i) {
-    int row = first_row + lane_row() + row_step(i),
-        col = first_col + lane_column() + column_step(i);
+    int row = scope.row(first_row, which_row(i)), col = first_col + lane_column() + column_step(i);
     bool inside = column_step(i) < scope.col_end - first_col - lane_column();
     bool kept = variant::mask(scope, head, variant::mask_row(scope, head, row),
                               variant::mask_column(scope, head, col), row, col);

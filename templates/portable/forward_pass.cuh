@@ -27,12 +27,13 @@ class AttentionPass {
       if (lane_index() == 0) Shared::note(first_warp_tile_ + s) = {warp_tile, place.warp_tile};
       own.score_mod.begin(scope_of(warp_tile), warp_tile.row);
       own.softmax.begin(own.score_mod.factor(scope_of(warp_tile)));
-      own.dropout.begin(args.dropout, warp_tile.b, warp_tile.h, warp_tile.row);
+      own.dropout.begin(args.dropout, scope_of(warp_tile), warp_tile.row);
     });
     sync_warp();
   }
 
-  FM_DEVICE void run(TileWalk walk) {
+  template <class Walk>
+  FM_DEVICE void run(Walk walk) {
     if (!walk.done()) {
       Tile tile = start(walk);
       for (int stage = 0; tile.col != kNoTile; stage ^= config::kKvStages - 1) {
@@ -76,7 +77,7 @@ class AttentionPass {
   }
 
   FM_DEVICE Scope scope_of(const WarpTile &warp_tile) const {
-    return make_scope(args_.problem, mod_, warp_tile, warp_tile.h);
+    return warp_tile.scope(args_.problem, mod_);
   }
 
   FM_DEVICE QueryTile query_tile(int s) const {
@@ -90,9 +91,7 @@ class AttentionPass {
 
   FM_DEVICE void start_queries(int column) {
     each_warp_tile([&](WarpTileState &, int s) {
-      WarpTile warp_tile = warp_tile_of(s);
-      QueryCopier(Rows(args_.q, warp_tile.b, warp_tile.h, warp_tile.rows(args_.problem)))
-          .start(query_tile(s), warp_tile.row, column);
+      start_query_copy(args_, warp_tile_of(s), query_tile(s), column);
     });
   }
 
@@ -105,7 +104,8 @@ class AttentionPass {
     loader_.start_values(Shared::values(stage), kv, value_column_);
   }
 
-  FM_DEVICE Tile start(TileWalk &walk) {
+  template <class Walk>
+  FM_DEVICE Tile start(Walk &walk) {
     if constexpr (!kSplitsHead) start_queries(0);
     Tile tile = start_next(walk, 0);
     if constexpr (config::kQInRegisters) {
@@ -122,7 +122,8 @@ class AttentionPass {
   }
 
   // Starts the loads of the next tile, if there is one.
-  FM_DEVICE Tile start_next(TileWalk &walk, int stage) {
+  template <class Walk>
+  FM_DEVICE Tile start_next(Walk &walk, int stage) {
     if (walk.done()) return {kNoTile};
     Tile tile = walk.next();
     start_keys(tile.col, stage, 0);
@@ -131,7 +132,8 @@ class AttentionPass {
   }
 
   // Returns the next tile.
-  FM_DEVICE Tile attend(Tile tile, TileWalk &walk, int stage) {
+  template <class Walk>
+  FM_DEVICE Tile attend(Tile tile, Walk &walk, int stage) {
     // Bits from the plan are fetched early, to hide the load. Others are cheap to make when needed.
     bool masked = TileMask::is_needed(warp_tile_of(0).cols(args_.problem).end, tile);
     if (variant::kHasMask && masked) fetch_masks(tile);

@@ -30,14 +30,16 @@ class Rows {
   // False for a row that reads as zeros.
   FM_DEVICE bool find(int position, const Element *&row) const {
     row = even_row(position);
-    if (position >= extent_.end) return false;
-    if (!pages_) return true;
-    PagePlace place = find_page(*pages_, b_, position + extent_.row_offset);
-    if (unsigned(place.page) >= unsigned(pages_->count)) return false;
-    row = head_ + place.page * view.batch_stride + place.row * view.row_stride;
-    return true;
+    if (!pages_) return position < extent_.end;
+    // With no branch, several calls can read the table at once.
+    PagePlace place =
+        find_page(*pages_, b_, smaller(position, extent_.end - 1) + extent_.row_offset);
+    bool valid = position < extent_.end && unsigned(place.page) < unsigned(pages_->count);
+    row = head_ + (valid ? place.page : 0) * view.batch_stride + place.row * view.row_stride;
+    return valid;
   }
 
+  static constexpr bool kMayBeEven = true, kMayBeScattered = FM_RAGGED && !FM_BACKWARD;
   const fm_view &view;
 
  private:
@@ -47,18 +49,43 @@ class Rows {
   const Element *head_;
 };
 
+// A warp tile's queries with FM_PACK_GQA, by their place in it.
+class PackedQueries {
+ public:
+  FM_DEVICE PackedQueries(const fm_forward_args &args, const WarpTile &warp_tile)
+      : view(args.q), problem_(args.problem), warp_tile_(warp_tile) {}
+
+  FM_DEVICE bool find(int place, const Element *&row) const {
+    QueryRow query = warp_tile_.query_row(problem_, place);
+    return Rows(view, warp_tile_.b, query.h, warp_tile_.rows(problem_)).find(query.q, row);
+  }
+
+  static constexpr bool kMayBeEven = false, kMayBeScattered = true;
+  const fm_view &view;
+
+ private:
+  const fm_problem &problem_;
+  WarpTile warp_tile_;
+};
+
 // Copies kRows rows of kWidth columns at a time, with kThreads threads.
-template <class Tile, int kWidth, int kRows, int kThreads>
+template <class Tile, int kWidth, int kRows, int kThreads, class Source = Rows>
 class RowCopier {
  public:
-  FM_DEVICE explicit RowCopier(const Rows &rows) : rows_(rows) {}
+  FM_DEVICE explicit RowCopier(const Source &rows) : rows_(rows) {}
 
   FM_DEVICE void start(Tile tile, int first_row, int first_column) const {
     unsigned thread = opaque(thread_index()) % kThreads;
     Place own = {int(thread / kRowThreads), int(thread % kRowThreads * kVectorElements)};
     int columns = kWidth % Tile::kColumns ? kWidth - first_column : Tile::kColumns;
-    if (kWidth % kVectorElements == 0 && rows_.view.vectors && rows_.are_even()) {
-      copy_vectors(tile, {first_row, first_column}, own, columns);
+    bool has_vectors = kWidth % kVectorElements == 0 && rows_.view.vectors;
+    if constexpr (Source::kMayBeEven) {
+      if (has_vectors && rows_.are_even()) {
+        return copy_vectors(tile, {first_row, first_column}, own, columns);
+      }
+    }
+    if (Source::kMayBeScattered && has_vectors) {
+      gather_vectors(tile, {first_row, first_column}, own, columns);
     } else {
       copy_any(tile, {first_row, first_column}, own, columns);
     }
@@ -81,12 +108,37 @@ class RowCopier {
 #pragma unroll
     for (int row = 0; row < kRows; row += kRowStep, from += kRowStep * rows_.view.row_stride) {
       if (row + kRowStep > kRows && row + own.row >= kRows) break;
+      copy_row(tile, own, row, from, row < valid, columns);
+    }
+  }
+
+  // Finds a few rows before it copies any, so that their reads of the page table overlap.
+  FM_DEVICE void gather_vectors(Tile tile, Place first, Place own, int columns) const {
+    constexpr int kSteps = (kRows + kRowStep - 1) / kRowStep, kBatch = kSteps < 4 ? kSteps : 4;
 #pragma unroll
-      for (int column = 0; column < Tile::kColumns; column += kColumnStep) {
-        unsigned to = tile.at(own.row + row % 8, own.column, row / 8 * 8, column);
-        bool inside = column + kColumnStep <= columns || column + own.column < columns;
-        start_copy_or_zero(to, from + column, inside && row < valid);
+    for (int base = 0; base < kSteps; base += kBatch) {
+      const Element *starts[kBatch];
+      bool valid[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        valid[i] = rows_.find(first.row + own.row + (base + i) * kRowStep, starts[i]);
       }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int row = (base + i) * kRowStep;
+        if (row + kRowStep > kRows && row + own.row >= kRows) break;
+        copy_row(tile, own, row, starts[i] + (first.column + own.column), valid[i], columns);
+      }
+    }
+  }
+
+  static FM_DEVICE void copy_row(Tile tile, Place own, int row, const Element *from, bool valid,
+                                 int columns) {
+#pragma unroll
+    for (int column = 0; column < Tile::kColumns; column += kColumnStep) {
+      unsigned to = tile.at(own.row + row % 8, own.column, row / 8 * 8, column);
+      bool inside = column + kColumnStep <= columns || column + own.column < columns;
+      start_copy_or_zero(to, from + column, inside && valid);
     }
   }
 
@@ -114,7 +166,7 @@ class RowCopier {
     }
   }
 
-  Rows rows_;
+  Source rows_;
 };
 
 using KeyTile = SharedTile<config::kHeadPart>;
@@ -122,7 +174,19 @@ using ValueTile = SharedTile<config::kValuePart>;
 using QueryTile = KeyTile;
 
 // A warp loads its own warp tiles.
-using QueryCopier = RowCopier<QueryTile, config::kHeadDim, FM_WARP_TILE_ROWS, 32>;
+template <class Tile>
+FM_DEVICE void start_query_copy(const fm_forward_args &args, const WarpTile &warp_tile, Tile tile,
+                                int column) {
+  if constexpr (FM_PACK_GQA) {
+    RowCopier<Tile, config::kHeadDim, FM_WARP_TILE_ROWS, 32, PackedQueries>(
+        PackedQueries(args, warp_tile))
+        .start(tile, 0, column);
+  } else {
+    Rows rows(args.q, warp_tile.b, warp_tile.h, warp_tile.rows(args.problem));
+    RowCopier<Tile, config::kHeadDim, FM_WARP_TILE_ROWS, 32>(rows).start(tile, warp_tile.row,
+                                                                         column);
+  }
+}
 
 // The keys and values of one head, from strided tensors or from pages. The whole block calls it.
 class KeyLoader {

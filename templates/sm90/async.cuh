@@ -13,6 +13,8 @@ struct Cursor {
   // Comes before the first buffer. Waiting for it passes until the last stage has been filled.
   static FM_DEVICE Cursor before_start() { return {kStages - 1, 1}; }
 
+  static FM_DEVICE Cursor after(unsigned steps) { return {steps % kStages, steps / kStages % 2}; }
+
   FM_DEVICE Cursor next() const {
     if (kStages <= 2) return {(stage + 1) % kStages, parity ^ (kStages == 1 ? 1 : stage)};
     bool wraps = stage == kStages - 1;
@@ -28,15 +30,15 @@ constexpr int kArrivalsPerWarp = 32;
 constexpr int kArrivalsPerWarp = 1;
 #endif
 
-// The barriers of a ring of buffers.
-template <unsigned kStages>
+// The barriers of a ring of buffers. A buffer may fill in parts, whose barriers are neighbours.
+template <unsigned kStages, int kParts = 1>
 struct Ring {
-  Barrier filled[kStages], drained[kStages];
+  Barrier filled[kStages][kParts], drained[kStages];
 
   FM_DEVICE void init(int readers) {
 #pragma unroll
     for (unsigned i = 0; i < kStages; ++i) {
-      filled[i].init(1);
+      for (Barrier &part : filled[i]) part.init(1);
       drained[i].init(readers);
     }
   }
@@ -44,10 +46,10 @@ struct Ring {
   // Waits for the buffer to be free, and returns the barrier that announces its contents.
   FM_DEVICE Barrier &acquire(Cursor<kStages> at) {
     drained[at.stage].wait(at.parity ^ 1);
-    return filled[at.stage];
+    return filled[at.stage][0];
   }
 
-  FM_DEVICE void wait(Cursor<kStages> at) { filled[at.stage].wait(at.parity); }
+  FM_DEVICE void wait(Cursor<kStages> at, int part = 0) { filled[at.stage][part].wait(at.parity); }
   FM_DEVICE void release_own(Cursor<kStages> at) { drained[at.stage].arrive(); }
 
   // The whole warp calls it, and counts as kArrivalsPerWarp readers.

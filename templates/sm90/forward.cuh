@@ -12,19 +12,7 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
                const __grid_constant__ fm_tensor_maps maps) {
   using namespace fm;
   ForwardStorage &shared = dynamic_shared<ForwardStorage>();
-
-  if (thread_index() == 0) {
-    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
-    shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
-    shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
-    shared.request_ring.init(kLoaders * kLoaderLanes);
-  } else if (thread_index() == 32 && args.problem.kv_len) {
-    prefetch_map(maps.q);
-    prefetch_map(maps.k);
-    prefetch_map(maps.v);
-  }
-  publish_barriers();
-  let_next_kernel_start();
+  begin_block(args, maps, shared);
 
   // A lone consumer already has all the registers that a thread can address.
   constexpr int kProducerRegisters = config::kProducerRegisters;

@@ -144,7 +144,7 @@ class Consumer {
 
   FM_DEVICE void begin_softmax() {
     softmax_.begin(score_mod_.factor(scope()));
-    dropout_.begin(args_.dropout, warp_tile_.b, warp_tile_.h, warp_tile_.row);
+    dropout_.begin(args_.dropout, scope(), warp_tile_.row);
   }
 
   // Stores the last of the `finished` work tiles, if there is one.
@@ -156,9 +156,7 @@ class Consumer {
     }
   }
 
-  FM_DEVICE Scope scope() const {
-    return make_scope(args_.problem, mod_, warp_tile_, warp_tile_.h);
-  }
+  FM_DEVICE Scope scope() const { return warp_tile_.scope(args_.problem, mod_); }
 
   FM_DEVICE WarpTile warp_tile_of(unsigned work_tile) const {
     return place_.in(args_.problem, shared_.work_tiles[work_tile % ForwardStorage::kWorkTiles]);

@@ -13,8 +13,12 @@ using QueryTile = Panels<config::kTileM, config::kHeadDim>;
 using KeyTile = Panels<config::kTileN, config::kHeadDim>;
 using ValueTile = Panels<config::kTileN, config::kValuePart>;
 
+// A latent tile of keys is so large that Q.K begins on its first panels before the rest are there.
+constexpr int kPanelsPerKeyPart = FM_LATENT ? 3 : 1 << 8;
+constexpr int kKeyParts = (KeyTile::kCount + kPanelsPerKeyPart - 1) / kPanelsPerKeyPart;
+
 // Values too wide for a consumer's registers make each work tile run twice, for half of them each.
-constexpr int kValuePasses = config::kValuePart < config::kValueDim ? 2 : 1;
+constexpr int kValuePasses = !FM_LATENT && config::kValuePart < config::kValueDim ? 2 : 1;
 
 // Of the block's work tile with this number.
 FM_DEVICE int first_value_column(unsigned work_tile) {
@@ -29,6 +33,7 @@ struct alignas(16) Step {
   int flags;
 
   FM_DEVICE bool is_first() const { return flags & kFirst; }
+  FM_DEVICE bool is_last() const { return flags & kLast; }
   FM_DEVICE bool is_masked() const { return flags & kMasked; }
   FM_DEVICE bool is_end() const { return flags & kEnd; }
 };
@@ -36,6 +41,14 @@ struct alignas(16) Step {
 struct Request {
   Step step;
   Box keys;  // of the whole tile; with pages, its row is the logical one
+};
+
+// What a latent kernel's first consumer passes to its second, for each thread and for each row.
+struct Handover {
+  Vector weights[config::kTileN / 16][128];
+  float corrections[config::kTileM];
+  fm_row_weight totals[config::kTileM];
+  float shifts[config::kTileM];
 };
 
 struct ForwardStorage {
@@ -47,14 +60,20 @@ struct ForwardStorage {
 
   QueryTile queries[config::kQStages];
   KeyTile keys[config::kKvStages];
+#if FM_LATENT
+  Handover handover;
+#else
   ValueTile values[config::kKvStages];
+#endif
   Step steps[config::kKvStages];  // travels with the keys
   Request requests[kRequests];
   WorkTile work_tiles[kWorkTiles];
-  Assignment empty;
+  Assignment assignment;  // the last producer warp's
   Ring<config::kQStages> query_ring;
-  Ring<config::kKvStages> key_ring, value_ring;
+  Ring<config::kKvStages, kKeyParts> key_ring;
+  Ring<config::kKvStages> value_ring;
   Ring<kRequests> request_ring;
+  Ring<1> assignment_ring;
   ScoreStage stages[kConsumerWarps];
 };
 

@@ -40,6 +40,15 @@ struct alignas(1024) Panels {
   }
 };
 
+// The whole block calls it, and must then be synchronised.
+template <class Tiles>
+FM_DEVICE void clear_tiles(Tiles &tiles) {
+  for (unsigned i = thread_index(); i < sizeof tiles / sizeof(Vector); i += config::kThreads) {
+    reinterpret_cast<Vector *>(&tiles)[i] = {};
+  }
+  fence_for_async_reads();
+}
+
 // Names a matrix in shared memory: panels of 128-byte rows, swizzled as TMA writes them.
 struct MatrixDescriptor {
   unsigned low;

@@ -38,6 +38,12 @@ struct Barrier {
         : "memory");
   }
 
+  // Keeps the phase open until the copies that this thread has started are done.
+  FM_DEVICE void hold_for_copies() {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(this))
+                 : "memory");
+  }
+
   FM_DEVICE void wait(unsigned parity) {
     asm volatile(
         "{ .reg .pred p; again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1;"
@@ -62,6 +68,10 @@ FM_DEVICE void publish_barriers() {
 
 FM_DEVICE void prefetch_map(const fm_tensor_map &map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+}
+
+FM_DEVICE void prefetch_line(const void *address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 // Where a box starts in a tensor map. Only a ragged kernel's maps have a fifth dimension.

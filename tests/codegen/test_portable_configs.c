@@ -64,7 +64,8 @@ static void refusals_say_what_to_choose(void **state) {
   expect_refusal(spec_of(70, FM_BF16, 64, 64), "on sm_70 choose f16 or f32");
   expect_refusal(spec_of(75, FM_BF16, 64, 64), "on sm_75 choose f16 or f32");
   expect_refusal(spec_of(61, FM_F16, 64, 64), "choose sm_70, sm_75, sm_80 or a later");
-  expect_refusal(spec_of(80, FM_F16, 513, 64), "from 1 to 512, not 513");
+  expect_refusal(spec_of(80, FM_F16, 577, 64), "from 1 to 576, not 577");
+  expect_refusal(spec_of(80, FM_F16, 64, 513), "from 1 to 512, not 513");
   expect_refusal(spec_of(80, FM_F16, 64, 600), "from 1 to 512, not 600");
 }
 

@@ -1,9 +1,9 @@
 // Follows the kernels: calls each with an array of arguments, as the driver does.
 #pragma once
 
-#ifdef FM_MERGE_THREADS
+#if FM_SPLITS
 extern "C" void call_fm_merge_splits(void **arguments) {
-  fm_merge_splits(*static_cast<fm_merge_splits_args *>(arguments[0]));
+  fm_merge_splits(*static_cast<fm_merge_cuts_args *>(arguments[0]));
 }
 #endif
 

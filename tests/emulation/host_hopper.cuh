@@ -23,6 +23,7 @@ struct alignas(8) Barrier {
     if (is_elected() && wanted) arrive();
   }
   void arrive_expecting(int bytes) { emulated_arrive(&state, 1, bytes); }
+  void hold_for_copies() { emulated_wait_for_copies(); }
   void wait(unsigned parity) { emulated_wait_while(&state.phase, 1, parity); }
 };
 
@@ -48,6 +49,7 @@ inline void add_bytes_once(float *to, const float *from, unsigned bytes) {
 inline void wait_for_bulk_reads() { emulated_finish_adding(); }
 inline void wait_for_bulk_writes() { emulated_finish_adding(); }
 inline void publish_barriers() { sync_block(); }
+inline void prefetch_line(const void *) {}
 inline void prefetch_map(const fm_tensor_map &) {}
 inline void prefetch_tensor(const fm_tensor_map &, Corner) {}
 inline void fence_for_async_reads() {}

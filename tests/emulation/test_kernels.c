@@ -41,6 +41,7 @@ static tile_counts count_planned_tiles(const fm_plan_args *args) {
 /* fm_mod_analyse counts pair by pair, on the host. */
 static void check_plan(rig *ready, fm_kernel *kernel) {
   rig_check(ready, kernel);
+  if (!fm_config_has_plan(&kernel->launch)) return;
   fm_kernel_desc desc = ready->desc;
   desc.config = fm_kernel_get_info(kernel)->config;
   fm_analysis exact = {.struct_size = sizeof exact};
@@ -49,6 +50,12 @@ static void check_plan(rig *ready, fm_kernel *kernel) {
   tile_counts counts = count_planned_tiles(args);
   uint64_t heads_per_slice =
       (uint64_t)(args->problem.batch * args->problem.heads / args->plan.slices);
+  if (kernel->launch.pack_gqa) { /* a tile is kept if any of its heads needs it, and has no bits */
+    uint64_t kept = counts.full + counts.evaluated, needed = exact.full_tiles + exact.partial_tiles;
+    assert_in_range(needed, kept, kept * heads_per_slice);
+    assert_int_equal(counts.stored, 0);
+    return;
+  }
   assert_int_equal(counts.full * heads_per_slice, exact.full_tiles);
   assert_int_equal(counts.stored * heads_per_slice, exact.partial_tiles);
   assert_int_equal(counts.evaluated, 0);

@@ -32,6 +32,18 @@
           "score + bias[h, kv % 128] + sin(0.3 * (q - kv)) + (kv % 3) * sin(KV_LEN % 11 + Q_LEN " \
           "% 7 + b)") "def sink_mod(b, h, q): return sinks[h] + q % 3\n"
 
+/* A mask of linear comparisons with a gap in it, and a score and a sink that differ by head. */
+#define SINK_WINDOW_MOD                                      \
+  MASK("kv <= q and (kv < 4 or q - kv < 700 + KV_LEN // 2)") \
+  SCORE("score + (kv - q) / (64 + 32 * h)") "def sink_mod(b, h, q): return h / 4 + q % 3\n"
+
+/* Every part of it differs from head to head: the tiles kept, the pairs, and the score's factor. */
+#define BY_HEAD_MOD \
+  "gate: f32[H, 64]\ngain: f32[H]\n" \
+  MASK("kv <= q and (q - kv < 40 * (h // 2) or gate[h, kv // 160 % 64] > 1 and (kv + h) % 3 > 0)") \
+  SCORE("gain[h] * (score + gate[h, kv % 64] + sin(0.3 * (q - kv) + h))") \
+  "def sink_mod(b, h, q): return gain[h] + q % 3\n"
+
 /* Reads a learned tensor by head, query, key, diagonal and pair, and in the sink. Its score is NaN
  * where it is masked, and one query keeps no key. */
 #define EVERY_LEVEL_MOD \

@@ -139,9 +139,16 @@ static bool compute_whole_reference(rig *made) {
          (!made->spec.backward || rig_gradients_compute(made));
 }
 
+static fm_tensor first_columns(fm_tensor tensor, int64_t count) {
+  tensor.sizes[3] = count;
+  return tensor;
+}
+
 static bool compute_reference(rig *made) {
   outputs_free(&made->reference);
   made->reference = made->host.call;
+  if (made->spec.latent)
+    made->reference.v = first_columns(made->host.call.k, made->host.call.v.sizes[3]);
   if (!made->spec.heads_agree) return compute_whole_reference(made);
   fm_call first = made->host.call;
   first.q.sizes[1] = 1;
@@ -196,7 +203,7 @@ void rig_write_inputs(rig *ready) {
   call->struct_size = sizeof *call;
   call->q = ready->q.view;
   call->k = ready->k.view;
-  call->v = ready->v.view;
+  call->v = ready->spec.latent ? first_columns(call->k, host->v.sizes[3]) : ready->v.view;
   call->bindings = ready->bindings;
   call->binding_count = host->binding_count;
   call->scale = host->scale;

@@ -13,7 +13,7 @@
 
 typedef struct rig rig;
 
-enum { MOST_SEQUENCES = 12 };
+enum { MOST_SEQUENCES = 40 };
 
 /* An fm_extent, with its arrays in place. One that is all zero is absent. */
 typedef struct extent_spec {
@@ -49,6 +49,7 @@ typedef struct gpu_case {
   extent_spec queries, keys; /* rows that they leave out are NaN */
   int sequence_count, split_keys;
   int page_size;        /* deals the keys to shuffled pages of a pool, whose other rows are NaN */
+  bool latent;          /* v is a view of the first columns of k */
   bool has_stray_pages; /* some valid keys' pages are outside the pool */
 
   /* Tests the backward pass, given the reference's out and lse. */

@@ -1,0 +1,32 @@
+#include "runtime/launch/latent.h"
+
+#include "runtime/args/validate.h"
+#include "runtime/launch/tensor_maps.h"
+
+enum { WIDEST_GENERAL_HOPPER = 512 };
+
+static bool values_are_keys(const fm_call *call) {
+  const fm_tensor *k = &call->k, *v = &call->v;
+  bool same = k->data == v->data;
+  for (int i = 0; i < 4; i++) same &= v->sizes[i] == 1 || k->strides[i] == v->strides[i];
+  return same || fm_tensor_is_empty(v);
+}
+
+/* Where no other kernel of the back end could serve, the check of the layout gives the reason. */
+bool fm_latent_takes(const fm_launch_config *config, const fm_job *job) {
+  const fm_kernel_spec *spec = &config->spec;
+  return values_are_keys(job->call) ||
+         (spec->backend == FM_BACKEND_HOPPER && spec->head_dim > WIDEST_GENERAL_HOPPER);
+}
+
+fm_status fm_check_latent(const fm_call *call, fm_fault *fault) {
+  if (values_are_keys(call)) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                 "a kernel for latent attention needs v to be a view of the first columns of k, "
+                 "with the same address and strides");
+}
+
+fm_status fm_check_mappable_latent(const fm_call *call, fm_fault *fault) {
+  FM_TRY(fm_check_latent(call, fault));
+  return fm_check_mappable(call, fault);
+}

@@ -1,0 +1,160 @@
+// The warps that turn the scheduler's requests into tiles of K and V, from tensors or from pages.
+#pragma once
+#include "templates/sm90/forward_storage.cuh"
+#include "templates/sm90/gather.cuh"
+
+namespace fm {
+
+// A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages. One warp cannot
+// start small pages' copies as fast as memory serves them, so K and V each get their own.
+constexpr int kLoaderLanes = FM_RAGGED ? 32 : 1;
+constexpr int kLoaders = FM_RAGGED && !FM_LATENT ? 2 : 1;
+
+// A tile starts at column `first` of a tensor whose rows end at `end`.
+struct Columns {
+  int first, end;
+};
+
+// There are two ways to load the tile that `whole` names. Both read the page table before acquire()
+// waits for the tile's buffer, which hides the read. A page outside the pool reads as zero.
+struct BoxCopier {
+  template <class Tile, class Acquire>
+  static FM_DEVICE void load(const fm_forward_args &args, const fm_view &, const fm_tensor_map &map,
+                             Box whole, Tile &tile, Acquire acquire, Columns columns) {
+    if (!FM_RAGGED || !args.pages.table) {
+      if (kLoaderLanes > 1 && lane_index()) return;
+      Barrier *filled = expect<Tile>(&acquire());
+#pragma unroll
+      for (int panel = 0; panel < Tile::kCount; ++panel) {
+        tile.copy_rows(panel, 0, map, whole, filled[panel / kPanelsPerKeyPart], columns.first);
+      }
+      return;
+    }
+    // Neighbouring lanes take one page's panels, so that memory serves the parts of a row together.
+    unsigned copy = lane_index();
+    auto first_row = [&] { return int(copy / Tile::kCount) * args.box_rows; };
+    Box box = box_in_page(args, whole, first_row());
+    Barrier *filled = &acquire();
+    if (lane_index() == 0) expect<Tile>(filled);
+    sync_warp();
+#pragma unroll 1
+    while (first_row() < config::kTileN) {
+      const unsigned panel = copy % Tile::kCount;
+      tile.copy_rows(panel, first_row(), map, box, filled[panel / kPanelsPerKeyPart],
+                     columns.first);
+      copy += kLoaderLanes;
+      box = box_in_page(args, whole, first_row());
+    }
+  }
+
+  template <class Tile>
+  static FM_DEVICE Barrier *expect(Barrier *filled) {
+#pragma unroll
+    for (int first = 0; first < Tile::kCount; first += kPanelsPerKeyPart) {
+      int panels = smaller(Tile::kCount - first, kPanelsPerKeyPart);
+      filled[first / kPanelsPerKeyPart].arrive_expecting(panels * Tile::kPanelBytes);
+    }
+    return filled;
+  }
+
+  // A tile's rows from `first` to the end of their box.
+  static FM_DEVICE Box box_in_page(const fm_forward_args &args, Box whole, int first) {
+    int valid = clamped(whole.valid - first, 0, args.box_rows);
+    PagePlace place = valid ? find_page(args.pages, whole.b, whole.row + first) : PagePlace{};
+    return {place.row, unsigned(place.page) < unsigned(args.pages.count) ? valid : 0, whole.head,
+            place.page};
+  }
+};
+
+struct Gatherer {
+  template <class Tile, class Acquire>
+  static FM_DEVICE void load(const fm_forward_args &args, const fm_view &pool,
+                             const fm_tensor_map &map, Box whole, Tile &tile, Acquire acquire,
+                             Columns columns) {
+    const fm_pages &pages = args.pages;
+    const int *table = pages.table + whole.b * pages.batch_stride;
+    const int lane = opaque(thread_index()) % 32;
+    ScatteredRows<config::kTileN> rows = {
+        static_cast<const Element *>(pool.data) + whole.head * pool.head_stride + columns.first,
+        map.place_bytes, unsigned((columns.end - columns.first) * sizeof(Element))};
+#pragma unroll
+    for (int i = 0; i < rows.kRounds; ++i) {
+      auto [entry, row] = divide(whole.row + 32 * i + lane, args.gathered_page_size);
+      unsigned page = 32 * i + lane < whole.valid ? table[entry * pages.page_stride] : ~0u;
+      rows.places[i] =
+          page < unsigned(pages.count) ? page * map.batch_step + row * map.row_step : ~0u;
+    }
+    Barrier *filled = &acquire();
+    gather(tile, rows);
+#pragma unroll
+    for (int part = 0; part < kKeyParts; ++part) filled[part].hold_for_copies();
+    sync_warp();
+    if (lane < kKeyParts) filled[lane].arrive();
+  }
+};
+
+// A row is walked from its end, so the next tile is as a rule the neighbour before this one.
+FM_DEVICE void prefetch_page_table(const fm_pages &pages, Box tile) {
+  const int row = tile.row - 1 - opaque(thread_index()) % 32 * config::kTileN / 32;
+  if (pages.table && tile.valid && row >= 0) prefetch_line(page_entry(pages, tile.b, row));
+}
+
+// V trails K by a step, which is the order in which consumers need them. V's own loader keeps to
+// that too, by waiting for the next K's buffer: the consumers' first wait for V relies on it.
+template <bool kLoadsKeys, bool kLoadsValues, class Copier>
+FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &maps,
+                          ForwardStorage &shared) {
+  using KeyCursor = Cursor<config::kKvStages>;
+  auto leads = [] { return kLoaderLanes == 1 || opaque(thread_index()) % 32 == 0; };
+  [[maybe_unused]] Box previous = {};
+  [[maybe_unused]] unsigned finished = 0;  // work tiles whose values are all on their way
+  // One count stands for every ring's cursor, since a producer has few registers.
+  for (unsigned count = 0;; ++count) {
+    if (kLoaderLanes > 1) sync_warp();
+    const auto at = Cursor<ForwardStorage::kRequests>::after(count);
+    shared.request_ring.wait(at);
+    const Request request = shared.requests[at.stage];
+    shared.request_ring.release_own(at);
+
+    if constexpr (kLoadsKeys) {
+      auto acquire = [&]() -> Barrier & {
+        const KeyCursor keys = KeyCursor::after(opaque(count));
+        Barrier &filled = shared.key_ring.acquire(keys);
+        if (leads()) shared.steps[keys.stage] = request.step;
+        return filled;
+      };
+      if (!request.step.is_end()) {
+        if (FM_RAGGED) prefetch_page_table(args.pages, request.keys);
+        Copier::load(args, args.k, maps.k, request.keys, shared.keys[KeyCursor::after(count).stage],
+                     acquire, {0, config::kHeadDim});
+      } else if (leads()) {
+        acquire().arrive();
+      }
+    }
+#if !FM_LATENT
+    if (kLoadsValues && count) {
+      auto acquire = [&]() -> Barrier & {
+        if (!kLoadsKeys) shared.key_ring.acquire(KeyCursor::after(opaque(count)));
+        return shared.value_ring.acquire(KeyCursor::after(opaque(count) - 1));
+      };
+      Copier::load(args, args.v, maps.v, previous, shared.values[KeyCursor::after(count - 1).stage],
+                   acquire, {first_value_column(finished), config::kValueDim});
+      finished += request.step.is_first();
+    }
+#endif
+    if (request.step.is_end()) return;
+    previous = request.keys;
+  }
+}
+
+template <bool kLoadsKeys, bool kLoadsValues>
+FM_DEVICE void run_loader(const fm_forward_args &args, const fm_tensor_maps &maps,
+                          ForwardStorage &shared) {
+  if (FM_RAGGED && args.gathered_page_size.value) {
+    load_tiles<kLoadsKeys, kLoadsValues, Gatherer>(args, maps, shared);
+  } else {
+    load_tiles<kLoadsKeys, kLoadsValues, BoxCopier>(args, maps, shared);
+  }
+}
+
+}  // namespace fm

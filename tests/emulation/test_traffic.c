@@ -1,0 +1,37 @@
+/* The kernels that split their keys, on both templates: uneven batches, packed heads, small pages
+ * and latent attention. Cases share their kernels, since each costs a compile. */
+#include <stdlib.h>
+
+#include "tests/gpu/mods.h"
+#include "tests/gpu/suite.h"
+
+static void add_cases(const char *template_name, fm_backend backend, int config) {
+#define ADD(name, ...)                                                      \
+  suite_add((gpu_case){.backend = backend,                                  \
+                       .config = config,                                    \
+                       .flags = FM_CALL_QUERIES_AT_END | FM_CALL_FILL_GAPS, \
+                       __VA_ARGS__},                                        \
+            "%s_" name, template_name)
+#define WINDOW .source = SINK_WINDOW_MOD
+  ADD("skewed", WINDOW, .page_size = 1, .has_stray_pages = true, SHAPE(4, 6, 2, 2, 1100, 24),
+      .keys.lengths = {3, 1100, 0, 130});
+  ADD("many_sequences", WINDOW, SHAPE(35, 2, 1, 2, 300, 24), .queries.lengths = {1, 0, [33] = 2, 2},
+      .keys.lengths = {300, 9, [33] = 290, 300});
+  ADD("mixed", WINDOW, .page_size = 16, .sequence_count = 5, SHAPE(5, 5, 1, 60, 700, 24),
+      .queries.starts = {1, 2, 2, 55, 56, 58}, .keys.lengths = {700, 5, 300, 0, 400});
+  ADD("fixed_split", WINDOW, .split_keys = 1, SHAPE(3, 2, 1, 30, 1400, 24),
+      .queries.lengths = {1, 30, 20}, .keys.lengths = {1400, 300, 800});
+  if (config != LAST_CONFIG) return;
+  ADD("mod_by_head", .source = BY_HEAD_MOD, .dropout = 0.25, .page_size = 3,
+      SHAPE(2, 12, 2, 13, 600, 24), .keys.lengths = {600, 150});
+  ADD("latent", .source = SINK_WINDOW_MOD, .latent = true, .page_size = 16, .scale = 1,
+      SHAPE(3, 5, 1, 2, 330, 576, 512), .keys.lengths = {330, 0, 70});
+}
+
+int main(void) {
+  if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;
+  add_cases("hopper", FM_BACKEND_HOPPER, LAST_CONFIG);
+  add_cases("hopper_tall", FM_BACKEND_HOPPER, 4);
+  add_cases("portable", FM_BACKEND_PORTABLE, LAST_CONFIG);
+  return suite_run("emulated traffic");
+}
