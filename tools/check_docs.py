@@ -89,7 +89,11 @@ def check_links(page: pathlib.Path) -> Iterator[str]:
 def check_page(page: pathlib.Path, flashmod: str) -> Iterator[str]:
     yield from check_links(page)
     for language, code, shown in BLOCK.findall(page.read_text()):
-        if language == "python" and not page.name.startswith("pytorch") and not IS_PYTORCH.search(code):
+        if (
+            language == "python"
+            and not page.name.startswith("pytorch")
+            and not IS_PYTORCH.search(code)
+        ):
             yield from check_mod(code, page, flashmod)
         elif language == "sh":
             yield from check_commands(code, shown, flashmod)
