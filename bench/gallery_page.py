@@ -18,7 +18,7 @@ SECTIONS = {
     "Sparse patterns": ["strided", "longformer", "bigbird", "block_sparse"],
     "Images, video and diffusion": ["natten", "sliding_tile", "transfusion", "block_diffusion"],
     "Biases": ["alibi", "relative_bias", "t5", "forgetting"],
-    "Other weightings": ["softcap", "ssmax"],
+    "Other weightings": ["softcap", "ssmax", "sigmoid"],
     "Decoding": ["tree"],
 }
 

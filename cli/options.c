@@ -56,8 +56,9 @@ static const struct spelling {
     [OPTION_ARCHS] = {"arch", "sm_NN,...", "target architectures", 0},
     [OPTION_DTYPES] = {"dtype", DTYPE_WORDS ",...", "of q, k and v (default: bf16)", 0},
     [OPTION_HEAD_DIMS] = {"head-dim", "D[/D_V],...", "such as 64,192/128 (default: 128)", 0},
-    [OPTION_FEATURES] = {"features", "SET,...",
-                         "plain (default), or any of ragged+dropout+backward+deterministic", 0},
+    [OPTION_FEATURES] =
+        {"features", "SET,...",
+         "plain (default), or any of ragged+dropout+backward+deterministic+max_scores", 0},
     [OPTION_RAGGED] = {"ragged", NULL, "the kernel for packed, padded and paged batches", 0},
     [OPTION_DROPOUT] = {"dropout", "P", "drop weights with this probability, from 0 to 1", 0},
     [OPTION_MAX_SCORES] = {"max-scores", NULL, "also find each row's greatest score", 0},

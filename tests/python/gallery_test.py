@@ -211,6 +211,11 @@ def ssmax(s, sharpness):
     return weights / weights.sum(-1, keepdim=True)
 
 
+@version()
+def sigmoid(s):
+    return s.exp() / (s.exp() + N) * CAUSAL
+
+
 @version(ancestors=lambda: torch.tensor([[1, 0, 0], [1, 1, 0], [1, 0, 1]]).bool().repeat(B, 1, 1))
 def tree(s, ancestors):
     return softmax(s, torch.cat([ALL[:3, :-3].expand(B, -1, -1), ancestors], -1)[:, None])
