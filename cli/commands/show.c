@@ -36,7 +36,7 @@ static void print_curve(const curve *line) {
   bool is_identity = true;
   for (int i = 0; i < COUNT; i++) is_identity &= at_zero[scores[i]] == (float)scores[i];
   if (is_identity) return;
-  printf("score_mod at q = %" PRId64 ", kv = %" PRId64 ":", line->q, line->kv);
+  printf("%s at q = %" PRId64 ", kv = %" PRId64 ":", line->entry_point, line->q, line->kv);
   for (int i = 0; i < COUNT; i++) {
     printf("%s %d -> %.4g", i ? "," : "", scores[i], at_zero[scores[i]]);
   }

@@ -148,7 +148,8 @@ static void draw_panels(canvas *on, const layout *plan) {
   const curve *line = drawn->curve;
   if (!line) return;
   box area = panel_box(plan, plan->heatmaps);
-  snprintf(caption, sizeof caption, "score_mod at (%" PRId64 ", %" PRId64 ")", line->q, line->kv);
+  snprintf(caption, sizeof caption, "%s at (%" PRId64 ", %" PRId64 ")", line->entry_point, line->q,
+           line->kv);
   draw_curve(on, area, line);
   draw_surround(on, area, caption, (scale){-CURVE_REACH, CURVE_REACH, false, "score"},
                 curve_scale(line));

@@ -6,8 +6,9 @@
 
 enum { CURVE_REACH = 100, CURVE_POINTS = 2 * CURVE_REACH + 1 };
 
-/* score_mod at one pair, for each whole score from -CURVE_REACH to CURVE_REACH. */
+/* The mod's result at one pair, for each whole score from -CURVE_REACH to CURVE_REACH. */
 typedef struct curve {
+  const char *entry_point;
   int64_t q, kv;
   float results[CURVE_POINTS];
 } curve;

@@ -77,7 +77,8 @@ static bool sample_curve(const options *given, const problem *shown, figure *dra
                          head->head,   .q_first = last / head->keys.samples * head->queries.step,
                          .q_count = 1, .kv_first = last % head->keys.samples * head->keys.step,
                          .kv_count = 1};
-  *line = (curve){.q = head->queries.first + pair.q_first, .kv = pair.kv_first};
+  *line = (curve){fm_mod_has_softmax(shown->mod) ? "score_mod" : "weight_mod",
+                  .q = head->queries.first + pair.q_first, .kv = pair.kv_first};
   for (int i = 0; i < CURVE_POINTS; i++) {
     pair.score = i - CURVE_REACH;
     pair.scores = &line->results[i];

@@ -146,32 +146,7 @@ class Mod:
 
     @overload
     def __call__(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        /,
-        *,
-        return_lse: Literal[True],
-        return_max_scores: Literal[True],
-        **keywords: Any,
-    ) -> tuple[Tensor, Tensor, Tensor]: ...
-
-    @overload
-    def __call__(
         self, q: Tensor, k: Tensor, v: Tensor, /, *, return_lse: Literal[True], **keywords: Any
-    ) -> tuple[Tensor, Tensor]: ...
-
-    @overload
-    def __call__(
-        self,
-        q: Tensor,
-        k: Tensor,
-        v: Tensor,
-        /,
-        *,
-        return_max_scores: Literal[True],
-        **keywords: Any,
     ) -> tuple[Tensor, Tensor]: ...
 
     @overload
@@ -187,7 +162,6 @@ class Mod:
         scale: float | Tensor | None = None,
         dropout: float = 0.0,
         return_lse: bool = False,
-        return_max_scores: bool = False,
         queries: Extent | None = None,
         keys: Extent | None = None,
         page_table: Tensor | None = None,
@@ -195,12 +169,11 @@ class Mod:
         sink: bool = True,
         split_keys: int = 0,
         **bindings: Any,
-    ) -> Tensor | tuple[Tensor, ...]:
+    ) -> Tensor | tuple[Tensor, Tensor]:
         """Attends q [B, H, Q_LEN, D] to k [B, H_KV, KV_LEN, D] and v [B, H_KV, KV_LEN, D_V].
 
         A packed tensor may be [rows, heads, D]. With a page table [B, pages], k and v are pools
         [pool pages, H_KV, page size, D]. Other keywords are the mod's parameters and tensors.
-        Returns out, and then lse and each row's greatest score, where they are asked for.
         """
         tensors, numbers = self._arguments(bindings)
         as_rows = False
@@ -217,16 +190,17 @@ class Mod:
         if queries_at_end or not sink:
             at_end = c.CALL_QUERIES_AT_END if queries_at_end else 0
             numbers[".flags"] = at_end | (0 if sink else c.CALL_NO_SINK)
-        with_lse = return_lse or return_max_scores
-        if return_max_scores:
-            numbers[MAX_SCORES] = 1
-        out, lse = attend(self._program, q, k, v, tensors, numbers, scale, dropout, with_lse)
+        out, lse = attend(self._program, q, k, v, tensors, numbers, scale, dropout, return_lse)
         if as_rows:
-            out, lse = out.squeeze(0).transpose(0, 1), lse.squeeze(0) if with_lse else None
-        if return_max_scores:
-            lse, max_scores = split_lse(lse)
-            return (out, lse, max_scores) if return_lse else (out, max_scores)
+            out, lse = out.squeeze(0).transpose(0, 1), lse.squeeze(0) if return_lse else None
         return (out, lse) if return_lse else out
+
+    def attend_with_max_scores(
+        self, q: Tensor, k: Tensor, v: Tensor, /, **keywords: Any
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Takes a call's arguments, and returns out, lse and each row's greatest score."""
+        out, both = self(q, k, v, return_lse=True, **keywords, **{MAX_SCORES: 1})
+        return out, *split_lse(both)
 
 
 _OPTIONS = tuple(Mod.__call__.__kwdefaults__ or ())

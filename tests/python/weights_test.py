@@ -44,5 +44,5 @@ def test_max_scores(device, wrap):
     assert not aux.max_scores.requires_grad
     expected, lse = dense(*qkv, score_mod, with_lse=True)
     assert_same(out + aux.lse[..., None], expected + lse[..., None], qkv)
-    _, max_scores = wrap(flashmod.trace(score_mod=score_mod))(*qkv, return_max_scores=True)
+    _, _, max_scores = wrap(flashmod.trace(score_mod=score_mod).attend_with_max_scores)(*qkv)
     assert_near(max_scores, scores.amax(-1))

@@ -27,8 +27,8 @@ _LONGEST_INLINE = 56
 _RESERVED = """abs all any atan atan2 bool bucketize ceil clamp_max clamp_min cos detach erf exp
 exp2 float floor inf int log log1p log2 logaddexp max min nan_to_num range relu round rsqrt sigmoid
 sign sin softplus sqrt sum tanh where true false math torch score b h q kv B H H_KV Q_LEN KV_LEN
-HEAD_DIM Q_OFFSET mask_mod score_mod sink_mod weight_mod scale dropout return_lse return_max_scores
-queries keys page_table queries_at_end sink split_keys"""
+HEAD_DIM Q_OFFSET mask_mod score_mod sink_mod weight_mod scale dropout return_lse queries keys
+page_table queries_at_end sink split_keys"""
 
 
 class Term:
