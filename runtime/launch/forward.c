@@ -27,14 +27,14 @@ static fm_status encode_forward_maps(const fm_driver *driver, const fm_launch_co
 
 /* A workspace holds the counter of claimed work tiles, the plan, and then the parts of split rows.
  * Offsets are in bytes. */
-typedef struct workspace_layout {
+typedef struct forward_layout {
   size_t plan, parts, bytes;
-} workspace_layout;
+} forward_layout;
 
 /* `plan_bytes` is 0 when the caller brings the plan. */
-static workspace_layout workspace_layout_of(const fm_launch_config *config, const fm_shape *shape,
-                                            const fm_tiling *tiling, size_t plan_bytes) {
-  workspace_layout layout = {0};
+static forward_layout forward_layout_of(const fm_launch_config *config, const fm_shape *shape,
+                                        const fm_tiling *tiling, size_t plan_bytes) {
+  forward_layout layout = {0};
   if (!tiling->head_groups || !tiling->rows) return layout;
   layout.plan = fm_after(0, config->has_mask || fm_config_has_plan(config), sizeof(uint64_t));
   layout.bytes = layout.parts = fm_after(layout.plan, 1, plan_bytes);
@@ -50,7 +50,7 @@ size_t fm_forward_workspace_size(const fm_launch_config *config, const fm_job *j
   const fm_shape *shape = &job->shape;
   fm_tiling tiling = fm_tiling_of(config, shape);
   size_t plan = has_plan ? 0 : fm_plan_layout_of(config, shape, &tiling).bytes;
-  return workspace_layout_of(config, shape, &tiling, plan).bytes;
+  return forward_layout_of(config, shape, &tiling, plan).bytes;
 }
 
 fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *config,
@@ -60,8 +60,8 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   fm_geometry geometry;
   FM_TRY(fm_geometry_of(config, job, &geometry, fault));
   if (!geometry.tiling.head_groups || !geometry.tiling.rows) return FM_OK;
-  workspace_layout workspace =
-      workspace_layout_of(config, &job->shape, &geometry.tiling, plan ? 0 : geometry.layout.bytes);
+  forward_layout workspace =
+      forward_layout_of(config, &job->shape, &geometry.tiling, plan ? 0 : geometry.layout.bytes);
   FM_TRY(fm_check_workspace(call, workspace.bytes, fault));
 
   fm_forward_args args = fm_forward_args_of(call);
@@ -77,7 +77,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   }
   if (args.pages.table && args.box_rows < LEAST_BOX_ROWS && maps.k.place_bytes &&
       maps.v.place_bytes) {
-    args.gathered_page_size = fm_divisor_of(args.pages.size);
+    args.gathered_page_size = fm_index_divisor_of(args.pages.size);
   }
   args.fills_gaps = fm_call_fills_gaps(call);
   args.claims = call->workspace;

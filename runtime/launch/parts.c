@@ -142,7 +142,7 @@ fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_launch_config *confi
   return fm_enqueue_kernel(loaded->driver, config->spec.arch, &step, job->call->stream, fault);
 }
 
-fm_index_divisor fm_divisor_of(int64_t value) {
+fm_index_divisor fm_index_divisor_of(int64_t value) {
   unsigned shift = 31;
   while ((int64_t)1 << (shift - 31) < value) ++shift;
   return (fm_index_divisor){(unsigned)value, (unsigned)fm_divide_up((int64_t)1 << shift, value),
@@ -164,12 +164,12 @@ fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *conf
   int64_t splits = fm_even_split_count(config, shape, tiling, device->multiprocessors);
   return (fm_schedule){
       .work_tiles = (unsigned)(tiling->head_groups * tiling->rows * splits),
-      .groups_per_kv_head = fm_divisor_of(tiling->groups_per_kv_head),
-      .rows_per_kv_head = fm_divisor_of(tiling->rows * tiling->groups_per_kv_head),
-      .kv_heads = fm_divisor_of(shape->kv_heads),
+      .groups_per_kv_head = fm_index_divisor_of(tiling->groups_per_kv_head),
+      .rows_per_kv_head = fm_index_divisor_of(tiling->rows * tiling->groups_per_kv_head),
+      .kv_heads = fm_index_divisor_of(shape->kv_heads),
       .tail_first_group = (unsigned)((streams - tail) * tiling->groups_per_kv_head),
-      .tail_groups = fm_divisor_of(tail * tiling->groups_per_kv_head),
+      .tail_groups = fm_index_divisor_of(tail * tiling->groups_per_kv_head),
       .packed_heads = tiling->packed_heads,
       .group = shape->heads / shape->kv_heads,
-      .splits = fm_divisor_of(splits)};
+      .splits = fm_index_divisor_of(splits)};
 }

@@ -40,7 +40,7 @@ fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_launch_config *confi
                           const fm_job *job, const fm_geometry *geometry, void *plan,
                           fm_fault *fault);
 
-fm_index_divisor fm_divisor_of(int64_t value);
+fm_index_divisor fm_index_divisor_of(int64_t value);
 
 fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *config,
                            const fm_shape *shape, const fm_tiling *tiling);
