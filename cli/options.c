@@ -28,6 +28,10 @@ static const struct spelling {
     [OPTION_PAGE_SIZE] = {"page-size", "N", "keep k and v in shuffled pages of N keys", 0},
     [OPTION_OUTPUTS] = {"outputs", "DIR", "write DIR/out.npy and DIR/lse.npy", 0},
     [OPTION_DTYPE] = {"dtype", DTYPE_WORDS, "of q, k and v (default: bf16)", 0},
+    [OPTION_KV_DTYPE] = {"kv-dtype", KV_DTYPE_WORDS, "of k and v alone", 0},
+    [OPTION_OUT_DTYPE] = {"out-dtype", "bf16|f16", "beside an 8-bit q (default: bf16)", 0},
+    [OPTION_SCALES] = {"scales", "tensor|head|sequence|token",
+                       "give 8-bit tensors a scale for each of these", 0},
     [OPTION_HEAD_DIM] = {"head-dim", "N", "of q and k (default: 128)", 0},
     [OPTION_VALUE_DIM] = {"value-dim", "N", "head dim of v (default: that of q)", 0},
     [OPTION_SCALE] = {"scale", "X", "multiplies q.k (default: 1/sqrt(D))", 0},
@@ -55,6 +59,7 @@ static const struct spelling {
     [OPTION_NO_JIT] = {"no-jit", NULL, "fail where no bundle holds the kernel", 0},
     [OPTION_ARCHS] = {"arch", "sm_NN,...", "target architectures", 0},
     [OPTION_DTYPES] = {"dtype", DTYPE_WORDS ",...", "of q, k and v (default: bf16)", 0},
+    [OPTION_KV_DTYPES] = {"kv-dtype", KV_DTYPE_WORDS ",...", "of k and v alone", 0},
     [OPTION_HEAD_DIMS] = {"head-dim", "D[/D_V],...", "such as 64,192/128 (default: 128)", 0},
     [OPTION_FEATURES] =
         {"features", "SET,...",
@@ -88,6 +93,7 @@ static bool parse_path(const char *text, const char **path) {
 static bool parse_item(option_id id, char *text, options *parsed, int32_t *item) {
   if (id == OPTION_ARCHS) return parse_arch(text, item);
   if (id == OPTION_DTYPES) return parse_dtype(text, item);
+  if (id == OPTION_KV_DTYPES) return parse_kv_dtype(text, item);
   if (id == OPTION_FEATURES) return parse_features(text, item);
   int32_t *value_dim = &parsed->value_dims.items[parsed->value_dims.count++];
   return parse_positive(strsep(&text, "/"), item) && (!text || parse_positive(text, value_dim));
@@ -124,6 +130,9 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_INPUTS: return parse_path(text, &parsed->inputs);
     case OPTION_OUTPUTS: return parse_path(text, &parsed->outputs);
     case OPTION_DTYPE: return parse_dtype(text, &kernel->dtype);
+    case OPTION_KV_DTYPE: return parse_kv_dtype(text, &kernel->kv_dtype);
+    case OPTION_OUT_DTYPE: return WORD(&kernel->out_dtype, FM_BF16, FM_F16);
+    case OPTION_SCALES: return WORD(&parsed->scales, SCALES_TENSOR, SCALES_HEAD, SCALES_SEQUENCE, SCALES_TOKEN);
     case OPTION_HEAD_DIM: return parse_positive(text, &kernel->head_dim);
     case OPTION_VALUE_DIM: return parse_positive(text, &kernel->value_dim);
     case OPTION_SCALE: return parse_finite(text, &parsed->scale);
@@ -150,6 +159,7 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_LEARN: return parse_path(text, &parsed->learned.items[parsed->learned.count++]);
     case OPTION_ARCHS: return parse_list(id, text, parsed, &parsed->archs);
     case OPTION_DTYPES: return parse_list(id, text, parsed, &parsed->dtypes);
+    case OPTION_KV_DTYPES: return parse_list(id, text, parsed, &parsed->kv_dtypes);
     case OPTION_HEAD_DIMS: return parse_list(id, text, parsed, &parsed->head_dims);
     case OPTION_FEATURES: return parse_list(id, text, parsed, &parsed->features);
     case OPTION_NAME: return parse_path(text, &parsed->name);
@@ -239,6 +249,9 @@ bool options_parse(const command *chosen, int argc, char **argv, options *parsed
     return FAIL("%s needs %s", chosen->name, chosen->operand);
   parsed->shape.value_dim =
       GIVEN(parsed, VALUE_DIM) ? parsed->kernel.value_dim : parsed->shape.head_dim;
+  if (parsed->scales && fm_dtype_size(kv_dtype_of(&parsed->kernel)) != 1)
+    return FAIL("--scales needs an 8-bit --dtype or --kv-dtype");
+  if (parsed->scales == SCALES_TOKEN) parsed->kernel.features |= FM_FEATURE_TOKEN_SCALES;
   const char *misuse = chosen->misuse ? chosen->misuse(parsed) : NULL;
   return !misuse || FAIL("%s", misuse);
 }
@@ -259,6 +272,7 @@ void options_print_help(const command *chosen) {
     const struct spelling *option = &spellings[id];
     int width = option->letter ? printf("  -%c, ", option->letter) : printf("      ");
     width += printf("--%s %s", option->name, option->value ? option->value : "");
+    if (width >= 39) width = printf("\n") - 1;
     printf("%*s%s\n", 39 - width, "", option->help);
   }
 }

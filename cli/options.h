@@ -20,6 +20,9 @@ typedef enum option_id {
   OPTION_PAGE_SIZE,
   OPTION_OUTPUTS,
   OPTION_DTYPE,
+  OPTION_KV_DTYPE,
+  OPTION_OUT_DTYPE,
+  OPTION_SCALES,
   OPTION_HEAD_DIM,
   OPTION_VALUE_DIM,
   OPTION_SCALE,
@@ -47,6 +50,7 @@ typedef enum option_id {
   OPTION_NO_JIT,
   OPTION_ARCHS,
   OPTION_DTYPES,
+  OPTION_KV_DTYPES,
   OPTION_HEAD_DIMS,
   OPTION_FEATURES,
   OPTION_RAGGED,
@@ -70,7 +74,7 @@ typedef enum option_id {
 /* What picks a kernel, and what describes a problem. */
 #define KERNEL_OPTIONS                                                                    \
   (OPTION(DEFINE) | OPTION(DTYPE) | OPTION(VALUE_DIM) | OPTION(ARCH) | OPTION(TEMPLATE) | \
-   OPTION(CONFIG) | OPTION(MATH))
+   OPTION(CONFIG) | OPTION(MATH) | OPTION(KV_DTYPE) | OPTION(OUT_DTYPE) | OPTION(SCALES))
 #define PROBLEM_OPTIONS                                                                           \
   (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED) | \
    OPTION(QUERIES_AT_END) | OPTION(LENGTHS) | OPTION(QUERY_LENGTHS) | OPTION(PAGE_SIZE))
@@ -97,6 +101,15 @@ typedef struct number_list {
   size_t count;
 } number_list;
 
+/* What has a scale of its own, in an 8-bit tensor. */
+typedef enum scale_kind {
+  SCALES_NONE,
+  SCALES_TENSOR,
+  SCALES_HEAD,
+  SCALES_SEQUENCE,
+  SCALES_TOKEN
+} scale_kind;
+
 typedef struct options {
   uint64_t given; /* OPTION() bits */
   const char *operand;
@@ -106,13 +119,14 @@ typedef struct options {
   const char *inputs, *outputs, *output, *png, *svg, *title;
   const char *lengths, *query_lengths; /* valid, for parse_lengths once the batch size is known */
   int32_t page_size;
+  int32_t scales; /* scale_kind */
   int32_t device; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
   int32_t format; /* fm_format */
   float scale, score;
   double dropout;
   int64_t seed, batch;
   number_list heads; /* empty for all */
-  number_list archs, dtypes, head_dims, features;
+  number_list archs, dtypes, kv_dtypes, head_dims, features;
   number_list value_dims; /* parallel to head_dims; 0 where it is the same */
   const char *name;
   int32_t compiler, jobs;
@@ -120,6 +134,15 @@ typedef struct options {
 } options;
 
 #define GIVEN(options, name) (((options)->given & OPTION(name)) != 0)
+
+static inline fm_dtype kv_dtype_of(const fm_kernel_desc *kernel) {
+  return kernel->kv_dtype ? kernel->kv_dtype : kernel->dtype;
+}
+
+static inline fm_dtype out_dtype_of(const fm_kernel_desc *kernel) {
+  if (fm_dtype_size(kernel->dtype) != 1) return kernel->dtype;
+  return kernel->out_dtype ? kernel->out_dtype : FM_BF16;
+}
 
 typedef struct command {
   const char *name;

@@ -103,7 +103,11 @@ bool parse_word(const char *text, const char *words, const int32_t *values, size
 }
 
 bool parse_dtype(const char *text, int32_t *dtype) {
-  return parse_word(text, DTYPE_WORDS, VALUES(FM_BF16, FM_F16, FM_F32), dtype);
+  return parse_word(text, DTYPE_WORDS, VALUES(FM_BF16, FM_F16, FM_F32, FM_E4M3, FM_E5M2), dtype);
+}
+
+bool parse_kv_dtype(const char *text, int32_t *dtype) {
+  return parse_dtype(text, dtype) || parse_word(text, "i8", VALUES(FM_I8), dtype);
 }
 
 bool parse_features(char *text, int32_t *features) {
@@ -116,6 +120,7 @@ bool parse_features(char *text, int32_t *features) {
                {"backward", FM_FEATURE_BACKWARD},
                {"deterministic", FM_FEATURE_DETERMINISTIC},
                {"max_scores", FM_FEATURE_MAX_SCORES},
+               {"token_scales", FM_FEATURE_TOKEN_SCALES},
                {NULL, 0}};
   *features = 0;
   for (const char *word; (word = strsep(&text, "+"));) {

@@ -5,7 +5,8 @@
 
 #include "cli/options.h"
 
-#define DTYPE_WORDS "bf16|f16|f32"
+#define DTYPE_WORDS "bf16|f16|f32|e4m3|e5m2"
+#define KV_DTYPE_WORDS DTYPE_WORDS "|i8"
 
 bool parse_count(const char *text, int64_t *count);
 bool parse_positive(const char *text, int32_t *number);
@@ -14,6 +15,7 @@ bool parse_probability(const char *text, double *number);
 bool parse_shape(const char *text, shape *sizes); /* all but its value_dim */
 bool parse_arch(const char *text, int32_t *arch);
 bool parse_dtype(const char *text, int32_t *dtype);
+bool parse_kv_dtype(const char *text, int32_t *dtype);
 bool parse_features(char *text, int32_t *features);     /* cuts the text up */
 bool parse_heads(const char *text, number_list *heads); /* "0,4-7"; "all" leaves it empty */
 

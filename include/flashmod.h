@@ -71,7 +71,9 @@ typedef enum fm_dtype {
   FM_U8 = 6,
   FM_I16 = 7,
   FM_I32 = 8,
-  FM_I64 = 9
+  FM_I64 = 9,
+  FM_E4M3 = 10, /* 8-bit floats: this one ends at 448, and has NaN but no infinity */
+  FM_E5M2 = 11  /* and this is the upper byte of an FM_F16 */
 } fm_dtype;
 
 #define FM_MAX_RANK 5
@@ -93,7 +95,8 @@ FM_API fm_tensor fm_tensor_contiguous(void *data, fm_dtype dtype, int rank, cons
 FM_API size_t fm_dtype_size(fm_dtype dtype);
 FM_API const char *fm_dtype_name(fm_dtype dtype);
 
-/* Converts between host arrays of float and of FM_BF16, FM_F16 or FM_F32, rounding to even. */
+/* Converts between host arrays of float and of any float dtype, rounding to even. A value past the
+ * end of an 8-bit dtype becomes its largest finite one. */
 FM_API fm_status fm_floats_narrow(const float *from, size_t count, fm_dtype dtype, void *to);
 FM_API fm_status fm_floats_widen(const void *from, size_t count, fm_dtype dtype, float *to);
 
@@ -271,7 +274,11 @@ enum {
 };
 
 /* One attention problem. Sizes are always listed as below, and strides say how the memory is laid
- * out. Memory is on the device, or on the host for FM_BACKEND_CPU. */
+ * out. Memory is on the device, or on the host for FM_BACKEND_CPU.
+ *
+ * k and v have one dtype. A forward pass lets that differ from q's: it may be FM_E4M3, FM_E5M2 or
+ * FM_I8 beside any q, and 16-bit beside an FM_F32 q, which a GPU then rounds to 16 bits. Beside an
+ * 8-bit cache q may be FM_E4M3 or FM_E5M2, and out is then FM_BF16 or FM_F16. */
 typedef struct fm_call {
   size_t struct_size;
   fm_tensor q;   /* [B, H, Q_LEN, D] */
@@ -310,6 +317,11 @@ typedef struct fm_call {
   /* Like lse, and optional: each row's greatest score, after score_mod and the mask. A sink counts,
    * and a row with neither keys nor sink has -inf. A backward pass ignores it. */
   fm_tensor max_scores;
+
+  /* Optional, in FM_F32: an element of an 8-bit q, k or v stands for itself times its scale. Rank 1
+   * is [heads], and rank 2 is [sequences, heads]. A size of 1 serves for all, so [1] scales a whole
+   * tensor. Rank 3 has the tensor's first three sizes, and is packed or paged along with it. */
+  fm_tensor q_scale, k_scale, v_scale;
 } fm_call;
 
 /* Fills sizes[0 .. rank) with those that the call asks of the declared tensor at `index`. A size is
@@ -338,7 +350,8 @@ enum {
   FM_FEATURE_DROPOUT = 2,
   FM_FEATURE_BACKWARD = 4,
   FM_FEATURE_DETERMINISTIC = 8,
-  FM_FEATURE_MAX_SCORES = 16
+  FM_FEATURE_MAX_SCORES = 16,
+  FM_FEATURE_TOKEN_SCALES = 64 /* a q_scale, k_scale or v_scale of rank 3 */
 };
 
 typedef struct fm_kernel_desc {
@@ -347,7 +360,7 @@ typedef struct fm_kernel_desc {
   int32_t arch;      /* 90 for sm_90; default: the current device's */
   int32_t math;      /* fm_math */
   int32_t config;    /* pins one, from 1 to config_count; default: the best for the call */
-  int32_t dtype;     /* default: the call's */
+  int32_t dtype;     /* of q; default: the call's */
   int32_t head_dim;  /* default: the call's */
   int32_t value_dim; /* default: the call's, else head_dim */
   uint32_t features; /* FM_FEATURE_*, added to those that the call needs */
@@ -355,6 +368,8 @@ typedef struct fm_kernel_desc {
   const char *const *learned;
   size_t learned_count;
   const char *config_name; /* pins a configuration by its name, in place of `config` */
+  int32_t kv_dtype;        /* default: the call's, else dtype */
+  int32_t out_dtype;       /* default: the call's, else dtype, or FM_BF16 if that has 8 bits */
 } fm_kernel_desc;
 
 /* Finds a kernel in the memory or disk cache, or compiles it, and loads it into the current context

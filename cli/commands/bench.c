@@ -27,8 +27,10 @@ static void derive_rates(const problem *timed, figures *found) {
   double head_dim = (double)timed->shape.head_dim, value_dim = (double)timed->shape.value_dim;
   double widths = found->is_backward ? 3 * head_dim + 2 * value_dim : head_dim + value_dim;
   sequence_totals rows = sequences_total(timed);
-  double bytes = (rows.queries + rows.keys) * (head_dim + value_dim) *
-                 (double)fm_dtype_size(timed->call.q.dtype);
+  const fm_call *call = &timed->call;
+  double bytes = rows.keys * (head_dim + value_dim) * (double)fm_dtype_size(call->k.dtype) +
+                 rows.queries * (head_dim * (double)fm_dtype_size(call->q.dtype) +
+                                 value_dim * (double)fm_dtype_size(call->out.dtype));
   bytes = (found->is_backward ? 2 : 1) * bytes + rows.queries * sizeof(float);
   found->tflops = 2 * (double)found->analysis.kept_pairs * widths / microseconds / 1e6;
   found->gigabytes_per_second = bytes / microseconds / 1e3;

@@ -26,6 +26,7 @@ static fm_kernel_desc combination(const options *given, size_t index) {
   desc.value_dim = next_item(&given->value_dims, 0, &(size_t){index});
   desc.head_dim = next_item(&given->head_dims, DEFAULT_HEAD_DIM, &index);
   desc.dtype = next_item(&given->dtypes, FM_BF16, &index);
+  desc.kv_dtype = next_item(&given->kv_dtypes, 0, &index);
   desc.arch = next_item(&given->archs, 0, &index);
   if (desc.features & FM_FEATURE_BACKWARD) {
     desc.learned = given->learned.items;
@@ -49,7 +50,8 @@ static bool can_skip_old_bf16(const options *given) {
 
 static fm_kernel_desc *list_kernels(const options *given, size_t *count) {
   size_t total = length_of(&given->archs) * length_of(&given->dtypes) *
-                 length_of(&given->head_dims) * length_of(&given->features);
+                 length_of(&given->kv_dtypes) * length_of(&given->head_dims) *
+                 length_of(&given->features);
   fm_kernel_desc *kernels = calloc(total, sizeof *kernels);
   for (size_t i = 0; kernels && i < total; i++) {
     fm_kernel_desc desc = combination(given, i);
@@ -147,10 +149,11 @@ const command build_command = {
     .name = "build",
     .operand = "F.mod",
     .summary = "Compile ahead of time, to a bundle and standalone C; needs no GPU",
-    .accepted = OPTION(DEFINE) | OPTION(ARCHS) | OPTION(DTYPES) | OPTION(HEAD_DIMS) |
-                OPTION(FEATURES) | OPTION(LEARN) | OPTION(TEMPLATE) | OPTION(CONFIG) |
-                OPTION(MATH) | OPTION(COMPILER) | OPTION(PTX_ONLY) | OPTION(NO_KERNEL_FILES) |
-                OPTION(NAME) | OPTION(JOBS) | OPTION(FOLDER),
+    .accepted = OPTION(DEFINE) | OPTION(ARCHS) | OPTION(DTYPES) | OPTION(KV_DTYPES) |
+                OPTION(OUT_DTYPE) | OPTION(HEAD_DIMS) | OPTION(FEATURES) | OPTION(LEARN) |
+                OPTION(TEMPLATE) | OPTION(CONFIG) | OPTION(MATH) | OPTION(COMPILER) |
+                OPTION(PTX_ONLY) | OPTION(NO_KERNEL_FILES) | OPTION(NAME) | OPTION(JOBS) |
+                OPTION(FOLDER),
     .misuse = misuse,
     .run = build,
 };

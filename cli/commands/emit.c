@@ -55,11 +55,11 @@ static bool emit(const options *given) {
   if (!mod_load(given, &mod)) return false;
   fm_kernel_desc desc = kernel_for_any_machine(given);
   if (!desc.head_dim) desc.head_dim = DEFAULT_HEAD_DIM;
-  desc.features = (given->dropout > 0 ? FM_FEATURE_DROPOUT : 0) |
-                  (GIVEN(given, BACKWARD) ? FM_FEATURE_BACKWARD : 0) |
-                  (GIVEN(given, DETERMINISTIC) ? FM_FEATURE_DETERMINISTIC : 0) |
-                  (GIVEN(given, MAX_SCORES) ? FM_FEATURE_MAX_SCORES : 0) |
-                  (GIVEN(given, RAGGED) ? FM_FEATURE_RAGGED : 0);
+  desc.features |= (given->dropout > 0 ? FM_FEATURE_DROPOUT : 0) |
+                   (GIVEN(given, BACKWARD) ? FM_FEATURE_BACKWARD : 0) |
+                   (GIVEN(given, DETERMINISTIC) ? FM_FEATURE_DETERMINISTIC : 0) |
+                   (GIVEN(given, MAX_SCORES) ? FM_FEATURE_MAX_SCORES : 0) |
+                   (GIVEN(given, RAGGED) ? FM_FEATURE_RAGGED : 0);
   desc.learned = given->learned.items;
   desc.learned_count = given->learned.count;
   bool ok =

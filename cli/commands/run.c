@@ -25,7 +25,7 @@ static void print_kernel(const char *role, const fm_kernel *kernel) {
 }
 
 static bool run_on_gpu(const options *given, problem *host) {
-  if (!outputs_create(host->mod, &host->call, given->kernel.dtype)) return false;
+  if (!outputs_create(host->mod, &host->call, out_dtype_of(&given->kernel))) return false;
   staging device;
   bool ok = staging_create(host, &given->kernel, &device) && staging_launch(&device) &&
             staging_fetch(&device, host);

@@ -12,6 +12,14 @@ static double row_tolerance(fm_dtype dtype) {
   return dtype == FM_BF16 ? 1.2e-2 : dtype == FM_F16 ? 2.5e-3 : 2e-5;
 }
 
+/* A call is as exact as what it is computed in. fp8 tensor cores round each weight to e4m3. */
+static double call_tolerance(const fm_call *call) {
+  int q = call->q.dtype, kv = call->k.dtype;
+  if (q == FM_E4M3 && kv == FM_E4M3) return 0x1p-4 + row_tolerance(call->out.dtype);
+  if (q == FM_F32 && call->k.rank) return row_tolerance(fm_dtype_size(kv) == 1 ? FM_F16 : kv);
+  return row_tolerance(fm_dtype_size(q) == 1 ? call->out.dtype : q);
+}
+
 static double element(const fm_tensor *array, size_t index) {
   float value = NAN;
   fm_floats_widen((char *)array->data + index * fm_dtype_size(array->dtype), 1, array->dtype,
@@ -47,7 +55,7 @@ static bool compare_logit(const fm_tensor *got, const fm_tensor *reference, size
 }
 
 accuracy accuracy_measure(const fm_call *got, const fm_call *reference, bool match_nans) {
-  accuracy found = {.row_tolerance = row_tolerance(got->q.dtype)};
+  accuracy found = {.row_tolerance = call_tolerance(got)};
   const int64_t *sizes = reference->out.sizes;
   for (size_t row = 0; row < (size_t)(sizes[0] * sizes[1] * sizes[2]); row++) {
     double error = row_error(&got->out, &reference->out, row, match_nans);

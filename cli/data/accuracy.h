@@ -14,7 +14,7 @@ typedef struct accuracy {
   int64_t first_wrong[3]; /* b, h and q */
 } accuracy;
 
-/* Compares contiguous host outputs, at the tolerance of got->q's dtype. The reference's out is
+/* Compares contiguous host outputs, at the tolerance of got's dtypes. The reference's out is
  * float32, and got->lse may be absent. A NaN never passes, except that under match_nans a row
  * whose reference is all NaN has to be the same. */
 accuracy accuracy_measure(const fm_call *got, const fm_call *reference, bool match_nans);

@@ -35,7 +35,8 @@ size_t array_bytes(const fm_tensor *array) {
 }
 
 bool dtype_is_float(fm_dtype dtype) {
-  return dtype == FM_BF16 || dtype == FM_F16 || dtype == FM_F32;
+  return dtype == FM_BF16 || dtype == FM_F16 || dtype == FM_F32 || dtype == FM_E4M3 ||
+         dtype == FM_E5M2;
 }
 
 int64_t dtype_largest(fm_dtype dtype) {
@@ -47,6 +48,9 @@ int64_t dtype_largest(fm_dtype dtype) {
 static bool store_float(const fm_tensor *array, size_t index, long double value) {
   void *element = (char *)array->data + index * fm_dtype_size(array->dtype);
   float rounded = (float)value;
+  /* Narrowing to eight bits never overflows. */
+  if (fabsf(rounded) > (array->dtype == FM_E4M3 ? 464 : array->dtype == FM_E5M2 ? 61440 : INFINITY))
+    return false;
   return fm_floats_narrow(&rounded, 1, array->dtype, element) == FM_OK &&
          fm_floats_widen(element, 1, array->dtype, &rounded) == FM_OK &&
          (isfinite(rounded) || !isfinite(value));

@@ -8,6 +8,7 @@
 #include "cli/data/array.h"
 #include "cli/data/bindings.h"
 #include "cli/data/inputs.h"
+#include "cli/data/scales.h"
 #include "cli/data/seeded.h"
 #include "cli/data/sequences.h"
 #include "cli/report.h"
@@ -21,6 +22,8 @@ const char *training_misuse(const options *given) {
 const char *problem_misuse(const options *given) {
   if (!GIVEN(given, SHAPE) && !GIVEN(given, INPUTS)) return "give --shape or --inputs";
   if (given->page_size && GIVEN(given, BACKWARD)) return "a backward pass takes no --page-size";
+  if (GIVEN(given, BACKWARD) && fm_dtype_size(kv_dtype_of(&given->kernel)) == 1)
+    return "8-bit inputs have no gradients; leave out --backward";
   return training_misuse(given);
 }
 
@@ -31,6 +34,7 @@ static bool load_qkv(const options *given, problem *made) {
   int32_t dtype = given->kernel.dtype;
   fm_declaration expected = {.name = "q", .dtype = dtype, .rank = 4, .dims = {any, any, any, any}};
   if (!tensor_load(given->inputs, &expected, "[B, H, Q_LEN, D]", &call->q)) return false;
+  dtype = kv_dtype_of(&given->kernel);
   expected =
       (fm_declaration){.name = "k", .dtype = dtype, .rank = 4, .dims = {q[0], any, any, q[3]}};
   if (!tensor_load(given->inputs, &expected, "[B, H_KV, KV_LEN, D]", &call->k)) return false;
@@ -58,7 +62,8 @@ static bool describe_qkv(const options *given, problem *made) {
       elements *= (double)(sizes[i][dim] ? sizes[i][dim] : 1);
     }
     if (elements > 0x1p60) return FAIL("the shape is too large for any memory");
-    *tensors[i] = fm_tensor_contiguous(NULL, given->kernel.dtype, 4, sizes[i]);
+    *tensors[i] = fm_tensor_contiguous(
+        NULL, i ? kv_dtype_of(&given->kernel) : (fm_dtype)given->kernel.dtype, 4, sizes[i]);
   }
   return true;
 }
@@ -98,10 +103,10 @@ bool problem_load(const options *given, problem *made) {
   for (int i = 0; GIVEN(given, SHAPE) && i < 3; i++) {
     fm_tensor described = *tensors[i];
     if (!array_create(names[i], described.dtype, 4, described.sizes, tensors[i])) return false;
-    if (i == 0) fill_normal(&state, 1, tensors[i]);
-    if (i > 0) sequences_seed_keys(made, &state, tensors[i]);
+    if (i == 0) fill_normal(&state, scales_deviation(given, tensors[i]), tensors[i]);
+    if (i > 0) sequences_seed_keys(made, &state, scales_deviation(given, tensors[i]), tensors[i]);
   }
-  return true;
+  return scales_load(given, made);
 }
 
 bool problem_count(const options *given, const problem *counted, const fm_kernel_desc *desc,
@@ -138,6 +143,9 @@ void problem_free(problem *made) {
   free(made->call.q.data);
   free(made->call.k.data);
   free(made->call.v.data);
+  free(made->call.q_scale.data);
+  free(made->call.k_scale.data);
+  free(made->call.v_scale.data);
   free(made->call.page_table.data);
   free((void *)made->call.keys.lengths);
   free((void *)made->call.queries.lengths);

@@ -34,7 +34,11 @@ void fill_normal(uint64_t *state, float deviation, const fm_tensor *array) {
   for (size_t done = 0; done < count; done += CHUNK) {
     size_t now = count - done < CHUNK ? count - done : CHUNK;
     for (size_t i = 0; i < now; i++) values[i] = deviation * random_normal(state);
-    fm_floats_narrow(values, now, array->dtype, (char *)array->data + done * width);
+    if (array->dtype != FM_I8) {
+      fm_floats_narrow(values, now, array->dtype, (char *)array->data + done * width);
+      continue;
+    }
+    for (size_t i = 0; i < now; i++) ((int8_t *)array->data)[done + i] = (int8_t)lrintf(values[i]);
   }
 }
 

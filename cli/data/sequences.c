@@ -89,14 +89,21 @@ static void fill_valid_rows(const problem *made, const fm_tensor *keys, row_fill
   }
 }
 
+typedef struct seeding {
+  uint64_t state;
+  float deviation;
+} seeding;
+
 static void seed_rows(const void *user, size_t first, fm_tensor rows) {
-  uint64_t state = random_skip(*(const uint64_t *)user, first);
-  fill_normal(&state, 1, &rows);
+  const seeding *from = user;
+  uint64_t state = random_skip(from->state, first);
+  fill_normal(&state, from->deviation, &rows);
 }
 
-void sequences_seed_keys(const problem *made, uint64_t *state, const fm_tensor *keys) {
+void sequences_seed_keys(const problem *made, uint64_t *state, float deviation,
+                         const fm_tensor *keys) {
   const shape *sizes = &made->shape;
-  fill_valid_rows(made, keys, seed_rows, state);
+  fill_valid_rows(made, keys, seed_rows, &(seeding){*state, deviation});
   *state = random_skip(*state,
                        (uint64_t)(sizes->batch * sizes->kv_heads * sizes->kv_len * keys->sizes[3]));
 }
@@ -114,6 +121,14 @@ static bool move_to_pool(const problem *made, const char *name, int64_t pages, i
   bool ok = array_create(name, whole.dtype, 4, sizes, keys);
   if (ok) fill_valid_rows(made, keys, copy_rows, whole.data);
   free(whole.data);
+  return ok;
+}
+
+bool sequences_page_scales(const problem *made, const char *name, fm_tensor *scales) {
+  if (!made->call.page_table.rank) return true;
+  scales->sizes[3] = 1;
+  bool ok = move_to_pool(made, name, made->call.k.sizes[0], made->call.k.sizes[2], scales);
+  scales->rank = 3;
   return ok;
 }
 

@@ -13,7 +13,11 @@ bool sequences_describe(const options *given, problem *made);
 bool sequences_page(const options *given, problem *made);
 
 /* Seeds the valid rows of k or v, in pages or not, with the values of a whole seeded tensor. */
-void sequences_seed_keys(const problem *made, uint64_t *state, const fm_tensor *keys);
+void sequences_seed_keys(const problem *made, uint64_t *state, float deviation,
+                         const fm_tensor *keys);
+
+/* Moves the scales of each key into pages, if the keys are in pages. */
+bool sequences_page_scales(const problem *made, const char *name, fm_tensor *scales);
 
 typedef struct sequence {
   int64_t queries, keys; /* the valid ones */

@@ -68,7 +68,7 @@ static bool ready_kernel(fm_mod *mod, const fm_kernel_desc *desc, fm_call *call,
 
 bool problem_load_to_time(const options *given, problem *timed) {
   return mod_load(given, &timed->mod) && problem_load(given, timed) &&
-         outputs_create(timed->mod, &timed->call, given->kernel.dtype) &&
+         outputs_create(timed->mod, &timed->call, out_dtype_of(&given->kernel)) &&
          (!GIVEN(given, BACKWARD) ||
           (gradients_create(&timed->call, &given->learned, given->kernel.dtype,
                             &timed->gradients) &&
@@ -86,6 +86,9 @@ bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *de
   if (!upload(&from->q, &to->q) || !upload(&from->k, &to->k) || !upload(&from->v, &to->v) ||
       !upload(&from->out, &to->out) || (from->lse.rank && !upload(&from->lse, &to->lse)) ||
       (from->max_scores.rank && !upload(&from->max_scores, &to->max_scores)) ||
+      (from->q_scale.rank && !upload(&from->q_scale, &to->q_scale)) ||
+      (from->k_scale.rank && !upload(&from->k_scale, &to->k_scale)) ||
+      (from->v_scale.rank && !upload(&from->v_scale, &to->v_scale)) ||
       !upload_extent(&from->queries, host->shape.batch, &to->queries) ||
       !upload_extent(&from->keys, host->shape.batch, &to->keys) ||
       (from->page_table.rank && !upload(&from->page_table, &to->page_table)) ||
@@ -129,6 +132,9 @@ void staging_free(staging *device) {
                     call->out.data,
                     call->lse.data,
                     call->max_scores.data,
+                    call->q_scale.data,
+                    call->k_scale.data,
+                    call->v_scale.data,
                     call->workspace,
                     call->page_table.data,
                     (void *)call->queries.lengths,

@@ -21,6 +21,21 @@ static bool has_bounded_scores(const fm_kernel_spec *spec, const fm_traits *trai
          traits->score_bound <= LARGEST_USEFUL_BOUND && !(spec->features & FM_FEATURE_MAX_SCORES);
 }
 
+_Static_assert(FM_STORED_F32 == FM_F32 && FM_STORED_I8 == FM_I8 && FM_STORED_E4M3 == FM_E4M3 &&
+                   FM_STORED_E5M2 == FM_E5M2,
+               "templates name dtypes by their public numbers");
+
+fm_status fm_config_check_stored(const fm_kernel_spec *spec, fm_fault *fault) {
+  if (spec->kv_dtype) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "only the CPU back end takes k and v in %s",
+                   fm_dtype_name((fm_dtype)spec->kv_dtype));
+  }
+  if (!spec->q_dtype) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                 "only the CPU back end takes q in %s beside these k and v",
+                 fm_dtype_name((fm_dtype)spec->q_dtype));
+}
+
 fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits) {
   return (fm_config){
       .launch = {.spec = *spec,
@@ -127,6 +142,11 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_add(text, "#pragma once\n#include \"templates/mod/ops.h\"\n\n");
   fm_text_format(text, "#define FM_PTX_TYPE \"%s\"\n", spec->dtype == FM_BF16 ? "bf16" : "f16");
   fm_text_format(text, "#define FM_ELEMENT_BYTES %d\n", fm_config_element_bytes(spec));
+  fm_text_format(text, "#define FM_Q_STORED %d\n", spec->q_dtype);
+  fm_text_format(text, "#define FM_KV_STORED %d\n", spec->kv_dtype);
+  fm_text_format(text, "#define FM_KV_BYTES %d\n", fm_spec_kv_bytes(spec));
+  fm_text_format(text, "#define FM_TOKEN_SCALES %d\n",
+                 (spec->features & FM_FEATURE_TOKEN_SCALES) != 0);
   fm_text_format(text, "#define FM_ARCH %d\n", spec->arch);
   fm_text_format(text, "#define FM_RAGGED %d\n", ragged);
   fm_text_format(text, "#define FM_PLANNED %d\n", fm_config_has_plan(launch));

@@ -46,6 +46,9 @@ bool fm_config_fits_shared(const fm_kernel_spec *spec, const fm_launch_config *l
  */
 int fm_config_resident_blocks(const fm_launch_config *launch, int registers);
 
+/* Whether the templates read q, k and v as they are stored. */
+fm_status fm_config_check_stored(const fm_kernel_spec *spec, fm_fault *fault);
+
 /* Whether a template takes the architecture, the dtype and the head dims. */
 fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault);
 fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault);

@@ -222,6 +222,7 @@ fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault) 
                    "architecture, or the CPU back end",
                    spec->arch);
   }
+  FM_TRY(fm_config_check_stored(spec, fault));
   if (spec->dtype == FM_BF16 && spec->arch < FIRST_AMPERE) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "bf16 needs sm_80 or later; on sm_%d choose f16 or f32", spec->arch);

@@ -152,6 +152,7 @@ fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
   if (spec->dtype != FM_BF16 && spec->dtype != FM_F16) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the Hopper template takes bf16 and f16, not f32");
   }
+  FM_TRY(fm_config_check_stored(spec, fault));
   int widest = spec->features & FM_FEATURE_BACKWARD ? WIDEST_PRODUCT : MAX_HEAD_DIM;
   for (int i = 0; i < 2; ++i) {
     int dim = i ? spec->value_dim : spec->head_dim;

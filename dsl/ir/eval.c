@@ -169,7 +169,7 @@ fm_value fm_eval_op(fm_op op, fm_type type, const fm_value *operands) {
 }
 
 static fm_value element(const void *data, fm_dtype dtype, int64_t offset) {
-  switch (dtype) {
+  switch ((int)dtype) {
     case FM_BF16:
       return of_float(fm_bf16_to_float(((const uint16_t *)data)[offset]));
     case FM_F16:

@@ -60,7 +60,7 @@ static fm_item declare_parameter(fm_lowering *lowering, const fm_ast *statement,
 }
 
 static fm_dtype tensor_dtype(fm_lowering *lowering, const fm_ast *name) {
-  for (fm_dtype dtype = FM_BF16; fm_dtype_name(dtype); dtype++) {
+  for (fm_dtype dtype = FM_BF16; dtype <= FM_I64; dtype++) {
     if (fm_is_named(name, fm_dtype_name(dtype))) return dtype;
   }
   FM_REJECT(lowering->source, name->at,

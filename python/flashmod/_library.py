@@ -50,6 +50,7 @@ FEATURES = {
     "backward": 4,
     "deterministic": 8,
     "max_scores": 16,
+    "token_scales": 64,
 }
 APPEND_INTERLEAVED, APPEND_AFTER_LENGTHS = 1, 2
 TUNE_AGAIN = 1
@@ -171,6 +172,7 @@ class Call(Descriptor):
         ("gradients", POINTER(Gradients)),
         ("spare_multiprocessors", c_int32),
         ("max_scores", TensorView),
+        *((name, TensorView) for name in ("q_scale", "k_scale", "v_scale")),
     )
 
 
@@ -181,6 +183,7 @@ class KernelDesc(Descriptor):
         ("learned", POINTER(c_char_p)),
         ("learned_count", c_size_t),
         ("config_name", c_char_p),
+        *((name, c_int32) for name in ("kv_dtype", "out_dtype")),
     )
 
 

@@ -20,8 +20,9 @@ fm_tensor fm_tensor_contiguous(void *data, fm_dtype dtype, int rank, const int64
 
 static fm_status check_conversion(const void *from, size_t count, fm_dtype dtype, const void *to,
                                   fm_fault *fault) {
-  if (!fm_dtype_is_float((int)dtype)) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "dtype is %s; expected bf16, f16 or f32",
+  if (!fm_dtype_is_float((int)dtype) && !fm_dtype_is_fp8((int)dtype)) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "dtype is %s; expected bf16, f16 or f32, or e4m3 or e5m2",
                    fm_dtype_label((int)dtype));
   }
   if (!count) return FM_OK;
@@ -38,6 +39,10 @@ fm_status fm_floats_narrow(const float *from, size_t count, fm_dtype dtype, void
     return FM_OK;
   }
   for (size_t i = 0; i < count; i++) {
+    if (fm_dtype_is_fp8((int)dtype)) {
+      ((uint8_t *)to)[i] = (dtype == FM_E4M3 ? fm_float_to_e4m3 : fm_float_to_e5m2)(from[i]);
+      continue;
+    }
     uint16_t bits = dtype == FM_BF16 ? fm_float_to_bf16(from[i]) : fm_float_to_f16(from[i]);
     memcpy((char *)to + i * sizeof bits, &bits, sizeof bits);
   }
@@ -49,6 +54,10 @@ fm_status fm_floats_widen(const void *from, size_t count, fm_dtype dtype, float 
   fm_fault fault;
   FM_TRY(fm_finish(check_conversion(from, count, dtype, to, &fault), &fault));
   for (size_t i = 0; i < count; i++) {
+    if (fm_dtype_is_fp8((int)dtype)) {
+      to[i] = (dtype == FM_E4M3 ? fm_e4m3_to_float : fm_e5m2_to_float)(((const uint8_t *)from)[i]);
+      continue;
+    }
     uint16_t bits = 0;
     memcpy(&bits, (const char *)from + i * sizeof bits, sizeof bits);
     to[i] = dtype == FM_BF16 ? fm_bf16_to_float(bits) : fm_f16_to_float(bits);

@@ -1,13 +1,20 @@
 /* What a job asks of a kernel, and whether a kernel has it. */
 #include "runtime/args/job.h"
 
+#include "runtime/args/dtypes.h"
 #include "runtime/args/validate.h"
 
+/* Until a call has an out, that is taken to be `usual`. */
+static fm_dtypes dtypes_of_call(const fm_call *call, int usual) {
+  return (fm_dtypes){call->q.dtype, call->k.dtype,
+                     fm_out_dtype(call->q.dtype, call->out.rank ? call->out.dtype : usual)};
+}
+
 fm_kernel_spec fm_spec_of_job(const fm_job *job) {
-  fm_kernel_spec spec = {.dtype = job->call->q.dtype,
-                         .head_dim = (int)job->call->q.sizes[3],
+  fm_kernel_spec spec = {.head_dim = (int)job->call->q.sizes[3],
                          .value_dim = (int)job->call->v.sizes[3],
                          .features = job->features};
+  fm_spec_set_dtypes(&spec, dtypes_of_call(job->call, FM_BF16));
   for (int i = 0; job->learned && i < job->declaration_count; i++) {
     if (job->learned[i]) FM_LEARNED_ADD(spec.learned, i);
   }
@@ -16,8 +23,8 @@ fm_kernel_spec fm_spec_of_job(const fm_job *job) {
 
 static fm_status check_features_fit(const fm_kernel_spec *spec, const fm_job *job,
                                     fm_fault *fault) {
-  static const char *const names[] = {"RAGGED", "DROPOUT", "BACKWARD", "DETERMINISTIC",
-                                      "MAX_SCORES"};
+  static const char *const names[] = {"RAGGED",        "DROPOUT",    "BACKWARD",
+                                      "DETERMINISTIC", "MAX_SCORES", [6] = "TOKEN_SCALES"};
   int lacking = job->features & ~spec->features;
   if (lacking) {
     return FM_FAIL(
@@ -40,11 +47,13 @@ static fm_status check_features_fit(const fm_kernel_spec *spec, const fm_job *jo
 fm_status fm_validate_fit(const fm_kernel_spec *spec, const fm_job *job, fm_fault *fault) {
   const fm_call *call = job->call;
   int head_dim = (int)call->q.sizes[3], value_dim = (int)call->v.sizes[3];
-  if (call->q.dtype == spec->dtype && head_dim == spec->head_dim && value_dim == spec->value_dim) {
+  fm_dtypes built = fm_spec_dtypes(spec), given = dtypes_of_call(call, built.out);
+  if (given.q == built.q && given.kv == built.kv && given.out == built.out &&
+      head_dim == spec->head_dim && value_dim == spec->value_dim) {
     return check_features_fit(spec, job, fault);
   }
   return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                  "q and v are %s with head dims %d and %d, but the kernel takes %s with %d and %d",
-                 fm_dtype_label(call->q.dtype), head_dim, value_dim, fm_dtype_label(spec->dtype),
-                 spec->head_dim, spec->value_dim);
+                 fm_describe_dtypes(given).text, head_dim, value_dim,
+                 fm_describe_dtypes(built).text, spec->head_dim, spec->value_dim);
 }

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "runtime/args/dtypes.h"
 #include "runtime/args/validate_features.h"
 
 enum {
@@ -105,14 +106,12 @@ static fm_status check_inputs(const fm_call *call, fm_fault *fault) {
   const int64_t any = FM_DIM_ANY, *q = call->q.sizes, *k = call->k.sizes;
   int dtype = call->q.dtype;
   FM_TRY(check_role(&call->q, &q_role, dtype, (const int64_t[]){any, any, any, any}, fault));
-  if (!fm_dtype_is_float(dtype)) {
-    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "q is %s; expected bf16, f16 or f32",
-                   fm_dtype_label(dtype));
-  }
+  int kv_dtype = call->k.rank == 4 ? call->k.dtype : dtype;
+  FM_TRY(fm_validate_dtypes(dtype, kv_dtype, call->gradients != NULL, fault));
   bool is_plain = !call->queries.starts && !call->keys.starts && !call->page_table.rank;
-  FM_TRY(check_role(&call->k, &k_role, dtype,
+  FM_TRY(check_role(&call->k, &k_role, kv_dtype,
                     (const int64_t[]){is_plain ? q[0] : any, any, any, q[3]}, fault));
-  FM_TRY(check_role(&call->v, &v_role, dtype, (const int64_t[]){k[0], k[1], k[2], any}, fault));
+  FM_TRY(check_role(&call->v, &v_role, kv_dtype, (const int64_t[]){k[0], k[1], k[2], any}, fault));
   int heads = (int)q[1], kv_heads = (int)k[1];
   if (kv_heads ? heads % kv_heads : heads) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
@@ -212,7 +211,7 @@ static fm_status check_apart(const named_tensor *tensors, int first_written, int
 }
 
 static int dtype_for(const fm_tensor *tensor, const fm_call *call, bool allow_f32) {
-  return allow_f32 && tensor->dtype == FM_F32 ? FM_F32 : call->q.dtype;
+  return allow_f32 && tensor->dtype == FM_F32 ? FM_F32 : fm_out_dtype(call->q.dtype, tensor->dtype);
 }
 
 static fm_status check_gradients(const fm_call *call, bool allow_f32, fm_fault *fault) {
@@ -244,6 +243,9 @@ fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *f
   FM_TRY(fm_validate_memory(&call->k, "k", fault));
   FM_TRY(fm_validate_memory(&call->v, "v", fault));
   if (call->page_table.rank) FM_TRY(fm_validate_memory(&call->page_table, "page_table", fault));
+  if (call->q_scale.rank) FM_TRY(fm_validate_memory(&call->q_scale, "q_scale", fault));
+  if (call->k_scale.rank) FM_TRY(fm_validate_memory(&call->k_scale, "k_scale", fault));
+  if (call->v_scale.rank) FM_TRY(fm_validate_memory(&call->v_scale, "v_scale", fault));
   const int64_t *q = call->q.sizes, sizes[] = {q[0], q[1], q[2], call->v.sizes[3]};
   bool is_forward = !call->gradients;
   FM_TRY(fm_validate_result(&call->out, "out", 4, dtype_for(&call->out, call, allow_f32_out), sizes,
@@ -257,8 +259,14 @@ fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *f
   if (call->max_scores.rank) {
     FM_TRY(fm_validate_result(&call->max_scores, "max_scores", 3, FM_F32, sizes, true, fault));
   }
-  const named_tensor all[] = {{"q", &call->q},     {"k", &call->k},
-                              {"v", &call->v},     {"out", &call->out},
-                              {"lse", &call->lse}, {"max_scores", &call->max_scores}};
-  return check_apart(all, 3, sizeof all / sizeof *all, fault);
+  const named_tensor all[] = {{"q", &call->q},
+                              {"k", &call->k},
+                              {"v", &call->v},
+                              {"q_scale", &call->q_scale},
+                              {"k_scale", &call->k_scale},
+                              {"v_scale", &call->v_scale},
+                              {"out", &call->out},
+                              {"lse", &call->lse},
+                              {"max_scores", &call->max_scores}};
+  return check_apart(all, 6, sizeof all / sizeof *all, fault);
 }

@@ -55,6 +55,13 @@ static inline bool fm_dtype_is_float(int dtype) {
   return dtype == FM_BF16 || dtype == FM_F16 || dtype == FM_F32;
 }
 
+static inline bool fm_dtype_is_fp8(int dtype) { return dtype == FM_E4M3 || dtype == FM_E5M2; }
+
+/* Whether a tensor of q, k or v in this dtype may have scales. */
+static inline bool fm_dtype_is_quantised(int dtype) {
+  return fm_dtype_is_fp8(dtype) || dtype == FM_I8;
+}
+
 /* A dtype's name for a message, whatever the value. */
 const char *fm_dtype_label(int dtype);
 

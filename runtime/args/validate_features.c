@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "runtime/args/dtypes.h"
 #include "runtime/args/validate.h"
 
 static fm_status check_count(const char *owner, const char *field, int value, fm_fault *fault) {
@@ -141,6 +142,16 @@ static bool is_set(const fm_extent *extent) {
   return memcmp(extent, &whole, sizeof whole) != 0;
 }
 
+static fm_status settle_scales(fm_job *job, fm_fault *fault) {
+  const fm_call *call = job->call;
+  FM_TRY(fm_validate_scales(&call->q_scale, "q_scale", &call->q, job->shape.batch, fault));
+  FM_TRY(fm_validate_scales(&call->k_scale, "k_scale", &call->k, job->shape.batch, fault));
+  FM_TRY(fm_validate_scales(&call->v_scale, "v_scale", &call->v, job->shape.batch, fault));
+  if (call->q_scale.rank == 3 || call->k_scale.rank == 3 || call->v_scale.rank == 3)
+    job->features |= FM_FEATURE_TOKEN_SCALES;
+  return FM_OK;
+}
+
 fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
   const fm_call *call = job->call;
   if (is_set(&call->queries) || is_set(&call->keys) || call->page_table.rank ||
@@ -148,6 +159,7 @@ fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
     job->features |= FM_FEATURE_RAGGED;
   }
   if (job->features || call->sequence_count) FM_TRY(settle_sequences(job, fault));
+  FM_TRY(settle_scales(job, fault));
   if (call->dropout.probability != 0) {
     FM_TRY(check_dropout(&call->dropout, fault));
     job->features |= FM_FEATURE_DROPOUT;

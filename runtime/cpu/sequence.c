@@ -3,7 +3,6 @@
 
 #include "base/integer.h"
 #include "runtime/args/validate.h"
-#include "runtime/cpu/vector.h"
 
 fm_cpu_span fm_cpu_span_of(const fm_extent *extent, int64_t b, int longest, int packed_rows) {
   fm_cpu_span span = {.batch = b, .rows = longest};
@@ -37,18 +36,21 @@ fm_cpu_sequence fm_cpu_sequence_of(const fm_job *job, int64_t b) {
   return (fm_cpu_sequence){b, queries, keys};
 }
 
+bool fm_cpu_key_place(const fm_call *call, const fm_cpu_sequence *sequence, int64_t key,
+                      fm_cpu_place *found) {
+  const fm_tensor *table = &call->page_table;
+  *found = (fm_cpu_place){sequence->keys.batch, sequence->keys.first_row + key};
+  if (!table->rank) return true;
+  int64_t page_size = call->k.sizes[2];
+  int64_t entry = sequence->b * table->strides[0] + key / page_size * table->strides[1];
+  *found = (fm_cpu_place){((const int32_t *)table->data)[entry], key % page_size};
+  return found->batch >= 0 && found->batch < call->k.sizes[0];
+}
+
 bool fm_cpu_key_offset(const fm_call *call, const fm_cpu_sequence *sequence,
                        const fm_tensor *tensor, int64_t kv_head, int64_t key, int64_t *offset) {
-  const fm_tensor *table = &call->page_table;
-  if (!table->rank) {
-    *offset = fm_cpu_offset(tensor, sequence->keys.batch, kv_head, sequence->keys.first_row + key);
-    return true;
-  }
-  int64_t page_size = tensor->sizes[2];
-  int64_t page =
-      ((const int32_t *)
-           table->data)[sequence->b * table->strides[0] + key / page_size * table->strides[1]];
-  if (page < 0 || page >= tensor->sizes[0]) return false;
-  *offset = fm_cpu_offset(tensor, page, kv_head, key % page_size);
+  fm_cpu_place found;
+  if (!fm_cpu_key_place(call, sequence, key, &found)) return false;
+  *offset = fm_cpu_offset(tensor, found.batch, kv_head, found.row);
   return true;
 }

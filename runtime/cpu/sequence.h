@@ -3,6 +3,7 @@
 #define FM_RUNTIME_CPU_SEQUENCE_H
 
 #include "runtime/args/job.h"
+#include "runtime/cpu/vector.h"
 
 /* Whatever the arrays hold, the rows are inside the tensor and the positions inside [0, 2^30]. */
 typedef struct fm_cpu_span {
@@ -21,6 +22,10 @@ typedef struct fm_cpu_sequence {
 } fm_cpu_sequence;
 
 fm_cpu_sequence fm_cpu_sequence_of(const fm_job *job, int64_t b);
+
+/* Where a valid key lies. False for a page outside the pool. */
+bool fm_cpu_key_place(const fm_call *call, const fm_cpu_sequence *sequence, int64_t key,
+                      fm_cpu_place *found);
 
 /* The offset of a valid key's row in k, v or a tensor like them. False for a page outside the pool.
  */

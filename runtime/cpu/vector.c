@@ -1,6 +1,7 @@
 /* Loads, stores and inner loops of the CPU back end. */
 #include "runtime/cpu/vector.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/half.h"
@@ -19,18 +20,52 @@ void fm_cpu_block_clear(fm_cpu_block block, int64_t first, int64_t count) {
 }
 
 double fm_cpu_load(const fm_tensor *tensor, int64_t offset) {
-  if (tensor->dtype == FM_F32) return ((const float *)tensor->data)[offset];
-  uint16_t bits = ((const uint16_t *)tensor->data)[offset];
-  return tensor->dtype == FM_F16 ? fm_f16_to_float(bits) : fm_bf16_to_float(bits);
+  const void *data = tensor->data;
+  switch (tensor->dtype) {
+    case FM_F32:
+      return ((const float *)data)[offset];
+    case FM_F16:
+      return fm_f16_to_float(((const uint16_t *)data)[offset]);
+    case FM_E4M3:
+      return fm_e4m3_to_float(((const uint8_t *)data)[offset]);
+    case FM_E5M2:
+      return fm_e5m2_to_float(((const uint8_t *)data)[offset]);
+    case FM_I8:
+      return ((const int8_t *)data)[offset];
+    default:
+      return fm_bf16_to_float(((const uint16_t *)data)[offset]);
+  }
 }
 
 void fm_cpu_store(const fm_tensor *tensor, int64_t offset, double value) {
-  if (tensor->dtype == FM_F32) {
-    ((float *)tensor->data)[offset] = (float)value;
-  } else {
-    ((uint16_t *)tensor->data)[offset] =
-        tensor->dtype == FM_F16 ? fm_float_to_f16((float)value) : fm_float_to_bf16((float)value);
+  void *data = tensor->data;
+  switch (tensor->dtype) {
+    case FM_F32:
+      ((float *)data)[offset] = (float)value;
+      break;
+    case FM_F16:
+      ((uint16_t *)data)[offset] = fm_float_to_f16((float)value);
+      break;
+    case FM_E4M3:
+      ((uint8_t *)data)[offset] = fm_float_to_e4m3((float)value);
+      break;
+    case FM_E5M2:
+      ((uint8_t *)data)[offset] = fm_float_to_e5m2((float)value);
+      break;
+    case FM_I8:
+      ((int8_t *)data)[offset] = (int8_t)(isnan(value) ? 0 : rint(fmax(-127, fmin(value, 127))));
+      break;
+    default:
+      ((uint16_t *)data)[offset] = fm_float_to_bf16((float)value);
   }
+}
+
+float *fm_cpu_scale(const fm_tensor *scales, int64_t sequence, int64_t h, fm_cpu_place place) {
+  float *data = scales->data;
+  if (scales->rank == 3) return data + fm_cpu_offset(scales, place.batch, h, place.row);
+  if (scales->rank == 2 && scales->sizes[0] > 1) data += sequence * scales->strides[0];
+  int last = scales->rank - 1;
+  return scales->sizes[last] > 1 ? data + h * scales->strides[last] : data;
 }
 
 void fm_cpu_load_row(const fm_tensor *tensor, int64_t offset, double *row) {

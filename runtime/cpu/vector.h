@@ -30,6 +30,14 @@ static inline int64_t fm_cpu_offset(const fm_tensor *tensor, int64_t b, int64_t 
 double fm_cpu_load(const fm_tensor *tensor, int64_t offset);
 void fm_cpu_store(const fm_tensor *tensor, int64_t offset, double value);
 
+/* A row of a tensor, in any head. A pool's batch is its page. */
+typedef struct fm_cpu_place {
+  int64_t batch, row;
+} fm_cpu_place;
+
+/* The scale of a sequence's row, among scales of any rank but 0. */
+float *fm_cpu_scale(const fm_tensor *scales, int64_t sequence, int64_t h, fm_cpu_place place);
+
 void fm_cpu_load_row(const fm_tensor *tensor, int64_t offset, double *row);
 
 /* Stores factor * row, or zeros where row is NULL. */

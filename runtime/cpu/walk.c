@@ -41,12 +41,22 @@ void fm_cpu_walk_head(fm_cpu_walk *walk, int64_t b, int64_t h) {
   walk->dropout = fm_dropout_head_of(fm_dropout_stream(seed, offset), (int)b, (int)h);
 }
 
+static void widen_row(const fm_cpu_walk *walk, const fm_tensor *tensor, const fm_tensor *scales,
+                      int64_t h, fm_cpu_place place, double *row) {
+  fm_cpu_load_row(tensor, fm_cpu_offset(tensor, place.batch, h, place.row), row);
+  if (!scales->rank) return;
+  double scale = *fm_cpu_scale(scales, walk->sequence.b, h, place);
+  for (int64_t d = 0; d < tensor->sizes[3]; d++) row[d] *= scale;
+}
+
 void fm_cpu_walk_block(fm_cpu_walk *walk, int64_t q_first) {
-  const fm_tensor *q = &walk->job->call->q;
+  const fm_call *call = walk->job->call;
+  const fm_cpu_span *queries = &walk->sequence.queries;
   walk->q_first = q_first;
   walk->row_count = (int)fm_clamp(walk->sequence.queries.length - q_first, 0, FM_CPU_QUERIES);
   for (int row = 0; row < walk->row_count; row++) {
-    fm_cpu_load_row(q, fm_cpu_walk_offset(walk, q, row), fm_cpu_row(walk->q, row));
+    fm_cpu_place place = {queries->batch, queries->first_row + q_first + row};
+    widen_row(walk, &call->q, &call->q_scale, walk->h, place, fm_cpu_row(walk->q, row));
   }
 }
 
@@ -59,13 +69,16 @@ static void enter_row(fm_cpu_walk *walk, int row) {
   fm_cpu_mod_run(&walk->mod, FM_STAGE_ROW);
 }
 
-static void widen_key(const fm_cpu_walk *walk, const fm_tensor *tensor, fm_cpu_block block,
-                      int64_t key) {
-  int64_t offset = 0;
-  if (fm_cpu_key_offset(walk->job->call, &walk->sequence, tensor, walk->kv_head, key, &offset)) {
-    fm_cpu_load_row(tensor, offset, fm_cpu_row(block, key % FM_CPU_KEYS));
+static void widen_key(const fm_cpu_walk *walk, int64_t key) {
+  const fm_call *call = walk->job->call;
+  int64_t slot = key % FM_CPU_KEYS;
+  fm_cpu_place place;
+  if (fm_cpu_key_place(call, &walk->sequence, key, &place)) {
+    widen_row(walk, &call->k, &call->k_scale, walk->kv_head, place, fm_cpu_row(walk->k, slot));
+    widen_row(walk, &call->v, &call->v_scale, walk->kv_head, place, fm_cpu_row(walk->v, slot));
   } else {
-    fm_cpu_block_clear(block, key % FM_CPU_KEYS, 1);
+    fm_cpu_block_clear(walk->k, slot, 1);
+    fm_cpu_block_clear(walk->v, slot, 1);
   }
 }
 
@@ -92,8 +105,7 @@ static void visit_element(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visito
   }
   int64_t slot = key % FM_CPU_KEYS;
   if (!walk->widened[slot]) {
-    widen_key(walk, &walk->job->call->k, walk->k, key);
-    widen_key(walk, &walk->job->call->v, walk->v, key);
+    widen_key(walk, key);
     walk->widened[slot] = true;
   }
   fm_cpu_element element = {.row = row,

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "runtime/args/validate.h"
+#include "runtime/args/dtypes.h"
 #include "runtime/jit/cache_entry.h"
 #include "runtime/launch/targets.h"
 
@@ -53,13 +53,17 @@ void fm_config_label(const fm_launch_config *config, char *label) {
   if (spec->value_dim != spec->head_dim) {
     (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
   }
-  (void)snprintf(label, FM_LABEL_SIZE, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s%s",
-                 fm_backend_label(spec->backend), spec->arch, fm_dtype_label(spec->dtype),
-                 spec->head_dim, value_dim, prefix_of(config), fm_config_queries(config),
-                 fm_config_keys(config), config->splits ? " split" : "",
+  char whole[2 * FM_LABEL_SIZE];
+  (void)snprintf(whole, sizeof whole, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s%s%s%s",
+                 fm_backend_label(spec->backend), spec->arch,
+                 fm_describe_dtypes(fm_spec_dtypes(spec)).text, spec->head_dim, value_dim,
+                 prefix_of(config), fm_config_queries(config), fm_config_keys(config),
+                 spec->kv_dtype ? " widened" : "", config->splits ? " split" : "",
                  spec->features & FM_FEATURE_RAGGED ? " ragged" : "",
                  spec->features & FM_FEATURE_DROPOUT ? " dropout" : "",
                  spec->features & FM_FEATURE_BACKWARD ? " backward" : "",
                  spec->features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "",
-                 spec->features & FM_FEATURE_MAX_SCORES ? " max_scores" : "");
+                 spec->features & FM_FEATURE_MAX_SCORES ? " max_scores" : "",
+                 spec->features & FM_FEATURE_TOKEN_SCALES ? " token_scales" : "");
+  (void)snprintf(label, FM_LABEL_SIZE, "%.*s", FM_LABEL_SIZE - 1, whole);
 }

@@ -73,9 +73,10 @@ static fm_status add_utilities(const fm_device *device, fm_kernel_list *list, fm
     const fm_kernel_spec *spec = &list->items[i].set->spec;
     if (spec->features & FM_FEATURE_BACKWARD) continue;
     int arch = device ? device->arch : spec->arch;
-    const fm_utility_key keys[] = {{FM_UTILITY_MERGE, arch, spec->dtype},
-                                   {FM_UTILITY_MERGE, arch, FM_F32},
-                                   {FM_UTILITY_APPEND, arch, spec->dtype}};
+    const fm_utility_key keys[] = {
+        {FM_UTILITY_MERGE, arch, spec->dtype},
+        {FM_UTILITY_MERGE, arch, FM_F32},
+        {FM_UTILITY_APPEND, arch, spec->q_dtype == FM_F32 ? FM_F32 : spec->dtype}};
     for (size_t j = 0; j < sizeof keys / sizeof *keys; j++)
       FM_TRY(add_item(list, (fm_listed_kernel){.utility = keys[j]}, fault));
   }

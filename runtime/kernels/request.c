@@ -1,6 +1,7 @@
 /* Reads what a caller asks for, and settles its spec. */
 #include "runtime/kernels/request.h"
 
+#include "runtime/args/dtypes.h"
 #include "runtime/args/validate.h"
 
 enum { OLDEST_ARCH = 50, NEWEST_ARCH = 999 };
@@ -38,10 +39,14 @@ fm_status fm_kernel_desc_read(const fm_kernel_desc *given, fm_kernel_desc *desc,
   if (desc->config && desc->config_name) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "fm_kernel_desc has both config and config_name");
   }
-  FM_TRY(check_range("dtype", desc->dtype, FM_BF16, FM_F32, fault));
+  if (!fm_dtype_is_fp8(desc->dtype))
+    FM_TRY(check_range("dtype", desc->dtype, FM_BF16, FM_F32, fault));
+  if (!fm_dtype_is_quantised(desc->kv_dtype))
+    FM_TRY(check_range("kv_dtype", desc->kv_dtype, FM_BF16, FM_F32, fault));
+  FM_TRY(check_range("out_dtype", desc->out_dtype, FM_BF16, FM_F32, fault));
   FM_TRY(check_range("head_dim", desc->head_dim, 1, FM_MAX_LENGTH, fault));
   FM_TRY(check_range("value_dim", desc->value_dim, 1, FM_MAX_LENGTH, fault));
-  if (desc->features >= 2 * FM_FEATURE_MAX_SCORES) {
+  if (desc->features >= 2 * FM_FEATURE_TOKEN_SCALES) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "fm_kernel_desc.features is 0x%x, which is not made of FM_FEATURE_* flags",
                    desc->features);
@@ -64,9 +69,28 @@ static fm_status settle(const char *field, int asked, int *value, fm_fault *faul
   return FM_OK;
 }
 
+static fm_status settle_dtypes(const fm_request *request, fm_kernel_spec *spec, fm_fault *fault) {
+  const fm_kernel_desc *desc = &request->desc;
+  fm_dtypes dtypes = fm_spec_dtypes(spec);
+  FM_TRY(settle("dtype", desc->dtype, &dtypes.q, fault));
+  FM_TRY(settle("kv_dtype", desc->kv_dtype || dtypes.kv ? desc->kv_dtype : dtypes.q, &dtypes.kv,
+                fault));
+  FM_TRY(fm_validate_dtypes(dtypes.q, dtypes.kv, desc->features & FM_FEATURE_BACKWARD, fault));
+  int out = fm_out_dtype(dtypes.q, desc->out_dtype);
+  if (desc->out_dtype && desc->out_dtype != out) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "a kernel cannot write %s beside a q in %s",
+                   fm_dtype_label(desc->out_dtype), fm_dtype_label(dtypes.q));
+  }
+  if (!request->checked || !request->checked->job.call->out.rank) dtypes.out = out;
+  FM_TRY(settle("out_dtype", desc->out_dtype, &dtypes.out, fault));
+  fm_spec_set_dtypes(spec, dtypes);
+  return FM_OK;
+}
+
 static fm_status settle_features(const fm_mod *mod, const fm_kernel_desc *desc,
                                  fm_kernel_spec *spec, fm_fault *fault) {
   spec->features |= (int)desc->features;
+  if (!spec->kv_dtype) spec->features &= ~FM_FEATURE_TOKEN_SCALES; /* nothing has scales */
   if (!(spec->features & FM_FEATURE_BACKWARD)) {
     spec->features &= ~FM_FEATURE_DETERMINISTIC; /* a forward pass always is */
     if (!desc->learned_count) return FM_OK;
@@ -88,7 +112,7 @@ fm_status fm_request_spec(const fm_mod *mod, const fm_request *request, fm_kerne
   const fm_kernel_desc *desc = &request->desc;
   *spec = request->checked ? fm_spec_of_job(&request->checked->job) : (fm_kernel_spec){0};
   int value_dim = desc->value_dim || request->checked ? desc->value_dim : desc->head_dim;
-  FM_TRY(settle("dtype", desc->dtype, &spec->dtype, fault));
+  FM_TRY(settle_dtypes(request, spec, fault));
   FM_TRY(settle("head_dim", desc->head_dim, &spec->head_dim, fault));
   FM_TRY(settle("value_dim", value_dim, &spec->value_dim, fault));
   spec->backend = desc->backend;

@@ -106,7 +106,7 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
   /* Where one tile takes all of a sequence's queries, each key comes from device memory. */
   double tile = config->tile_cycles;
   if (shape->q_len <= tiling.tile_queries) {
-    double bytes = (config->spec.dtype == FM_F32 ? 4.0 : 2.0) * config->tile_kv *
+    double bytes = (double)fm_spec_kv_bytes(&config->spec) * config->tile_kv *
                    (config->spec.head_dim + (config->latent ? 0 : config->spec.value_dim));
     double busy = config->stream_k ? waves * rows.mean : waves;
     if (busy > 1) busy = 1;
@@ -142,7 +142,7 @@ double fm_estimate_short_cycles(const fm_launch_config *config, const fm_shape *
   (void)may_keep; /* it skips no tile */
   if (shape->kv_len > MOST_SHORT_KEYS) return INFINITY;
   /* fm_estimate_cycles counts the keys' bytes only where there is one row of tiles. */
-  double bytes = (config->spec.dtype == FM_F32 ? 4.0 : 2.0) * shape->batch * shape->kv_heads *
+  double bytes = (double)fm_spec_kv_bytes(&config->spec) * shape->batch * shape->kv_heads *
                  shape->kv_len * (config->spec.head_dim + config->spec.value_dim);
   if (shape->q_len <= fm_launch_tile_queries(config, shape)) bytes = 0;
   return fm_estimate_cycles(config, shape, multiprocessors, NULL, user) +

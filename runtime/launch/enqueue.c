@@ -68,6 +68,9 @@ fm_status fm_check_call_reach(const fm_context *context, const fm_call *call, fm
   FM_TRY(fm_check_reach(context, call, address_of(&call->q), "q", fault));
   FM_TRY(fm_check_reach(context, call, address_of(&call->k), "k", fault));
   FM_TRY(fm_check_reach(context, call, address_of(&call->v), "v", fault));
+  FM_TRY(fm_check_reach(context, call, address_of(&call->q_scale), "q_scale", fault));
+  FM_TRY(fm_check_reach(context, call, address_of(&call->k_scale), "k_scale", fault));
+  FM_TRY(fm_check_reach(context, call, address_of(&call->v_scale), "v_scale", fault));
   FM_TRY(fm_check_reach(context, call, address_of(&call->out), "out", fault));
   FM_TRY(fm_check_reach(context, call, address_of(&call->lse), "lse", fault));
   FM_TRY(fm_check_reach(context, call, address_of(&call->max_scores), "max_scores", fault));

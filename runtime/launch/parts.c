@@ -10,7 +10,7 @@ enum {
 };
 
 bool fm_has_vectors(const fm_tensor *tensor) {
-  int64_t step = FM_VECTOR_BYTES / (tensor->dtype == FM_F32 ? 4 : 2);
+  int64_t step = FM_VECTOR_BYTES / (int64_t)fm_dtype_size((fm_dtype)tensor->dtype);
   bool aligned = (uintptr_t)tensor->data % FM_VECTOR_BYTES == 0 && tensor->strides[3] == 1;
   for (int i = 0; i < 3; ++i)
     aligned &= tensor->sizes[i] == 1 || !(tensor->strides[i] & (step - 1));
@@ -28,6 +28,15 @@ fm_view fm_view_of(const fm_tensor *tensor) {
                    .vectors = has_columns && fm_has_vectors(tensor)};
 }
 
+fm_scales fm_scales_of(const fm_tensor *scales) {
+  if (!scales->rank) return (fm_scales){0};
+  int64_t strides[3] = {0};
+  for (int i = 0; i < scales->rank; i++)
+    strides[scales->rank == 1 ? 1 : i] = scales->sizes[i] == 1 ? 0 : scales->strides[i];
+  return (fm_scales){scales->data, strides[0], strides[1], strides[2],
+                     .per_token = scales->rank == 3};
+}
+
 fm_forward_args fm_forward_args_of(const fm_call *call) {
   const fm_dropout *dropout = &call->dropout;
   return (fm_forward_args){
@@ -37,6 +46,9 @@ fm_forward_args fm_forward_args_of(const fm_call *call) {
       .out = fm_view_of(&call->out),
       .lse = fm_view_of(&call->lse),
       .max_scores = fm_view_of(&call->max_scores),
+      .q_scale = fm_scales_of(&call->q_scale),
+      .k_scale = fm_scales_of(&call->k_scale),
+      .v_scale = fm_scales_of(&call->v_scale),
       .use_sink = !(call->flags & FM_CALL_NO_SINK),
       .dropout = {dropout->seed, dropout->offset, (const unsigned long long *)dropout->device_seed,
                   (const unsigned long long *)dropout->device_offset,
@@ -153,8 +165,8 @@ fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *conf
                            const fm_shape *shape, const fm_tiling *tiling) {
   int64_t streams = tiling->head_groups / tiling->groups_per_kv_head;
   int64_t keys = tiling->shares_rows && shape->packed_keys ? shape->packed_keys : shape->kv_len;
-  int64_t stream_bytes = (config->spec.dtype == FM_F32 ? 4L : 2L) * keys *
-                         (config->spec.head_dim + config->spec.value_dim);
+  int64_t stream_bytes =
+      fm_spec_kv_bytes(&config->spec) * keys * (config->spec.head_dim + config->spec.value_dim);
   int64_t wanted =
       fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * config->resident_blocks,
                    tiling->rows * tiling->groups_per_kv_head);

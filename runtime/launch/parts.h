@@ -11,6 +11,7 @@ bool fm_has_vectors(const fm_tensor *tensor);
 
 /* A packed tensor's batch size is 1, so its view serves every sequence. */
 fm_view fm_view_of(const fm_tensor *tensor);
+fm_scales fm_scales_of(const fm_tensor *scales);
 
 /* The call's tensors, sink and dropout, and nothing else. */
 fm_forward_args fm_forward_args_of(const fm_call *call);

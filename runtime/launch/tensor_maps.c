@@ -3,13 +3,15 @@
 #include <inttypes.h>
 
 /* Values of the Driver API's enums. */
-enum { MAP_UINT16 = 1, MAP_SWIZZLE_128B = 3, MAP_L2_PROMOTION_128B = 2 };
+enum { MAP_UINT8 = 0, MAP_UINT16 = 1, MAP_SWIZZLE_128B = 3, MAP_L2_PROMOTION_128B = 2 };
 
-enum { MAP_ELEMENT_BYTES = 2 };
+static int element_bytes(const fm_tensor *tensor) {
+  return (int)fm_dtype_size((fm_dtype)tensor->dtype);
+}
 
 /* The stride of a lone element may be anything, but TMA checks it all the same. */
 static int64_t byte_stride(const fm_tensor *tensor, int dimension) {
-  return tensor->sizes[dimension] == 1 ? 0 : MAP_ELEMENT_BYTES * tensor->strides[dimension];
+  return tensor->sizes[dimension] == 1 ? 0 : element_bytes(tensor) * tensor->strides[dimension];
 }
 
 /* A ragged map's one dimension for both row and batch: see fm_tensor_map. */
@@ -43,10 +45,10 @@ static fm_status check_vectors(const char *name, const fm_tensor *tensor, fm_fau
   return FM_FAIL(
       fault, FM_ERROR_UNSUPPORTED,
       "the Hopper template needs %s aligned to 16 bytes, with a last stride of 1 and the "
-      "others non-negative multiples of 8, and with all its rows within 2^31 steps of one size; "
+      "others non-negative multiples of %d, and with all its rows within 2^31 steps of one size; "
       "it is at %p with strides [%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
-      name, tensor->data, tensor->strides[0], tensor->strides[1], tensor->strides[2],
-      tensor->strides[3]);
+      name, FM_VECTOR_BYTES / element_bytes(tensor), tensor->data, tensor->strides[0],
+      tensor->strides[1], tensor->strides[2], tensor->strides[3]);
 }
 
 fm_status fm_check_mappable(const fm_call *call, fm_fault *fault) {
@@ -75,7 +77,8 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
                         fm_fault *fault) {
   map_shape shape = {0};
   int64_t row_stride = byte_stride(tensor, 2);
-  add_dimension(&shape, tensor->sizes[3], MAP_ELEMENT_BYTES, FM_TMA_COLUMNS);
+  add_dimension(&shape, tensor->sizes[3], element_bytes(tensor),
+                FM_TMA_BYTES / element_bytes(tensor));
   if (config->spec.features & FM_FEATURE_RAGGED) {
     const int64_t wrap = (int64_t)(UINT64_MAX / FM_MAP_WINDOW) + 1;
     map_places places = places_of(tensor);
@@ -92,7 +95,8 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
     add_dimension(&shape, tensor->sizes[0], byte_stride(tensor, 0), 1);
   }
   static const uint32_t steps[] = {1, 1, 1, 1, 1};
-  return FM_CU(driver, fault, cuTensorMapEncodeTiled, map, MAP_UINT16, shape.rank, tensor->data,
+  return FM_CU(driver, fault, cuTensorMapEncodeTiled, map,
+               element_bytes(tensor) == 1 ? MAP_UINT8 : MAP_UINT16, shape.rank, tensor->data,
                shape.sizes, shape.strides + 1, shape.box, steps, 0, MAP_SWIZZLE_128B,
                MAP_L2_PROMOTION_128B, 0);
 }

@@ -80,6 +80,21 @@ typedef struct fm_view {
   int reserved;
 } fm_view;
 
+/* FM_Q_STORED and FM_KV_STORED are one of these fm_dtypes, or 0 for the kernel's own. */
+#define FM_STORED_F32 3
+#define FM_STORED_I8 5
+#define FM_STORED_E4M3 10
+#define FM_STORED_E5M2 11
+
+/* The scales of an 8-bit tensor. Those for each token lie as its rows do, packed or in pages. For
+ * the others, the batch stride steps from one sequence to the next. */
+typedef struct fm_scales {
+  const float *data; /* null if they are all 1 */
+  long long batch_stride, head_stride, row_stride;
+  int per_token; /* only for kernels with FM_TOKEN_SCALES */
+  int reserved;
+} fm_scales;
+
 /* Divides any n below 2^31, as n * multiplier >> shift. */
 typedef struct fm_index_divisor {
   unsigned value, multiplier, shift;
@@ -159,6 +174,7 @@ typedef struct fm_forward_args {
   fm_stream_k stream_k;
   fm_index_divisor gathered_page_size; /* all zero unless cp.async takes the place of TMA */
   int fills_gaps;
+  fm_scales q_scale, k_scale, v_scale;
 } fm_forward_args;
 
 /* A plain kernel's map has the dimensions column, row, head and batch.
@@ -181,7 +197,8 @@ typedef struct fm_tensor_maps {
   fm_tensor_map q, k, v;
 } fm_tensor_maps;
 
-/* TMA moves rows of this many 16-bit elements: the width of the 128-byte swizzle. */
+/* TMA moves rows as wide as its swizzle: so many bytes, or 16-bit elements. */
+#define FM_TMA_BYTES 128
 #define FM_TMA_COLUMNS 64
 
 #endif

@@ -22,12 +22,18 @@ typedef struct fm_learned {
 typedef struct fm_kernel_spec {
   int backend; /* FM_BACKEND_HOPPER or FM_BACKEND_PORTABLE */
   int arch;
-  int dtype; /* fm_dtype */
+  int dtype; /* fm_dtype: what it computes in, and what it writes unless q_dtype is FM_F32 */
   int head_dim, value_dim;
-  int math;           /* fm_math */
-  int features;       /* FM_FEATURE_* */
-  fm_learned learned; /* the tensors that a backward kernel differentiates */
+  int math;              /* fm_math */
+  int features;          /* FM_FEATURE_* */
+  fm_learned learned;    /* the tensors that a backward kernel differentiates */
+  int q_dtype, kv_dtype; /* what the inputs are stored in; 0 where that is `dtype` */
 } fm_kernel_spec;
+
+/* Of an element of k or v in memory. */
+static inline int fm_spec_kv_bytes(const fm_kernel_spec *spec) {
+  return spec->kv_dtype ? 1 : spec->dtype == FM_F32 ? 4 : 2;
+}
 
 /* Only ints. A field that a bundle lacks is zero, which must describe that bundle's kernels. */
 typedef struct fm_launch_config {
@@ -85,7 +91,9 @@ typedef struct fm_launch_config {
   X(short_sequences)        \
   X(stream_k)               \
   X(pack_gqa)               \
-  X(latent)
+  X(latent)                 \
+  X(spec.q_dtype)           \
+  X(spec.kv_dtype)
 
 static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;

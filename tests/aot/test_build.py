@@ -68,7 +68,9 @@ class BuildTest(CommandTest):
         compiler = shlex.split(os.environ.get("CC", "cc"))
         self.execute(*compiler, "-Iout", "user.c", "out/dense.c", "-ldl", "-lm", "-pthread")
         said = self.execute(self.folder / "a.out").stdout
-        self.assertEqual(said, "3 f16 3c00 dtype is i8; expected bf16, f16 or f32\n")
+        self.assertEqual(
+            said, "3 f16 3c00 dtype is i8; expected bf16, f16 or f32, or e4m3 or e5m2\n"
+        )
 
     def test_a_failure_writes_nothing(self):
         build = ["build", example("dense"), "-o", "out"]

@@ -41,6 +41,7 @@ static bool seed_inputs(rig *made) {
                    .operand = spec->name,
                    .settings = {&spec->setting, spec->setting != NULL},
                    .kernel = made->desc,
+                   .scales = spec->scales,
                    .shape = {n[0], n[1], n[2], n[3], n[4], n[5], n[6] ? n[6] : n[5]}};
   if (!problem_load(&given, &made->host)) return false;
   made->host.call.scale = spec->scale;
@@ -49,7 +50,7 @@ static bool seed_inputs(rig *made) {
   if (spec->backward && !rig_gradients_seed(made, &given)) return false;
   if (spec->edit) spec->edit(&made->host);
   return rig_sequences_prepare(made) &&
-         outputs_create(made->host.mod, &made->host.call, made->desc.dtype);
+         outputs_create(made->host.mod, &made->host.call, out_dtype_of(&made->desc));
 }
 
 static bool create_buffers(rig *made) {
@@ -63,6 +64,9 @@ static bool create_buffers(rig *made) {
   return ok && buffer_create(&host->q, spec->q_layout, device, &made->q) &&
          buffer_create(&host->k, spec->kv_layout, device, &made->k) &&
          buffer_create(&host->v, spec->kv_layout, device, &made->v) &&
+         buffer_create(&host->q_scale, spec->bound_layout, device, &made->scales[0]) &&
+         buffer_create(&host->k_scale, spec->bound_layout, device, &made->scales[1]) &&
+         buffer_create(&host->v_scale, spec->bound_layout, device, &made->scales[2]) &&
          buffer_create(&host->out, spec->out_layout, device, &made->out) &&
          buffer_create(&host->lse, spec->out_layout, device, &made->lse) &&
          buffer_create(&host->max_scores, spec->out_layout, device, &made->max_scores);
@@ -110,7 +114,8 @@ static bool compile_kernels(rig *made) {
   for (size_t i = 0; i < desc.learned_count; i++) learned[i] = made->host.gradients.learned[i].name;
   desc.features = rig_sequences_features(made) | (made->spec.backward ? FM_FEATURE_BACKWARD : 0) |
                   (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0) |
-                  (made->spec.max_scores ? FM_FEATURE_MAX_SCORES : 0);
+                  (made->spec.max_scores ? FM_FEATURE_MAX_SCORES : 0) |
+                  (made->spec.scales == SCALES_TOKEN ? FM_FEATURE_TOKEN_SCALES : 0);
   bool pinned = on_device(made) && (made->spec.config || !made->spec.once);
   return pinned ? compile_pinned_kernels(made, desc) : compile_kernel(made, desc, 0);
 }
@@ -128,7 +133,7 @@ static bool compute_whole_reference(rig *made) {
   unsigned char bytes[sizeof(float)];
   float poison = 0;
   memset(bytes, OUTPUT_POISON, sizeof bytes);
-  fm_floats_widen(bytes, 1, made->desc.dtype, &poison);
+  fm_floats_widen(bytes, 1, out_dtype_of(&made->desc), &poison);
   for (size_t i = 0; i < array_count(&reference->out); i++)
     ((float *)reference->out.data)[i] = poison;
   if (reference->lse.rank) memset(reference->lse.data, OUTPUT_POISON, array_bytes(&reference->lse));
@@ -165,6 +170,8 @@ static bool compute_reference(rig *made) {
 
 bool rig_prepare(rig *made) {
   made->desc.dtype = (int32_t)(made->spec.dtype ? made->spec.dtype : FM_F16);
+  made->desc.kv_dtype = made->spec.kv_dtype;
+  made->desc.out_dtype = made->spec.out_dtype;
   made->desc.math = made->spec.math;
   if (made->spec.backend && on_device(made)) made->desc.backend = made->spec.backend;
   if (made->spec.arch && on_device(made)) {
@@ -181,6 +188,7 @@ void rig_free(rig *made) {
                        &made->lse, &made->max_scores, &made->workspace, NULL};
   for (buffer **each = buffers; *each; each++) buffer_free(*each);
   for (int i = 0; i < MOST_BINDINGS; i++) buffer_free(&made->bound[i]);
+  for (int i = 0; i < 3; i++) buffer_free(&made->scales[i]);
   rig_sequences_free(made);
   rig_gradients_free(made);
   free(made->host_workspace.data);
@@ -204,6 +212,12 @@ void rig_write_inputs(rig *ready) {
   call->q = ready->q.view;
   call->k = ready->k.view;
   call->v = ready->spec.latent ? first_columns(call->k, host->v.sizes[3]) : ready->v.view;
+  fm_tensor *scales[] = {&call->q_scale, &call->k_scale, &call->v_scale};
+  for (int i = 0; i < 3; i++) {
+    if (!ready->scales[i].view.rank) continue;
+    buffer_write(&ready->scales[i]);
+    *scales[i] = ready->scales[i].view;
+  }
   call->bindings = ready->bindings;
   call->binding_count = host->binding_count;
   call->scale = host->scale;

@@ -30,7 +30,10 @@ typedef struct gpu_case {
   fm_runtime *runtime;
   const char *define, *setting; /* as for -D and --set */
   int64_t sizes[7];
-  fm_dtype dtype; /* default: FM_F16, whose tolerance is the tighter */
+  fm_dtype dtype;     /* default: FM_F16, whose tolerance is the tighter */
+  fm_dtype kv_dtype;  /* default: dtype */
+  fm_dtype out_dtype; /* beside an 8-bit q; default: FM_BF16 */
+  scale_kind scales;  /* of the 8-bit tensors; those of rows that are left out are NaN */
   fm_math math;
   fm_backend backend;
   int arch; /* forces that architecture's portable template */
@@ -72,6 +75,7 @@ typedef struct rig_values {
 
 typedef struct rig_sequences {
   fm_tensor seeded[4]; /* q, k, v and dout before padding and paging */
+  fm_tensor seeded_scales[3];
   rig_values values;
   fm_tensor values_view, table;
   buffer values_buffer, table_buffer;
@@ -93,7 +97,7 @@ struct rig {
   problem host; /* its out and lse receive the results under test */
   fm_call reference;
   fm_call call; /* over the buffers */
-  buffer q, k, v, out, lse, max_scores, bound[MOST_BINDINGS], workspace;
+  buffer q, k, v, out, lse, max_scores, scales[3], bound[MOST_BINDINGS], workspace;
   fm_tensor host_workspace;
   fm_binding bindings[MOST_BINDINGS];
   fm_kernel *kernels[MOST_KERNELS];

@@ -71,7 +71,7 @@ static void copy_valid_rows(const gpu_case *spec, const extent_spec *extent, con
     int64_t page = table ? ((int32_t *)table->data)[b * table->sizes[1] + row / page_size] : b;
     if (page < 0 || page >= to->sizes[0]) continue;
     memcpy(row_of(to, page, h, row % page_size), row_of(from, b, h, row),
-           (size_t)sizes[3] * fm_dtype_size(from->dtype));
+           (size_t)(from->rank == 4 ? sizes[3] : 1) * fm_dtype_size(from->dtype));
   }
 }
 
@@ -104,8 +104,29 @@ void rig_sequences_arrange(rig *made) {
   copy_valid_rows(spec, &spec->queries, &own->seeded[0], NULL, &call->q);
   copy_valid_rows(spec, &spec->keys, &own->seeded[1], table, &call->k);
   copy_valid_rows(spec, &spec->keys, &own->seeded[2], table, &call->v);
+  fm_tensor *scales[] = {&call->q_scale, &call->k_scale, &call->v_scale};
+  for (int i = 0; i < 3; i++) {
+    if (!own->seeded_scales[i].rank) continue;
+    copy_valid_rows(spec, i ? &spec->keys : &spec->queries, &own->seeded_scales[i],
+                    i ? table : NULL, scales[i]);
+  }
   if (spec->backward)
     copy_valid_rows(spec, &spec->queries, &own->seeded[3], NULL, &made->host.gradients.of.dout);
+}
+
+/* Gives each token's scales the sizes that their tensors now have. */
+static bool resize_scales(rig *made) {
+  fm_call *call = &made->host.call;
+  const fm_tensor *scaled[] = {&call->q, &call->k, &call->v};
+  fm_tensor *scales[] = {&call->q_scale, &call->k_scale, &call->v_scale};
+  for (int i = 0; i < 3; i++) {
+    if (scales[i]->rank != 3) continue;
+    made->sequences.seeded_scales[i] = *scales[i];
+    made->sequences.seeded_scales[i].sizes[0] = made->sequences.seeded[i].sizes[0];
+    scales[i]->data = NULL;
+    if (!array_create("scales", FM_F32, 3, scaled[i]->sizes, scales[i])) return false;
+  }
+  return true;
 }
 
 bool rig_sequences_prepare(rig *made) {
@@ -128,6 +149,7 @@ bool rig_sequences_prepare(rig *made) {
   }
   /* A paged case's queries may be packed, with its B still that of the keys. */
   if (HAS(spec->queries.starts)) call->q.sizes[0] = own->seeded[0].sizes[0] = 1;
+  if (!resize_scales(made)) return false;
   bool device = made->desc.backend != FM_BACKEND_CPU;
   if (spec->page_size &&
       !(array_create("the page table", FM_I32, 2, table, &own->table) &&
@@ -152,6 +174,7 @@ void rig_sequences_write(rig *ready) {
 void rig_sequences_free(rig *made) {
   rig_sequences *own = &made->sequences;
   for (size_t i = 0; i < sizeof own->seeded / sizeof *own->seeded; i++) free(own->seeded[i].data);
+  for (int i = 0; i < 3; i++) free(own->seeded_scales[i].data);
   free(own->table.data);
   /* The problem would free these as its own. */
   made->host.call.page_table.data = NULL;
