@@ -20,7 +20,7 @@ TOOLS = ("racecheck", "memcheck", "synccheck")
 GROUPS = [
     f"{template}_{kind}"
     for template in ("default", "portable")
-    for kind in ("backward", "forward", "decode")
+    for kind in ("backward", "forward", "decode", "serving", "quantised")
 ]
 SHOWN_LINES = 12
 

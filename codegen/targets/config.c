@@ -26,9 +26,9 @@ _Static_assert(FM_STORED_F32 == FM_F32 && FM_STORED_I8 == FM_I8 && FM_STORED_E4M
                "templates name dtypes by their public numbers");
 
 fm_status fm_config_check_stored(const fm_kernel_spec *spec, fm_fault *fault) {
-  if (spec->kv_dtype) {
-    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "only the CPU back end takes k and v in %s",
-                   fm_dtype_name((fm_dtype)spec->kv_dtype));
+  if (spec->kv_dtype && spec->arch < 80) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "k and v in %s need sm_80 or later, not sm_%d",
+                   fm_dtype_name((fm_dtype)spec->kv_dtype), spec->arch);
   }
   if (!spec->q_dtype) return FM_OK;
   return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,

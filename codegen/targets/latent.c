@@ -12,7 +12,7 @@ enum {
   WARPGROUP_THREADS = 128,
   HOPPER_TILE = 64,
   HOPPER_SHARED_LIMIT = 227 * 1024,
-  HOPPER_HANDOVER_BYTES = 11 * 1024, /* with the rest of the bookkeeping */
+  HOPPER_HANDOVER_BYTES = 11 * 1024, /* with the bookkeeping, and two stages' scales */
   QUARTERS = 4,                      /* the portable warps that share a warp tile */
 };
 
@@ -43,7 +43,8 @@ fm_status fm_configs_sm90_latent(const fm_kernel_spec *spec, const fm_traits *tr
   fm_kernel_spec narrow = *spec;
   narrow.head_dim = narrow.value_dim = FM_TMA_COLUMNS;
   FM_TRY(fm_config_check_hopper(&narrow, fault));
-  if (!is_latent(spec) || spec->head_dim % 8 || spec->value_dim % 8) return FM_OK;
+  int step = 16 / fm_spec_kv_bytes(spec);
+  if (!is_latent(spec) || spec->head_dim % step || spec->value_dim % step) return FM_OK;
   int score_cost = 0;
   fm_config config = start(spec, traits, HOPPER_TILE, HOPPER_TILE, &score_cost);
   config.value_part = fm_round_up(spec->value_dim / 2, FM_TMA_COLUMNS);
@@ -54,9 +55,12 @@ fm_status fm_configs_sm90_latent(const fm_kernel_spec *spec, const fm_traits *tr
   config.q_stages = 1;
   config.kv_stages = (HOPPER_SHARED_LIMIT - HOPPER_HANDOVER_BYTES) / tile_bytes - config.q_stages;
   config.producer_registers = 56;
-  launch->threads = 3 * WARPGROUP_THREADS;
+  launch->threads = (spec->kv_dtype ? 4 : 3) * WARPGROUP_THREADS;
   launch->shared_bytes = (config.q_stages + config.kv_stages) * tile_bytes + HOPPER_HANDOVER_BYTES;
-  launch->tile_cycles = 2 * (spec->head_dim + spec->value_dim) + 600 + 32 * score_cost;
+  if (config.kv_stages > 2)
+    launch->shared_bytes += fm_round_up(config.kv_stages * fm_config_scale_bytes(launch), 1024);
+  launch->tile_cycles = 2 * (spec->head_dim + spec->value_dim) + 600 + 32 * score_cost +
+                        fm_config_widening_cycles(launch, spec->head_dim);
   launch->row_cycles = 4000;
   fm_config_list_add(list, &config);
   return FM_OK;
@@ -71,14 +75,16 @@ static bool add_portable(const fm_kernel_spec *spec, const fm_traits *traits, in
   config.any_layout = true;
   config.value_part = fm_round_up(spec->value_dim, QUARTERS * MMA_SIZE) / QUARTERS;
   launch->threads = 32 * warps;
-  launch->shared_bytes = 2 * tile_kv * fm_config_pitch(spec, config.head_part) +
-                         warps * FM_WARP_TILE_ROWS * tile_kv * (int)sizeof(float);
+  launch->shared_bytes =
+      2 * (tile_kv * fm_config_pitch(spec, config.head_part) + fm_config_scale_bytes(launch)) +
+      warps * FM_WARP_TILE_ROWS * tile_kv * (int)sizeof(float);
   /* The registers allow eight warps. */
   launch->resident_blocks = 2 * QUARTERS / warps;
   if (!fm_config_fits_shared(spec, launch)) launch->resident_blocks = 1;
   if (!fm_config_fits_shared(spec, launch)) return false;
   int per_score = spec->head_dim + spec->value_dim + 40 * (5 + score_cost);
-  launch->tile_cycles = tile_q * tile_kv * per_score / 900 + 300;
+  launch->tile_cycles =
+      tile_q * tile_kv * per_score / 900 + 300 + fm_config_widening_cycles(launch, spec->head_dim);
   launch->row_cycles = 2000;
   fm_config_list_add(list, &config);
   return true;

@@ -28,6 +28,16 @@ fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits);
  * by, since a kernel with pack_gqa stages nothing. */
 fm_traits fm_config_use_stream_k(fm_config *config, const fm_traits *traits);
 
+/* The size of a stage's TileScales, if it has any. */
+static inline int fm_config_scale_bytes(const fm_launch_config *launch) {
+  return launch->spec.features & FM_FEATURE_TOKEN_SCALES ? 8 * launch->tile_kv : 0;
+}
+
+/* What widening a tile's columns of an 8-bit cache takes of a multiprocessor's time. */
+static inline int fm_config_widening_cycles(const fm_launch_config *launch, int columns) {
+  return launch->spec.kv_dtype ? launch->tile_kv * columns / 48 : 0;
+}
+
 /* The size of one warp's ScoreStage is the sum of these two. */
 int fm_config_stage_bytes(const fm_traits *traits, int tile_kv);
 int fm_config_tiled_bytes(const fm_config *config, const fm_traits *traits);

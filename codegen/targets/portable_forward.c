@@ -32,7 +32,9 @@ enum {
   SEQUENCE_REGISTERS = 12, /* a ragged kernel's extents and pages */
   TF32_REGISTERS = 22,     /* sums on their way to the accumulators, and gaps between operands */
   STREAM_K_REGISTERS = 40, /* the block's place in its share */
-  COPY_REGISTERS = 24,     /* without cp.async, tiles pass through registers */
+  WIDENING_REGISTERS = 8,
+  TOKEN_SCALE_REGISTERS = 8,
+  COPY_REGISTERS = 24, /* without cp.async, tiles pass through registers */
 };
 
 /* The shared memory of one multiprocessor. */
@@ -110,7 +112,8 @@ static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
                     : 0;
   int staged =
       launch->tile_q / FM_WARP_TILE_ROWS * (hoisted + fm_config_tiled_bytes(config, traits));
-  return (queries_end > stages_end ? queries_end : stages_end) + notes + staged;
+  return (queries_end > stages_end ? queries_end : stages_end) +
+         config->kv_stages * fm_config_scale_bytes(launch) + notes + staged;
 }
 
 /* In the time of a multiprocessor that its blocks keep busy. */
@@ -121,7 +124,7 @@ static void estimate_cycles(const fm_traits *traits, int warp_tiles_per_warp, fm
   int per_score =
       depth * fm_config_product_cost(&launch->spec) * (warp_tiles_per_warp > 1 ? 4 : 5) +
       32 * (5 + traits->score_cost);
-  int loads = launch->tile_kv * depth / 64,
+  int loads = launch->tile_kv * depth / 64 + fm_config_widening_cycles(launch, depth),
       barriers = (int)fm_clamp(launch->threads / 32 * 25, 0, 100);
   launch->tile_cycles =
       passes * (launch->tile_q * launch->tile_kv / 64 * per_score / 72 + loads + barriers);
@@ -173,6 +176,8 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
   if (traits->has_mask || ragged) total += WALK_REGISTERS;
   if (ragged) total += SEQUENCE_REGISTERS;
   if (fm_config_uses_tf32(spec)) total += TF32_REGISTERS + warp_tiles * scores;
+  if (spec->kv_dtype) total += WIDENING_REGISTERS;
+  if (spec->features & FM_FEATURE_TOKEN_SCALES) total += TOKEN_SCALE_REGISTERS;
   if (launch->stream_k) total += STREAM_K_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (warp_tiles - config->early_warp_tiles);
   return spec->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;

@@ -12,7 +12,10 @@ enum {
   SHARED_LIMIT = 227 * 1024,
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, work tiles and barriers */
   STREAM_K_BYTES = 128,     /* for its larger work tiles */
-  LOOP_REGISTERS = 20,      /* the softmax's state, mask bits, counters and temporaries */
+  WIDENER_BYTES = 64,       /* for its barriers */
+  WIDENER_REGISTERS = 32,
+  TOKEN_SCALE_REGISTERS = 4,
+  LOOP_REGISTERS = 20, /* the softmax's state, mask bits, counters and temporaries */
   MAX_SCORES_REGISTERS = 3,
   DROPOUT_REGISTERS = 12,
   STAGING_REGISTERS = 5,
@@ -37,23 +40,27 @@ static int shared_bytes(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
   int key_row = 2 * fm_round_up(launch->spec.head_dim, FM_TMA_COLUMNS);
   int value_row = 2 * fm_round_up(config->value_part, FM_TMA_COLUMNS);
-  int tiles = config->q_stages * launch->tile_q * key_row +
-              config->kv_stages * launch->tile_kv * (key_row + value_row);
+  int tiles =
+      config->q_stages * launch->tile_q * key_row +
+      config->kv_stages * (launch->tile_kv * (key_row + value_row) + fm_config_scale_bytes(launch));
   int stages =
       launch->tile_q / FM_WARP_TILE_ROWS *
       (fm_config_stage_bytes(traits, launch->tile_kv) + fm_config_tiled_bytes(config, traits));
-  return fm_round_up(tiles + stages + BOOKKEEPING_BYTES + launch->splits * STREAM_K_BYTES, 1024);
+  int rest = BOOKKEEPING_BYTES + launch->splits * STREAM_K_BYTES +
+             (launch->spec.kv_dtype ? WIDENER_BYTES : 0);
+  return fm_round_up(tiles + stages + rest, 1024);
 }
 
 static int spare_registers(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
-  int budget =
-      consumers(config) == 1 ? 248 : (512 - config->producer_registers) / consumers(config) / 8 * 8;
+  int left = 512 - config->producer_registers - (launch->spec.kv_dtype ? WIDENER_REGISTERS : 0);
+  int budget = consumers(config) == 1 ? 248 : left / consumers(config) / 8 * 8;
   int operands = config->value_part / 2 + launch->tile_kv * 3 / 4 + config->q_register_columns / 4;
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
   int loop = LOOP_REGISTERS + (launch->spec.features & FM_FEATURE_DROPOUT ? DROPOUT_REGISTERS : 0);
   if (launch->spec.features & FM_FEATURE_MAX_SCORES) loop += MAX_SCORES_REGISTERS;
+  if (launch->spec.features & FM_FEATURE_TOKEN_SCALES) loop += TOKEN_SCALE_REGISTERS;
   if (config->early_keys / 2 > busiest) busiest = config->early_keys / 2;
   if (traits->column_words || traits->diagonal_words) loop += STAGING_REGISTERS;
   if (config->copies_tiles) loop += TILED_REGISTERS * traits->tiled_read_count;
@@ -76,7 +83,8 @@ static void estimate_cycles(fm_config *config, const fm_traits *traits) {
   int crowding_tenths = consumers(config) == 3 ? 14 : 8 + consumers(config);
   int chain = 500 + products / 2 + launch->tile_kv * for_a_key * crowding_tenths / 10;
   int tensor = consumers(config) * products * 11 / 10;
-  launch->tile_cycles = passes * fm_larger(chain, tensor);
+  int widening = fm_config_widening_cycles(launch, launch->spec.head_dim + config->value_part);
+  launch->tile_cycles = passes * (fm_larger(chain, tensor) + widening / 2);
   launch->row_cycles = passes * (consumers(config) == 3 ? 1400 : 800) + 6 * launch->spec.value_dim;
 }
 
@@ -123,7 +131,7 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int 
   fm_launch_config *launch = &config.launch;
   launch->tile_q = consumer_count * WARPGROUP_ROWS;
   launch->tile_kv = WIDEST_KV;
-  launch->threads = (consumer_count + 1) * WARPGROUP_THREADS;
+  launch->threads = (consumer_count + (spec->kv_dtype ? 2 : 1)) * WARPGROUP_THREADS;
   launch->scans_mask = traits->mask_is_linear && !(launch->spec.features & FM_FEATURE_RAGGED);
   fm_traits adjusted = splits ? fm_config_use_stream_k(&config, traits) : *traits;
   traits = &adjusted;
@@ -154,12 +162,13 @@ fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
   }
   FM_TRY(fm_config_check_stored(spec, fault));
   int widest = spec->features & FM_FEATURE_BACKWARD ? WIDEST_PRODUCT : MAX_HEAD_DIM;
+  int step = 16 / fm_spec_kv_bytes(spec);
   for (int i = 0; i < 2; ++i) {
     int dim = i ? spec->value_dim : spec->head_dim;
-    if (dim > 0 && dim <= widest && dim % 8 == 0) continue;
+    if (dim > 0 && dim <= widest && dim % step == 0) continue;
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                   "the Hopper template takes head dims that are multiples of 8 up to %d, not %d",
-                   widest, dim);
+                   "the Hopper template takes head dims that are multiples of %d up to %d, not %d",
+                   step, widest, dim);
   }
   return FM_OK;
 }
@@ -167,7 +176,7 @@ fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
 fm_status fm_configs_sm90_forward(const fm_kernel_spec *spec, const fm_traits *traits,
                                   fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_hopper(spec, fault));
-  add_config(spec, traits, 3, 96, false, list);
+  if (!spec->kv_dtype) add_config(spec, traits, 3, 96, false, list);
   add_config(spec, traits, 2, spec->head_dim > WIDEST_PRODUCT ? 32 : 48, false, list);
   add_config(spec, traits, 1, KV_STEP, false, list);
   add_config(spec, traits, 2, 48, true, list);

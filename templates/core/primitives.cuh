@@ -51,12 +51,14 @@ FM_DEVICE T atomic_add(T *address, T value) {
   return atomicAdd(address, value);
 }
 
-// atomic_add_four() needs PTX 8.1. NVRTC 12.0 lacks that, and LLVM's output keeps to 8.0.
+// NVRTC 12.0 lacks PTX 8.1, and LLVM's output keeps to 8.0.
 #if defined(__clang__) || (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 0)
-constexpr bool kAddsFour = false;
+constexpr bool kHasPtx81 = false;
 #else
-constexpr bool kAddsFour = FM_ARCH >= 90;
+constexpr bool kHasPtx81 = true;
 #endif
+
+constexpr bool kAddsFour = kHasPtx81 && FM_ARCH >= 90;
 
 FM_DEVICE void atomic_add_four(float *address, const float *values) {
   asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(address), "f"(values[0]),
@@ -98,6 +100,13 @@ FM_DEVICE unsigned shared_address(const void *pointer) {
 FM_DEVICE void start_partial_copy(void *to, const void *from, int bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                "l"(from), "r"(bytes)
+               : "memory");
+}
+
+// The same for one float, which is 0 unless `inside`.
+FM_DEVICE void start_float_copy(float *to, const float *from, bool inside) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
+               "r"(inside ? 4 : 0)
                : "memory");
 }
 
@@ -158,6 +167,26 @@ FM_DEVICE unsigned pack_half2(float first, float second) {
         : "=r"(half2)
         : "f"(first), "f"(second));
   }
+  return half2;
+}
+
+// Each digit of the selector picks one of the eight bytes, or with 8 added, that byte's sign.
+FM_DEVICE unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
+  asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selector));
+  return low;
+}
+
+FM_DEVICE unsigned multiply_add_f16x2(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+constexpr bool kConvertsE4m3 = FM_ARCH >= (kHasPtx81 ? 89 : 90);
+
+// To two f16s.
+FM_DEVICE unsigned convert_e4m3x2(unsigned short bytes) {
+  unsigned half2;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(half2) : "h"(bytes));
   return half2;
 }
 

@@ -6,6 +6,9 @@
 
 namespace fm {
 
+// Whether a row's `shift` may be other than 1.
+constexpr bool kShiftsOutput = config::kMaxScores || (FM_LATENT && FM_TOKEN_SCALES);
+
 template <class T>
 FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const WarpTile &warp_tile,
                          QueryRow row) {
@@ -135,7 +138,7 @@ FM_DEVICE void store_warp_tile(const fm_forward_args &args, const Words &mod,
     fm_row_weight weight = {totals.reference[r], is_padding ? 0.0f : sum};
     if (weight.total == 0.0f) weight.top = -infinity();
     float factor = add_sink(args, mod, warp_tile, row, weight) * kept_scale(args.dropout);
-    if (config::kMaxScores) factor *= totals.shift[r];
+    if (kShiftsOutput) factor *= totals.shift[r];
 #if FM_SPLITS
     if (warp_tile.partial_queries) {
       unsigned at = warp_tile.partial_row + unsigned(row.h) * warp_tile.partial_queries + row.q;

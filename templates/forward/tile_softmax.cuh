@@ -3,6 +3,7 @@
 #pragma once
 #include "templates/core/score.cuh"
 #include "templates/forward/epilogue.cuh"
+#include "templates/forward/token_scales.cuh"
 
 namespace fm {
 
@@ -17,6 +18,7 @@ class TileSoftmax {
     score_mod_.begin(scope, warp_tile.row);
     softmax_.begin(score_mod_.factor(scope));
     dropout_.begin(args_.dropout, scope, warp_tile.row);
+    scaler_.begin();
   }
 
   // Goes before find_weights(), where something else hides its reads.
@@ -29,8 +31,9 @@ class TileSoftmax {
   // Turns the scores into weights. The output so far must then be multiplied by `corrections`,
   // which are 1 unless it returns true.
   FM_DEVICE bool find_weights(const WarpTile &warp_tile, int col, Scores &scores,
-                              float (&corrections)[2]) {
+                              float (&corrections)[2], const TileScales *scales = nullptr) {
     const Scope scope = warp_tile.scope(args_.problem, mod_);
+    if constexpr (FM_TOKEN_SCALES) scale_columns(scores, scales->keys);
     ScoreStage unused;
     score_mod_.apply(scope, warp_tile.row, col, unused, scores);
     score_mod_.apply_factor(scope, scores);
@@ -44,17 +47,27 @@ class TileSoftmax {
     softmax_.exp_scores(scores, scores, sums);
     softmax_.add(sums);
     dropout_.apply(args_.dropout, col, scores);
-    return rescales;
+    if constexpr (!kScalesWeights) return rescales;
+    const float change = scaler_.apply(scales->values, scores);
+    for (float &correction : corrections) correction *= change;
+    return rescales || change != 1.0f;
   }
 
-  FM_DEVICE RowTotals totals() const { return softmax_.totals(); }
+  FM_DEVICE RowTotals totals() const {
+    RowTotals totals = softmax_.totals();
+    for (float &shift : totals.shift) shift *= kScalesWeights ? scaler_.unit() : 1.0f;
+    return totals;
+  }
 
  private:
+  static constexpr bool kScalesWeights = FM_LATENT && FM_TOKEN_SCALES;
+
   const fm_forward_args &args_;
   const Words &mod_;
   ScoreMod score_mod_ = {};
   Softmax softmax_ = {};
   Dropout dropout_ = {};
+  WeightScaler scaler_ = {};
   TileMask mask_ = {};
   bool is_masked_ = false;
 };

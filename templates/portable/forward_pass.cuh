@@ -84,8 +84,12 @@ class AttentionPass {
     return Shared::queries().from_row((first_warp_tile_ + s) * FM_WARP_TILE_ROWS);
   }
 
-  static FM_DEVICE void finish_loads() {
+  template <bool kOfKeys, bool kOfValues>
+  static FM_DEVICE void finish_loads(int stage) {
     wait_for_copies();
+    if (kOfKeys) widen_tile(Shared::keys(stage));
+    if (kOfValues && FM_TOKEN_SCALES) sync_block();
+    if (kOfValues) widen_tile<FM_TOKEN_SCALES>(Shared::values(stage), Shared::scales(stage));
     sync_block();
   }
 
@@ -98,10 +102,15 @@ class AttentionPass {
   FM_DEVICE void start_keys(int kv, int stage, int column) {
     if constexpr (kSplitsHead) start_queries(column);
     loader_.start_keys(Shared::keys(stage), kv, column);
+    if constexpr (FM_TOKEN_SCALES) {
+      if (!column) loader_.start_scales(args_.k_scale, Shared::scales(stage)->keys, kv);
+    }
   }
 
   FM_DEVICE void start_values(int kv, int stage) {
     loader_.start_values(Shared::values(stage), kv, value_column_);
+    if constexpr (FM_TOKEN_SCALES)
+      loader_.start_scales(args_.v_scale, Shared::scales(stage)->values, kv);
   }
 
   template <class Walk>
@@ -143,7 +152,7 @@ class AttentionPass {
       own.score_mod.fetch_tiles(scope_of(warp_tile), warp_tile.row, tile.col, score_stage);
       own.score_mod.stage(scope_of(warp_tile), warp_tile.row, tile.col, score_stage);
     });
-    finish_loads();
+    finish_loads<true, !kOneStage>(stage);
     Tile next;
     if constexpr (kOneStage) {
       start_values(tile.col, 0);
@@ -169,7 +178,7 @@ class AttentionPass {
     });
 
     if constexpr (kOneStage) {
-      finish_loads();
+      finish_loads<false, true>(0);
       next = start_next(walk, 0);
     }
     if (next.col != kNoTile) prefetch_tiled_reads(tile);
@@ -229,9 +238,13 @@ class AttentionPass {
       if (column) {
         sync_block();
         start_keys(kv, stage, column);
-        finish_loads();
+        finish_loads<true, false>(stage);
       }
       multiply_keys(Shared::keys(stage));
+    }
+    if constexpr (FM_TOKEN_SCALES) {
+      each_warp_tile(
+          [&](WarpTileState &own, int) { scale_columns(own.scores, Shared::scales(stage)->keys); });
     }
   }
 

@@ -11,9 +11,9 @@ struct alignas(16) WarpTileNote {
   int place;  // among its head's warp tiles in the tile
 };
 
-// K and V of each stage, Q, and then a WarpTileNote and a ScoreStage for each warp tile. Queries
-// that move on to registers only pass through, and borrow the buffers that the first loads leave
-// alone.
+// K and V of each stage, Q, any TileScales, and then a WarpTileNote and a ScoreStage for each warp
+// tile. Queries that move on to registers only pass through, and borrow the buffers that the first
+// loads leave alone.
 struct ForwardStorage {
   static constexpr unsigned kKeyBytes = config::kTileN * KeyTile::kPitch;
   static constexpr unsigned kStageBytes = kKeyBytes + config::kTileN * ValueTile::kPitch;
@@ -23,7 +23,9 @@ struct ForwardStorage {
                                                                : kKeyBytes;
   static constexpr unsigned kQueriesEnd = kQueries + config::kTileM * QueryTile::kPitch;
   static constexpr unsigned kWarpTiles = config::kTileM / FM_WARP_TILE_ROWS;
-  static constexpr unsigned kNotes = kQueriesEnd > kStagesEnd ? kQueriesEnd : kStagesEnd;
+  static constexpr unsigned kScales = kQueriesEnd > kStagesEnd ? kQueriesEnd : kStagesEnd;
+  static constexpr unsigned kNotes =
+      kScales + FM_TOKEN_SCALES * config::kKvStages * sizeof(TileScales);
   static constexpr unsigned kScoreStages = kNotes + kWarpTiles * sizeof(WarpTileNote);
   static constexpr unsigned kScoreStageBytes = ScoreStage::kWords * sizeof(unsigned);
   static_assert(kScoreStages + kWarpTiles * kScoreStageBytes == config::kSharedBytes);
@@ -33,6 +35,9 @@ struct ForwardStorage {
   }
   static FM_DEVICE ValueTile values(int stage) { return {keys(stage).address + kKeyBytes}; }
   static FM_DEVICE QueryTile queries() { return {dynamic_shared_address() + kQueries}; }
+  static FM_DEVICE TileScales *scales(int stage) {
+    return &in_shared<TileScales>(dynamic_shared_address() + kScales + stage * sizeof(TileScales));
+  }
   static FM_DEVICE WarpTileNote &note(int warp_tile) {
     return in_shared<WarpTileNote>(dynamic_shared_address() + kNotes +
                                    warp_tile * sizeof(WarpTileNote));

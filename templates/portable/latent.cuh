@@ -31,14 +31,16 @@ class LatentPass {
   FM_DEVICE void run(Walk walk) {
     if (!walk.done()) {
       Tile tile = walk.next();
-      loader_.start_keys(keys(0), tile.col, 0);
+      start_keys(tile, 0);
       load_queries();
       for (int stage = 0;; stage ^= 1) {
-        finish_loads();
+        wait_for_copies();
+        widen_tile(keys(stage));
+        sync_block();
         const bool is_last = walk.done();
         const Tile next = is_last ? tile : walk.next();
-        if (!is_last) loader_.start_keys(keys(stage ^ 1), next.col, 0);
-        attend(tile, keys(stage));
+        if (!is_last) start_keys(next, stage ^ 1);
+        attend(tile, keys(stage), scales(stage));
         if (is_last) break;
         tile = next;
       }
@@ -51,11 +53,12 @@ class LatentPass {
  private:
   static constexpr int kQuarters = 4, kDepth = config::kHeadPart / kQuarters;
 
-  // Shared memory holds two stages of K, and then each warp's share of the scores. Q passes through
-  // the second stage.
+  // Shared memory holds two stages of K, each warp's share of the scores, and any TileScales. Q
+  // passes through the second stage.
   static constexpr unsigned kStageBytes = config::kTileN * KeyTile::kPitch;
   static constexpr unsigned kShareBytes = 32 * sizeof(Scores);
-  static_assert(2 * kStageBytes + config::kThreads / 32 * kShareBytes == config::kSharedBytes);
+  static constexpr unsigned kScales = 2 * kStageBytes + config::kThreads / 32 * kShareBytes;
+  static_assert(kScales + FM_TOKEN_SCALES * 2 * sizeof(TileScales) == config::kSharedBytes);
   static_assert(config::kTileM <= config::kTileN);
 
   static FM_DEVICE KeyTile keys(int stage) {
@@ -67,9 +70,16 @@ class LatentPass {
                              (32 * block + lane_index()) * sizeof(Vector));
   }
 
-  static FM_DEVICE void finish_loads() {
-    wait_for_copies();
-    sync_block();
+  static FM_DEVICE TileScales *scales(int stage) {
+    return &in_shared<TileScales>(dynamic_shared_address() + kScales + stage * sizeof(TileScales));
+  }
+
+  FM_DEVICE void start_keys(Tile tile, int stage) const {
+    loader_.start_keys(keys(stage), tile.col, 0);
+    if constexpr (FM_TOKEN_SCALES) {
+      loader_.start_scales(args_.k_scale, scales(stage)->keys, tile.col);
+      loader_.start_scales(args_.v_scale, scales(stage)->values, tile.col);
+    }
   }
 
   FM_DEVICE int quarter() const { return warp_ % kQuarters; }
@@ -77,19 +87,20 @@ class LatentPass {
   FM_DEVICE void load_queries() {
     QueryTile tile = keys(1).from_row(warp_ / kQuarters * FM_WARP_TILE_ROWS);
     if (!quarter()) start_query_copy(args_, warp_tile_, tile, 0);
-    finish_loads();
+    wait_for_copies();
+    sync_block();
 #pragma unroll
     for (int k = 0; k < kDepth; k += kMmaSize) {
       queries_[k / kMmaSize] = load_a(tile, 0, quarter() * kDepth + k);
     }
   }
 
-  FM_DEVICE void attend(Tile tile, KeyTile keys) {
+  FM_DEVICE void attend(Tile tile, KeyTile keys, const TileScales *scales) {
     softmax_.prepare_mask(warp_tile_, tile);
     Scores scores = multiply_keys(keys);
     add_up_quarters(scores);
     float corrections[2];
-    if (softmax_.find_weights(warp_tile_, tile.col, scores, corrections)) {
+    if (softmax_.find_weights(warp_tile_, tile.col, scores, corrections, scales)) {
       out_.scale_rows(corrections);
     }
     Weights weights;

@@ -1,20 +1,23 @@
 // Brings rows of Q, K and V into shared memory. Whatever lies outside a tensor arrives as zero.
 #pragma once
 #include "templates/mask/tile_scheduler.cuh"
-#include "templates/portable/shared_tile.cuh"
+#include "templates/portable/widen_tile.cuh"
 
 namespace fm {
 
 // One head of one sequence in a tensor, by position.
-class Rows {
+template <class T>
+class RowsOf {
  public:
-  FM_DEVICE Rows(const fm_view &view, int b, int head, Extent extent,
-                 const fm_pages *pages = nullptr)
+  using Stored = T;
+
+  FM_DEVICE RowsOf(const fm_view &view, int b, int head, Extent extent,
+                   const fm_pages *pages = nullptr)
       : view(view),
         pages_(FM_RAGGED && pages && pages->table ? pages : nullptr),
         b_(b),
         extent_(extent) {
-    head_ = static_cast<const Element *>(view.data) + head * view.head_stride +
+    head_ = static_cast<const T *>(view.data) + head * view.head_stride +
             (pages_ ? 0 : b * view.batch_stride);
   }
 
@@ -23,12 +26,12 @@ class Rows {
 
   FM_DEVICE int valid_from(int position) const { return extent_.end - position; }
 
-  FM_DEVICE const Element *even_row(int position) const {
+  FM_DEVICE const T *even_row(int position) const {
     return head_ + unsigned(position + extent_.row_offset) * view.row_stride;
   }
 
   // False for a row that reads as zeros.
-  FM_DEVICE bool find(int position, const Element *&row) const {
+  FM_DEVICE bool find(int position, const T *&row) const {
     row = even_row(position);
     if (!pages_) return position < extent_.end;
     // With no branch, several calls can read the table at once.
@@ -46,12 +49,16 @@ class Rows {
   const fm_pages *pages_;
   int b_;
   Extent extent_;
-  const Element *head_;
+  const T *head_;
 };
+
+using Rows = RowsOf<Element>;
 
 // A warp tile's queries with FM_PACK_GQA, by their place in it.
 class PackedQueries {
  public:
+  using Stored = Element;
+
   FM_DEVICE PackedQueries(const fm_forward_args &args, const WarpTile &warp_tile)
       : view(args.q), problem_(args.problem), warp_tile_(warp_tile) {}
 
@@ -75,10 +82,9 @@ class RowCopier {
   FM_DEVICE explicit RowCopier(const Source &rows) : rows_(rows) {}
 
   FM_DEVICE void start(Tile tile, int first_row, int first_column) const {
-    unsigned thread = opaque(thread_index()) % kThreads;
-    Place own = {int(thread / kRowThreads), int(thread % kRowThreads * kVectorElements)};
+    TilePlace own = Lanes::own();
     int columns = kWidth % Tile::kColumns ? kWidth - first_column : Tile::kColumns;
-    bool has_vectors = kWidth % kVectorElements == 0 && rows_.view.vectors;
+    bool has_vectors = kWidth % kPerVector == 0 && rows_.view.vectors;
     if constexpr (Source::kMayBeEven) {
       if (has_vectors && rows_.are_even()) {
         return copy_vectors(tile, {first_row, first_column}, own, columns);
@@ -92,18 +98,13 @@ class RowCopier {
   }
 
  private:
-  // Neighbouring threads share a row, up to a cache line of it.
-  static constexpr int kVectors = Tile::kColumns / kVectorElements;
-  static constexpr int kRowThreads = kVectors % 8 == 0 ? 8 : kVectors % 4 == 0 ? 4 : 2;
-  static constexpr int kRowStep = kThreads / kRowThreads;
-  static constexpr int kColumnStep = kRowThreads * kVectorElements;
+  using Stored = typename Source::Stored;
+  using Lanes = CopyLanes<Tile, Stored, kThreads>;
+  static constexpr int kPerVector = Lanes::kPerVector;
+  static constexpr int kRowStep = Lanes::kRowStep, kColumnStep = Lanes::kColumnStep;
 
-  struct Place {
-    int row, column;
-  };
-
-  FM_DEVICE void copy_vectors(Tile tile, Place first, Place own, int columns) const {
-    const Element *from = rows_.even_row(first.row + own.row) + (first.column + own.column);
+  FM_DEVICE void copy_vectors(Tile tile, TilePlace first, TilePlace own, int columns) const {
+    const Stored *from = rows_.even_row(first.row + own.row) + (first.column + own.column);
     int valid = rows_.valid_from(first.row + own.row);
 #pragma unroll
     for (int row = 0; row < kRows; row += kRowStep, from += kRowStep * rows_.view.row_stride) {
@@ -113,11 +114,11 @@ class RowCopier {
   }
 
   // Finds a few rows before it copies any, so that their reads of the page table overlap.
-  FM_DEVICE void gather_vectors(Tile tile, Place first, Place own, int columns) const {
+  FM_DEVICE void gather_vectors(Tile tile, TilePlace first, TilePlace own, int columns) const {
     constexpr int kSteps = (kRows + kRowStep - 1) / kRowStep, kBatch = kSteps < 4 ? kSteps : 4;
 #pragma unroll
     for (int base = 0; base < kSteps; base += kBatch) {
-      const Element *starts[kBatch];
+      const Stored *starts[kBatch];
       bool valid[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -132,7 +133,7 @@ class RowCopier {
     }
   }
 
-  static FM_DEVICE void copy_row(Tile tile, Place own, int row, const Element *from, bool valid,
+  static FM_DEVICE void copy_row(Tile tile, TilePlace own, int row, const Stored *from, bool valid,
                                  int columns) {
 #pragma unroll
     for (int column = 0; column < Tile::kColumns; column += kColumnStep) {
@@ -143,24 +144,24 @@ class RowCopier {
   }
 
   // Takes any layout. Its loops stay rolled, to need few registers.
-  FM_DEVICE void copy_any(Tile tile, Place first, Place own, int columns) const {
+  FM_DEVICE void copy_any(Tile tile, TilePlace first, TilePlace own, int columns) const {
 #pragma unroll 1
     for (int row = own.row; row < kRows; row += kRowStep) {
-      const Element *start;
+      const Stored *start;
       bool valid = rows_.find(first.row + row, start);
 #pragma unroll 1
       for (int column = own.column; column < Tile::kColumns; column += kColumnStep) {
         unsigned to = tile.at(row, column);
-        int count = valid ? smaller(columns - column, kVectorElements) : 0;
-        const Element *from = start + unsigned(first.column + column) * rows_.view.column_stride;
-        if (rows_.view.vectors && count == kVectorElements) {
+        int count = valid ? smaller(columns - column, kPerVector) : 0;
+        const Stored *from = start + unsigned(first.column + column) * rows_.view.column_stride;
+        if (rows_.view.vectors && count == kPerVector) {
           start_copy(to, from);
           continue;
         }
         in_shared<Vector>(to) = {};
 #pragma unroll 1
-        for (; count > 0; --count, to += sizeof(Element), from += rows_.view.column_stride) {
-          in_shared<Element>(to) = *from;
+        for (; count > 0; --count, to += sizeof(Stored), from += rows_.view.column_stride) {
+          in_shared<Stored>(to) = *from;
         }
       }
     }
@@ -192,8 +193,12 @@ FM_DEVICE void start_query_copy(const fm_forward_args &args, const WarpTile &war
 class KeyLoader {
  public:
   FM_DEVICE KeyLoader(const fm_forward_args &args, const Sequence &sequence, int kv_head)
-      : keys_(Rows(args.k, sequence.b, kv_head, sequence.cols(args.problem), &args.pages)),
-        values_(Rows(args.v, sequence.b, kv_head, sequence.cols(args.problem), &args.pages)) {}
+      : args_(args),
+        extent_(sequence.cols(args.problem)),
+        b_(sequence.b),
+        kv_head_(kv_head),
+        keys_(Cache(args.k, sequence.b, kv_head, sequence.cols(args.problem), &args.pages)),
+        values_(Cache(args.v, sequence.b, kv_head, sequence.cols(args.problem), &args.pages)) {}
 
   FM_DEVICE void start_keys(KeyTile tile, int kv, int column) const {
     keys_.start(tile, kv, column);
@@ -202,9 +207,19 @@ class KeyLoader {
     values_.start(tile, kv, column);
   }
 
+  FM_DEVICE void start_scales(const fm_scales &scales, float *to, int kv) const {
+    start_scale_copy<config::kThreads>(
+        scales, args_.pages, {b_, kv_head_, kv + extent_.row_offset, extent_.end - kv}, to);
+  }
+
  private:
-  RowCopier<KeyTile, config::kHeadDim, config::kTileN, config::kThreads> keys_;
-  RowCopier<ValueTile, config::kValueDim, config::kTileN, config::kThreads> values_;
+  using Cache = RowsOf<CacheElement>;
+
+  const fm_forward_args &args_;
+  Extent extent_;
+  int b_, kv_head_;
+  RowCopier<KeyTile, config::kHeadDim, config::kTileN, config::kThreads, Cache> keys_;
+  RowCopier<ValueTile, config::kValueDim, config::kTileN, config::kThreads, Cache> values_;
 };
 
 }  // namespace fm

@@ -35,10 +35,10 @@ template <unsigned kStages, int kParts = 1>
 struct Ring {
   Barrier filled[kStages][kParts], drained[kStages];
 
-  FM_DEVICE void init(int readers) {
+  FM_DEVICE void init(int readers, int writers = 1) {
 #pragma unroll
     for (unsigned i = 0; i < kStages; ++i) {
-      for (Barrier &part : filled[i]) part.init(1);
+      for (Barrier &part : filled[i]) part.init(writers);
       drained[i].init(readers);
     }
   }
@@ -51,6 +51,12 @@ struct Ring {
 
   FM_DEVICE void wait(Cursor<kStages> at, int part = 0) { filled[at.stage][part].wait(at.parity); }
   FM_DEVICE void release_own(Cursor<kStages> at) { drained[at.stage].arrive(); }
+
+  // For a buffer that threads write. A whole warp calls it, as kArrivalsPerWarp writers.
+  FM_DEVICE void announce(Cursor<kStages> at) {
+    sync_warp();
+    kArrivalsPerWarp == 1 ? filled[at.stage][0].arrive_once() : filled[at.stage][0].arrive();
+  }
 
   // The whole warp calls it, and counts as kArrivalsPerWarp readers.
   FM_DEVICE void release(Cursor<kStages> at, bool now = true) {

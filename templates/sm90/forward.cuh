@@ -1,7 +1,8 @@
 // The Hopper forward kernel: a persistent block of one producer warpgroup and up to three
-// consumers.
+// consumers, with one more warpgroup to widen an 8-bit cache.
 #include "templates/sm90/forward_consumer.cuh"
 #include "templates/sm90/forward_producer.cuh"
+#include "templates/sm90/widener.cuh"
 
 #ifndef FM_HELPERS_APART
 #include "templates/helpers.cuh"
@@ -14,16 +15,20 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
   ForwardStorage &shared = dynamic_shared<ForwardStorage>();
   begin_block(args, maps, shared);
 
-  // A lone consumer already has all the registers that a thread can address.
+  // In a block of two warpgroups, each already has all the registers that a thread can address.
+  constexpr bool kTrades = config::kThreads > 256;
   constexpr int kProducerRegisters = config::kProducerRegisters;
-  constexpr int kConsumerRegisters = (512 - kProducerRegisters) / kConsumers / 8 * 8;
+  constexpr int kShare = (512 - kProducerRegisters - kWidenerRegisters) / kConsumers / 8 * 8;
+  constexpr int kConsumerRegisters = kShare < 248 ? kShare : 248;
   int warp = warp_index();
   if (warp < 4) {
-    if constexpr (kConsumers > 1) give_up_registers<kProducerRegisters>();
+    if constexpr (kTrades) give_up_registers<kProducerRegisters>();
     wait_for_previous_kernel();
     produce(args, mod, maps, shared, warp);
+  } else if (is_widener(warp)) {
+    widen(shared);
   } else {
-    if constexpr (kConsumers > 1) take_registers<kConsumerRegisters>();
+    if constexpr (kTrades) take_registers<kConsumerRegisters>();
     wait_for_previous_kernel();
     Consumer(args, mod, shared, warp - 4).run();
   }

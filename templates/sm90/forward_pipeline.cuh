@@ -5,7 +5,7 @@
 // not drain in between.
 #pragma once
 #include "templates/sm90/forward_storage.cuh"
-#include "templates/sm90/wgmma.cuh"
+#include "templates/sm90/value_product.cuh"
 
 namespace fm {
 
@@ -34,6 +34,7 @@ class Pipeline {
   FM_DEVICE void wait_for_scores(Scores &scores) {
     wgmma_wait<1>();
     pin(scores);
+    if constexpr (FM_TOKEN_SCALES) scale_columns(scores, shared_.scales_of(keys_at_.stage)->keys);
     shared_.key_ring.release(keys_at_);
   }
 
@@ -129,17 +130,8 @@ class Pipeline {
   // the result: a product under a branch would be serialised.
   FM_DEVICE void start_output() {
     shared_.value_ring.wait(values_at_);
-    MatrixDescriptor values(shared_address(&shared_.values[values_at_.stage]),
-                            ValueTile::kPanelBytes);
-    pin(out);
-    pin(weights);
-    wgmma_begin();
-#pragma unroll
-    for (int k = 0; k < config::kTileN; k += kDepth) {
-      wgmma<true>(out, weights.half2s + k / 4, values.at(k * ValueTile::kRowBytes),
-                  k > 0 || accumulate_);
-    }
-    wgmma_commit();
+    start_value_product<ValueTile>(out, weights, shared_address(&shared_.values[values_at_.stage]),
+                                   accumulate_);
   }
 
   ForwardStorage &shared_;

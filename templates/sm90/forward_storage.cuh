@@ -1,6 +1,8 @@
 // What the producer and the consumers of the Hopper kernel share.
 #pragma once
 #include "templates/core/score.cuh"
+#include "templates/core/widen.cuh"
+#include "templates/forward/token_scales.cuh"
 #include "templates/mask/tile_scheduler.cuh"
 #include "templates/sm90/panels.cuh"
 
@@ -10,11 +12,14 @@ constexpr int kConsumers = config::kTileM / 64;  // warpgroups
 constexpr int kConsumerWarps = 4 * kConsumers;
 
 using QueryTile = Panels<config::kTileM, config::kHeadDim>;
-using KeyTile = Panels<config::kTileN, config::kHeadDim>;
-using ValueTile = Panels<config::kTileN, config::kValuePart>;
+using KeyTile = Panels<config::kTileN, config::kHeadDim, sizeof(CacheElement)>;
+using ValueTile = Panels<config::kTileN, config::kValuePart, sizeof(CacheElement)>;
+
+// With four warpgroups, a widener has no more than it needs.
+constexpr int kWidenerRegisters = !FM_WIDENS ? 0 : config::kThreads > 384 ? 32 : 120;
 
 // A latent tile of keys is so large that Q.K begins on its first panels before the rest are there.
-constexpr int kPanelsPerKeyPart = FM_LATENT ? 3 : 1 << 8;
+constexpr int kPanelsPerKeyPart = FM_LATENT && !FM_WIDENS ? 3 : 1 << 8;
 constexpr int kKeyParts = (KeyTile::kCount + kPanelsPerKeyPart - 1) / kPanelsPerKeyPart;
 
 // Values too wide for a consumer's registers make each work tile run twice, for half of them each.
@@ -74,7 +79,34 @@ struct ForwardStorage {
   Ring<config::kKvStages> value_ring;
   Ring<kRequests> request_ring;
   Ring<1> assignment_ring;
+#if FM_WIDENS
+  Barrier landed_keys[config::kKvStages], landed_values[config::kKvStages];  // for the widener
+#endif
+#if FM_TOKEN_SCALES
+  TileScales scales[config::kKvStages];
+#endif
   ScoreStage stages[kConsumerWarps];
+
+  // Each waits for a free buffer, and returns the barrier that its loader completes.
+#if FM_WIDENS
+  FM_DEVICE Barrier &acquire_keys(Cursor<config::kKvStages> at) {
+    key_ring.acquire(at);
+    return landed_keys[at.stage];
+  }
+  FM_DEVICE Barrier &acquire_values(Cursor<config::kKvStages> at) {
+    value_ring.acquire(at);
+    return landed_values[at.stage];
+  }
+#else
+  FM_DEVICE Barrier &acquire_keys(Cursor<config::kKvStages> at) { return key_ring.acquire(at); }
+  FM_DEVICE Barrier &acquire_values(Cursor<config::kKvStages> at) { return value_ring.acquire(at); }
+#endif
+
+#if FM_TOKEN_SCALES
+  FM_DEVICE TileScales *scales_of(unsigned stage) { return scales + stage; }
+#else
+  FM_DEVICE TileScales *scales_of(unsigned) { return nullptr; }
+#endif
 };
 
 static_assert(sizeof(ForwardStorage) <= config::kSharedBytes);

@@ -17,9 +17,8 @@ struct ScatteredRows {
 
 // A whole warp calls it. A producer has few registers, so the loop
 // stays partly rolled.
-template <int kRows, int kColumns>
-FM_DEVICE void gather(Panels<kRows, kColumns> &tile, ScatteredRows<kRows> rows) {
-  using Tile = Panels<kRows, kColumns>;
+template <class Tile, int kRows>
+FM_DEVICE void gather(Tile &tile, ScatteredRows<kRows> rows) {
   constexpr int kRowLanes = Tile::kRowBytes / sizeof(Vector), kRowsAtOnce = 32 / kRowLanes;
   constexpr int kUnrolled = kRows % 32 ? 4 : 8;
   const unsigned lane = opaque(thread_index()) % 32;
@@ -38,12 +37,13 @@ FM_DEVICE void gather(Panels<kRows, kColumns> &tile, ScatteredRows<kRows> rows) 
       const unsigned long long start =
           from + (unsigned long long)unsigned(places[i]) * rows.place_bytes;
 #pragma unroll
-      for (int panel = 0; panel < Tile::kCount; ++panel) {
+      for (int panel = 0; panel < Tile::kBoxes; ++panel) {
         const unsigned byte = panel * Tile::kRowBytes;
         const bool inside = byte + Tile::kRowBytes <= rows.bytes || byte + own_byte < rows.bytes;
-        start_partial_copy(
-            tile.bytes[panel] + (to ^ i % 2 * 64) + i * kRowsAtOnce * Tile::kRowBytes,
-            (const void *)(start + byte), places[i] >= 0 && inside ? sizeof(Vector) : 0);
+        start_partial_copy(tile.bytes[panel * Tile::kBoxPanels] + (to ^ i % 2 * 64) +
+                               i * kRowsAtOnce * Tile::kRowBytes,
+                           (const void *)(start + byte),
+                           places[i] >= 0 && inside ? sizeof(Vector) : 0);
       }
     }
     to += kUnrolled * kRowsAtOnce * Tile::kRowBytes;

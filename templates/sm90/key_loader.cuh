@@ -7,7 +7,7 @@ namespace fm {
 
 // A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages. One warp cannot
 // start small pages' copies as fast as memory serves them, so K and V each get their own.
-constexpr int kLoaderLanes = FM_RAGGED ? 32 : 1;
+constexpr int kLoaderLanes = FM_RAGGED || FM_TOKEN_SCALES ? 32 : 1;
 constexpr int kLoaders = FM_RAGGED && !FM_LATENT ? 2 : 1;
 
 // A tile starts at column `first` of a tensor whose rows end at `end`.
@@ -25,21 +25,21 @@ struct BoxCopier {
       if (kLoaderLanes > 1 && lane_index()) return;
       Barrier *filled = expect<Tile>(&acquire());
 #pragma unroll
-      for (int panel = 0; panel < Tile::kCount; ++panel) {
+      for (int panel = 0; panel < Tile::kBoxes; ++panel) {
         tile.copy_rows(panel, 0, map, whole, filled[panel / kPanelsPerKeyPart], columns.first);
       }
       return;
     }
     // Neighbouring lanes take one page's panels, so that memory serves the parts of a row together.
     unsigned copy = lane_index();
-    auto first_row = [&] { return int(copy / Tile::kCount) * args.box_rows; };
+    auto first_row = [&] { return int(copy / Tile::kBoxes) * args.box_rows; };
     Box box = box_in_page(args, whole, first_row());
     Barrier *filled = &acquire();
     if (lane_index() == 0) expect<Tile>(filled);
     sync_warp();
 #pragma unroll 1
     while (first_row() < config::kTileN) {
-      const unsigned panel = copy % Tile::kCount;
+      const unsigned panel = copy % Tile::kBoxes;
       tile.copy_rows(panel, first_row(), map, box, filled[panel / kPanelsPerKeyPart],
                      columns.first);
       copy += kLoaderLanes;
@@ -50,8 +50,8 @@ struct BoxCopier {
   template <class Tile>
   static FM_DEVICE Barrier *expect(Barrier *filled) {
 #pragma unroll
-    for (int first = 0; first < Tile::kCount; first += kPanelsPerKeyPart) {
-      int panels = smaller(Tile::kCount - first, kPanelsPerKeyPart);
+    for (int first = 0; first < Tile::kBoxes; first += kPanelsPerKeyPart) {
+      int panels = smaller(Tile::kBoxes - first, kPanelsPerKeyPart);
       filled[first / kPanelsPerKeyPart].arrive_expecting(panels * Tile::kPanelBytes);
     }
     return filled;
@@ -75,8 +75,9 @@ struct Gatherer {
     const int *table = pages.table + whole.b * pages.batch_stride;
     const int lane = opaque(thread_index()) % 32;
     ScatteredRows<config::kTileN> rows = {
-        static_cast<const Element *>(pool.data) + whole.head * pool.head_stride + columns.first,
-        map.place_bytes, unsigned((columns.end - columns.first) * sizeof(Element))};
+        static_cast<const CacheElement *>(pool.data) + whole.head * pool.head_stride +
+            columns.first,
+        map.place_bytes, unsigned((columns.end - columns.first) * sizeof(CacheElement))};
 #pragma unroll
     for (int i = 0; i < rows.kRounds; ++i) {
       auto [entry, row] = divide(whole.row + 32 * i + lane, args.gathered_page_size);
@@ -99,6 +100,14 @@ FM_DEVICE void prefetch_page_table(const fm_pages &pages, Box tile) {
   if (pages.table && tile.valid && row >= 0) prefetch_line(page_entry(pages, tile.b, row));
 }
 
+// Goes before the tile's own load, whose barrier then also waits for these.
+FM_DEVICE void load_scales(const fm_scales &scales, const fm_pages &pages, Box tile,
+                           Barrier &filled, float *to) {
+  start_scale_copy<32>(scales, pages, {tile.b, tile.head, tile.row, tile.valid}, to);
+  filled.hold_for_copies();
+  sync_warp();
+}
+
 // V trails K by a step, which is the order in which consumers need them. V's own loader keeps to
 // that too, by waiting for the next K's buffer: the consumers' first wait for V relies on it.
 template <bool kLoadsKeys, bool kLoadsValues, class Copier>
@@ -119,12 +128,18 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
     if constexpr (kLoadsKeys) {
       auto acquire = [&]() -> Barrier & {
         const KeyCursor keys = KeyCursor::after(opaque(count));
-        Barrier &filled = shared.key_ring.acquire(keys);
+        Barrier &filled = shared.acquire_keys(keys);
         if (leads()) shared.steps[keys.stage] = request.step;
         return filled;
       };
       if (!request.step.is_end()) {
         if (FM_RAGGED) prefetch_page_table(args.pages, request.keys);
+        if constexpr (FM_TOKEN_SCALES) {
+          TileScales &scales = *shared.scales_of(KeyCursor::after(count).stage);
+          load_scales(args.k_scale, args.pages, request.keys, acquire(), scales.keys);
+          if (FM_LATENT)
+            load_scales(args.v_scale, args.pages, request.keys, acquire(), scales.values);
+        }
         Copier::load(args, args.k, maps.k, request.keys, shared.keys[KeyCursor::after(count).stage],
                      acquire, {0, config::kHeadDim});
       } else if (leads()) {
@@ -135,8 +150,12 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
     if (kLoadsValues && count) {
       auto acquire = [&]() -> Barrier & {
         if (!kLoadsKeys) shared.key_ring.acquire(KeyCursor::after(opaque(count)));
-        return shared.value_ring.acquire(KeyCursor::after(opaque(count) - 1));
+        return shared.acquire_values(KeyCursor::after(opaque(count) - 1));
       };
+      if constexpr (FM_TOKEN_SCALES) {
+        load_scales(args.v_scale, args.pages, previous, acquire(),
+                    shared.scales_of(KeyCursor::after(count - 1).stage)->values);
+      }
       Copier::load(args, args.v, maps.v, previous, shared.values[KeyCursor::after(count - 1).stage],
                    acquire, {first_value_column(finished), config::kValueDim});
       finished += request.step.is_first();

@@ -4,7 +4,8 @@
 // first also finds the weights, and hands them to the second through shared memory.
 #include "templates/forward/tile_softmax.cuh"
 #include "templates/sm90/forward_producer.cuh"
-#include "templates/sm90/wgmma.cuh"
+#include "templates/sm90/value_product.cuh"
+#include "templates/sm90/widener.cuh"
 
 #ifndef FM_HELPERS_APART
 #include "templates/helpers.cuh"
@@ -82,7 +83,8 @@ class LatentConsumer {
     shared_.query_ring.release(queries_at_, step.is_last());
 
     float corrections[2];
-    bool rescales = softmax_.find_weights(warp_tile_, step.tile.col, scores, corrections);
+    bool rescales = softmax_.find_weights(warp_tile_, step.tile.col, scores, corrections,
+                                          shared_.scales_of(keys_at_.stage));
     weights_.pack(scores);
     hand_over(corrections, step.is_last());
     if (FM_RARELY(rescales)) out_.scale_rows(corrections);
@@ -105,7 +107,7 @@ class LatentConsumer {
         fm_row_weight weight = {totals_.reference[r], quad_sum(totals_.sum[r])};
         if (quad_lane()) continue;
         shared_.handover.totals[own_row(r)] = weight;
-        if (config::kMaxScores) shared_.handover.shifts[own_row(r)] = totals_.shift[r];
+        if (kShiftsOutput) shared_.handover.shifts[own_row(r)] = totals_.shift[r];
       }
     }
     named_barrier_arrive(kHandoverReady);
@@ -127,7 +129,7 @@ class LatentConsumer {
       fm_row_weight weight = shared_.handover.totals[own_row(r)];
       totals_.reference[r] = weight.top;
       totals_.sum[r] = quad_lane() ? 0.0f : weight.total;
-      if (config::kMaxScores) totals_.shift[r] = shared_.handover.shifts[own_row(r)];
+      if (kShiftsOutput) totals_.shift[r] = shared_.handover.shifts[own_row(r)];
     }
     bool rescales = any_lane(corrections[0] != 1.0f || corrections[1] != 1.0f);
     named_barrier_arrive(kHandoverFree);
@@ -135,17 +137,8 @@ class LatentConsumer {
   }
 
   FM_DEVICE void add_values(bool accumulate) {
-    MatrixDescriptor values(key_address() + KeyTile::column_offset(kFirstColumn),
-                            KeyTile::kPanelBytes);
-    pin(out_);
-    pin(weights_);
-    wgmma_begin();
-#pragma unroll
-    for (int k = 0; k < config::kTileN; k += kDepth) {
-      wgmma<true>(out_, weights_.half2s + k / 4, values.at(k * KeyTile::kRowBytes),
-                  k > 0 || accumulate);
-    }
-    wgmma_commit();
+    start_value_product<KeyTile>(out_, weights_,
+                                 key_address() + KeyTile::column_offset(kFirstColumn), accumulate);
     wgmma_wait<0>();
     pin(out_);
   }
@@ -173,12 +166,15 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
   ForwardStorage &shared = dynamic_shared<ForwardStorage>();
   begin_block(args, maps, shared);
 
-  constexpr int kConsumerRegisters = (512 - config::kProducerRegisters) / 2 / 8 * 8;
+  constexpr int kConsumerRegisters =
+      (512 - config::kProducerRegisters - kWidenerRegisters) / 2 / 8 * 8;
   int warp = warp_index();
   if (warp < 4) {
     give_up_registers<config::kProducerRegisters>();
     wait_for_previous_kernel();
     produce(args, mod, maps, shared, warp);
+  } else if (is_widener(warp)) {
+    widen(shared);
   } else {
     take_registers<kConsumerRegisters>();
     wait_for_previous_kernel();

@@ -4,24 +4,29 @@
 
 namespace fm {
 
-// A tile of Q, K or V, as panels that TMA fills one box at a time.
-template <int kRows, int kColumns>
+// A tile of Q, K or V, as panels that TMA fills one box at a time. Elements of one byte land in
+// every other panel, and wait there to be widened.
+template <int kRows, int kColumns, int kStoredBytes = 2>
 struct alignas(1024) Panels {
   static constexpr int kCount = (kColumns + FM_TMA_COLUMNS - 1) / FM_TMA_COLUMNS;
   static constexpr int kRowBytes = 2 * FM_TMA_COLUMNS;
   static constexpr int kPanelBytes = kRows * kRowBytes;
   unsigned char bytes[kCount][kPanelBytes];
 
-  // Fills a panel's rows from `first` on with one box.
-  FM_DEVICE void copy_rows(int panel, int first, const fm_tensor_map &map, Box box, Barrier &filled,
-                           int first_column = 0) {
+  static constexpr int kBoxPanels = 2 / kStoredBytes;
+  static constexpr int kBoxes = (kCount + kBoxPanels - 1) / kBoxPanels;  // across a row
+
+  // Fills rows from `first` on with one of the boxes across.
+  FM_DEVICE void copy_rows(int across, int first, const fm_tensor_map &map, Box box,
+                           Barrier &filled, int first_column = 0) {
+    const int panel = across * kBoxPanels;
     copy_tensor(bytes[panel] + first * kRowBytes, map,
                 corner_of(map, box, first_column + panel * FM_TMA_COLUMNS), filled);
   }
 
   FM_DEVICE void copy(const fm_tensor_map &map, Box box, Barrier &filled, int first_column = 0) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) copy_rows(i, 0, map, box, filled, first_column);
+    for (int i = 0; i < kBoxes; ++i) copy_rows(i, 0, map, box, filled, first_column);
   }
 
   FM_DEVICE void load(const fm_tensor_map &map, Box box, Barrier &filled, int first_column = 0) {

@@ -16,6 +16,7 @@ enum {
   ROW_ELEMENTS = ROW_BYTES / 2,
   MOST_RANK = 5,
   SWIZZLE_128B = 3,
+  MAP_UINT8 = 0,
 };
 
 /* ---- Barriers -------------------------------------------------------------------------------- */
@@ -59,14 +60,14 @@ int emulated_encode_map(void *map, int dtype, unsigned rank, void *address, cons
                         const uint64_t *byte_strides, const uint32_t *box,
                         const uint32_t *element_strides, int interleave, int swizzle,
                         int l2_promotion, int fill) {
-  (void)dtype;
   (void)l2_promotion;
+  unsigned element_bytes = dtype == MAP_UINT8 ? 1 : 2;
   tensor_map made = {.address = address, .rank = rank};
   bool valid = rank <= MOST_RANK && (uintptr_t)address % 16 == 0 && !interleave && !fill &&
-               swizzle == SWIZZLE_128B && box[0] == ROW_ELEMENTS;
+               swizzle == SWIZZLE_128B && box[0] * element_bytes == ROW_BYTES;
   for (unsigned i = 0; valid && i < rank; i++) {
     made.sizes[i] = sizes[i];
-    made.strides[i] = i ? byte_strides[i - 1] : sizeof(uint16_t);
+    made.strides[i] = i ? byte_strides[i - 1] : element_bytes;
     made.box[i] = box[i];
     valid = sizes[i] - 1 <= UINT32_MAX && box[i] - 1 < 256 && element_strides[i] == 1 &&
             (!i || (made.strides[i] % 16 == 0 && made.strides[i] >> 40 == 0));
@@ -78,7 +79,7 @@ int emulated_encode_map(void *map, int dtype, unsigned rank, void *address, cons
 int emulated_copy_tensor(unsigned to, const void *map, const int *corner) {
   const tensor_map *tensor = map;
   if (!tensor->rank || to % ROW_BYTES) emulated_fault("a tensor copy has no map, or is misaligned");
-  unsigned count = 1;
+  unsigned count = 1, bytes = (unsigned)tensor->strides[0];
   for (unsigned i = 0; i < tensor->rank; i++) count *= tensor->box[i];
   for (unsigned element = 0; element < count; element++) {
     uint64_t offset = 0;
@@ -90,10 +91,12 @@ int emulated_copy_tensor(unsigned to, const void *map, const int *corner) {
     }
     uint16_t bits = 0;
     /* Like TMA, it touches the base for an element that is out of bounds. */
-    memcpy(&bits, tensor->address + (inside ? offset : 0), sizeof bits);
-    *swizzled(to + 2 * element) = inside ? bits : 0;
+    memcpy(&bits, tensor->address + (inside ? offset : 0), bytes);
+    if (!inside) bits = 0;
+    unsigned byte = to + bytes * element;
+    memcpy((char *)swizzled(byte & ~1U) + byte % 2, &bits, bytes);
   }
-  return (int)(2 * count);
+  return (int)(bytes * count);
 }
 
 void emulated_stmatrix(unsigned address, const unsigned *pairs) {

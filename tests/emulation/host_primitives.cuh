@@ -96,6 +96,34 @@ inline unsigned pack_half2(float first, float second) {
                                                          << 16;
 }
 
+inline unsigned permute_bytes(unsigned low, unsigned high, unsigned selector) {
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i, selector >>= 4) {
+    unsigned byte = (selector & 4 ? high : low) >> selector % 4 * 8 & 255;
+    picked |= (selector & 8 ? byte / 128 * 255 : byte) << 8 * i;
+  }
+  return picked;
+}
+
+inline unsigned multiply_add_f16x2(unsigned a, unsigned b, unsigned c) {
+  auto half = [&](int shift) {
+    float sum = fmaf(fm_widen_f16(a >> shift), fm_widen_f16(b >> shift), fm_widen_f16(c >> shift));
+    return emulated_narrow(sum, false) << shift;
+  };
+  return half(0) | half(16);
+}
+
+constexpr bool kConvertsE4m3 = FM_ARCH >= 89;
+
+inline unsigned convert_e4m3x2(unsigned short bytes) {
+  auto half = [](unsigned byte) {
+    int exponent = byte >> 3 & 15, fraction = byte & 7;
+    float value = exponent ? ldexpf(8 + fraction, exponent - 10) : ldexpf(fraction, -9);
+    return emulated_narrow(byte % 128 == 127 ? NAN : byte & 128 ? -value : value, false);
+  };
+  return half(bytes & 255) | half(bytes >> 8) << 16;
+}
+
 inline unsigned opaque(unsigned value) { return value; }
 inline unsigned dynamic_shared_address() { return 0; }
 
@@ -118,6 +146,10 @@ inline void start_partial_copy(void *to, const void *from, int bytes) {
   Vector vector = {};
   if (bytes) memcpy(&vector, __builtin_assume_aligned(from, sizeof vector), bytes);
   emulated_start_copy(shared_address(to), &vector);
+}
+
+inline void start_float_copy(float *to, const float *from, bool inside) {
+  *to = inside ? *from : 0;
 }
 
 inline void commit_copies() {}

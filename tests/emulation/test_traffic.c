@@ -1,5 +1,5 @@
-/* The kernels that split their keys, on both templates: uneven batches, packed heads, small pages
- * and latent attention. Cases share their kernels, since each costs a compile. */
+/* The kernels that split their keys, on both templates: uneven batches, packed heads, small pages,
+ * latent attention and 8-bit caches. Cases share their kernels, since each costs a compile. */
 #include <stdlib.h>
 
 #include "tests/gpu/mods.h"
@@ -26,6 +26,9 @@ static void add_cases(const char *template_name, fm_backend backend, int config)
       SHAPE(2, 12, 2, 13, 600, 24), .keys.lengths = {600, 150});
   ADD("latent", .source = SINK_WINDOW_MOD, .latent = true, .page_size = 16, .scale = 1,
       SHAPE(3, 5, 1, 2, 330, 576, 512), .keys.lengths = {330, 0, 70});
+  ADD("token_scales", WINDOW, .dtype = FM_BF16, .kv_dtype = FM_E4M3, .scales = SCALES_TOKEN,
+      .arch = backend == FM_BACKEND_PORTABLE ? 80 : 0, .page_size = 16, .has_stray_pages = true,
+      SHAPE(3, 4, 2, 2, 600, 80), .keys.lengths = {600, 0, 70});
 }
 
 int main(void) {
@@ -33,5 +36,8 @@ int main(void) {
   add_cases("hopper", FM_BACKEND_HOPPER, LAST_CONFIG);
   add_cases("hopper_tall", FM_BACKEND_HOPPER, 4);
   add_cases("portable", FM_BACKEND_PORTABLE, LAST_CONFIG);
+  CASE("hopper_latent_i8", WINDOW, .config = LAST_CONFIG, .latent = true, .kv_dtype = FM_I8,
+       .scales = SCALES_TOKEN, .page_size = 2, .flags = FM_CALL_QUERIES_AT_END,
+       SHAPE(2, 5, 1, 1, 200, 320, 256), .keys.lengths = {200, 70});
   return suite_run("emulated traffic");
 }

@@ -28,6 +28,15 @@ static void add_cases(const char *template_name, fm_backend backend) {
   ADD("decode_pages_of_64", POSITIONAL, PAGED, .config = LAST_CONFIG, .page_size = 64);
   ADD("decode_stray_pages_of_3", POSITIONAL, PAGED, .config = 2, .page_size = 3,
       .has_stray_pages = true);
+#define LAST .config = LAST_CONFIG
+#define LATENT .latent = true, .keys.lengths = {201, 17}, SHAPE(2, 5, 1, 2, 201, 576, 512)
+#define BY_TOKEN .kv_dtype = FM_E4M3, .scales = SCALES_TOKEN
+  ADD("serving_mixed", CAUSAL, LAST, .flags = FM_CALL_QUERIES_AT_END | FM_CALL_FILL_GAPS,
+      .page_size = 1, .sequence_count = 3, .queries.starts = {1, 2, 2, 45},
+      .keys.lengths = {601, 0, 77}, SHAPE(3, 3, 1, 47, 601, 64));
+  ADD("serving_latent", CAUSAL, LAST, LATENT, .page_size = 16);
+  ADD("quantised_pages", CAUSAL, LAST, PAGED, BY_TOKEN, .page_size = 16);
+  ADD("quantised_latent", CAUSAL, LAST, LATENT, BY_TOKEN, .page_size = 3);
   ADD("backward_linear_mask", CAUSAL, .backward = true, .once = true, .dtype = FM_BF16,
       SHAPE(1, 2, 2, 333, 141, 128));
   ADD("backward_shared_tables", .source = SHARED_TABLES_MOD, .backward = true, .once = true,

@@ -82,10 +82,43 @@ static void a_workspace_is_sized_for_any_shape(void **state) {
   fm_runtime_free(runtime);
 }
 
+static size_t decode_workspace(fm_mod *mod, int64_t longest, int32_t split_keys) {
+  full_call full;
+  full_call_make(
+      &full, FULL_PAGED,
+      (api_shape){
+          .batch = 256, .heads = 32, .kv_heads = 8, .q_len = 1, .kv_len = longest, .dim = 128});
+  full.call.binding_count = 0;
+  full.call.split_keys = split_keys;
+  full.call.keys.max_length = (int32_t)longest;
+  fm_kernel *kernel = NULL;
+  size_t bytes = 0;
+  assert_ok(fm_kernel_get(mod, NULL, &full.call, &kernel));
+  assert_ok(fm_workspace_size(kernel, &full.call, &bytes));
+  return bytes;
+}
+
+static void a_decode_workspace_does_not_grow_with_the_longest_sequence(void **state) {
+  (void)state;
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, "def mask_mod(b, h, q, kv): return q >= kv\n");
+  for (int arch = 80; arch <= 90; arch += 10) {
+    fake_new_context(0, arch);
+    assert_int_equal(decode_workspace(mod, 1 << 17, 0), decode_workspace(mod, 1 << 20, 0));
+    assert_in_range(decode_workspace(mod, 1 << 17, 0), 1, 4 << 20);
+    assert_int_equal(decode_workspace(mod, 1 << 18, 4096), decode_workspace(mod, 1 << 20, 4096));
+    assert_in_range(decode_workspace(mod, 1 << 20, 4096), 1, 256 << 20);
+  }
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
 int main(void) {
   fake_driver_install(99000);
   (void)fake_nvrtc_install();
-  const struct CMUnitTest tests[] = {cmocka_unit_test(any_size_is_launched_or_refused),
-                                     cmocka_unit_test(a_workspace_is_sized_for_any_shape)};
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(any_size_is_launched_or_refused),
+      cmocka_unit_test(a_workspace_is_sized_for_any_shape),
+      cmocka_unit_test(a_decode_workspace_does_not_grow_with_the_longest_sequence)};
   return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,60 @@
+// Turns 8-bit elements into the kernel's 16-bit dtype, which holds every one of them exactly.
+#pragma once
+#include "templates/core/common.cuh"
+
+// Whether K and V are widened, once they are in shared memory and in the tile that they arrive in.
+#define FM_WIDENS (FM_KV_STORED != 0)
+
+namespace fm {
+
+#if FM_WIDENS
+using CacheElement = unsigned char;
+#else
+using CacheElement = Element;
+#endif
+
+// Bytes 0 and 1 of a word, or 2 and 3, as two f16s.
+template <int kStored, int kPair>
+FM_DEVICE unsigned pair_as_f16(unsigned word) {
+  constexpr unsigned kOne = 0x3c003c00, kMinusZero = 0x80008000;
+  if constexpr (kStored == FM_STORED_E5M2) {
+    return permute_bytes(word, 0, kPair ? 0x3424 : 0x1404);
+  } else if constexpr (kStored == FM_STORED_I8) {
+    // Under an upper byte of 0x64, the byte x + 128 makes the f16 x + 1152.
+    constexpr unsigned kMinus1152 = 0xe480e480;
+    unsigned raised = permute_bytes(word ^ 0x80808080, 0x64, kPair ? 0x4342 : 0x4140);
+    return multiply_add_f16x2(raised, kOne, kMinus1152);
+  } else if constexpr (kConvertsE4m3) {
+    return convert_e4m3x2((unsigned short)(word >> 16 * kPair));
+  } else {
+    // With its fields where an f16 has them, it is 256 times too small. Only NaN carries into the
+    // exponent's top bit when 1 is added to its fraction.
+    constexpr unsigned k256 = 0x5c005c00;
+    unsigned fields = permute_bytes(word, 0, kPair ? 0xb3a2 : 0x9180) << 7 & 0xbf80bf80;
+    return multiply_add_f16x2(fields | ((fields + 0x00800080) & 0x40004000), k256, kMinusZero);
+  }
+}
+
+// Makes two pairs of Elements of a word's four bytes. With kScaled they are multiplied and rounded.
+template <int kStored, bool kScaled = false>
+FM_DEVICE void widen_bytes(unsigned word, unsigned *half2s, float scale = 1.0f) {
+  half2s[0] = pair_as_f16<kStored, 0>(word);
+  half2s[1] = pair_as_f16<kStored, 1>(word);
+  if (!config::kBfloat16 && !kScaled) return;
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    float first = fm_widen_f16((unsigned short)half2s[i]), second = fm_widen_f16(half2s[i] >> 16);
+    half2s[i] = kScaled ? pack_half2(first * scale, second * scale) : pack_half2(first, second);
+  }
+}
+
+// Eight elements of K or V.
+template <bool kScaled>
+FM_DEVICE Vector widen_cached(unsigned first, unsigned second, float scale) {
+  Vector wide;
+  widen_bytes<FM_KV_STORED, kScaled>(first, wide.words, scale);
+  widen_bytes<FM_KV_STORED, kScaled>(second, wide.words + 2, scale);
+  return wide;
+}
+
+}  // namespace fm
