@@ -192,7 +192,7 @@ def peer_step(problem: Problem, kind: str, peer: str) -> Step | None:
     if isinstance(problem, Traffic) and problem.row.variant == "causal":
         paged = {"fa4": paged_fa4, "flashinfer": paged_flashinfer}.get(peer)
         return paged(problem) if paged else None
-    if not isinstance(problem, Batch) or problem.row.group == "serving":
+    if not isinstance(problem, Batch) or problem.row.group in ("serving", "lists"):
         return None
     attention = None
     if peer in SDPA_BACKENDS:

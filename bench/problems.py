@@ -47,6 +47,9 @@ class Problem:
 
     def mod(self) -> flashmod.Mod:
         variant = self.variant
+        if variant.lists is not None:
+            lists = variant.lists.expand(self.row.batch, -1, -1, -1)
+            return flashmod.load(variant.mod).with_key_lists(lists, key_block=variant.key_block)
         if variant.mod:
             return flashmod.load(variant.mod).bind(**variant.bindings)
         return flashmod.trace(
@@ -80,6 +83,8 @@ class Batch(Problem):
         self.q = self.draw(row.batch, row.q_len, row.heads, row.head_dim).transpose(1, 2)
         self.k = self.draw(row.batch, row.kv_len, row.kv_heads, row.head_dim).transpose(1, 2)
         self.v = self.draw(row.batch, row.kv_len, row.kv_heads, row.value_dim).transpose(1, 2)
+        if "latent" in row.extras:
+            self.v = self.k[..., : row.value_dim]
         self.dout = self.draw(row.batch, row.q_len, row.heads, row.value_dim).transpose(1, 2)
         # Peers differ over padded queries, so no gradient comes from those.
         if isinstance(lengths := self.variant.bindings.get("lengths"), Tensor):

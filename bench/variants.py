@@ -34,6 +34,8 @@ class Variant:
     # A .mod file or its text. Without one, flashmod traces the two functions.
     mod: pathlib.Path | str = ""
     bindings: dict[str, Tensor | int] = dataclasses.field(default_factory=dict)
+    lists: Tensor | None = None  # of keys, or of blocks of them; the mod then says what they do not
+    key_block: int = 1
     # The arguments of the peers that can express the variant.
     sdpa: dict[str, Any] | None = None
     fa4: dict[str, Any] | None = None
@@ -315,14 +317,46 @@ def chosen_blocks(row: Workload, size: int) -> Variant:
     )
 
 
+def draw_earlier(row: Workload, count: int, block: int) -> tuple[Tensor, Tensor]:
+    """Random blocks of keys up to each query's own: as lists that end in -1, and as a table."""
+    blocks = torch.arange(-(-row.kv_len // block))
+    is_later = blocks > torch.arange(row.kv_len - row.q_len, row.kv_len)[:, None] // block
+    ranks, picks = (
+        torch.rand(is_later.shape).masked_fill(is_later, -1).topk(min(count, len(blocks)))
+    )
+    table = torch.zeros_like(is_later).scatter(1, picks, True)
+    return picks.where(ranks >= 0, -1).int()[None, None], table
+
+
 @variant
 def chosen_per_query(row: Workload) -> Variant:
     """Each query keeps 16 random blocks of 64 earlier keys, as in native sparse attention."""
-    blocks = torch.arange(-(-row.kv_len // 64))
-    is_later = blocks > torch.arange(row.q_len)[:, None] // 64
-    picks = torch.rand(is_later.shape).masked_fill(is_later, -1).topk(16).indices
-    chosen = torch.zeros_like(is_later).scatter(1, picks, True)
+    _, chosen = draw_earlier(row, 16, 64)
     return Variant(lambda b, h, q, kv: chosen[q, kv // 64] & (q >= kv))
+
+
+@variant
+def listed_per_query(row: Workload) -> Variant:
+    """chosen_per_query, with the blocks as key lists."""
+    lists, chosen = draw_earlier(row, 16, 64)
+    return Variant(
+        lambda b, h, q, kv: chosen[q, kv // 64] & (q >= kv),
+        mod=EXAMPLES / "causal.mod",
+        lists=lists,
+        key_block=64,
+    )
+
+
+@variant
+def top(row: Workload, count: int) -> Variant:
+    """Each query keeps so many random earlier keys, as in DeepSeek's sparse attention."""
+    lists, chosen = draw_earlier(row, count, 1)
+    first = row.kv_len - row.q_len
+    return Variant(
+        lambda b, h, q, kv: chosen[q - first, kv] & (q >= kv),
+        mod=EXAMPLES / "dense.mod",
+        lists=lists,
+    )
 
 
 def reaching(row: Workload, index: str) -> Variant:

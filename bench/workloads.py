@@ -34,6 +34,7 @@ GROUPS = {
     "models": Group("Shapes of real models", Burst(3, 0.02)),
     "bias": Group("Biases", Burst(3, 0.02)),
     "mask": Group("Sparse masks", Burst(3, 0.02)),
+    "lists": Group("Lists of keys", Burst(3, 0.02)),
     "decode": Group("Contiguous decode", Burst(4, 0.03)),
     "serving": Group("Pages, packing and windows", Burst(4, 0.03)),
     "traffic": Group("A server's batches", Burst(3, 0.02)),

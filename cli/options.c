@@ -65,6 +65,7 @@ static const struct spelling {
         {"features", "SET,...",
          "plain (default), or any of ragged+dropout+backward+deterministic+max_scores", 0},
     [OPTION_RAGGED] = {"ragged", NULL, "the kernel for packed, padded and paged batches", 0},
+    [OPTION_KEY_LISTS] = {"key-lists", NULL, "the kernel that takes its keys from lists", 0},
     [OPTION_DROPOUT] = {"dropout", "P", "drop weights with this probability, from 0 to 1", 0},
     [OPTION_MAX_SCORES] = {"max-scores", NULL, "also find each row's greatest score", 0},
     [OPTION_BACKWARD] = {"backward", NULL, "the backward pass, which gives gradients", 0},

@@ -121,6 +121,7 @@ bool parse_features(char *text, int32_t *features) {
                {"deterministic", FM_FEATURE_DETERMINISTIC},
                {"max_scores", FM_FEATURE_MAX_SCORES},
                {"token_scales", FM_FEATURE_TOKEN_SCALES},
+               {"key_lists", FM_FEATURE_KEY_LISTS},
                {NULL, 0}};
   *features = 0;
   for (const char *word; (word = strsep(&text, "+"));) {

@@ -252,6 +252,18 @@ typedef struct fm_dropout {
   const uint64_t *device_seed, *device_offset;
 } fm_dropout;
 
+/* The keys that each query attends to, in place of all of them. The mod sees their true positions,
+ * and its mask may drop more. Order within a list does not matter. An entry that names no valid key
+ * of its sequence, such as -1, is skipped, and one that is repeated counts each time. This struct
+ * never changes. */
+typedef struct fm_key_lists {
+  /* [B or 1, H_KV or 1, lists, entries] in FM_I32 or FM_I64. Packed queries with a list each have
+   * their lists packed alike. */
+  fm_tensor indices;
+  int32_t query_block; /* list i serves so many of a sequence's queries, from i * query_block on */
+  int32_t key_block; /* entry e names so many of its keys, from e * key_block on; both default: 1 */
+} fm_key_lists;
+
 enum { FM_GRADIENTS_DETERMINISTIC = 1 }; /* the same bits from run to run, at some cost */
 
 /* The outputs of a backward pass, and its extra inputs. Every output is overwritten. */
@@ -322,6 +334,8 @@ typedef struct fm_call {
    * is [heads], and rank 2 is [sequences, heads]. A size of 1 serves for all, so [1] scales a whole
    * tensor. Rank 3 has the tensor's first three sizes, and is packed or paged along with it. */
   fm_tensor q_scale, k_scale, v_scale;
+
+  fm_key_lists key_lists; /* optional; a call with them takes no plan */
 } fm_call;
 
 /* Fills sizes[0 .. rank) with those that the call asks of the declared tensor at `index`. A size is
@@ -351,6 +365,7 @@ enum {
   FM_FEATURE_BACKWARD = 4,
   FM_FEATURE_DETERMINISTIC = 8,
   FM_FEATURE_MAX_SCORES = 16,
+  FM_FEATURE_KEY_LISTS = 32,   /* such a kernel takes no call without them */
   FM_FEATURE_TOKEN_SCALES = 64 /* a q_scale, k_scale or v_scale of rank 3 */
 };
 

@@ -59,6 +59,7 @@ static bool emit(const options *given) {
                    (GIVEN(given, BACKWARD) ? FM_FEATURE_BACKWARD : 0) |
                    (GIVEN(given, DETERMINISTIC) ? FM_FEATURE_DETERMINISTIC : 0) |
                    (GIVEN(given, MAX_SCORES) ? FM_FEATURE_MAX_SCORES : 0) |
+                   (GIVEN(given, KEY_LISTS) ? FM_FEATURE_KEY_LISTS : 0) |
                    (GIVEN(given, RAGGED) ? FM_FEATURE_RAGGED : 0);
   desc.learned = given->learned.items;
   desc.learned_count = given->learned.count;
@@ -83,9 +84,9 @@ const command emit_command = {
     .name = "emit",
     .operand = "F.mod",
     .summary = "Write the kernel as CUDA, PTX or a cubin; needs no GPU",
-    .accepted = KERNEL_OPTIONS | TRAINING_OPTIONS | OPTION(RAGGED) | OPTION(COMPILER) |
-                OPTION(HEAD_DIM) | OPTION(FORMAT) | OPTION(OUTPUT) | OPTION(LIST_CONFIGS) |
-                OPTION(VERBOSE),
+    .accepted = KERNEL_OPTIONS | TRAINING_OPTIONS | OPTION(RAGGED) | OPTION(KEY_LISTS) |
+                OPTION(COMPILER) | OPTION(HEAD_DIM) | OPTION(FORMAT) | OPTION(OUTPUT) |
+                OPTION(LIST_CONFIGS) | OPTION(VERBOSE),
     .misuse = misuse,
     .run = emit,
 };

@@ -61,9 +61,19 @@ fm_traits fm_config_use_stream_k(fm_config *config, const fm_traits *traits) {
   bool needs_warp_tiles = stages_values(traits) || traits->score_loads || config->bounded_scores ||
                           (traits->has_mask && !traits->mask_is_linear) ||
                           (launch->spec.features & FM_FEATURE_DROPOUT);
-  launch->pack_gqa = launch->tile_q <= FM_MOST_DECODE_ROWS || !needs_warp_tiles;
+  bool packs = launch->tile_q <= FM_MOST_DECODE_ROWS || !needs_warp_tiles;
+  return packs ? fm_config_pack_heads(config, traits) : *traits;
+}
+
+int fm_config_listed_bytes(const fm_launch_config *launch, int tiles) {
+  if (!fm_spec_has_lists(&launch->spec)) return 0;
+  return tiles * FM_LISTED_BYTES(launch->tile_kv, launch->spec.features & FM_FEATURE_RAGGED);
+}
+
+fm_traits fm_config_pack_heads(fm_config *config, const fm_traits *traits) {
   fm_traits packed = *traits;
-  if (!launch->pack_gqa) return packed;
+  config->launch.pack_gqa = true;
+  config->copies_tiles = false;
   config->bounded_scores = traits->no_softmax;
   packed.score_cost += traits->diagonal_cost + UNSTAGED_WORD_COST * traits->column_words;
   config->long_score = packed.score_cost > LONGEST_UNROLLED_SCORE;
@@ -154,6 +164,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_format(text, "#define FM_DROPOUT %d\n",
                  (launch->spec.features & FM_FEATURE_DROPOUT) != 0);
   fm_text_format(text, "#define FM_PACK_GQA %d\n", launch->pack_gqa);
+  fm_text_format(text, "#define FM_KEY_LISTS %d\n", fm_spec_has_lists(spec));
   fm_text_format(text, "#define FM_LATENT %d\n", launch->latent);
   fm_text_format(text, "#define FM_SPLITS %d\n\n", launch->splits);
   fm_text_add(text, "namespace fm::config {\n");

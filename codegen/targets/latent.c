@@ -34,7 +34,8 @@ static fm_config start(const fm_kernel_spec *spec, const fm_traits *traits, int 
   config.launch.tile_kv = tile_kv;
   config.head_part = fm_round_up(spec->head_dim, FM_TMA_COLUMNS);
   config.kv_stages = 2;
-  *score_cost = fm_config_use_stream_k(&config, traits).score_cost;
+  *score_cost = fm_spec_has_lists(spec) ? fm_config_pack_heads(&config, traits).score_cost
+                                        : fm_config_use_stream_k(&config, traits).score_cost;
   return config;
 }
 
@@ -54,6 +55,8 @@ fm_status fm_configs_sm90_latent(const fm_kernel_spec *spec, const fm_traits *tr
   int tile_bytes = HOPPER_TILE * config.head_part * 2;
   config.q_stages = 1;
   config.kv_stages = (HOPPER_SHARED_LIMIT - HOPPER_HANDOVER_BYTES) / tile_bytes - config.q_stages;
+  /* The bookkeeping has room for the listed keys of two tiles. */
+  if (fm_spec_has_lists(spec)) config.kv_stages = 2;
   config.producer_registers = 56;
   launch->threads = (spec->kv_dtype ? 4 : 3) * WARPGROUP_THREADS;
   launch->shared_bytes = (config.q_stages + config.kv_stages) * tile_bytes + HOPPER_HANDOVER_BYTES;
@@ -77,7 +80,8 @@ static bool add_portable(const fm_kernel_spec *spec, const fm_traits *traits, in
   launch->threads = 32 * warps;
   launch->shared_bytes =
       2 * (tile_kv * fm_config_pitch(spec, config.head_part) + fm_config_scale_bytes(launch)) +
-      warps * FM_WARP_TILE_ROWS * tile_kv * (int)sizeof(float);
+      warps * FM_WARP_TILE_ROWS * tile_kv * (int)sizeof(float) +
+      fm_config_listed_bytes(launch, 2 * warps);
   /* The registers allow eight warps. */
   launch->resident_blocks = 2 * QUARTERS / warps;
   if (!fm_config_fits_shared(spec, launch)) launch->resident_blocks = 1;

@@ -28,6 +28,12 @@ fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits);
  * by, since a kernel with pack_gqa stages nothing. */
 fm_traits fm_config_use_stream_k(fm_config *config, const fm_traits *traits);
 
+/* The part of that which a kernel with key lists needs too. */
+fm_traits fm_config_pack_heads(fm_config *config, const fm_traits *traits);
+
+/* The shared memory for the positions and pages of so many tiles; 0 without key lists. */
+int fm_config_listed_bytes(const fm_launch_config *launch, int tiles);
+
 /* The size of a stage's TileScales, if it has any. */
 static inline int fm_config_scale_bytes(const fm_launch_config *launch) {
   return launch->spec.features & FM_FEATURE_TOKEN_SCALES ? 8 * launch->tile_kv : 0;

@@ -34,6 +34,7 @@ enum {
   STREAM_K_REGISTERS = 40, /* the block's place in its share */
   WIDENING_REGISTERS = 8,
   TOKEN_SCALE_REGISTERS = 8,
+  LIST_REGISTERS = 14, /* the place in a list, and the next entries */
   COPY_REGISTERS = 24, /* without cp.async, tiles pass through registers */
 };
 
@@ -113,7 +114,8 @@ static int shared_bytes(const fm_kernel_spec *spec, const fm_traits *traits,
   int staged =
       launch->tile_q / FM_WARP_TILE_ROWS * (hoisted + fm_config_tiled_bytes(config, traits));
   return (queries_end > stages_end ? queries_end : stages_end) +
-         config->kv_stages * fm_config_scale_bytes(launch) + notes + staged;
+         config->kv_stages * fm_config_scale_bytes(launch) + notes + staged +
+         fm_config_listed_bytes(launch, 2 * launch->threads / 32);
 }
 
 /* In the time of a multiprocessor that its blocks keep busy. */
@@ -148,6 +150,7 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
   config.launch.threads = chosen.warps * 32;
   config.launch.resident_blocks = chosen.resident_blocks;
   *sized_by = splits ? fm_config_use_stream_k(&config, traits) : *traits;
+  if (fm_spec_has_lists(spec)) *sized_by = fm_config_pack_heads(&config, traits);
   config.launch.shared_bytes = shared_bytes(spec, sized_by, &config);
   estimate_cycles(sized_by, chosen.warp_tiles_per_warp, &config);
   return config;
@@ -178,6 +181,7 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
   if (fm_config_uses_tf32(spec)) total += TF32_REGISTERS + warp_tiles * scores;
   if (spec->kv_dtype) total += WIDENING_REGISTERS;
   if (spec->features & FM_FEATURE_TOKEN_SCALES) total += TOKEN_SCALE_REGISTERS;
+  if (fm_spec_has_lists(spec)) total += LIST_REGISTERS;
   if (launch->stream_k) total += STREAM_K_REGISTERS;
   if (traits->score_cost) total += OVERLAP_REGISTERS * (warp_tiles - config->early_warp_tiles);
   return spec->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
@@ -305,5 +309,31 @@ fm_status fm_configs_short_forward(const fm_kernel_spec *spec, const fm_traits *
   add_short_sequences(spec, traits, 4, 32, list);
   add_short_sequences(spec, traits, 2, 32, list);
   add_short_sequences(spec, traits, 1, 16, list);
+  return FM_OK;
+}
+
+fm_status fm_configs_portable_lists(const fm_kernel_spec *spec, const fm_traits *traits,
+                                    fm_config_list *list, fm_fault *fault) {
+  FM_TRY(fm_config_check_portable(spec, fault));
+  if (spec->dtype != FM_F32)
+    add_first_fit(spec, traits, TALL_TILES, COUNT(TALL_TILES), 0, false, list);
+  return add_short_tiles(spec, traits, false, list, fault);
+}
+
+/* Where 16 rows or fewer share a list, a block is one warp. Many of them hide each other's loads.
+ */
+fm_status fm_configs_warp_lists(const fm_kernel_spec *spec, const fm_traits *traits,
+                                fm_config_list *list, fm_fault *fault) {
+  enum { LEAST_WARPS = 3 /* in a multiprocessor */, WIDEST_HELD_Q = 192 };
+  (void)fault;
+  if (!list->count) return FM_OK; /* the back end's main template has refused the spec */
+  knobs chosen = {1, 1, 32, 1, spec->dtype != FM_F32 && spec->head_dim <= WIDEST_HELD_Q, 1, 0};
+  fm_traits sized_by;
+  fm_config config = configure(spec, traits, chosen, 0, false, &sized_by);
+  fm_launch_config *launch = &config.launch;
+  if (config.head_part < spec->head_dim || config.value_part < spec->value_dim) return FM_OK;
+  launch->resident_blocks = fm_config_resident_blocks(launch, registers(spec, &sized_by, &config));
+  launch->row_cycles /= 2;
+  if (launch->resident_blocks >= LEAST_WARPS) fm_config_list_add(list, &config);
   return FM_OK;
 }

@@ -46,7 +46,8 @@ static int shared_bytes(const fm_config *config, const fm_traits *traits) {
   int stages =
       launch->tile_q / FM_WARP_TILE_ROWS *
       (fm_config_stage_bytes(traits, launch->tile_kv) + fm_config_tiled_bytes(config, traits));
-  int rest = BOOKKEEPING_BYTES + launch->splits * STREAM_K_BYTES +
+  int rest = BOOKKEEPING_BYTES + (launch->splits || launch->pack_gqa) * STREAM_K_BYTES +
+             fm_config_listed_bytes(launch, config->kv_stages + 1) +
              (launch->spec.kv_dtype ? WIDENER_BYTES : 0);
   return fm_round_up(tiles + stages + rest, 1024);
 }
@@ -181,5 +182,40 @@ fm_status fm_configs_sm90_forward(const fm_kernel_spec *spec, const fm_traits *t
   add_config(spec, traits, 1, KV_STEP, false, list);
   add_config(spec, traits, 2, 48, true, list);
   add_config(spec, traits, 1, KV_STEP, true, list);
+  return FM_OK;
+}
+
+/* A producer gathers the keys, in tiles whose width divides the usual lengths of a list. */
+static void add_for_lists(const fm_kernel_spec *spec, const fm_traits *traits, int consumer_count,
+                          fm_config_list *list) {
+  fm_config config = fm_config_start(spec, traits);
+  fm_launch_config *launch = &config.launch;
+  fm_traits packed = fm_config_pack_heads(&config, traits);
+  launch->tile_q = consumer_count * WARPGROUP_ROWS;
+  launch->tile_kv = WIDEST_KV;
+  launch->threads = (consumer_count + 1) * WARPGROUP_THREADS;
+  config.producer_registers = 56;
+  config.q_stages = 1;
+  config.kv_stages = 2;
+  config.value_part = fm_round_up(spec->value_dim, 16);
+  while (!fits(&config, &packed) && launch->tile_kv > 2 * KV_STEP) launch->tile_kv /= 2;
+  if (!fits(&config, &packed) && consumer_count > 1) return;
+  use_spare_room(&config, &packed);
+  suit_short_products(&config, &packed);
+  launch->shared_bytes = shared_bytes(&config, &packed);
+  estimate_cycles(&config, &packed);
+  fm_config_list_add(list, &config);
+}
+
+fm_status fm_configs_sm90_lists(const fm_kernel_spec *spec, const fm_traits *traits,
+                                fm_config_list *list, fm_fault *fault) {
+  FM_TRY(fm_config_check_hopper(spec, fault));
+  if (value_passes(spec) > 1) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "with key lists, the Hopper template takes values up to %d wide, or latent ones",
+                   WIDEST_PRODUCT);
+  }
+  add_for_lists(spec, traits, 2, list);
+  add_for_lists(spec, traits, 1, list);
   return FM_OK;
 }

@@ -21,5 +21,8 @@ fm_config_lister fm_configs_short_forward;
 fm_config_lister fm_configs_short_backward;
 fm_config_lister fm_configs_sm90_latent;
 fm_config_lister fm_configs_portable_latent;
+fm_config_lister fm_configs_sm90_lists;
+fm_config_lister fm_configs_portable_lists;
+fm_config_lister fm_configs_warp_lists;
 
 #endif

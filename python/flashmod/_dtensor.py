@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from ._launch import Numbers, Tensors
+from ._launch import KEY_LISTS, Numbers, Tensors
 from ._library import ArgumentError
 from ._program import Program, program_of
 from ._wrap import PARAMETERS, wrap
@@ -73,10 +73,16 @@ def forward(
 
     local = {}
     for name, tensor in tensors.items():
-        if name in (".k", ".v") and kv_heads % head_shards:  # shards would split a head's group
+        if name == KEY_LISTS and tensor.ndim == 4:  # is sharded as k is
+            tensor = placed(tensor, whole).expand(
+                batch if Shard(0) in shards else -1, kv_heads, -1, -1
+            )
+        if (
+            name in (".k", ".v", KEY_LISTS) and kv_heads % head_shards
+        ):  # shards would split a head's group
             tensor = placed(tensor, [Replicate() if each == Shard(1) else each for each in shards])
             tensor = tensor.repeat_interleave(heads // kv_heads, 1)
-        if name in (".q", ".k", ".v"):
+        if name in (".q", ".k", ".v", KEY_LISTS):
             local[name] = placed(tensor, shards).to_local()
         else:
             local[name] = placed(tensor, whole).to_local(grad_placements=summed)

@@ -22,6 +22,7 @@ Tensors = dict[str, Tensor]
 Numbers = dict[str, Any]
 
 MAX_SCORES = ".max_scores"  # as a number, it asks for that output
+KEY_LISTS = ".key_lists.indices"
 _BY_LSE = (".lse", ".gradients.dlse")
 _KEPT_LAUNCHES = 512
 _TMA_ALIGNMENT = 16  # the choice of kernel depends on it

@@ -51,6 +51,7 @@ FEATURES = {
     "deterministic": 8,
     "max_scores": 16,
     "token_scales": 64,
+    "key_lists": 32,
 }
 APPEND_INTERLEAVED, APPEND_AFTER_LENGTHS = 1, 2
 TUNE_AGAIN = 1
@@ -141,6 +142,10 @@ class Dropout(Structure):
     )
 
 
+class KeyLists(Structure):
+    _fields_ = (("indices", TensorView), ("query_block", c_int32), ("key_block", c_int32))
+
+
 class Gradients(Descriptor):
     _fields_ = (
         *((name, TensorView) for name in ("dout", "dlse", "dq", "dk", "dv")),
@@ -173,6 +178,7 @@ class Call(Descriptor):
         ("spare_multiprocessors", c_int32),
         ("max_scores", TensorView),
         *((name, TensorView) for name in ("q_scale", "k_scale", "v_scale")),
+        ("key_lists", KeyLists),
     )
 
 

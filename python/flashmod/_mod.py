@@ -14,7 +14,7 @@ from ._attend import NUMBER_TYPES, as_number, attend
 from ._extent import Extent, add_extents, as_batch
 from ._figure import Figure, draw
 from ._float64 import narrowed
-from ._launch import MAX_SCORES, Numbers, Tensors, split_lse
+from ._launch import KEY_LISTS, MAX_SCORES, Numbers, Tensors, split_lse
 from ._precompile import precompile
 from ._program import Program, parse
 
@@ -40,7 +40,8 @@ class Mod:
     @property
     def bindings(self) -> dict[str, Any]:
         """The parameters and tensors that are bound already."""
-        return {**self._numbers, **self._tensors}
+        bound = {**self._numbers, **self._tensors}
+        return {name: value for name, value in bound.items() if name[0] != "."}
 
     def __str__(self) -> str:
         return self.source
@@ -64,6 +65,8 @@ class Mod:
 
         Sizes that are left out follow from the bound tensors, or else are 1,024 tokens and 8 heads.
         """
+        if KEY_LISTS in self._tensors:
+            raise c.ArgumentError("a picture is of the mod alone: draw it without its key lists")
         bound, sizes = (self._program, self._tensors, self._numbers), (q_len, kv_len, heads)
         return draw(*bound, *sizes, head, batch, queries_at_end, title)
 
@@ -86,6 +89,23 @@ class Mod:
             else:
                 numbers[name] = as_number(name, value)
         return Mod(self._program, tensors, numbers)
+
+    def with_key_lists(self, indices: Tensor, *, query_block: int = 1, key_block: int = 1) -> "Mod":
+        """The same mod, attending only to the keys that `indices` lists.
+
+        `indices` is int32 or int64, [B or 1, H_KV or 1, lists, entries]. A list serves
+        `query_block` queries, and an entry names `key_block` keys. An entry that is out of range,
+        such as -1, is skipped, and one that is repeated counts each time. Packed queries with a
+        list each may have them as [rows, H_KV or 1, entries].
+        """
+        if not isinstance(indices, Tensor):
+            raise c.ArgumentError(f"indices is {type(indices).__name__}; expected a tensor")
+        numbers = dict(self._numbers)
+        for name, size in ("query_block", query_block), ("key_block", key_block):
+            numbers[f".key_lists.{name}"] = size = as_number(name, size)
+            if size < 1:
+                raise c.ArgumentError(f"{name} is {size}; expected 1 or more")
+        return Mod(self._program, {**self._tensors, KEY_LISTS: indices}, numbers)
 
     def pin(
         self,
@@ -118,8 +138,8 @@ class Mod:
         """Compiles and loads, side by side, every kernel that such calls can need on this GPU.
 
         A head dim may be a pair of q's and v's. Each of `features` is "plain", or any of "ragged",
-        "dropout", "backward", "deterministic" and "max_scores" joined by "+". `learned` names the
-        tensors that need gradients.
+        "dropout", "backward", "deterministic", "max_scores" and "key_lists" joined by "+".
+        `learned` names the tensors that need gradients.
         """
         precompile(self._program, dtypes, head_dims, features, learned, jobs)
 
@@ -181,6 +201,8 @@ class Mod:
             add_extents(queries, keys, q.shape[0], tensors, numbers)
             if ".queries.starts" in tensors:
                 as_rows, q = q.ndim == 3, as_batch(q)
+                if KEY_LISTS in tensors:
+                    tensors[KEY_LISTS] = as_batch(tensors[KEY_LISTS])
             if ".keys.starts" in tensors:
                 k, v = as_batch(k), as_batch(v)
         if page_table is not None:

@@ -79,6 +79,9 @@ def _flops(arguments: Sequence[Any], key_products: int, value_products: int) -> 
         _lengths(tensors, side, numbers.get(f".{side}.max_length") or length, batch)
         for side, length in (("queries", q_len), ("keys", kv_len))
     )
+    if _launch.KEY_LISTS in tensors:
+        listed = tensors[_launch.KEY_LISTS].shape[-1] * numbers[".key_lists.key_block"]
+        keys = [listed] * batch
     pairs = sum(rows * columns for rows, columns in zip(queries, keys, strict=True))
     return int(2 * heads * pairs * (key_products * dim + value_products * value_dim))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ._attend import complete
 from ._autograd import backward, forward, learned_names
-from ._launch import Numbers, Tensors
+from ._launch import KEY_LISTS, Numbers, Tensors
 from ._library import ArgumentError
 from ._mod import Mod
 from ._program import Program
@@ -107,6 +107,8 @@ class ContextParallel:
         the gradient from this process's queries, to be summed like that of any other parameter.
         """
         tensors, numbers = complete(q, k, v, *mod._arguments(bindings), scale, dropout)
+        if KEY_LISTS in tensors:
+            raise ArgumentError("context parallelism takes no key lists")
         # torch.compile refuses a Function that is given one tensor twice, as q and k may be.
         views = [tensor.view_as(tensor) for tensor in tensors.values()]
         out: Tensor = _Sharded.apply(self, mod._program, list(tensors), numbers, *views)

@@ -1,5 +1,6 @@
 /* How the kernel that a call would get treats its mask. */
 #include "runtime/api/census.h"
+#include "runtime/api/inspect.h"
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
 
@@ -17,6 +18,7 @@ static fm_status analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call 
   fm_request request = {.checked = &checked};
   FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
   FM_TRY(fm_check_call(mod, call, (fm_needs){.tensors = mod->mask_reads}, &checked, fault));
+  FM_TRY(fm_inspect_check(&checked.job, fault));
   if (request.desc.backend == FM_BACKEND_CPU) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the CPU back end has no tiles to analyse");
   }

@@ -21,3 +21,9 @@ void fm_inspect_set_head(fm_strip *strip, const fm_cpu_sequence *sequence, int64
   strip->inputs[FM_INPUT_Q_OFFSET].i = sequence->queries.position;
   fm_strip_set_head(strip, sequence->b, h, score);
 }
+
+fm_status fm_inspect_check(const fm_job *job, fm_fault *fault) {
+  if (!(job->features & FM_FEATURE_KEY_LISTS)) return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                 "samples and counts are of the mod alone, and take no key_lists");
+}

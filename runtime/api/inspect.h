@@ -14,4 +14,7 @@ fm_status fm_inspect_open(fm_strip *strip, const fm_mod *mod, fm_id root, const 
 /* fm_strip_set_head, with the sequence's own Q_LEN and KV_LEN. */
 void fm_inspect_set_head(fm_strip *strip, const fm_cpu_sequence *sequence, int64_t h, float score);
 
+/* Fails for a call whose pairs the mod alone does not decide. */
+fm_status fm_inspect_check(const fm_job *job, fm_fault *fault);
+
 #endif

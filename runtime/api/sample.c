@@ -80,6 +80,7 @@ static fm_status sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *
   if (!area.kv_step) area.kv_step = 1;
   fm_needs needs = {.tensors = area.scores ? NULL : mod->mask_reads};
   FM_TRY(fm_check_call(mod, call, needs, &checked, fault));
+  FM_TRY(fm_inspect_check(&checked.job, fault));
   const fm_shape *shape = &checked.job.shape;
   FM_TRY(check_axis("q", area.q_first, area.q_step, area.q_count, shape->q_len, fault));
   FM_TRY(check_axis("kv", area.kv_first, area.kv_step, area.kv_count, shape->kv_len, fault));

@@ -23,8 +23,8 @@ fm_kernel_spec fm_spec_of_job(const fm_job *job) {
 
 static fm_status check_features_fit(const fm_kernel_spec *spec, const fm_job *job,
                                     fm_fault *fault) {
-  static const char *const names[] = {"RAGGED",        "DROPOUT",    "BACKWARD",
-                                      "DETERMINISTIC", "MAX_SCORES", [6] = "TOKEN_SCALES"};
+  static const char *const names[] = {"RAGGED",     "DROPOUT",   "BACKWARD",    "DETERMINISTIC",
+                                      "MAX_SCORES", "KEY_LISTS", "TOKEN_SCALES"};
   int lacking = job->features & ~spec->features;
   if (lacking) {
     return FM_FAIL(
@@ -35,6 +35,9 @@ static fm_status check_features_fit(const fm_kernel_spec *spec, const fm_job *jo
   if (spec->features & ~job->features & FM_FEATURE_BACKWARD) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "the kernel is a backward pass, but gradients is NULL");
+  }
+  if (spec->features & ~job->features & FM_FEATURE_KEY_LISTS) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "the kernel reads key_lists, but the call has none");
   }
   for (int i = 0; job->learned && i < job->declaration_count; i++) {
     if (FM_LEARNED_HAS(spec->learned, i) == (job->learned[i] != NULL)) continue;

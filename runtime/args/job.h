@@ -11,6 +11,8 @@ typedef struct fm_shape {
   int batch, heads, kv_heads, q_len, kv_len;
   int packed_queries, packed_keys; /* rows of a packed tensor; else 0 */
   int split_keys;
+  /* With key lists: the queries that share one, and the most keys that it names. Else 0. */
+  int query_block, listed_keys;
 } fm_shape;
 
 /* A call that has passed validation, with its defaults and bindings resolved. */
@@ -43,6 +45,15 @@ static inline int fm_job_multiprocessors(const fm_job *job, int of_device) {
 
 /* The spec that the job asks for, less the back end, the architecture and the math mode. */
 fm_kernel_spec fm_spec_of_job(const fm_job *job);
+
+static inline int fm_call_key_block(const fm_call *call) {
+  return call->key_lists.key_block ? call->key_lists.key_block : 1;
+}
+
+/* Whether the lists lie as packed queries do, and not sequence by sequence. */
+static inline bool fm_call_packs_lists(const fm_call *call) {
+  return call->queries.starts && call->key_lists.query_block <= 1;
+}
 
 static inline bool fm_call_fills_gaps(const fm_call *call) {
   return (call->flags & FM_CALL_FILL_GAPS) && call->queries.starts && !call->gradients;

@@ -246,6 +246,10 @@ fm_status fm_validate_tensors(const fm_job *job, bool allow_f32_out, fm_fault *f
   if (call->q_scale.rank) FM_TRY(fm_validate_memory(&call->q_scale, "q_scale", fault));
   if (call->k_scale.rank) FM_TRY(fm_validate_memory(&call->k_scale, "k_scale", fault));
   if (call->v_scale.rank) FM_TRY(fm_validate_memory(&call->v_scale, "v_scale", fault));
+  const fm_tensor *lists = &call->key_lists.indices;
+  if (lists->rank) FM_TRY(fm_validate_memory(lists, "key_lists.indices", fault));
+  const char *on_lists = lists->rank ? fm_output_at(call, lists) : NULL;
+  if (on_lists) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "%s overlaps key_lists.indices", on_lists);
   const int64_t *q = call->q.sizes, sizes[] = {q[0], q[1], q[2], call->v.sizes[3]};
   bool is_forward = !call->gradients;
   FM_TRY(fm_validate_result(&call->out, "out", 4, dtype_for(&call->out, call, allow_f32_out), sizes,

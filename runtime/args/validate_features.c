@@ -1,9 +1,11 @@
-/* Refuses bad extents, pages, dropout or gradients, and works out what the good ones imply. */
+/* Refuses bad extents, pages, key lists, dropout or gradients, and works out what the good ones
+ * imply. */
 #include "runtime/args/validate_features.h"
 
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/integer.h"
 #include "runtime/args/dtypes.h"
 #include "runtime/args/validate.h"
 
@@ -137,6 +139,50 @@ static fm_status check_dropout(const fm_dropout *dropout, fm_fault *fault) {
   return check_aligned("dropout", "device_offset", dropout->device_offset, sizeof(uint64_t), fault);
 }
 
+static fm_status check_list_sizes(const fm_job *job, fm_fault *fault) {
+  const fm_shape *shape = &job->shape;
+  const int64_t *sizes = job->call->key_lists.indices.sizes;
+  bool is_packed = fm_call_packs_lists(job->call);
+  int64_t lists =
+      is_packed ? shape->packed_queries : fm_divide_up(shape->q_len, shape->query_block);
+  int batch = is_packed ? 1 : shape->batch;
+  if ((sizes[0] == 1 || sizes[0] == batch) && (sizes[1] == 1 || sizes[1] == shape->kv_heads) &&
+      sizes[2] == lists && sizes[3] >= 0) {
+    return FM_OK;
+  }
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "key_lists.indices is [%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64
+                 "]; expected [%d or 1, %d or 1, %" PRId64
+                 ", entries], as [B, H_KV, lists, entries] with a query_block of %d",
+                 sizes[0], sizes[1], sizes[2], sizes[3], batch, shape->kv_heads, lists,
+                 shape->query_block);
+}
+
+static fm_status settle_key_lists(fm_job *job, fm_fault *fault) {
+  const fm_key_lists *lists = &job->call->key_lists;
+  const fm_tensor *indices = &lists->indices;
+  if (!indices->rank && !lists->query_block && !lists->key_block) return FM_OK;
+  if (indices->rank != 4 || (indices->dtype != FM_I32 && indices->dtype != FM_I64)) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "key_lists.indices is %s of rank %d; expected i32 or i64, as "
+                   "[B, H_KV, lists, entries]",
+                   fm_dtype_label(indices->dtype), indices->rank);
+  }
+  FM_TRY(check_count("key_lists", "query_block", lists->query_block, fault));
+  FM_TRY(check_count("key_lists", "key_block", lists->key_block, fault));
+  if (job->call->plan) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "a call with key_lists takes no plan");
+  }
+  job->shape.query_block = lists->query_block ? lists->query_block : 1;
+  FM_TRY(check_list_sizes(job, fault));
+  if (indices->sizes[3] > FM_MAX_LENGTH / fm_call_key_block(job->call)) {
+    return FM_FAIL(fault, FM_ERROR_LIMIT, "each of key_lists names more than 2^30 keys");
+  }
+  job->shape.listed_keys = (int)indices->sizes[3] * fm_call_key_block(job->call);
+  job->features |= FM_FEATURE_KEY_LISTS;
+  return FM_OK;
+}
+
 static bool is_set(const fm_extent *extent) {
   static const fm_extent whole;
   return memcmp(extent, &whole, sizeof whole) != 0;
@@ -160,6 +206,7 @@ fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
   }
   if (job->features || call->sequence_count) FM_TRY(settle_sequences(job, fault));
   FM_TRY(settle_scales(job, fault));
+  FM_TRY(settle_key_lists(job, fault));
   if (call->dropout.probability != 0) {
     FM_TRY(check_dropout(&call->dropout, fault));
     job->features |= FM_FEATURE_DROPOUT;

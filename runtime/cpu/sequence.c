@@ -1,4 +1,4 @@
-/* Reads extents and page tables. */
+/* Reads extents, page tables and key lists. */
 #include "runtime/cpu/sequence.h"
 
 #include "base/integer.h"
@@ -53,4 +53,18 @@ bool fm_cpu_key_offset(const fm_call *call, const fm_cpu_sequence *sequence,
   if (!fm_cpu_key_place(call, sequence, key, &found)) return false;
   *offset = fm_cpu_offset(tensor, found.batch, kv_head, found.row);
   return true;
+}
+
+int64_t fm_cpu_listed_key(const fm_job *job, const fm_cpu_sequence *sequence, int64_t kv_head,
+                          int64_t query, int64_t entry) {
+  const fm_tensor *indices = &job->call->key_lists.indices;
+  int64_t list = fm_call_packs_lists(job->call) ? sequence->queries.first_row + query
+                                                : query / job->shape.query_block;
+  int64_t offset = fm_cpu_offset(indices, indices->sizes[0] == 1 ? 0 : sequence->b,
+                                 indices->sizes[1] == 1 ? 0 : kv_head, list) +
+                   entry * indices->strides[3];
+  int64_t index = indices->dtype == FM_I32 ? ((const int32_t *)indices->data)[offset]
+                                           : ((const int64_t *)indices->data)[offset];
+  int64_t block = fm_call_key_block(job->call);
+  return index >= 0 && index < fm_divide_up(sequence->keys.length, block) ? index * block : -1;
 }

@@ -123,7 +123,26 @@ static void visit_element(fm_cpu_walk *walk, int row, int64_t key, fm_cpu_visito
   if (element.logit != -INFINITY || program->no_softmax) visit(user, &element);
 }
 
+static void walk_list(fm_cpu_walk *walk, int row, fm_cpu_visitor *visit, void *user) {
+  const fm_job *job = walk->job;
+  enter_row(walk, row);
+  for (int64_t entry = 0; entry < job->call->key_lists.indices.sizes[3]; entry++) {
+    int64_t key =
+        fm_cpu_listed_key(job, &walk->sequence, walk->kv_head, walk->q_first + row, entry);
+    if (key < 0) continue;
+    int64_t end = fm_clamp(key + fm_call_key_block(job->call), 0, walk->sequence.keys.length);
+    for (; key < end; key++) {
+      walk->widened[key % FM_CPU_KEYS] = false;
+      visit_element(walk, row, key, visit, user);
+    }
+  }
+}
+
 void fm_cpu_walk_elements(fm_cpu_walk *walk, fm_cpu_visitor *visit, void *user) {
+  if (walk->job->features & FM_FEATURE_KEY_LISTS) {
+    for (int row = 0; row < walk->row_count; row++) walk_list(walk, row, visit, user);
+    return;
+  }
   int64_t length = walk->row_count ? walk->sequence.keys.length : 0;
   for (int64_t first = 0; first < length; first += FM_CPU_KEYS) {
     int64_t end = fm_clamp(first + FM_CPU_KEYS, 0, length);

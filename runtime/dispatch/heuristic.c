@@ -22,6 +22,8 @@ uint64_t fm_choice_key(const fm_interface *interface, const fm_job *job, int mul
                            shape->packed_queries,
                            shape->packed_keys,
                            shape->split_keys,
+                           shape->query_block,
+                           shape->listed_keys,
                            fm_query_shift(job),
                            call->page_table.rank ? call->k.sizes[2] : 0};
   uint64_t key = 0;

@@ -58,6 +58,9 @@ static fm_plan *record_job(const fm_interface *interface, const fm_launch_config
 }
 
 fm_status fm_plan_check_pass(const fm_job *job, fm_fault *fault) {
+  if (job->features & FM_FEATURE_KEY_LISTS) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "a call with key_lists takes no plan");
+  }
   if (!job->call->gradients) return FM_OK;
   return FM_FAIL(fault, FM_ERROR_ARGUMENT, "gradients is set, but plans are for the forward pass");
 }

@@ -51,7 +51,7 @@ const fm_prebuilt *fm_prebuilt_find_utility(const fm_prebuilt *kernels, size_t c
 
 /* Such as "bf16 at head dim 128, with features ragged+dropout", in the spelling of the command. */
 typedef struct fm_key_text {
-  char text[208];
+  char text[240];
 } fm_key_text;
 
 fm_key_text fm_describe_key(const fm_kernel_spec *spec);

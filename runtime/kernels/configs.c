@@ -9,6 +9,13 @@
 
 fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, fm_config_list *list,
                           fm_fault *fault) {
+  if (fm_spec_has_lists(spec) && (spec->kv_dtype || spec->q_dtype)) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                   "on a GPU, key_lists need q, k and v all in bf16, all in f16 or all in f32");
+  }
+  if (fm_spec_has_lists(spec) && (spec->features & FM_FEATURE_BACKWARD)) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "only the CPU back end differentiates key_lists");
+  }
   fm_status first = FM_OK;
   const fm_target *target = NULL;
   for (int row = 1; (target = fm_target_at(row)); row++) {
@@ -54,7 +61,7 @@ void fm_config_label(const fm_launch_config *config, char *label) {
     (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
   }
   char whole[2 * FM_LABEL_SIZE];
-  (void)snprintf(whole, sizeof whole, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s%s%s%s",
+  (void)snprintf(whole, sizeof whole, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s%s%s%s%s",
                  fm_backend_label(spec->backend), spec->arch,
                  fm_describe_dtypes(fm_spec_dtypes(spec)).text, spec->head_dim, value_dim,
                  prefix_of(config), fm_config_queries(config), fm_config_keys(config),
@@ -64,6 +71,7 @@ void fm_config_label(const fm_launch_config *config, char *label) {
                  spec->features & FM_FEATURE_BACKWARD ? " backward" : "",
                  spec->features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "",
                  spec->features & FM_FEATURE_MAX_SCORES ? " max_scores" : "",
+                 spec->features & FM_FEATURE_KEY_LISTS ? " key_lists" : "",
                  spec->features & FM_FEATURE_TOKEN_SCALES ? " token_scales" : "");
   (void)snprintf(label, FM_LABEL_SIZE, "%.*s", FM_LABEL_SIZE - 1, whole);
 }

@@ -45,6 +45,7 @@ static fm_status check_feature_reach(const fm_context *context, const fm_call *c
              {"keys.positions", call->keys.positions},
              {"keys.global_lengths", call->keys.global_lengths},
              {"page_table", address_of(&call->page_table)},
+             {"key_lists.indices", address_of(&call->key_lists.indices)},
              {"dropout.device_seed", call->dropout.device_seed},
              {"dropout.device_offset", call->dropout.device_offset},
              {"dout", address_of(&gradients->dout)},

@@ -85,6 +85,19 @@ fm_extent_args fm_extent_args_of(const fm_extent *extent, int packed_rows) {
                           .global_length = extent->global_length};
 }
 
+fm_problem fm_problem_of(const fm_job *job) {
+  const fm_shape *shape = &job->shape;
+  return (fm_problem){.batch = shape->batch,
+                      .heads = shape->heads,
+                      .kv_heads = shape->kv_heads,
+                      .q_len = shape->q_len,
+                      .kv_len = shape->kv_len,
+                      .scale = job->scale,
+                      .queries_at_end = (job->call->flags & FM_CALL_QUERIES_AT_END) != 0,
+                      .queries = fm_extent_args_of(&job->call->queries, shape->packed_queries),
+                      .keys = fm_extent_args_of(&job->call->keys, shape->packed_keys)};
+}
+
 fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_geometry *geometry,
                          fm_fault *fault) {
   const fm_shape *shape = &job->shape;
@@ -94,19 +107,10 @@ fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_g
     return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 rows of tiles");
   }
   geometry->layout = fm_plan_layout_of(config, shape, &tiling);
-  geometry->problem =
-      (fm_problem){.batch = shape->batch,
-                   .heads = shape->heads,
-                   .kv_heads = shape->kv_heads,
-                   .q_len = shape->q_len,
-                   .kv_len = shape->kv_len,
-                   .scale = job->scale,
-                   .tile_queries = tiling.tile_queries,
-                   .rows = (int)tiling.rows,
-                   .shares_rows = tiling.shares_rows,
-                   .queries_at_end = (job->call->flags & FM_CALL_QUERIES_AT_END) != 0,
-                   .queries = fm_extent_args_of(&job->call->queries, shape->packed_queries),
-                   .keys = fm_extent_args_of(&job->call->keys, shape->packed_keys)};
+  geometry->problem = fm_problem_of(job);
+  geometry->problem.tile_queries = tiling.tile_queries;
+  geometry->problem.rows = (int)tiling.rows;
+  geometry->problem.shares_rows = tiling.shares_rows;
   return FM_OK;
 }
 

@@ -21,6 +21,9 @@ fm_extent_args fm_extent_args_of(const fm_extent *extent, int packed_rows);
 
 fm_status fm_check_workspace(const fm_call *call, size_t needed, fm_fault *fault);
 
+/* All but its tiles. */
+fm_problem fm_problem_of(const fm_job *job);
+
 /* What a kernel and its plan have in common. */
 typedef struct fm_geometry {
   fm_tiling tiling;

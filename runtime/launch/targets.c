@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "runtime/launch/key_lists.h"
 #include "runtime/launch/latent.h"
 #include "runtime/launch/tensor_maps.h"
 #include "templates/abi/backward_arguments.h"
@@ -25,6 +26,11 @@
   .kernel_name = "fm_backward", .config_prefix = "short_",                                         \
   .args_bytes = offsetof(fm_backward_args, learned), .workspace_size = fm_backward_workspace_size, \
   .launch = fm_launch_backward
+
+#define LISTS_FORWARD(lister, file)                                                                \
+  .reads_lists = true, .list_configs = LISTER(lister), .estimate_cycles = fm_estimate_list_cycles, \
+  .main_file = (file), .kernel_name = "fm_forward", .args_bytes = sizeof(fm_forward_args),         \
+  .workspace_size = fm_lists_workspace_size, .launch = fm_launch_lists
 
 /* Bundles store a row's number, so a new row goes last. */
 static const fm_target TARGETS[] = {
@@ -109,6 +115,35 @@ static const fm_target TARGETS[] = {
      .args_bytes = sizeof(fm_forward_args),
      .workspace_size = fm_forward_workspace_size,
      .launch = fm_launch_forward},
+    {.backend = FM_BACKEND_HOPPER,
+     .only_arch = 90,
+     .check_layout = fm_check_mappable,
+     .uses_tma = true,
+     .is_persistent = true,
+     LISTS_FORWARD(fm_configs_sm90_lists, "templates/sm90/forward.cuh")},
+    {.backend = FM_BACKEND_HOPPER,
+     .only_arch = 90,
+     .check_layout = fm_check_mappable,
+     .config_prefix = "warp_",
+     LISTS_FORWARD(fm_configs_warp_lists, "templates/portable/forward.cuh")},
+    {.backend = FM_BACKEND_HOPPER,
+     .only_arch = 90,
+     .check_layout = fm_check_mappable_latent,
+     .takes = fm_latent_takes,
+     .config_prefix = "latent_",
+     .uses_tma = true,
+     .is_persistent = true,
+     LISTS_FORWARD(fm_configs_sm90_latent, "templates/sm90/latent.cuh")},
+    {.backend = FM_BACKEND_PORTABLE,
+     LISTS_FORWARD(fm_configs_portable_lists, "templates/portable/forward.cuh")},
+    {.backend = FM_BACKEND_PORTABLE,
+     .config_prefix = "warp_",
+     LISTS_FORWARD(fm_configs_warp_lists, "templates/portable/forward.cuh")},
+    {.backend = FM_BACKEND_PORTABLE,
+     .check_layout = fm_check_latent,
+     .takes = fm_latent_takes,
+     .config_prefix = "latent_",
+     LISTS_FORWARD(fm_configs_portable_latent, "templates/portable/latent.cuh")},
 };
 
 /* Fastest first. */

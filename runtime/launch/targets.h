@@ -12,7 +12,7 @@ typedef struct fm_target {
   /* What it accepts. A spec's configurations are those of all the rows for its back end and pass,
    * and the cheapest one for a call wins. */
   int backend; /* fm_backend */
-  bool is_backward;
+  bool is_backward, reads_lists;
   int only_arch; /* where its instructions are one architecture's own; else 0 */
   fm_config_lister *list_configs;
   /* Optional. Fails with FM_ERROR_UNSUPPORTED, and names the tensor, where it cannot address one.
@@ -50,7 +50,7 @@ static inline const fm_target *fm_target_of(const fm_launch_config *config) {
 }
 
 static inline bool fm_target_serves(const fm_target *target, const fm_kernel_spec *spec) {
-  return target->backend == spec->backend &&
+  return target->backend == spec->backend && target->reads_lists == fm_spec_has_lists(spec) &&
          target->is_backward == !!(spec->features & FM_FEATURE_BACKWARD);
 }
 

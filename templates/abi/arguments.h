@@ -158,6 +158,20 @@ typedef struct fm_stream_k {
   unsigned least_share_log2, slot_rows;
 } fm_stream_k;
 
+/* An fm_key_lists. A list is a row of slots, one for each key that its entries could name. */
+typedef struct fm_list_args {
+  const char *indices;
+  long long batch_stride, head_stride, list_stride, entry_stride; /* in bytes */
+  fm_index_divisor query_block, key_block;
+  fm_index_divisor rows; /* of tiles, in one head of one sequence or of all the packed queries */
+  int slots;
+  int is_wide;   /* whether an entry has 64 bits */
+  int is_packed; /* whether the lists lie as packed queries do */
+} fm_list_args;
+
+/* The shared memory for one tile of listed keys. */
+#define FM_LISTED_BYTES(tile_kv, ragged) (((ragged) ? 8 : 4) * (tile_kv))
+
 typedef struct fm_forward_args {
   fm_problem problem;
   fm_schedule schedule;
@@ -175,6 +189,7 @@ typedef struct fm_forward_args {
   fm_index_divisor gathered_page_size; /* all zero unless cp.async takes the place of TMA */
   int fills_gaps;
   fm_scales q_scale, k_scale, v_scale;
+  fm_list_args lists; /* only kernels with FM_FEATURE_KEY_LISTS read it */
 } fm_forward_args;
 
 /* A plain kernel's map has the dimensions column, row, head and batch.

@@ -99,8 +99,13 @@ static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;
 }
 
+static inline bool fm_spec_has_lists(const fm_kernel_spec *spec) {
+  return spec->features & FM_FEATURE_KEY_LISTS;
+}
+
 /* Whether a plan, which says what tiles to visit, may go before the kernel. */
 static inline bool fm_config_has_plan(const fm_launch_config *config) {
+  if (fm_spec_has_lists(&config->spec)) return false;
   bool deals_rows = (config->spec.features & FM_FEATURE_RAGGED) && !config->stream_k;
   return (config->has_mask && !config->scans_mask) || deals_rows;
 }

@@ -52,8 +52,8 @@ class Dropout {
     if constexpr (FM_DROPOUT && FM_PACK_GQA) {
 #pragma unroll
       for (int i = kFirst / 2; i != kEnd / 2; ++i) {
-        unsigned word =
-            fm_dropout_word(keys_[which_row(i) % kRowHeads], kv + lane_column() + column_step(i));
+        unsigned word = fm_dropout_word(keys_[which_row(i) % kRowHeads],
+                                        position_of(kv + lane_column() + column_step(i)));
         if (!queries_.keep(dropout, i, word)) weights.values[i] = 0.0f;
       }
     } else if constexpr (FM_DROPOUT) {

@@ -96,6 +96,11 @@ FM_DEVICE unsigned shared_address(const void *pointer) {
   return unsigned(__cvta_generic_to_shared(pointer));
 }
 
+template <class T>
+FM_DEVICE T &in_shared(unsigned address) {
+  return *static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
 // From sm_80 on: copies `bytes` of an aligned vector into shared memory, and zeroes the rest of it.
 FM_DEVICE void start_partial_copy(void *to, const void *from, int bytes) {
   asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(shared_address(to)),

@@ -210,10 +210,12 @@ class ScoreMod {
     const fm_scope own = scope.of_row(r);
     unsigned column[kAtLeastOne<variant::kColumnWords>];
     unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
-    variant::score_column(own, heads_[r], kv + column_step(i), column);
-    variant::score_diagonal(own, heads_[r], kv + column_step(i) - q, diagonal);
+    const int step = FM_KEY_LISTS ? 0 : column_step(i);
+    const int base = position_of(kv + column_step(i) - step);
+    variant::score_column(own, heads_[r], base + step, column);
+    variant::score_diagonal(own, heads_[r], base + step - q, diagonal);
     dot = variant::score(own, heads_[r], rows_[r], column, diagonal, dot,
-                         {q, kv, column_step(i), kv - q, column_step(i)});
+                         {q, base, step, base - q, step});
 #endif
     return dot;
   }

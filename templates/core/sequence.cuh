@@ -110,6 +110,13 @@ FM_DEVICE Scope make_scope(const fm_problem &problem, const Words &mod, const Se
           cols.end};
 }
 
+// With key lists, a column is the number of a word of shared memory. That holds its key's position,
+// or -1 where it has no key. See templates/lists/walk.cuh.
+FM_DEVICE int listed_position(int col) { return in_shared<int>(col * unsigned(sizeof(int))); }
+
+// What the mod sees of a column.
+FM_DEVICE int position_of(int col) { return FM_KEY_LISTS ? larger(listed_position(col), 0) : col; }
+
 FM_DEVICE int tile_count(const Extent &cols) {
   return unsigned(cols.length() + config::kTileN - 1) / config::kTileN;
 }

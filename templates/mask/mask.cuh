@@ -68,8 +68,8 @@ struct MaskBits {
       unsigned kept = 0;
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
-        int col =
-            smaller(first_col + int(block) * kBlockColumns + lane_column() + c, scope.col_end - 1);
+        int col = first_col + int(block) * kBlockColumns + lane_column() + c;
+        col = FM_KEY_LISTS ? position_of(col) : smaller(col, scope.col_end - 1);
         variant::MaskColumn column;
 #pragma unroll
         for (int r = 0; r < 2; ++r) {
@@ -95,6 +95,16 @@ struct MaskBits {
     for (int w = 0; w < kWords; ++w) {
       words[w] &= (low_blocks(first - kWordBlocks * w) & 0x55555555u) |
                   (low_blocks(second - kWordBlocks * w) & 0xaaaaaaaau);
+    }
+  }
+
+  // With key lists, drops the columns that have no key.
+  FM_DEVICE void drop_unlisted(int first_col) {
+#pragma unroll
+    for (int i = 0; i < Scores::kValues; ++i) {
+      if (which_row(i) || listed_position(first_col + lane_column() + column_step(i)) >= 0)
+        continue;
+      words[i / 32] &= ~(5u << i % 32);
     }
   }
 
@@ -127,6 +137,7 @@ struct Tile {
 class TileMask {
  public:
   static FM_DEVICE bool is_needed(int col_end, Tile tile) {
+    if (FM_KEY_LISTS) return tile.slot != FM_SLOT_FULL;
     return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || col_end - tile.col < config::kTileN;
   }
 
@@ -142,7 +153,7 @@ class TileMask {
     } else {
       bits_.keep_blocks(MaskBits::kAllBlocks);
     }
-    bits_.clip(scope.col_end - tile.col);
+    FM_KEY_LISTS ? bits_.drop_unlisted(tile.col) : bits_.clip(scope.col_end - tile.col);
   }
 
   FM_DEVICE void apply(Scores &scores) const { bits_.apply(scores); }

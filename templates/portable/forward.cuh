@@ -35,6 +35,13 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
       attend(args, mod, found, column);
       sync_block();
     });
+#elif FM_KEY_LISTS
+    if (column) sync_block();
+    const ListedWork found = find_listed_work(args, block_index());
+    if (!found.has_rows) return;
+    KeyLoader loader(args, found.work_tile, found.kv_head);
+    AttentionPass<KeyLoader>(args, mod, found.work_tile, loader, column)
+        .run(WarpListWalk(args, found, dynamic_shared_address()));
 #else
     if (column) sync_block();
     // Found again for each pass, so that it holds no registers through the one before.

@@ -28,7 +28,7 @@ struct ForwardStorage {
       kScales + FM_TOKEN_SCALES * config::kKvStages * sizeof(TileScales);
   static constexpr unsigned kScoreStages = kNotes + kWarpTiles * sizeof(WarpTileNote);
   static constexpr unsigned kScoreStageBytes = ScoreStage::kWords * sizeof(unsigned);
-  static_assert(kScoreStages + kWarpTiles * kScoreStageBytes == config::kSharedBytes);
+  static_assert(kScoreStages + kWarpTiles * kScoreStageBytes + kWalkBytes == config::kSharedBytes);
 
   static FM_DEVICE KeyTile keys(int stage) {
     return {dynamic_shared_address() + stage * kStageBytes};

@@ -58,7 +58,8 @@ class LatentPass {
   static constexpr unsigned kStageBytes = config::kTileN * KeyTile::kPitch;
   static constexpr unsigned kShareBytes = 32 * sizeof(Scores);
   static constexpr unsigned kScales = 2 * kStageBytes + config::kThreads / 32 * kShareBytes;
-  static_assert(kScales + FM_TOKEN_SCALES * 2 * sizeof(TileScales) == config::kSharedBytes);
+  static_assert(kScales + FM_TOKEN_SCALES * 2 * sizeof(TileScales) + kWalkBytes ==
+                config::kSharedBytes);
   static_assert(config::kTileM <= config::kTileN);
 
   static FM_DEVICE KeyTile keys(int stage) {
@@ -171,8 +172,14 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   let_next_kernel_start();
   wait_for_previous_kernel();
   if (thread_index() < 32) fill_gaps(args);
+#if FM_KEY_LISTS
+  const ListedWork found = find_listed_work(args, block_index());
+  if (!found.has_rows) return;
+  LatentPass(args, mod, found).run(WarpListWalk(args, found, dynamic_shared_address()));
+#else
   StreamK(args, mod).each_assignment([&](const Assignment &found) {
     LatentPass(args, mod, found).run(walk_of(args.problem, mod, found));
     sync_block();
   });
+#endif
 }

@@ -1,6 +1,6 @@
 // Brings rows of Q, K and V into shared memory. Whatever lies outside a tensor arrives as zero.
 #pragma once
-#include "templates/mask/tile_scheduler.cuh"
+#include "templates/lists/walk.cuh"
 #include "templates/portable/widen_tile.cuh"
 
 namespace fm {
@@ -189,6 +189,47 @@ FM_DEVICE void start_query_copy(const fm_forward_args &args, const WarpTile &war
   }
 }
 
+#if FM_KEY_LISTS
+// The keys and values of one head, by a tile of a list. The whole block calls it.
+class KeyLoader {
+ public:
+  FM_DEVICE KeyLoader(const fm_forward_args &args, const Sequence &sequence, int kv_head)
+      : args_(args),
+        keys_(args.problem, args.k, sequence, kv_head),
+        values_(args.problem, args.v, sequence, kv_head) {}
+
+  FM_DEVICE void start_keys(KeyTile tile, int col, int column) const {
+    start<config::kHeadDim>(tile, {args_, args_.k, keys_, col}, column);
+  }
+  FM_DEVICE void start_values(ValueTile tile, int col, int column) const {
+    start<config::kValueDim>(tile, {args_, args_.v, values_, col}, column);
+  }
+  FM_DEVICE void start_scales(const fm_scales &, float *, int) const {}
+
+ private:
+  struct Source {
+    using Stored = Element;
+    static constexpr bool kMayBeEven = false, kMayBeScattered = true;
+    const fm_forward_args &args;
+    const fm_view &view;
+    ListedRows rows;
+    int col;
+
+    // A copier may look past the tile's end.
+    FM_DEVICE bool find(unsigned slot, const Element *&row) const {
+      return rows.find(args, view, col + slot % kListedKeys, row);
+    }
+  };
+
+  template <int kWidth, class Tile>
+  static FM_DEVICE void start(Tile tile, const Source &source, int column) {
+    RowCopier<Tile, kWidth, kListedKeys, config::kThreads, Source>(source).start(tile, 0, column);
+  }
+
+  const fm_forward_args &args_;
+  ListedRows keys_, values_;
+};
+#else
 // The keys and values of one head, from strided tensors or from pages. The whole block calls it.
 class KeyLoader {
  public:
@@ -221,5 +262,9 @@ class KeyLoader {
   RowCopier<KeyTile, config::kHeadDim, config::kTileN, config::kThreads, Cache> keys_;
   RowCopier<ValueTile, config::kValueDim, config::kTileN, config::kThreads, Cache> values_;
 };
+#endif
+
+// What the block's walks keep at the end of shared memory.
+constexpr int kWalkBytes = config::kThreads / 32 * 2 * kListedBytes;
 
 }  // namespace fm

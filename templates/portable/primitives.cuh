@@ -9,11 +9,6 @@ FM_DEVICE unsigned dynamic_shared_address() {
   return shared_address(dynamic_shared);
 }
 
-template <class T>
-FM_DEVICE T &in_shared(unsigned address) {
-  return *static_cast<T *>(__cvta_shared_to_generic(address));
-}
-
 // Copies 16 bytes. They are sure to have arrived only after this thread's wait_for_copies().
 FM_DEVICE void start_copy(unsigned to, const void *from) {
 #if FM_ARCH >= 80

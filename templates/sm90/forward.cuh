@@ -1,7 +1,12 @@
 // The Hopper forward kernel: a persistent block of one producer warpgroup and up to three
 // consumers, with one more warpgroup to widen an 8-bit cache.
 #include "templates/sm90/forward_consumer.cuh"
+
+#if FM_KEY_LISTS
+#include "templates/lists/producer.cuh"
+#else
 #include "templates/sm90/forward_producer.cuh"
+#endif
 #include "templates/sm90/widener.cuh"
 
 #ifndef FM_HELPERS_APART

@@ -112,13 +112,8 @@ class Scheduler {
   }
 
   FM_DEVICE void load_queries(const WorkTile &work_tile) {
-    const fm_problem &problem = args_.problem;
-    Barrier &filled = shared_.query_ring.acquire(queries_at_);
-    Box box = box_at(problem.queries, work_tile.rows(problem), work_tile.row, problem.tile_queries,
-                     work_tile.h, work_tile.b);
-    int rows = FM_PACK_GQA ? args_.schedule.packed_heads * problem.tile_queries : config::kTileM;
-    filled.arrive_expecting(rows * QueryTile::kCount * QueryTile::kRowBytes);
-    shared_.queries[queries_at_.stage].copy(maps_.q, box, filled);
+    start_queries(args_, maps_.q, work_tile, shared_.queries[queries_at_.stage],
+                  shared_.query_ring.acquire(queries_at_));
     queries_at_ = queries_at_.next();
   }
 

@@ -3,7 +3,7 @@
 #include "templates/core/score.cuh"
 #include "templates/core/widen.cuh"
 #include "templates/forward/token_scales.cuh"
-#include "templates/mask/tile_scheduler.cuh"
+#include "templates/lists/walk.cuh"
 #include "templates/sm90/panels.cuh"
 
 namespace fm {
@@ -70,6 +70,11 @@ struct ForwardStorage {
 #else
   ValueTile values[config::kKvStages];
 #endif
+#if FM_KEY_LISTS
+  // A consumer needs a tile's positions for one step after it has let go of K.
+  static constexpr int kListedTiles = config::kKvStages + !FM_LATENT;
+  alignas(16) unsigned char listed[kListedTiles][kListedBytes];
+#endif
   Step steps[config::kKvStages];  // travels with the keys
   Request requests[kRequests];
   WorkTile work_tiles[kWorkTiles];
@@ -110,5 +115,16 @@ struct ForwardStorage {
 };
 
 static_assert(sizeof(ForwardStorage) <= config::kSharedBytes);
+
+// One thread calls it.
+FM_DEVICE void start_queries(const fm_forward_args &args, const fm_tensor_map &map,
+                             const WorkTile &work_tile, QueryTile &tile, Barrier &filled) {
+  const fm_problem &problem = args.problem;
+  Box box = box_at(problem.queries, work_tile.rows(problem), work_tile.row, problem.tile_queries,
+                   work_tile.h, work_tile.b);
+  int rows = FM_PACK_GQA ? args.schedule.packed_heads * problem.tile_queries : config::kTileM;
+  filled.arrive_expecting(rows * QueryTile::kCount * QueryTile::kRowBytes);
+  tile.copy(map, box, filled);
+}
 
 }  // namespace fm

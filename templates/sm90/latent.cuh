@@ -3,9 +3,14 @@
 // The output of 64 rows is too wide for one warpgroup's registers, so two take half of it each. The
 // first also finds the weights, and hands them to the second through shared memory.
 #include "templates/forward/tile_softmax.cuh"
-#include "templates/sm90/forward_producer.cuh"
 #include "templates/sm90/value_product.cuh"
 #include "templates/sm90/widener.cuh"
+
+#if FM_KEY_LISTS
+#include "templates/lists/producer.cuh"
+#else
+#include "templates/sm90/forward_producer.cuh"
+#endif
 
 #ifndef FM_HELPERS_APART
 #include "templates/helpers.cuh"

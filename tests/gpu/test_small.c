@@ -41,6 +41,11 @@ static void add_cases(const char *template_name, fm_backend backend) {
       SHAPE(1, 2, 2, 333, 141, 128));
   ADD("backward_shared_tables", .source = SHARED_TABLES_MOD, .backward = true, .once = true,
       .learns = true, SHAPE(1, 2, 1, 197, 269, 64));
+#define LISTS .lists = {45, .key_block = 3}
+  ADD("forward_lists", POSITIONAL, PAGED, LISTS, .config = 1, .page_size = 16);
+  ADD("forward_lists_by_warp", CAUSAL, LISTS, .config = 3, SHAPE(1, 4, 1, 7, 139, 64));
+  ADD("forward_latent_lists", CAUSAL, LISTS, .latent = true, .config = LAST_CONFIG,
+      SHAPE(1, 4, 1, 7, 139, 576, 512));
 #define SHORT .for_short_sequences = true, .config = 2
   ADD("forward_short_sequences", CAUSAL, SHORT, SHAPE(3, 2, 1, 49, 49, 32));
   ADD("backward_short_sequences", CAUSAL, SHORT, .backward = true, SHAPE(3, 2, 1, 49, 49, 32));

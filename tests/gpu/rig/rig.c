@@ -11,6 +11,7 @@
 #include "cli/report.h"
 #include "tests/gpu/expect.h"
 #include "tests/gpu/rig/rig_gradients.h"
+#include "tests/gpu/rig/rig_lists.h"
 #include "tests/gpu/rig/rig_sequences.h"
 
 static bool on_device(const rig *made) { return made->desc.backend != FM_BACKEND_CPU; }
@@ -49,7 +50,7 @@ static bool seed_inputs(rig *made) {
   made->host.call.warn = NULL;
   if (spec->backward && !rig_gradients_seed(made, &given)) return false;
   if (spec->edit) spec->edit(&made->host);
-  return rig_sequences_prepare(made) &&
+  return rig_sequences_prepare(made) && rig_lists_prepare(made) &&
          outputs_create(made->host.mod, &made->host.call, out_dtype_of(&made->desc));
 }
 
@@ -115,6 +116,7 @@ static bool compile_kernels(rig *made) {
   desc.features = rig_sequences_features(made) | (made->spec.backward ? FM_FEATURE_BACKWARD : 0) |
                   (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0) |
                   (made->spec.max_scores ? FM_FEATURE_MAX_SCORES : 0) |
+                  (made->spec.lists.entries ? FM_FEATURE_KEY_LISTS : 0) |
                   (made->spec.scales == SCALES_TOKEN ? FM_FEATURE_TOKEN_SCALES : 0);
   bool pinned = on_device(made) && (made->spec.config || !made->spec.once);
   return pinned ? compile_pinned_kernels(made, desc) : compile_kernel(made, desc, 0);
@@ -190,6 +192,7 @@ void rig_free(rig *made) {
   for (int i = 0; i < MOST_BINDINGS; i++) buffer_free(&made->bound[i]);
   for (int i = 0; i < 3; i++) buffer_free(&made->scales[i]);
   rig_sequences_free(made);
+  rig_lists_free(made);
   rig_gradients_free(made);
   free(made->host_workspace.data);
   outputs_free(&made->reference);
@@ -223,6 +226,7 @@ void rig_write_inputs(rig *ready) {
   call->scale = host->scale;
   call->flags = host->flags;
   rig_sequences_write(ready);
+  rig_lists_write(ready);
   if (ready->spec.backward) rig_gradients_write(ready);
 }
 

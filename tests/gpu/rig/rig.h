@@ -22,6 +22,13 @@ typedef struct extent_spec {
   int32_t max_length, position, global_length;
 } extent_spec;
 
+/* Seeded key lists, which have repeats, entries out of range, long gaps and lists with no key. */
+typedef struct lists_spec {
+  int entries; /* 0 for a case without lists */
+  int query_block, key_block;
+  bool is_wide, is_shared; /* in FM_I64; by all sequences and heads */
+} lists_spec;
+
 /* Zero is the default of every field. Declared tensors are seeded as `flashmod run` seeds them. */
 typedef struct gpu_case {
   char name[64];
@@ -50,6 +57,7 @@ typedef struct gpu_case {
   bool without_reference;   /* too large for the CPU; its check takes samples */
 
   extent_spec queries, keys; /* rows that they leave out are NaN */
+  lists_spec lists;
   int sequence_count, split_keys;
   int page_size;        /* deals the keys to shuffled pages of a pool, whose other rows are NaN */
   bool latent;          /* v is a view of the first columns of k */
@@ -97,7 +105,7 @@ struct rig {
   problem host; /* its out and lse receive the results under test */
   fm_call reference;
   fm_call call; /* over the buffers */
-  buffer q, k, v, out, lse, max_scores, scales[3], bound[MOST_BINDINGS], workspace;
+  buffer q, k, v, out, lse, max_scores, lists, scales[3], bound[MOST_BINDINGS], workspace;
   fm_tensor host_workspace;
   fm_binding bindings[MOST_BINDINGS];
   fm_kernel *kernels[MOST_KERNELS];

@@ -1,0 +1,209 @@
+// Key lists as a source of tiles. A work tile's rows share one list, whose entries stand for a row
+// of slots. A tile is the keys of neighbouring slots, wherever they lie.
+//
+// A tile's positions go into shared memory, followed in a ragged kernel by its pages. Tile::col
+// then says where they are: the mod finds its positions there, and the loaders their rows.
+#pragma once
+#include "templates/mask/tile_scheduler.cuh"
+
+namespace fm {
+
+constexpr int kListedKeys = FM_BACKWARD ? config::kTileM : config::kTileN;  // in a tile
+constexpr int kListedBytes = FM_KEY_LISTS ? FM_LISTED_BYTES(kListedKeys, FM_RAGGED) : 0;
+
+#if FM_KEY_LISTS
+
+struct ListedWork : Assignment {
+  const char *list;
+  bool has_rows;  // false where it lies in no sequence
+};
+
+// The sequence that a row of packed queries is in, if it is in any.
+FM_DEVICE int find_packed_sequence(const fm_problem &problem, int row) {
+  int first = 0;
+#pragma unroll 1
+  for (int count = problem.batch; count > 1; count -= count / 2) {
+    if (problem.queries.starts[first + count / 2] <= row) first += count / 2;
+  }
+  return first;
+}
+
+// The head groups of a list are neighbours, since they read the same keys.
+FM_DEVICE ListedWork find_listed_work(const fm_forward_args &args, unsigned index) {
+  const fm_problem &problem = args.problem;
+  const fm_list_args &lists = args.lists;
+  const auto [rows_before, head_group] = divide(index, args.schedule.groups_per_kv_head);
+  const auto [stream, row] = divide(rows_before, lists.rows);
+  const auto [b, kv_head] = divide(stream, args.schedule.kv_heads);
+  const bool is_packed = FM_RAGGED && lists.is_packed;
+  ListedWork found = {};
+  WorkTile &work_tile = found.work_tile;
+  set_heads(args.schedule, kv_head, head_group, found);
+  static_cast<Sequence &>(work_tile) =
+      Sequence(problem, is_packed ? find_packed_sequence(problem, row) : b);
+  const Extent queries = work_tile.rows(problem);
+  const int first_query = row * problem.tile_queries;
+  work_tile.row = first_query + (is_packed ? -queries.row_offset : queries.first);
+  found.has_rows = work_tile.row >= queries.first && work_tile.row < queries.stop;
+  found.list = lists.indices + b * lists.batch_stride + kv_head * lists.head_stride +
+               divide(first_query, lists.query_block).whole * lists.list_stride;
+  return found;
+}
+
+// A tile in a warp's registers. Lane i has slots i, i + 32 and so on.
+struct ListedTile {
+  static constexpr int kRounds = (kListedKeys + 31) / 32;
+  int positions[kRounds];
+  int pages[kRounds];  // or batch elements; negative for a row that reads as zeros
+  bool is_full;
+
+  // Stores the slots from `first` to `end`, at an address in shared memory.
+  FM_DEVICE Tile store(unsigned address, int first = 0, int end = kListedKeys) const {
+    sync_warp();
+#pragma unroll
+    for (int i = 0; i < kRounds; ++i) {
+      const int slot = 32 * i + lane_index();
+      if (slot < first || slot >= end) continue;
+      in_shared<int>(address + slot * sizeof(int)) = positions[i];
+      if (FM_RAGGED) in_shared<int>(address + (kListedKeys + slot) * sizeof(int)) = pages[i];
+    }
+    sync_warp();
+    return {int(address / sizeof(int)),
+            is_full && !variant::kHasMask ? FM_SLOT_FULL : FM_SLOT_EVALUATE};
+  }
+};
+
+// A whole warp takes this walk. It skips tiles that have no key, and reads one tile's entries
+// ahead.
+class ListWalk {
+ public:
+  FM_DEVICE ListWalk(const fm_forward_args &args, const ListedWork &found)
+      : args_(args),
+        list_(found.list),
+        b_(found.work_tile.b),
+        first_key_(found.work_tile.cols(args.problem).first),
+        key_count_(found.work_tile.cols(args.problem).length()),
+        slot_(found.work_tile.row < found.work_tile.rows(args.problem).end ? 0 : args.lists.slots) {
+    read_entries();
+  }
+
+  FM_DEVICE bool done() {
+    for (; slot_ < args_.lists.slots; slot_ += kListedKeys, read_entries()) {
+      bool has_key = false;
+#pragma unroll
+      for (int i = 0; i < kRounds; ++i) has_key |= key_at(i) >= 0;
+      if (any_lane(has_key)) return false;
+    }
+    return true;
+  }
+
+  // Follows done(). Past the end, it gives a tile with no key.
+  FM_DEVICE ListedTile take() {
+    ListedTile tile;
+    bool lacks_key = false;
+#pragma unroll
+    for (int i = 0; i < kRounds; ++i) {
+      const int key = key_at(i);
+      lacks_key |= key < 0 && is_in_tile(i);
+      tile.positions[i] = key < 0 ? -1 : first_key_ + key;
+      if (FM_RAGGED) tile.pages[i] = key < 0 ? -1 : page_of(key);
+    }
+    tile.is_full = !any_lane(lacks_key);
+    slot_ += kListedKeys;
+    read_entries();
+    return tile;
+  }
+
+ private:
+  static constexpr int kRounds = ListedTile::kRounds;
+
+  static FM_DEVICE bool is_in_tile(int i) {
+    return 32 * i + 32 <= kListedKeys || 32 * i + lane_index() < kListedKeys;
+  }
+
+  FM_DEVICE Quotient own_slot(int i) const {
+    return divide(slot_ + 32 * i + lane_index(), args_.lists.key_block);
+  }
+
+  // Nothing here waits for the loads.
+  FM_DEVICE void read_entries() {
+    const fm_list_args &lists = args_.lists;
+#pragma unroll
+    for (int i = 0; i < kRounds; ++i) {
+      const bool is_inside = is_in_tile(i) && slot_ + 32 * i + lane_index() < lists.slots;
+      const unsigned *entry =
+          reinterpret_cast<const unsigned *>(list_ + own_slot(i).whole * lists.entry_stride);
+      low_[i] = is_inside ? entry[0] : ~0u;
+      high_[i] = is_inside && lists.is_wide ? entry[1] : 0;
+    }
+  }
+
+  // From the sequence's first, or -1.
+  FM_DEVICE int key_at(int i) const {
+    const unsigned long long key =
+        (unsigned long long)low_[i] * args_.lists.key_block.value + own_slot(i).rest;
+    return !high_[i] && key < unsigned(key_count_) ? int(key) : -1;
+  }
+
+  FM_DEVICE int page_of(unsigned key) const {
+    const fm_pages &pages = args_.pages;
+    if (!pages.table) return b_;
+    const unsigned page =
+        pages.table[b_ * pages.batch_stride +
+                    divide(key, args_.gathered_page_size).whole * pages.page_stride];
+    return page < unsigned(pages.count) ? int(page) : -1;
+  }
+
+  const fm_forward_args &args_;
+  const char *list_;
+  int b_, first_key_, key_count_, slot_;
+  unsigned low_[kRounds], high_[kRounds];  // the halves of each entry
+};
+
+// For a kernel whose warps all load. Each keeps two tiles of its own, at the end of shared memory.
+class WarpListWalk : public ListWalk {
+ public:
+  FM_DEVICE WarpListWalk(const fm_forward_args &args, const ListedWork &found, unsigned shared)
+      : ListWalk(args, found),
+        first_(shared + config::kSharedBytes - 2 * (warp_index() + 1) * kListedBytes) {}
+
+  FM_DEVICE Tile next() {
+    offset_ ^= kListedBytes;
+    return take().store(first_ + offset_);
+  }
+
+ private:
+  unsigned first_, offset_ = 0;
+};
+
+// One head of k or v, by the columns of tiles that have been stored.
+class ListedRows {
+ public:
+  ListedRows() = default;
+  FM_DEVICE ListedRows(const fm_problem &problem, const fm_view &view, const Sequence &sequence,
+                       int kv_head)
+      : head_(static_cast<const Element *>(view.data) + kv_head * view.head_stride +
+              (FM_RAGGED ? 0 : sequence.b * view.batch_stride)),
+        row_offset_(sequence.cols(problem).row_offset) {}
+
+  // False for a row that reads as zeros. Without pages, the divisor leaves a row whole.
+  FM_DEVICE bool find(const fm_forward_args &args, const fm_view &view, int col,
+                      const Element *&row) const {
+    const int position = listed_position(col);
+    const int page = FM_RAGGED ? listed_position(col + kListedKeys) : position;
+    unsigned in_page = larger(position, 0);
+    if (FM_RAGGED)
+      in_page = divide(page < 0 ? 0 : position + row_offset_, args.gathered_page_size).rest;
+    row = head_ + in_page * view.row_stride;
+    if (FM_RAGGED) row += unsigned(larger(page, 0)) * view.batch_stride;
+    return page >= 0;
+  }
+
+ private:
+  const Element *head_;
+  int row_offset_;
+};
+
+#endif
+
+}  // namespace fm

@@ -1,0 +1,27 @@
+/* Key lists, on both templates. Cases share their kernels, since each costs a compile. */
+#include <stdlib.h>
+
+#include "tests/gpu/mods.h"
+#include "tests/gpu/suite.h"
+
+static void add_cases(const char *template_name, fm_backend backend, int config) {
+#define ADD(name, ...) \
+  suite_add((gpu_case){.backend = backend, __VA_ARGS__}, "%s_" name, template_name)
+#define MODDED .source = POSITIONAL_MOD, .dropout = 0.25, .config = config
+  ADD("pages", MODDED, .flags = FM_CALL_QUERIES_AT_END | FM_CALL_FILL_GAPS,
+      .lists = {60, .key_block = 5, .is_wide = true}, .page_size = 16, .has_stray_pages = true,
+      .sequence_count = 4, .queries.starts = {1, 2, 2, 9, 10}, .keys.lengths = {200, 5, 100, 0},
+      SHAPE(4, 6, 2, 11, 200, 24));
+  ADD("packed", MODDED, .lists = {20, 6, 8}, .sequence_count = 2, .queries.starts = {0, 20, 31},
+      .queries.lengths = {11, 11}, .keys.starts = {0, 70, 103}, .keys.position = 11,
+      SHAPE(1, 3, 1, 31, 103, 24));
+  ADD("latent", .example = "dense", .latent = true, .config = LAST_CONFIG, .lists = {140},
+      SHAPE(1, 5, 1, 5, 330, 576, 512));
+}
+
+int main(void) {
+  if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;
+  add_cases("hopper", FM_BACKEND_HOPPER, 1);
+  add_cases("portable", FM_BACKEND_PORTABLE, LAST_CONFIG);
+  return suite_run("emulated lists");
+}
