@@ -22,7 +22,9 @@ class WrongOutputError(Exception):
 
 def sample(problem: Problem, size: int, count: int) -> list[int]:
     """The first, the last, and some in between."""
-    between = random.Random(problem.row.name).sample(range(size), min(size, max(count - 2, 0)))
+    if count >= size:
+        return list(range(size))
+    between = random.Random(problem.row.name).sample(range(size), max(count - 2, 0))
     return sorted({0, size - 1, *between})
 
 

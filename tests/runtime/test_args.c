@@ -63,7 +63,7 @@ static void bad_tensors_are_named(void **state) {
   BAD(call.q.data = (char *)memory + 2, "q.data is not aligned to 4 bytes");
   BAD(call.k.strides[2] = INT64_MIN, "k.strides");
   BAD(call.scale = NAN, "scale");
-  BAD(call.flags = 8, "flags");
+  BAD(call.flags = 1U << 30, "flags");
 }
 
 static void outputs_may_not_overlap(void **state) {
