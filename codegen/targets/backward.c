@@ -37,6 +37,7 @@ fm_config fm_backward_start(const fm_kernel_spec *spec, const fm_traits *traits,
   config.launch.tile_q = keys;
   config.launch.tile_kv = queries;
   config.launch.learns_sink = traits->sink_param_grads > 0;
+  config.launch.learns_score = traits->score_param_grads > 0;
   config.query_parts = query_parts;
   config.head_part = FM_ACCUM_COLUMNS(spec->head_dim);
   config.value_part = FM_ACCUM_COLUMNS(spec->value_dim);

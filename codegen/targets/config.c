@@ -139,6 +139,9 @@ static void emit_backward(const fm_config *config, fm_text *text) {
   emit_int(text, "kDsStages", config->ds_stages);
   emit_int(text, "kOverlap", config->overlap);
   emit_bool(text, "kStagesDq", config->stages_dq);
+  emit_bool(text, "kSplitsTail", config->launch.splits_tail);
+  emit_bool(text, "kOrdersDq", config->launch.orders_dq);
+  emit_bool(text, "kOwnsDq", config->launch.owns_dq);
   emit_bool(text, "kCheapScore", config->cheap_score);
   emit_bool(text, "kDeterministic", config->launch.spec.features & FM_FEATURE_DETERMINISTIC);
 }
@@ -161,6 +164,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_format(text, "#define FM_RAGGED %d\n", ragged);
   fm_text_format(text, "#define FM_PLANNED %d\n", fm_config_has_plan(launch));
   fm_text_format(text, "#define FM_BACKWARD %d\n", backward);
+  fm_text_format(text, "#define FM_ORDERS_DQ %d\n", launch->orders_dq);
   fm_text_format(text, "#define FM_DROPOUT %d\n",
                  (launch->spec.features & FM_FEATURE_DROPOUT) != 0);
   fm_text_format(text, "#define FM_PACK_GQA %d\n", launch->pack_gqa);

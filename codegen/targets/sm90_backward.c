@@ -4,11 +4,12 @@
 
 enum {
   HOPPER_SHARED_LIMIT = 227 * 1024,
-  BOOKKEEPING_BYTES = 512, /* BackwardStorage's steps, work tiles and barriers */
+  BOOKKEEPING_BYTES = 640, /* BackwardStorage's steps, work tiles and barriers */
   RAGGED_BOOKKEEPING_BYTES = 896,
   CONSUMER_WARPS = 8,
   MAX_HEAD_DIM = 256,
   PRODUCTS_PER_CYCLE = 1600,
+  CRAMPED_ALLOWANCE = 8, /* registers: a few spills cost less than a tile of half the keys */
 };
 
 static int half_of(int dim) { return dim <= 64 ? 32 : dim <= 128 ? 64 : 128; }
@@ -21,29 +22,33 @@ static int panel_bytes(int rows, int columns) {
 static int hopper_bytes(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
   int row = panel_bytes(1, launch->spec.head_dim) + panel_bytes(1, launch->spec.value_dim);
-  int pairs =
+  int scores =
       config->query_parts * config->ds_stages * panel_bytes(launch->tile_q, launch->tile_kv);
-  int columns = launch->tile_kv == 64 ? half_of(launch->spec.head_dim) : config->head_part;
-  int sums = config->stages_dq * columns * FM_WARP_TILE_ROWS * 4;
-  return fm_round_up(
-      config->kv_stages * launch->tile_q * row +
-          config->q_stages * (launch->tile_kv * row + fm_backward_stats_bytes(launch)) + pairs +
-          CONSUMER_WARPS * (sums + fm_config_stage_bytes(traits, launch->tile_kv) +
-                            fm_config_tiled_bytes(config, traits)) +
-          (launch->spec.features & FM_FEATURE_RAGGED ? RAGGED_BOOKKEEPING_BYTES
-                                                     : BOOKKEEPING_BYTES),
-      1024);
+  int dq = config->stages_dq * launch->tile_kv * config->head_part * 4;
+  int stats = fm_backward_stats_bytes(launch);
+  return fm_round_up(config->kv_stages * launch->tile_q * row +
+                         config->q_stages * (launch->tile_kv * row + stats) + scores + dq +
+                         CONSUMER_WARPS * (fm_config_stage_bytes(traits, launch->tile_kv) +
+                                           fm_config_tiled_bytes(config, traits)) +
+                         (launch->spec.features & FM_FEATURE_RAGGED ? RAGGED_BOOKKEEPING_BYTES
+                                                                    : BOOKKEEPING_BYTES),
+                     1024);
+}
+
+static bool is_cramped(const fm_config *config) {
+  return config->query_parts == 1 && config->head_part > 128;
 }
 
 static bool fits_consumer(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
-  int sums = config->query_parts == 1
-                 ? config->head_part + config->value_part
-                 : half_of(launch->spec.head_dim) + half_of(launch->spec.value_dim);
-  bool holds_weights = config->overlap == 2 || (config->overlap == 1 && !traits->unit_dscore);
-  int pairs =
-      fm_backward_warp_queries(config) + holds_weights * fm_backward_warp_queries(config) / 4;
-  return sums / 2 + pairs + FM_BACKWARD_LOOP_REGISTERS +
+  int columns = config->query_parts == 1
+                    ? config->head_part + config->value_part
+                    : half_of(launch->spec.head_dim) + half_of(launch->spec.value_dim);
+  int fragment = fm_backward_warp_queries(config) / 2;
+  bool holds_p = config->overlap == 2 || (config->overlap == 1 && !traits->unit_dscore);
+  int scores = is_cramped(config) ? fragment + fragment / 2 - CRAMPED_ALLOWANCE
+                                  : 2 * fragment + holds_p * fragment / 2;
+  return columns / 2 + scores + FM_BACKWARD_LOOP_REGISTERS +
              fm_backward_mod_registers(config, traits) <=
          (512 - config->producer_registers) / 2 / 8 * 8;
 }
@@ -56,8 +61,11 @@ static void try_buffers(fm_config *config, const fm_traits *traits, int *count, 
 }
 
 static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *traits, int keys,
-                                  int queries) {
+                                  int queries, bool owns_dq) {
   fm_config config = fm_backward_start(spec, traits, keys, queries, 128 / keys);
+  config.launch.owns_dq = owns_dq;
+  config.launch.splits_tail = !owns_dq;
+  config.launch.orders_dq = !owns_dq && (spec->features & FM_FEATURE_DETERMINISTIC);
   config.launch.threads = 384;
   config.producer_registers = spec->features & FM_FEATURE_RAGGED ? 40 : 24;
   bool one_pass = (traits->score_param_grads && !traits->additive_reads) ||
@@ -67,8 +75,9 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
   config.q_stages = 2;
   config.kv_stages = config.ds_stages = 1;
   try_buffers(&config, traits, &config.copies_tiles, fm_config_may_copy_tiles(spec, traits));
+  if (is_cramped(&config)) try_buffers(&config, traits, &config.stages_dq, 1);
   try_buffers(&config, traits, &config.ds_stages, 2);
-  try_buffers(&config, traits, &config.stages_dq, !(spec->features & FM_FEATURE_DETERMINISTIC));
+  try_buffers(&config, traits, &config.stages_dq, !owns_dq);
   try_buffers(&config, traits, &config.kv_stages, 2);
   try_buffers(&config, traits, &config.q_stages, 3);
   config.launch.shared_bytes = hopper_bytes(&config, traits);
@@ -78,10 +87,18 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
 static fm_config choose_hopper(const fm_kernel_spec *spec, const fm_traits *traits) {
   int widest = fm_larger(spec->head_dim, spec->value_dim);
   for (int queries = widest <= 64 ? 128 : 64; widest <= 128 && queries >= 64; queries /= 2) {
-    fm_config config = configure_hopper(spec, traits, 128, queries);
+    fm_config config = configure_hopper(spec, traits, 128, queries, false);
     if (fits_consumer(&config, traits)) return config;
   }
-  return configure_hopper(spec, traits, 64, 64);
+  if (spec->head_dim > 128 && spec->head_dim <= 192 && traits->unit_dscore &&
+      !traits->score_param_grads && !(spec->features & FM_FEATURE_DROPOUT)) {
+    fm_config config = configure_hopper(spec, traits, 128, 64, false);
+    if (config.head_part + config.value_part <= 320 && fits_consumer(&config, traits) &&
+        config.launch.shared_bytes <= HOPPER_SHARED_LIMIT) {
+      return config;
+    }
+  }
+  return configure_hopper(spec, traits, 64, 64, false);
 }
 
 fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *traits,
@@ -94,6 +111,12 @@ fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *
                    widest);
   }
   fm_config config = choose_hopper(spec, traits);
+  fm_backward_estimate(&config, traits, PRODUCTS_PER_CYCLE);
+  FM_TRY(fm_backward_add(&config, list, fault));
+  /* Every tile of keys must meet every tile of queries, so that the first and last are known. */
+  if (fm_config_has_plan(&config.launch) || config.query_parts > 1 || is_cramped(&config))
+    return FM_OK;
+  config = configure_hopper(spec, traits, 128, config.launch.tile_kv, true);
   fm_backward_estimate(&config, traits, PRODUCTS_PER_CYCLE);
   return fm_backward_add(&config, list, fault);
 }

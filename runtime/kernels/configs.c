@@ -37,8 +37,9 @@ static const char *prefix_of(const fm_launch_config *config) {
 }
 
 static void name_contents(const fm_launch_config *config, char *name) {
-  (void)snprintf(name, FM_CONFIG_NAME_SIZE, "%sm%dn%d%s", prefix_of(config),
-                 fm_config_queries(config), fm_config_keys(config), config->splits ? "_split" : "");
+  (void)snprintf(name, FM_CONFIG_NAME_SIZE, "%sm%dn%d%s%s", prefix_of(config),
+                 fm_config_queries(config), fm_config_keys(config), config->splits ? "_split" : "",
+                 config->owns_dq ? "_whole_heads" : "");
 }
 
 void fm_config_name(const fm_launch_config *config, const fm_config_list *list, int number,

@@ -1,4 +1,5 @@
 /* The backward pass's launch. */
+#include "runtime/launch/backward_tail.h"
 #include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
 #include "templates/abi/backward_arguments.h"
@@ -12,6 +13,7 @@ enum {
   LEARNED_PER_BLOCK = 4096, /* elements that one block clears or converts */
   MOST_LEARNED_BLOCKS = 2048,
   MOST_COPIES = 256,
+  INTERLEAVED_BYTES = 24 << 20,
   MOST_COPIED_TOTALS = 1 << 20,     /* of one table, so that they stay in L2 */
   LEAST_SCORES_PER_TOTAL = 1 << 10, /* or copies cost more to clear and sum than they save */
 };
@@ -47,7 +49,7 @@ static void group_heads(const fm_launch_config *config, fm_tiling *tiling) {
   int64_t streams = tiling->head_groups / group;
   int64_t work_tiles = fm_clamp(streams, 0, INT32_MAX) * tiling->rows;
   int64_t parts = 1;
-  if (work_tiles < WORK_TILES_THAT_FILL) {
+  if (work_tiles < WORK_TILES_THAT_FILL && !config->splits_tail && !config->owns_dq) {
     parts = fm_clamp(fm_divide_up(WORK_TILES_WHEN_SHARED, work_tiles ? work_tiles : 1), 1, group);
   }
   if (config->short_sequences)
@@ -99,7 +101,8 @@ typedef struct placed_accum {
 /* A workspace starts with the counter of claimed work tiles. Offsets are in bytes. */
 typedef struct workspace_layout {
   tile_counts queries, keys;
-  size_t plan, stats, dout_copy, learned, bytes;
+  int64_t turn_columns;
+  size_t plan, stats, dout_copy, turns, learned, bytes;
   placed_accum dq, dk, dv;
   int table_copies, copied_entries, query_splits;
 } workspace_layout;
@@ -114,9 +117,13 @@ static int64_t element_count(const fm_tensor *tensor) {
   return count;
 }
 
-static placed_accum place_accum(const fm_launch_config *config, int64_t count, size_t *end) {
+static bool has_fixed_point_tiles(const fm_launch_config *config) {
+  return is_deterministic(config) && !config->orders_dq && !config->owns_dq;
+}
+
+static placed_accum place_accum(int64_t count, bool is_fixed_point, size_t *end) {
   placed_accum sums = {*end, count};
-  *end = fm_after(*end, count, FM_ACCUM_BYTES(is_deterministic(config)));
+  *end = fm_after(*end, count, FM_ACCUM_BYTES(is_fixed_point));
   return sums;
 }
 
@@ -148,6 +155,28 @@ static int64_t learned_totals(const fm_launch_config *config, const workspace_la
   return is_deterministic(config) ? entries : 0;
 }
 
+/* A block that owns its dQ keeps the sums of one key head, while it has more keys to come. */
+static int64_t dq_tiles(const fm_launch_config *config, const fm_tiling *tiling,
+                        const workspace_layout *layout) {
+  if (!config->owns_dq) return layout->queries.stored;
+  int64_t blocks = tiling->rows > 1 ? fm_clamp(tiling->head_groups, 0, FM_MOST_BLOCKS) : 0;
+  return capped_product(blocks * tiling->packed_heads, tiling->kv_tiles);
+}
+
+static int64_t dk_tiles(const fm_launch_config *config, const fm_tiling *tiling,
+                        const workspace_layout *layout) {
+  return capped_product(layout->keys.stored, config->orders_dq ? tiling->groups_per_kv_head : 1) +
+         fm_tail_split_room(config, tiling);
+}
+
+static int64_t turn_columns(const fm_launch_config *config, const fm_shape *shape,
+                            const tile_counts *queries) {
+  if (!config->orders_dq || !config->has_mask) return 0;
+  if (config->mask_uses_head) return queries->stored;
+  bool by_batch = config->mask_uses_batch || (config->spec.features & FM_FEATURE_RAGGED);
+  return by_batch || !shape->batch ? queries->per_head : queries->per_sequence;
+}
+
 static workspace_layout lay_out(const fm_launch_config *config, const fm_job *job,
                                 const fm_shape *swapped, const fm_tiling *tiling,
                                 size_t plan_bytes) {
@@ -170,16 +199,24 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
   size_t end = fm_after(layout.dout_copy, fm_target_of(config)->uses_tma ? copied_rows : 0,
                         2 * (size_t)config->spec.value_dim);
   int64_t head_columns = FM_ACCUM_COLUMNS((int64_t)config->spec.head_dim);
-  int64_t keys = layout.keys.stored * config->tile_q;
-  layout.dq = place_accum(config, layout.queries.stored * config->tile_kv * head_columns, &end);
-  layout.dk = place_accum(config, keys * head_columns, &end);
-  layout.dv = place_accum(config, keys * FM_ACCUM_COLUMNS((int64_t)config->spec.value_dim), &end);
+  int64_t queries = dq_tiles(config, tiling, &layout) * config->tile_kv;
+  int64_t keys = dk_tiles(config, tiling, &layout) * config->tile_q;
+  bool is_fixed_point = has_fixed_point_tiles(config);
+  layout.dq = place_accum(queries * head_columns, is_fixed_point, &end);
+  layout.dk = place_accum(keys * head_columns, is_fixed_point, &end);
+  layout.dv =
+      place_accum(keys * FM_ACCUM_COLUMNS((int64_t)config->spec.value_dim), is_fixed_point, &end);
+  layout.turns = end;
+  layout.turn_columns = turn_columns(config, shape, &layout.queries);
+  end = fm_after(end,
+                 capped_product(layout.turn_columns, fm_divide_up(shape->kv_len, config->tile_q)),
+                 sizeof(unsigned short));
   layout.learned = end;
   layout.table_copies = 1;
   if (!is_first_release(config)) choose_copies(job, &layout);
   for (int i = 0; job->learned && i < job->declaration_count; ++i) {
     if (job->learned[i])
-      place_accum(config, learned_totals(config, &layout, job->learned[i]), &end);
+      place_accum(learned_totals(config, &layout, job->learned[i]), is_deterministic(config), &end);
   }
   layout.bytes = end;
   return layout;
@@ -233,9 +270,24 @@ static void view_learned(backward_launch *self) {
     self->largest_learned = fm_clamp(totals ? totals : count, self->largest_learned, INT64_MAX);
     *view = (fm_learned_view){{gradient->data, count}, gradient->data};
     if (totals)
-      view->accum.totals = in_workspace(self, place_accum(self->config, totals, &end).offset);
+      view->accum.totals =
+          in_workspace(self, place_accum(totals, is_deterministic(self->config), &end).offset);
     ++view;
   }
+}
+
+/* The last heads end with the kernel, and a part of a row's tiles cannot count as a whole row. */
+static unsigned early_tiles(const backward_launch *self) {
+  const fm_backward_args *args = &self->args;
+  const fm_schedule *schedule = &args->walk.schedule;
+  if (!args->dq.vectors) return 0;
+  int64_t streams = schedule->tail_first_group / schedule->groups_per_kv_head.value;
+  if (!args->tail.part_heads)
+    streams = fm_clamp(args->tail.first / schedule->rows_per_kv_head.value, 0, streams);
+  int64_t heads = args->tail.abreast ? (streams + 1) * schedule->group -
+                                           (int64_t)args->tail.abreast * args->tail.part_heads
+                                     : streams * schedule->group;
+  return (unsigned)fm_clamp(heads * args->query_tiles.per_sequence, 0, INT32_MAX / 16);
 }
 
 static void fill_arguments(backward_launch *self) {
@@ -262,13 +314,22 @@ static void fill_arguments(backward_launch *self) {
   walk->problem = self->geometry.problem;
   walk->plan = fm_plan_view_of(&self->geometry.layout, in_workspace(self, layout->plan));
   walk->claims = call->workspace;
+  const fm_tiling *tiling = &self->geometry.tiling;
+  self->args.tail = fm_tail_split_of(self->config, tiling, self->loaded->device.multiprocessors);
   if (self->geometry.tiling.head_groups && self->geometry.tiling.rows) {
     fm_device device = self->loaded->device;
     /* Each of a work tile's heads has its own Q and dO, and sums of dQ that take as much again. */
     device.l2_bytes /= 2 * self->geometry.tiling.packed_heads;
+    if (self->args.tail.abreast) device.l2_bytes = 0; /* the split interleaves the last heads */
     walk->schedule =
         fm_schedule_of(&device, self->config, &self->swapped.job.shape, &self->geometry.tiling);
+    self->args.early_tiles = early_tiles(self);
   }
+  self->args.turns = in_workspace(self, layout->turns);
+  self->args.turn_columns = (unsigned)layout->turn_columns;
+  int64_t stream_bytes = fm_backward_head_bytes(self->config, tiling) * tiling->packed_heads;
+  self->args.interleaved_heads =
+      (unsigned)fm_clamp(INTERLEAVED_BYTES / (stream_bytes + 1), 1, FM_MOST_BLOCKS);
   view_learned(self);
 }
 
@@ -309,16 +370,38 @@ static bool has_accumulators(const backward_launch *self) {
   return self->layout.dq.count || self->layout.dk.count || self->largest_learned;
 }
 
+static int64_t split_work_tiles(const backward_launch *self) {
+  return self->args.walk.schedule.work_tiles - self->args.tail.first;
+}
+
+static int64_t main_blocks(const backward_launch *self) {
+  int64_t work_tiles = self->args.walk.schedule.work_tiles;
+  if (self->config->owns_dq && work_tiles)
+    return fm_clamp(self->geometry.tiling.head_groups, 0, FM_MOST_BLOCKS);
+  return work_tiles * self->layout.query_splits +
+         split_work_tiles(self) * (self->args.tail.parts - 1);
+}
+
+/* Fixed point needs a first pass. A kernel that has none in its tiles needs it only to learn. */
+static bool runs_in_pass(const fm_launch_config *config, int pass) {
+  return pass || !is_deterministic(config) || has_fixed_point_tiles(config) || config->learns_score;
+}
+
+/* A block that owns its dQ leaves the last kernel only learned tensors, or a dQ without keys. */
+static bool converts(const backward_launch *self) {
+  return !self->config->owns_dq || self->layout.bytes > self->layout.learned ||
+         !self->args.walk.schedule.work_tiles;
+}
+
 static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
   const fm_launch_config *config = self->config;
-  fm_grid work_tiles =
-      fm_main_grid(config, &self->loaded->device,
-                   (int64_t)self->args.walk.schedule.work_tiles * self->layout.query_splits);
+  fm_grid work_tiles = fm_main_grid(config, &self->loaded->device, main_blocks(self));
   bool sinks = config->learns_sink && self->args.walk.use_sink;
   fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
   for (; self->args.pass <= (is_deterministic(config) && has_accumulators(self));
        ++self->args.pass) {
     FM_TRY(enqueue_stage(self, self->loaded->sinks, sink_tiles, fault));
+    if (!runs_in_pass(config, self->args.pass)) continue;
     FM_TRY(enqueue_stage(self, self->loaded->main, work_tiles, fault));
   }
   return FM_OK;
@@ -328,7 +411,8 @@ static fm_status enqueue_all(backward_launch *self, fm_fault *fault) {
   int64_t learned_blocks =
       fm_clamp(fm_divide_up(self->largest_learned, LEARNED_PER_BLOCK), 1, MOST_LEARNED_BLOCKS);
   fm_grid tiles = {
-      fm_clamp(self->layout.queries.tasks + self->layout.keys.tasks, learned_blocks, INT32_MAX),
+      fm_clamp(self->layout.queries.tasks + self->layout.keys.tasks + split_work_tiles(self),
+               learned_blocks, INT32_MAX),
       FM_ROW_THREADS, 0};
   if (finishes_dq(self->config, &self->job->shape) && !has_accumulators(self)) tiles.blocks = 0;
   if (self->args.follows_plan) {
@@ -337,6 +421,7 @@ static fm_status enqueue_all(backward_launch *self, fm_fault *fault) {
   }
   FM_TRY(enqueue_stage(self, self->loaded->prepare, tiles, fault));
   FM_TRY(enqueue_passes(self, fault));
+  if (!converts(self)) return FM_OK;
   return enqueue_stage(self, self->loaded->convert, tiles, fault);
 }
 

@@ -46,6 +46,15 @@ typedef struct fm_numbering {
   unsigned per_sequence; /* the most; packed sequences take only what they need */
 } fm_numbering;
 
+/* The work tiles from `first` on are each split into parts, if they visit more than short_tiles. A
+ * part takes part_heads of the heads or, if that is 0, an equal share of the tiles. A work tile's
+ * parts follow each other, unless `abreast` is set: see scheduler.cuh. */
+typedef struct fm_tail_split {
+  unsigned first, parts;
+  int part_heads, short_tiles;
+  unsigned abreast;
+} fm_tail_split;
+
 typedef struct fm_backward_args {
   /* Its problem, schedule and plan have the axes swapped: a work tile is a tile of keys, which
    * meets tiles of queries in each of packed_heads heads. Its tensors are the call's own. */
@@ -60,8 +69,15 @@ typedef struct fm_backward_args {
   int follows_plan; /* whether the plan kernel runs just before the first one */
   /* A learned tensor of at most copied_entries has so many copies of its totals: a power of two. */
   int table_copies, copied_entries;
-  int query_splits; /* the blocks that share out a work tile, in a kernel for short sequences */
+  int query_splits;     /* the blocks that share out a work tile, in a kernel for short sequences */
+  unsigned early_tiles; /* the first tiles of dQ, which the main kernel may convert */
+  fm_tail_split tail;
   int reserved;
+  /* In a kernel that orders dQ. With a mask, `turns` has each tile of keys' turn at each tile of
+   * queries that it meets: [row of its sequence][one of turn_columns]. */
+  unsigned short *turns;
+  unsigned turn_columns;
+  unsigned interleaved_heads;
   fm_learned_view learned[FM_LEARNED_COUNT];
 } fm_backward_args;
 

@@ -58,6 +58,11 @@ typedef struct fm_launch_config {
   int stream_k;        /* whether it splits by stream-K, and not evenly as in 0.1.0 */
   int pack_gqa;        /* whether heads fill a tile row by row, and not warp tile by warp tile */
   int latent;          /* whether it reads V from the first columns of K */
+  /* Of a backward kernel. */
+  int splits_tail;  /* whether it takes an fm_tail_split */
+  int orders_dq;    /* whether it is repeatable by adding to dQ in turns, and not in fixed point */
+  int owns_dq;      /* whether a block takes all of a key head's keys, and writes dQ itself */
+  int learns_score; /* whether score_mod reads a learned tensor */
 } fm_launch_config;
 
 /* Every field, in the order in which a bundle stores them. A new one goes last. */
@@ -93,7 +98,11 @@ typedef struct fm_launch_config {
   X(pack_gqa)               \
   X(latent)                 \
   X(spec.q_dtype)           \
-  X(spec.kv_dtype)
+  X(spec.kv_dtype)          \
+  X(splits_tail)            \
+  X(orders_dq)              \
+  X(owns_dq)                \
+  X(learns_score)
 
 static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;

@@ -87,14 +87,20 @@ class Totals {
 };
 
 // Of dQ, dK or dV.
-struct Accum : Totals<config::kDeterministic> {
+constexpr bool kFixedPointTiles = config::kDeterministic && !config::kOrdersDq && !config::kOwnsDq;
+
+// Whether the main kernel converts dQ as far as it can.
+constexpr bool kConvertsEarly = config::kStagesDq && !FM_RAGGED;
+
+struct Accum : Totals<kFixedPointTiles> {
   FM_DEVICE Accum(const fm_accum &accum, int pass) : Totals(accum.totals, accum.count, pass) {}
 };
 
 // A warp tile lies in an accumulator as a warp holds it, block by block. Where the GPU adds four
 // floats at once, a thread's four values are neighbours; elsewhere neighbours belong to
 // neighbouring lanes.
-constexpr bool kVectorAccum = config::kStagesDq || (kAddsFour && !config::kDeterministic);
+constexpr bool kVectorAccum =
+    config::kStagesDq || config::kOwnsDq || (kAddsFour && !kFixedPointTiles);
 constexpr int kBlockAccum = 32 * kBlockValues;
 
 struct alignas(16) BlockValues {
@@ -131,10 +137,23 @@ FM_DEVICE void add_fragment(const Accum &accum, long long first, const Fragment<
 }
 
 template <int kColumns>
-FM_DEVICE Fragment<kColumns> read_fragment(const Accum &accum, long long first) {
-  Fragment<kColumns> fragment;
+FM_DEVICE void write_fragment(float *to, const Fragment<kColumns> &fragment, int columns) {
+  BlockValues *own = reinterpret_cast<BlockValues *>(to) + opaque(thread_index()) % 32;
 #pragma unroll
   for (int block = 0; block < fragment.kBlocks; ++block) {
+    const float *values = fragment.values + block * kBlockValues;
+    if (block * kBlockColumns < columns)
+      own[block * 32] = {{values[0], values[1], values[2], values[3]}};
+  }
+}
+
+template <int kColumns>
+FM_DEVICE Fragment<kColumns> read_fragment(const Accum &accum, long long first,
+                                           int columns = kColumns) {
+  Fragment<kColumns> fragment = {};
+#pragma unroll
+  for (int block = 0; block < fragment.kBlocks; ++block) {
+    if (block * kBlockColumns >= columns) continue;
     BlockValues own;
     if constexpr (kVectorAccum) {
       own = *reinterpret_cast<const BlockValues *>(accum.floats() + first + lane_offset(block, 0));

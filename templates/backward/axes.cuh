@@ -70,7 +70,9 @@ struct alignas(2 * sizeof(T)) Neighbours {
 // past the end, has an offset of -inf, so that its weights are zero.
 struct alignas(16) QueryStats {
   // Whether an lse, or the score's factor, is too large to be multiplied by log2(e).
-  unsigned is_extreme, unused[3];
+  unsigned is_extreme;
+  unsigned turns_taken;                         // see turns.cuh
+  unsigned keys_done, is_converted;             // see sm90/backward_convert.cuh
   Neighbours<float> offsets[kTileQueries / 2];  // -lse, times log2(e) unless the tile is extreme
   Neighbours<float> deltas[kTileQueries / 2];   // dO . O - dlse
   // Where the lse is huge, the offset is minus the row's maximum and this is the rest, in base 2.
@@ -86,12 +88,35 @@ FM_DEVICE QueryStats &stats_of(const fm_backward_args &args, unsigned tile) {
   return static_cast<QueryStats *>(args.stats)[tile];
 }
 
+// Heads and sequences that the mask does not tell apart share their turns.
+FM_DEVICE unsigned short &planned_turn(const fm_backward_args &args, Sequence sequence, int h,
+                                       int row, int query) {
+  if (!config::kMaskUsesBatch && !FM_RAGGED) sequence.b = 0;
+  unsigned column = query_tile_number(args, sequence, config::kMaskUsesHead ? h : 0, query);
+  return args.turns[(long long)row * args.turn_columns + column];
+}
+
 // One tile of queries that a work tile meets.
 struct alignas(16) Step {
-  enum : unsigned { kStartsHead = 1, kEndsHead = 2, kEndsWorkTile = 4, kMasked = 8, kFlagBits = 4 };
+  enum : unsigned {
+    kStartsHead = 1,
+    kEndsHead = 2,
+    kEndsWorkTile = 4,
+    kMasked = 8,
+    kFirstKeys = 16,  // of the head, in a block that owns its dQ
+    kLastKeys = 32,
+    kEndsBlock = 64,  // not a step
+    kFlagBits = 7,
+  };
   Tile tile;
   unsigned number;  // of the tile
   unsigned flags;   // under the head's place in the work tile
+#if FM_ORDERS_DQ
+  unsigned own_turn;
+  FM_DEVICE unsigned turn() const { return own_turn; }
+#else
+  FM_DEVICE unsigned turn() const { return 0; }
+#endif
 
   FM_DEVICE int head(const WorkTile &work_tile) const { return work_tile.h + (flags >> kFlagBits); }
   FM_DEVICE bool ends_work_tile() const { return flags & kEndsWorkTile; }
@@ -111,6 +136,18 @@ class StepWalk {
         work_tile.rows(args.walk.problem).end - work_tile.row < kTileKeys) {
       step.flags |= Step::kMasked;
     }
+    Extent keys = work_tile.rows(args.walk.problem);
+    if constexpr (config::kOwnsDq) {
+      step.flags |= (work_tile.row == keys.first) * Step::kFirstKeys |
+                    (keys.end - work_tile.row <= kTileKeys) * Step::kLastKeys;
+    }
+#if FM_ORDERS_DQ
+    step.own_turn = unsigned(work_tile.row - keys.first) / kTileKeys;
+    if constexpr (kReadsRuns) {
+      step.own_turn =
+          planned_turn(args, work_tile, step.head(work_tile), step.own_turn, step.tile.col);
+    }
+#endif
     flags_ &= ~Step::kStartsHead;
     if (!tiles_.done()) return step;
 

@@ -2,6 +2,8 @@
 // converted later.
 #pragma once
 #include "templates/backward/accum.cuh"
+#include "templates/backward/scheduler.cuh"
+#include "templates/backward/turns.cuh"
 #include "templates/forward/epilogue.cuh"
 
 namespace fm {
@@ -44,11 +46,18 @@ struct KeyGradient {
   template <int kColumns>
   FM_DEVICE void store(const WorkTile &work_tile, int kv_head, int warp_tile, int first_column,
                        const Fragment<kColumns> &fragment) const {
+    int slot = accum.totals ? key_tile_number(args, work_tile, kv_head, work_tile.row) : kNoSlot;
+    store(work_tile, kv_head, slot, warp_tile, first_column, fragment);
+  }
+
+  template <int kColumns>
+  FM_DEVICE void store(const WorkTile &work_tile, int kv_head, int slot, int warp_tile,
+                       int first_column, const Fragment<kColumns> &fragment) const {
     constexpr int kAccumColumns = FM_ACCUM_COLUMNS(kWidth);
-    if (accum.totals) {
-      unsigned tile = key_tile_number(args, work_tile, kv_head, work_tile.row);
+    if (!is_last_pass(args)) return;
+    if (slot != kNoSlot) {
       add_fragment(Accum(accum, args.pass),
-                   warp_tile_offset<kTileKeys, kAccumColumns>(tile, warp_tile, first_column),
+                   warp_tile_offset<kTileKeys, kAccumColumns>(slot, warp_tile, first_column),
                    fragment, kAccumColumns - first_column);
       return;
     }

@@ -31,6 +31,7 @@ FM_DEVICE unsigned query_tasks(const fm_backward_args &args) {
 }
 
 FM_DEVICE unsigned key_tasks(const fm_backward_args &args) {
+  if (config::kSplitsTail && !heads_share_keys(args)) return split_work_tiles(args);
   if (!args.dk_accum.totals) return 0;
   return args.walk.problem.batch * args.walk.problem.kv_heads * args.key_tiles.per_sequence;
 }
@@ -51,16 +52,33 @@ FM_DEVICE void prepare_queries(const fm_backward_args &args, const Words &mod,
   int first = queries.first + task.offset;
   if (first >= queries.end) return;
   unsigned tile = query_tile_number(args, task.sequence, task.head, first);
-  Accum(args.dq_accum, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+  if (!config::kOwnsDq) Accum(args.dq_accum, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
   Preparation<FM_ROW_THREADS>(args, mod, task.sequence, task.head).run(first, stats_of(args, tile));
+  if (QueryStats &stats = stats_of(args, tile); thread_index() == 0)
+    stats.turns_taken = stats.keys_done = stats.is_converted = 0;
+  if constexpr (config::kOrdersDq) {
+    if (kReadsRuns && args.follows_plan && thread_index() < 32)
+      deal_turns(args, task.sequence, task.head, first);
+  }
 }
 
-FM_DEVICE void clear_key_accums(const fm_backward_args &args, const TileTask &task) {
-  Extent keys = task.sequence.rows(args.walk.problem);
-  if (task.offset >= keys.length()) return;
-  unsigned tile = key_tile_number(args, task.sequence, task.head, keys.first + task.offset);
-  Accum(args.dk_accum, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
-  Accum(args.dv_accum, 0).clear_tile<kTileKeys * kValueColumns>(tile);
+FM_DEVICE void clear_key_accums(const fm_backward_args &args, unsigned index) {
+  unsigned slot = index;
+  if (split_work_tiles(args)) {
+    if (FM_PLANNED) wait_for_previous_kernel();
+    if (!is_split(args, find_work_tile(args.walk, args.tail.first + index))) return;
+  } else {
+    TileTask task = key_task(args, index);
+    Extent keys = task.sequence.rows(args.walk.problem);
+    if (task.offset >= keys.length()) return;
+    slot = key_tile_number(args, task.sequence, task.head, keys.first + task.offset);
+  }
+#pragma unroll 1
+  for (int slice = 0; slice < slice_count(args); ++slice) {
+    unsigned tile = slot * slice_count(args) + slice;
+    Accum(args.dk_accum, 0).clear_tile<kTileKeys * kHeadColumns>(tile);
+    Accum(args.dv_accum, 0).clear_tile<kTileKeys * kValueColumns>(tile);
+  }
 }
 
 FM_DEVICE long long grid_thread() {
@@ -111,7 +129,7 @@ FM_DEVICE void differentiate_sink(const fm_backward_args &args, const Words &mod
 // One tile of an accumulator, with a warp tile and up to 64 columns at a time for each warp.
 template <int kRows, int kWidth>
 FM_DEVICE void convert_tile(const fm_accum &accum, unsigned tile, const HeadRows<Element> &rows,
-                            const Extent &extent, int position, float scale) {
+                            const Extent &extent, int position, float scale, int slices = 1) {
   constexpr int kAccumColumns = FM_ACCUM_COLUMNS(kWidth);
   constexpr int kPart = kAccumColumns % 64 == 0 ? 64 : kAccumColumns % 32 == 0 ? 32 : 16;
   constexpr int kParts = kAccumColumns / kPart;
@@ -120,9 +138,14 @@ FM_DEVICE void convert_tile(const fm_accum &accum, unsigned tile, const HeadRows
        part += kRowWarps) {
     int warp_tile = part / kParts, column = part % kParts * kPart;
     Fragment<kPart> fragment = {};
-    if (!FM_RAGGED || position < extent.end) {
-      fragment = read_fragment<kPart>(
-          Accum(accum, 0), warp_tile_offset<kRows, kAccumColumns>(tile, warp_tile, column));
+    if ((!FM_RAGGED || position < extent.end) && !config::kOwnsDq) {
+      auto read = [&](int slice) {
+        return read_fragment<kPart>(Accum(accum, 0), warp_tile_offset<kRows, kAccumColumns>(
+                                                         tile * slices + slice, warp_tile, column));
+      };
+      fragment = read(0);
+#pragma unroll 1
+      for (int slice = 1; slice < slices; ++slice) fragment.add(read(slice));
     }
     store_gradient<kWidth, true>(rows, extent, position + warp_tile * FM_WARP_TILE_ROWS, column,
                                  fragment, scale);
@@ -132,21 +155,41 @@ FM_DEVICE void convert_tile(const fm_accum &accum, unsigned tile, const HeadRows
 FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &task) {
   Extent queries = task.sequence.cols(args.walk.problem);
   int first = queries.first + task.offset;
-  if (first >= queries.stop) return;
-  convert_tile<kTileQueries, config::kHeadDim>(
-      args.dq_accum, query_tile_number(args, task.sequence, task.head, first),
-      {args.dq, task.sequence.b, task.head, queries}, queries, first, dot_scale(args));
+  // A block that owns its dQ has written it, unless there were no keys.
+  if (first >= queries.stop || (config::kOwnsDq && args.walk.schedule.work_tiles)) return;
+  unsigned tile = query_tile_number(args, task.sequence, task.head, first);
+  if (kConvertsEarly && stats_of(args, tile).is_converted) return;
+  convert_tile<kTileQueries, config::kHeadDim>(args.dq_accum, tile,
+                                               {args.dq, task.sequence.b, task.head, queries},
+                                               queries, first, dot_scale(args));
 }
 
-FM_DEVICE void convert_keys(const fm_backward_args &args, const TileTask &task) {
+FM_DEVICE void convert_slot(const fm_backward_args &args, const Sequence &sequence, int head,
+                            int first, unsigned slot) {
+  Extent keys = sequence.rows(args.walk.problem);
+  convert_tile<kTileKeys, config::kHeadDim>(args.dk_accum, slot, {args.dk, sequence.b, head, keys},
+                                            keys, first, dot_scale(args), slice_count(args));
+  convert_tile<kTileKeys, config::kValueDim>(args.dv_accum, slot, {args.dv, sequence.b, head, keys},
+                                             keys, first, kept_scale(args.walk.dropout),
+                                             slice_count(args));
+}
+
+FM_DEVICE void convert_keys(const fm_backward_args &args, unsigned index) {
+  TileTask task;
+  unsigned slot = index;
+  if (split_work_tiles(args)) {
+    Assignment found = find_work_tile(args.walk, args.tail.first + index);
+    if (!is_split(args, found)) return;
+    const WorkTile &own = found.work_tile;
+    task = {own, found.kv_head, own.row - own.rows(args.walk.problem).first};
+  } else {
+    task = key_task(args, index);
+  }
   Extent keys = task.sequence.rows(args.walk.problem);
-  int first = keys.first + task.offset, b = task.sequence.b;
+  int first = keys.first + task.offset;
   if (first >= keys.stop) return;
-  unsigned tile = key_tile_number(args, task.sequence, task.head, first);
-  convert_tile<kTileKeys, config::kHeadDim>(args.dk_accum, tile, {args.dk, b, task.head, keys},
-                                            keys, first, dot_scale(args));
-  convert_tile<kTileKeys, config::kValueDim>(args.dv_accum, tile, {args.dv, b, task.head, keys},
-                                             keys, first, kept_scale(args.walk.dropout));
+  if (!split_work_tiles(args)) slot = key_tile_number(args, task.sequence, task.head, first);
+  convert_slot(args, task.sequence, task.head, first, slot);
 }
 
 }  // namespace fm
@@ -161,15 +204,17 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
   if (!args.follows_plan) wait_for_previous_kernel();
   let_next_kernel_start();
   unsigned index = block_count() - 1 - block_index();
-  if (index < query_tasks(args)) {
+  if (index < key_tasks(args)) {  // last, since they may wait for the plan
+    clear_key_accums(args, index);
+  } else if (index -= key_tasks(args); index < query_tasks(args)) {
     prepare_queries(args, mod, query_task(args, index));
-  } else if (index -= query_tasks(args); index < key_tasks(args)) {
-    clear_key_accums(args, key_task(args, index));
   }
 #pragma unroll
   for (int i = 0; i != config::kLearnedTensors; ++i) {
     LearnedAccum(args, i).clear(grid_thread(), grid_threads());
   }
+  if (config::kOrdersDq && grid_thread() == 0)
+    *static_cast<unsigned long long *>(args.walk.claims) = 0;
   if (block_index() == 0) wait_for_previous_kernel();
 }
 
@@ -193,7 +238,7 @@ extern "C" __global__ void __launch_bounds__(FM_ROW_THREADS, fm::kRowBlocks)
   if (index < query_tasks(args)) {
     convert_queries(args, query_task(args, index));
   } else if (index -= query_tasks(args); index < key_tasks(args)) {
-    convert_keys(args, key_task(args, index));
+    convert_keys(args, index);
   }
 #pragma unroll
   for (int i = 0; i != config::kLearnedTensors; ++i) {

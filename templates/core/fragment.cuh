@@ -39,6 +39,19 @@ struct Fragment {
   static constexpr int kValues = kBlocks * kBlockValues;
   float values[kValues];
 
+  FM_DEVICE void add(const Fragment &other) {
+#pragma unroll
+    for (int i = 0; i < kValues; ++i) values[i] += other.values[i];
+  }
+
+  template <int kPart>
+  FM_DEVICE Fragment<kPart> from(int column) const {
+    Fragment<kPart> part;
+#pragma unroll
+    for (int i = 0; i < part.kValues; ++i) part.values[i] = values[column / 2 + i];
+    return part;
+  }
+
   FM_DEVICE void scale_rows(const float (&factors)[2]) {
 #pragma unroll
     for (int i = 0; i < kValues; ++i) values[i] *= factors[which_row(i)];

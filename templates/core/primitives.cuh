@@ -76,6 +76,27 @@ FM_DEVICE void atomic_replace(unsigned long long *address, unsigned long long ex
   atomicCAS(address, expected, value);
 }
 
+// What came before the count was written comes before what follows this.
+FM_DEVICE unsigned read_count(const unsigned *count) {
+  unsigned seen;
+  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(count) : "memory");
+  return seen;
+}
+
+// Spins until a count that other blocks raise has reached `wanted`, modulo 2^16.
+FM_DEVICE void wait_for_count(const unsigned *count, unsigned wanted) {
+  while ((read_count(count) ^ wanted) & 0xffffu) {
+  }
+}
+
+FM_DEVICE void publish_count(unsigned *count, unsigned value) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(count), "r"(value) : "memory");
+}
+
+FM_DEVICE void raise_count(unsigned *count) {
+  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(count) : "memory");
+}
+
 FM_DEVICE void fence_device() { __threadfence(); }
 
 // A kernel may start while the one before it on the stream still runs. It must call this before it

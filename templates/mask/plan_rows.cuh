@@ -113,6 +113,13 @@ struct RowSorter {
       return fm_row_size{size.tiles, size.runs};
     };
 
+    if constexpr (FM_ORDERS_DQ) {  // its turns follow the keys
+      for (int row = thread_index(); row < rows.count; row += FM_PLAN_THREADS) {
+        plan.order[rows.first + row] = {b, row, size_of(row)};
+      }
+      return;
+    }
+
     // Most slices have at most a row for each thread, which is then read only once.
     int own = thread_index();
     fm_row_size own_size = own < rows.count ? size_of(own) : fm_row_size{};

@@ -78,8 +78,8 @@ FM_DEVICE Assignment find_work_tile(const fm_forward_args &args, unsigned index)
 // A block starts on the work tile of its own index, and one of its threads calls this once for each
 // work tile that it takes. Work tiles that all cost the same are dealt in turn, as are very many;
 // others are claimed.
-FM_DEVICE unsigned next_work_tile_index(const fm_forward_args &args, unsigned index) {
-  unsigned work_tiles = args.schedule.work_tiles;
+FM_DEVICE unsigned next_work_tile_index(const fm_forward_args &args, unsigned index,
+                                        unsigned work_tiles) {
   if (!(FM_PLANNED || variant::kHasMask) || work_tiles <= block_count() ||
       work_tiles > Counter::kMost) {
     return block_count() + index;
@@ -87,6 +87,10 @@ FM_DEVICE unsigned next_work_tile_index(const fm_forward_args &args, unsigned in
   Counter claims(args.claims);
   if (index < block_count()) claims.open();
   return block_count() + claims.take(work_tiles);
+}
+
+FM_DEVICE unsigned next_work_tile_index(const fm_forward_args &args, unsigned index) {
+  return next_work_tile_index(args, index, args.schedule.work_tiles);
 }
 
 // Calls use(), with the whole warp, for this block's share of the work tiles that visit no tile.
@@ -122,7 +126,7 @@ class RunWalk {
         tiles_left_(assignment.tiles),
         first_col_(assignment.work_tile.cols(problem).first),
         run_{0, kReadsRuns ? 0 : tile_count(assignment.work_tile.cols(problem)), kUnplannedSlot} {
-    if ((FM_SPLITS || (FM_BACKWARD && config::kShortSequences)) && tiles_left_) {
+    if ((FM_SPLITS || (FM_BACKWARD && (config::kShortSequences || !FM_PLANNED))) && tiles_left_) {
       run_.count -= assignment.skipped;
       while (kReadsRuns && run_.count < 0) {
         int owed = run_.count;

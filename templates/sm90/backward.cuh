@@ -15,8 +15,10 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
   BackwardStorage &shared = dynamic_shared<BackwardStorage>();
 
   if (thread_index() == 0) {
+    shared.ending.init(1);
     shared.work_tile_ring.init(1);
-    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp + kHasDqWriter);
+    shared.dq_ring.init(kConsumerWarps * kArrivalsPerWarp);
     shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
     shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
   }

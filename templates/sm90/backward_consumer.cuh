@@ -4,7 +4,7 @@
 //   S = K . Q      P = exp(S - lse)          dV += P . dO      dQ = dS . K
 //   dP = V . dO    dS = P * (dP - delta)     dK += dS . Q
 #pragma once
-#include "templates/backward/gradients.cuh"
+#include "templates/sm90/backward_dq.cuh"
 #include "templates/sm90/backward_products.cuh"
 
 namespace fm {
@@ -22,7 +22,7 @@ class Consumer {
  public:
   FM_DEVICE Consumer(const fm_backward_args &args, const Words &mod, BackwardStorage &shared,
                      int warp)
-      : args_(args), mod_(mod), shared_(shared), warp_(warp) {}
+      : args_(args), mod_(mod), shared_(shared), warp_(warp), sender_(args, shared, warp) {}
 
   FM_DEVICE void run() {
     for (unsigned work_tiles = 0;; ++work_tiles, keys_ = keys_.next()) {
@@ -32,7 +32,6 @@ class Consumer {
       shared_.value_ring.wait(keys_);
       differentiate(own);
     }
-    if constexpr (config::kStagesDq) wait_for_bulk_writes();
   }
 
  private:
@@ -42,17 +41,16 @@ class Consumer {
     SoftmaxGrad softmax(args_, mod_, own.work_tile, warp_, shared_.stages[warp_]);
     Step step = {};
     for (bool first = true;; first = false) {
-      start_s(softmax, step, first);
-      start_dp();
-      find_p_and_ds(softmax, first);
+      start_s(softmax, own, step, first);
+      find_p_and_ds(softmax, step, first);
       step = release_values();
-      start_dv_and_dk(first);
+      start_dv_and_dk(step, first);
       softmax.close(step);
-      if constexpr (kSharesKeys) add_dq<1>(step);
+      if constexpr (kSharesKeys && !kSpreadsDq) finish_dq(own, step);
       if (step.ends_work_tile()) break;
-      if constexpr (!kSharesKeys && !kStartsDqLate) start_dq_and_release_queries(true);
+      if constexpr (!kSharesKeys && !kStartsDqLate) turn_to_dq(step, true);
     }
-    finish_last_step(step);
+    finish_last_step(own, step);
     store_dk_and_dv(own);
   }
 
@@ -63,58 +61,84 @@ class Consumer {
   // leaves under dV and dK.
 
   // How much goes ahead of dP: nothing, P, or dV too. Each takes more registers.
-  static constexpr bool kEarlyP = config::kOverlap >= 1, kEarlyDv = config::kOverlap >= 2;
+  static constexpr bool kEarlyP = config::kOverlap >= 1;
+  static constexpr bool kEarlyDv = config::kOverlap >= 2 || kCramped;
   static_assert(!(kEarlyDv && kSharesKeys));
+
+  // Additions straight from registers take most of a step, and hold up the warp that makes them. So
+  // a quarter goes after the start of each of the next four products.
+  static constexpr bool kSpreadsDq = kSharesKeys && !config::kStagesDq && kOwnQueryColumns == 128;
 
   // Where dscore is 1, find_p() leaves P in s_, and it needs no second copy yet.
   static constexpr bool kPacksLate = variant::kUnitDscore && !kEarlyDv;
 
   // Also finishes the step before.
-  FM_DEVICE void start_s(SoftmaxGrad &softmax, Step last, bool first) {
-    if constexpr (!kSharesKeys && kStartsDqLate) start_dq_and_release_queries(!first);
+  FM_DEVICE void start_s(SoftmaxGrad &softmax, const KeyWorkTile &own, Step last, bool first) {
+    if constexpr (!kSharesKeys && kStartsDqLate) turn_to_dq(last, !first);
     Cursor<config::kQStages> last_queries = queries_;
     queries_ = queries_.next();
     shared_.query_ring.wait(queries_);
     start_score_product(s_, shared_.keys[keys_.stage], shared_.queries[queries_.stage], group());
     Step step = shared_.steps[queries_.stage];
     softmax.open(step, shared_.stats[queries_.stage]);
-    wgmma_wait<1>();
     if constexpr (kSharesKeys) {
+      wgmma_wait<1>();
       release_queries(last_queries, !first);
-    } else if (!first) {
-      send_dq(last);
+      if (kSpreadsDq && !first) put_quarter(last, 2);
+    } else {
+      finish_dq(own, last, !first);
     }
   }
 
-  FM_DEVICE void start_dp() {
-    start_score_product(dp_, shared_.values[keys_.stage], shared_.douts[queries_.stage], group());
-  }
-
-  FM_DEVICE void find_p_and_ds(SoftmaxGrad &softmax, bool first) {
+  FM_DEVICE void find_p_and_ds(SoftmaxGrad &softmax, const Step &last, bool first) {
+    if constexpr (kCramped) {
+      find_in_turn(softmax, first);
+      return;
+    }
+    start_dp();
+    if (kSpreadsDq && !first) put_quarter(last, 3);
     if constexpr (kEarlyP) {
-      wgmma_wait<1>();
-      pin(s_);
-      PackedScores p;
-      softmax.find_p(s_, p);
-      if constexpr (kPacksLate) {
-        pin(s_);
-      } else {
-        p_ = p;
-      }
-      if constexpr (kEarlyDv) {
-        start_dv(first);
-        wgmma_commit();
-      }
-      wgmma_wait<kEarlyDv>();
-      pin(dp_);
-      softmax.find_ds(s_, dp_, ds_);
-      if constexpr (kPacksLate) p_.pack(s_);
+      find_overlapped(softmax, first);
     } else {
       wgmma_wait<0>();
       pin(s_);
       pin(dp_);
       softmax.differentiate(s_, dp_, p_, ds_);
     }
+  }
+
+  FM_DEVICE void find_overlapped(SoftmaxGrad &softmax, bool first) {
+    wgmma_wait<1>();
+    pin(s_);
+    PackedScores p;
+    softmax.find_p(s_, p);
+    if constexpr (kPacksLate) {
+      pin(s_);
+    } else {
+      p_ = p;
+    }
+    if constexpr (kEarlyDv) {
+      start_dv(first);
+      wgmma_commit();
+    }
+    wgmma_wait<kEarlyDv>();
+    pin(dp_);
+    softmax.find_ds(s_, dp_, ds_);
+    if constexpr (kPacksLate) p_.pack(s_);
+  }
+
+  // dP takes the registers of S, so dS comes from the rounded P.
+  FM_DEVICE void find_in_turn(SoftmaxGrad &softmax, bool first) {
+    wgmma_wait<0>();
+    pin(s_);
+    softmax.find_p(s_, p_);
+    pin(p_);
+    start_dv(first);
+    start_dp();
+    wgmma_wait<0>();
+    pin(p_);
+    pin(dp_);
+    softmax.find_ds(unpack(p_), dp_, ds_);
   }
 
   // Returns the step, which is read again to spare its registers meanwhile.
@@ -124,12 +148,19 @@ class Consumer {
     return step;
   }
 
-  FM_DEVICE void start_dv_and_dk(bool first) {
+  FM_DEVICE void start_dv_and_dk(const Step &step, bool first) {
     if constexpr (kSharesKeys) {
       share_scores();
       start_dq();
       start_dv(first);
+      if constexpr (kSpreadsDq) {
+        wgmma_commit();
+        wgmma_wait<1>();
+        pin(dq_);
+        put_quarter(step, 0);
+      }
       start_dk(first);
+      if constexpr (kSpreadsDq) put_quarter(step, 1);
     } else {
       if constexpr (!kEarlyDv) start_dv(first);
       start_dk(first);
@@ -137,32 +168,75 @@ class Consumer {
     }
   }
 
-  FM_DEVICE void start_dq_and_release_queries(bool releases) {
+  // Starts dQ, and sees dK out. Before a work tile's first step it only goes through the motions.
+  FM_DEVICE void turn_to_dq(const Step &step, bool is_real) {
     start_dq();
     wgmma_wait<1>();
-    release_queries(queries_, releases);
+    release_queries(queries_, is_real);
+    if constexpr (kCramped) {
+      start_query_product(
+          dq_rest_, ds_tile(), shared_.keys[keys_.stage],
+          KeyTile::column_offset(128) + group() * KeyTile::column_offset(kRestColumns), group());
+      wgmma_wait<1>();
+      pin(dq_);
+      if (!is_real) return;
+      sender_.begin(parity_);
+      sender_.put(step, first_dq_column(), dq_);
+    }
   }
 
-  template <int kStillRunning>
-  FM_DEVICE void add_dq(const Step &step) {
+  template <int kStillRunning = 1>
+  FM_DEVICE void finish_dq(const KeyWorkTile &own, const Step &step, bool is_real = true) {
+    DqFragment earlier = {};
+    if (config::kOwnsDq && is_real) {
+      earlier = sender_.fetch_owned<kOwnQueryColumns>(step, first_dq_column());
+    }
     wgmma_wait<kStillRunning>();
-    send_dq(step);
+    if (!is_real) return;
+    if constexpr (kCramped) {
+      pin(dq_rest_);
+      sender_.put(step, 128 + group() * kRestColumns, dq_rest_);
+    } else if constexpr (config::kOwnsDq) {
+      pin(dq_);
+      earlier.add(dq_);
+      sender_.put_owned(own.work_tile, step, first_dq_column(), earlier);
+    } else {
+      pin(dq_);
+      sender_.begin(parity_);
+      sender_.put(step, first_dq_column(), dq_);
+    }
+    sender_.end();
   }
 
-  FM_DEVICE void finish_last_step(const Step &step) {
-    if constexpr (!kSharesKeys) start_dq();
+  FM_DEVICE void put_quarter(const Step &step, int quarter) {
+    constexpr int kColumns = kSpreadsDq ? kOwnQueryColumns / 4 : kBlockColumns;
+    if (quarter == 0) sender_.begin(parity_);
+    sender_.put(step, first_dq_column() + quarter * kColumns,
+                dq_.from<kColumns>(quarter * kColumns));
+    if (quarter == 3) sender_.end();
+  }
+
+  FM_DEVICE void finish_last_step(const KeyWorkTile &own, const Step &step) {
+    if constexpr (!kSharesKeys) turn_to_dq(step, true);
     wgmma_wait<0>();
-    release_queries(queries_);
+    if constexpr (kSharesKeys) release_queries(queries_);
     shared_.key_ring.release(keys_);
-    if constexpr (!kSharesKeys) send_dq(step);
+    if constexpr (!kSharesKeys) finish_dq<0>(own, step);
+    if constexpr (kSpreadsDq) {
+      put_quarter(step, 2);
+      put_quarter(step, 3);
+    }
   }
 
   // ---- Its parts -------------------------------------------------------------------------------
 
   FM_DEVICE int group() const { return warp_ / 4; }
-  FM_DEVICE ScoreTile &ds_tile() const { return shared_.scores[ds_stage_]; }
-  FM_DEVICE ScoreTile &p_tile() const {
-    return shared_.scores[kSharesKeys * config::kDsStages + ds_stage_];
+  FM_DEVICE int first_dq_column() const { return kSharesQueries * group() * kOwnQueryColumns; }
+  FM_DEVICE ScoreTile &ds_tile() const { return shared_.scores[parity_ % config::kDsStages]; }
+  FM_DEVICE ScoreTile &p_tile() const { return (&ds_tile())[kSharesKeys * config::kDsStages]; }
+
+  FM_DEVICE void start_dp() {
+    start_score_product(dp_, shared_.values[keys_.stage], shared_.douts[queries_.stage], group());
   }
 
   FM_DEVICE void start_dv(bool first) {
@@ -175,7 +249,9 @@ class Consumer {
   }
 
   FM_DEVICE void start_dq() {
-    start_query_product(dq_, ds_tile(), shared_.keys[keys_.stage], group());
+    start_query_product(dq_, ds_tile(), shared_.keys[keys_.stage],
+                        kSharesQueries * group() * KeyTile::column_offset(kOwnQueryColumns),
+                        group());
   }
 
   FM_DEVICE void release_queries(Cursor<config::kQStages> at, bool now = true) {
@@ -186,50 +262,20 @@ class Consumer {
 
   // Puts dS, and P if it is needed, where both consumers' products can read them.
   FM_DEVICE void share_scores() {
-    if constexpr (config::kDsStages == 1) {
-      named_barrier_sync(kScoresFree);
-    } else {
-      ds_stage_ ^= 1;
-    }
+    if constexpr (config::kDsStages == 1) named_barrier_sync(kScoresFree);
+    parity_ ^= 1;
     store_scores(ds_tile(), ds_, warp_);
     if constexpr (kSharesKeys) store_scores(p_tile(), p_, warp_);
     fence_for_async_reads();
     named_barrier_sync(kScoresStored);
   }
 
-  FM_DEVICE void send_dq(const Step &step) {
-    pin(dq_);
-    int first_column = kSharesQueries * group() * kOwnQueryColumns;
-    int columns = kSharesQueries && 2 * kOwnQueryColumns > kHeadColumns
-                      ? clamped(kHeadColumns - first_column, 0, kOwnQueryColumns)
-                      : kOwnQueryColumns;
-    long long first = warp_tile_offset<kTileQueries, kHeadColumns>(
-        step.number, kSharesQueries ? warp_ % 4 : warp_, first_column);
-    Accum accum(args_.dq_accum, args_.pass);
-    if constexpr (config::kStagesDq) {
-      BlockValues *staged =
-          reinterpret_cast<BlockValues *>(shared_.dq[warp_]) + opaque(thread_index()) % 32;
-      wait_for_bulk_reads();
-      sync_warp();
-#pragma unroll
-      for (int i = 0; i < dq_.kValues; i += kBlockValues) {
-        const float *values = dq_.values + i;
-        staged[i / kBlockValues * 32] = {{values[0], values[1], values[2], values[3]}};
-      }
-      fence_for_async_reads();
-      sync_warp();
-      add_bytes_once(accum.floats() + first, shared_.dq[warp_],
-                     columns * FM_WARP_TILE_ROWS * sizeof(float));
-    } else {
-      add_fragment(accum, first, dq_, columns);
-    }
-  }
-
   FM_DEVICE void store_dk_and_dv(const KeyWorkTile &own) const {
     int warp_tile = warp_ % kKeyWarpTiles, half = kSharesKeys * group();
-    value_gradient(args_).store(own.work_tile, own.kv_head, warp_tile, half * kOwnValueColumns,
-                                dv_);
-    key_gradient(args_).store(own.work_tile, own.kv_head, warp_tile, half * kOwnHeadColumns, dk_);
+    value_gradient(args_).store(own.work_tile, own.kv_head, own.slot, warp_tile,
+                                half * kOwnValueColumns, dv_);
+    key_gradient(args_).store(own.work_tile, own.kv_head, own.slot, warp_tile,
+                              half * kOwnHeadColumns, dk_);
   }
 
   enum { kScoresStored = 1, kScoresFree };  // named barriers
@@ -238,12 +284,14 @@ class Consumer {
   const Words &mod_;
   BackwardStorage &shared_;
   unsigned warp_;
+  DqSender sender_;
   Cursor<config::kQStages> queries_ = Cursor<config::kQStages>::before_start();
   Cursor<config::kKvStages> keys_;
-  unsigned ds_stage_ = 0;
+  unsigned parity_ = 1;  // of the latest step whose dS is stored
   WarpScores s_, dp_;
   PackedScores p_, ds_;
   DqFragment dq_;
+  Fragment<kRestColumns> dq_rest_;
   DkFragment dk_ = {};
   DvFragment dv_ = {};
 };

@@ -1,8 +1,8 @@
-// The backward kernel's producer: one thread finds work and loads queries, one loads keys, and one
-// warp writes the gradients of keys that no query keeps.
+// The backward kernel's producer: one thread finds work and loads queries, one loads keys, one adds
+// up dQ, and one warp writes the gradients of keys that no query keeps and then converts dQ.
 #pragma once
 #include "templates/backward/gradients.cuh"
-#include "templates/sm90/backward_storage.cuh"
+#include "templates/sm90/backward_dq.cuh"
 
 namespace fm {
 
@@ -26,13 +26,16 @@ FM_DEVICE void schedule_work_tiles(const fm_backward_args &args, const fm_backwa
   auto announce = [&](int kv_head) {
     Barrier &filled = shared.work_tile_ring.acquire({0, work_tiles % 2});
     shared.work_tiles[work_tiles++ % BackwardStorage::kWorkTiles] = {shared.found.work_tile,
-                                                                     kv_head};
+                                                                     kv_head, shared.found.slot};
     filled.arrive();
   };
-  for (unsigned index = block_index(); index < args.walk.schedule.work_tiles;
-       index = next_work_tile_index(args.walk, index)) {
-    shared.found = find_work_tile(args.walk, index);
-    if (!shared.found.tiles) continue;
+  for (unsigned index = first_work(args); index < work_count(args);
+       index = next_work(args, index)) {
+    find_work(args, index, shared.found);
+    if (!shared.found.tiles) {
+      count_empty_work_tile(args, shared.found.work_tile);
+      continue;
+    }
     announce(shared.found.kv_head);
     shared.walk = StepWalk(args, shared.found);
     do {
@@ -41,7 +44,13 @@ FM_DEVICE void schedule_work_tiles(const fm_backward_args &args, const fm_backwa
       queries = queries.next();
     } while (!shared.step.ends_work_tile());
   }
+  shared.ending.arrive();
   announce(-1);
+  if constexpr (kHasDqWriter) {
+    Barrier &filled = shared.query_ring.acquire(queries);
+    shared.steps[queries.stage].flags = Step::kEndsBlock;
+    filled.arrive();
+  }
 }
 
 FM_DEVICE void load_keys(const fm_backward_args &args, const fm_tensor_maps &maps,
@@ -81,7 +90,7 @@ FM_DEVICE void store_zeros(const fm_backward_args &args, const fm_view &view,
 
 // Work tiles that visit no tile never reach the consumers.
 FM_DEVICE void store_empty_work_tiles(const fm_backward_args &args, BackwardStorage &shared) {
-  if (args.dk_accum.totals || (!FM_PLANNED && args.walk.problem.kv_len)) return;
+  if (heads_share_keys(args) || (!FM_PLANNED && args.walk.problem.kv_len)) return;
   each_empty_work_tile(args.walk, shared.empty, [&] {
     store_zeros<config::kHeadDim>(args, args.dk, shared.empty);
     store_zeros<config::kValueDim>(args, args.dv, shared.empty);
@@ -96,6 +105,9 @@ FM_DEVICE void produce(const fm_backward_args &args, const fm_backward_maps &map
     if (is_elected()) load_keys(args, maps.inputs, shared);
   } else if (warp == 2) {
     store_empty_work_tiles(args, shared);
+    if constexpr (kConvertsEarly) convert_early(args, shared);
+  } else if constexpr (kHasDqWriter) {
+    if (is_elected()) write_dq(args, shared);
   }
 }
 

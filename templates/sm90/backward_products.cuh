@@ -15,8 +15,9 @@ constexpr int kWgmmaDepth = 16;
 constexpr int kRowBytes = KeyTile::kRowBytes;
 
 // S = K . Q, or dP = V . dO.
-template <int kWidth>
-FM_DEVICE void start_score_product(WarpScores &results, const Panels<kTileKeys, kWidth> &rows,
+template <int kWidth, int kStep>
+FM_DEVICE void start_score_product(WarpScores &results,
+                                   const Panels<kTileKeys, kWidth, 2, kStep> &rows,
                                    const Panels<kTileQueries, kWidth> &columns, int group) {
   MatrixDescriptor left(shared_address(&rows) + !kSharesKeys * group * 64 * kRowBytes, 0);
   MatrixDescriptor right(shared_address(&columns) + kSharesKeys * group * 32 * kRowBytes, 0);
@@ -53,14 +54,13 @@ FM_DEVICE void start_key_product(Fragment<kColumns> &results, PackedScores &own,
   }
 }
 
-// dQ = dS . K, summed over the keys of both consumers.
-FM_DEVICE void start_query_product(DqFragment &dq, const ScoreTile &ds, const KeyTile &keys,
-                                   int group) {
+// dQ = dS . K, summed over the keys of both consumers, from a byte of K's rows on.
+template <int kColumns>
+FM_DEVICE void start_query_product(Fragment<kColumns> &dq, const ScoreTile &ds, const KeyTile &keys,
+                                   unsigned column_offset, int group) {
   MatrixDescriptor left(shared_address(&ds) + !kSharesQueries * group * ScoreTile::kPanelBytes, 0);
-  MatrixDescriptor right(
-      shared_address(&keys) + kSharesQueries * group * KeyTile::column_offset(kOwnQueryColumns),
-      KeyTile::kPanelBytes);
-  DqFragment fresh;
+  MatrixDescriptor right(shared_address(&keys) + column_offset, KeyTile::kPanelBytes);
+  Fragment<kColumns> fresh;
   wgmma_begin();
 #pragma unroll
   for (int k = 0; k < kTileKeys; k += kWgmmaDepth) {
@@ -68,6 +68,15 @@ FM_DEVICE void start_query_product(DqFragment &dq, const ScoreTile &ds, const Ke
   }
   wgmma_commit();
   dq = fresh;
+}
+
+FM_DEVICE WarpScores unpack(const PackedScores &packed) {
+  WarpScores scores;
+#pragma unroll
+  for (int i = 0; i < scores.kValues; ++i) {
+    scores.values[i] = widen(Element(packed.half2s[i / 2] >> i % 2 * 16));
+  }
+  return scores;
 }
 
 // Writes a warp's part of P or dS, swizzled as wgmma reads it.

@@ -1,6 +1,7 @@
 // What the producer and the two consumers of the Hopper backward kernel share.
 #pragma once
 #include "templates/backward/accum.cuh"
+#include "templates/backward/scheduler.cuh"
 #include "templates/core/score.cuh"
 #include "templates/sm90/panels.cuh"
 
@@ -21,11 +22,23 @@ constexpr int kHalfOf = kDim <= 64    ? 32
 constexpr int kOwnHeadColumns = kSharesKeys ? kHalfOf<config::kHeadDim> : kHeadColumns;
 constexpr int kOwnValueColumns = kSharesKeys ? kHalfOf<config::kValueDim> : kValueColumns;
 
-// A consumer's dQ is 64 queries of a tile that has 128, or else half of the head dim.
-constexpr bool kSharesQueries = kTileQueries == 64;
-constexpr int kOwnQueryColumns = kSharesQueries ? kHalfOf<config::kHeadDim> : kHeadColumns;
+// Past a head dim of 128, a consumer's own dK and dV leave room for only one of S and dP at a time.
+constexpr bool kCramped = !kSharesKeys && kHeadColumns > 128;
 
-using KeyTile = Panels<kTileKeys, config::kHeadDim>;
+// A consumer's dQ is 64 queries of a tile that has 128, or else half of the head dim. Where
+// registers are cramped, that is half of the first 128 columns and then half of the rest.
+constexpr bool kSharesQueries = kTileQueries == 64;
+constexpr bool kHalvesAt48 = kSharesQueries && kHeadColumns > 64 && kHeadColumns <= 96;
+constexpr int kOwnQueryColumns = kCramped         ? 64
+                                 : kHalvesAt48    ? 48
+                                 : kSharesQueries ? kHalfOf<config::kHeadDim>
+                                                  : kHeadColumns;
+constexpr int kRestColumns = 32;
+
+constexpr bool kHasDqWriter = config::kStagesDq || config::kOrdersDq;
+
+// A transposed operand starts where a panel does, so K's second panel starts with its second half.
+using KeyTile = Panels<kTileKeys, config::kHeadDim, 2, kHalvesAt48 ? 48 : FM_TMA_COLUMNS>;
 using ValueTile = Panels<kTileKeys, config::kValueDim>;
 using QueryTile = Panels<kTileQueries, config::kHeadDim>;
 using DoutTile = Panels<kTileQueries, config::kValueDim>;
@@ -34,13 +47,14 @@ using ScoreTile = Panels<kTileKeys, kTileQueries>;  // of P or dS
 struct alignas(16) KeyWorkTile {
   WorkTile work_tile;
   int kv_head;  // negative at the end of the block's work
+  int slot;
 };
 
 struct BackwardStorage {
   // The producer gets ahead of a consumer's epilogue by at most one work tile more than K's stages.
-  static constexpr int kWorkTiles = 4;
+  static constexpr int kWorkTiles = config::kKvStages + 2;
   static constexpr int kScoreTiles = config::kQueryParts * config::kDsStages;
-  static constexpr int kStagedDq = config::kStagesDq ? kOwnQueryColumns * FM_WARP_TILE_ROWS : 4;
+  static constexpr int kStagedDq = config::kStagesDq ? kTileQueries * kHeadColumns : 4;
 
   // Half of a head dim may reach one panel past its tile, into the next buffer. Nothing keeps the
   // columns that come of it.
@@ -48,15 +62,17 @@ struct BackwardStorage {
   ValueTile values[config::kKvStages];
   QueryTile queries[config::kQStages];
   DoutTile douts[config::kQStages];
-  ScoreTile scores[kScoreTiles];                     // dS of each stage, then any P
-  alignas(128) float dq[kConsumerWarps][kStagedDq];  // dQ, on its way out
+  ScoreTile scores[kScoreTiles];     // dS of each stage, then any P
+  alignas(128) float dq[kStagedDq];  // dQ, on its way out
   QueryStats stats[config::kQStages];
   Step steps[config::kQStages];
   KeyWorkTile work_tiles[kWorkTiles];
-  Assignment found, empty;  // these four are here since the producer has few registers
+  KeyAssignment found;
+  Assignment empty;  // these four are here since the producer has few registers
   StepWalk walk;
   Step step;
-  Ring<1> work_tile_ring;
+  Barrier ending;  // of the block's work
+  Ring<1> work_tile_ring, dq_ring;
   Ring<config::kQStages> query_ring;
   Ring<config::kKvStages> key_ring, value_ring;
   ScoreStage stages[kConsumerWarps];

@@ -4,11 +4,12 @@
 
 namespace fm {
 
-// A tile of Q, K or V, as panels that TMA fills one box at a time. Elements of one byte land in
-// every other panel, and wait there to be widened.
-template <int kRows, int kColumns, int kStoredBytes = 2>
+// A tile of Q, K or V, as panels that TMA fills one box at a time. A panel starts kStep columns
+// after the one before it. Elements of one byte land in every other panel, and wait there to be
+// widened.
+template <int kRows, int kColumns, int kStoredBytes = 2, int kStep = FM_TMA_COLUMNS>
 struct alignas(1024) Panels {
-  static constexpr int kCount = (kColumns + FM_TMA_COLUMNS - 1) / FM_TMA_COLUMNS;
+  static constexpr int kCount = (kColumns + kStep - 1) / kStep;
   static constexpr int kRowBytes = 2 * FM_TMA_COLUMNS;
   static constexpr int kPanelBytes = kRows * kRowBytes;
   unsigned char bytes[kCount][kPanelBytes];
@@ -21,7 +22,7 @@ struct alignas(1024) Panels {
                            Barrier &filled, int first_column = 0) {
     const int panel = across * kBoxPanels;
     copy_tensor(bytes[panel] + first * kRowBytes, map,
-                corner_of(map, box, first_column + panel * FM_TMA_COLUMNS), filled);
+                corner_of(map, box, first_column + panel * kStep), filled);
   }
 
   FM_DEVICE void copy(const fm_tensor_map &map, Box box, Barrier &filled, int first_column = 0) {
@@ -37,11 +38,11 @@ struct alignas(1024) Panels {
   // Brings a box as far as L2.
   static FM_DEVICE void prefetch(const fm_tensor_map &map, Box box) {
 #pragma unroll 1
-    for (int i = 0; i < kCount; ++i) prefetch_tensor(map, corner_of(map, box, i * FM_TMA_COLUMNS));
+    for (int i = 0; i < kCount; ++i) prefetch_tensor(map, corner_of(map, box, i * kStep));
   }
 
   static FM_DEVICE constexpr unsigned column_offset(int column) {
-    return column / FM_TMA_COLUMNS * kPanelBytes + column % FM_TMA_COLUMNS * 2;
+    return column / kStep * kPanelBytes + column % kStep * 2;
   }
 };
 

@@ -53,6 +53,23 @@ struct Barrier {
   }
 };
 
+// Waits until a count that other blocks raise is `wanted`. It gives up, and returns false, once the
+// first phase of `ending` is over.
+FM_DEVICE bool wait_for_count_unless(const unsigned *count, unsigned wanted, Barrier &ending) {
+  for (;;) {
+    unsigned has_ended;
+    asm volatile(
+        "{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], 0;"
+        " selp.b32 %0, 1, 0, p; }"
+        : "=r"(has_ended)
+        : "r"(shared_address(&ending))
+        : "memory");
+    if (has_ended) return false;
+    if (read_count(count) == wanted) return true;
+    asm volatile("nanosleep.u32 1000;");
+  }
+}
+
 // True in one lane. The compiler then knows that the code under it has the warp to itself.
 FM_DEVICE bool is_elected() {
   unsigned elected;
@@ -108,6 +125,10 @@ FM_DEVICE void prefetch_tensor(const fm_tensor_map &map, Corner corner) {
 #endif
 }
 
+FM_DEVICE void prefetch_bytes(const void *from, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+
 FM_DEVICE void copy_bytes(void *to, const void *from, unsigned bytes, Barrier &filled) {
   asm volatile(
       "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
@@ -121,14 +142,18 @@ FM_DEVICE void fence_for_async_reads() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Adds floats from shared memory to global memory, once for the warp.
-FM_DEVICE void add_bytes_once(float *to, const float *from, unsigned bytes) {
+// Adds floats from shared memory to global memory.
+FM_DEVICE void add_bytes(float *to, const float *from, unsigned bytes) {
   asm volatile(
-      "{ .reg .pred p; elect.sync _|p, 0xffffffff; setp.ne.and.b32 p, %2, 0, p;"
-      " @p cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
-      " cp.async.bulk.commit_group; }" ::"l"(to),
+      "cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], %2;"
+      " cp.async.bulk.commit_group;" ::"l"(to),
       "r"(shared_address(from)), "r"(bytes)
       : "memory");
+}
+
+// Orders such additions with this thread's own accesses to global memory.
+FM_DEVICE void fence_for_async_additions() {
+  asm volatile("fence.proxy.async.global;" ::: "memory");
 }
 
 // Until this thread's additions have read their floats, or have finished.

@@ -27,6 +27,12 @@ struct alignas(8) Barrier {
   void wait(unsigned parity) { emulated_wait_while(&state.phase, 1, parity); }
 };
 
+// No other block runs meanwhile, so the count is final once this one ends.
+inline bool wait_for_count_unless(const unsigned *count, unsigned wanted, Barrier &ending) {
+  if (*count != wanted) ending.wait(0);
+  return *count == wanted;
+}
+
 struct Corner {
   int at[5];
 };
@@ -42,15 +48,17 @@ inline void copy_bytes(void *to, const void *from, unsigned bytes, Barrier &fill
   emulated_arrive(&filled.state, 0, -int(bytes));
 }
 
-inline void add_bytes_once(float *to, const float *from, unsigned bytes) {
-  if (is_elected()) emulated_start_adding(to, from, bytes);
+inline void add_bytes(float *to, const float *from, unsigned bytes) {
+  emulated_start_adding(to, from, bytes);
 }
 
+inline void fence_for_async_additions() {}
 inline void wait_for_bulk_reads() { emulated_finish_adding(); }
 inline void wait_for_bulk_writes() { emulated_finish_adding(); }
 inline void publish_barriers() { sync_block(); }
 inline void prefetch_line(const void *) {}
 inline void prefetch_map(const fm_tensor_map &) {}
+inline void prefetch_bytes(const void *, unsigned) {}
 inline void prefetch_tensor(const fm_tensor_map &, Corner) {}
 inline void fence_for_async_reads() {}
 inline void named_barrier_sync(int id) { emulated_named_barrier(id, 256, true); }

@@ -72,6 +72,12 @@ inline void atomic_replace(unsigned long long *address, unsigned long long expec
   if (*address == expected) *address = value;
 }
 
+inline void wait_for_count(const unsigned *count, unsigned wanted) {
+  while ((*count ^ wanted) & 0xffffu) emulated_wait_while(count, ~0u, *count);
+}
+
+inline void publish_count(unsigned *count, unsigned value) { *count = value; }
+inline void raise_count(unsigned *count) { ++*count; }
 inline void fence_device() {}
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}

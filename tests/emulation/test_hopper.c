@@ -38,6 +38,8 @@ int main(void) {
   ONCE("forward_packed_with_dropout", PACKED);
   BACKWARD("backward_d64", .example = "causal", SHAPE(1, 3, 3, 140, 300, 40),
            .dout_layout.broadcast = 0xF);
+  CASE("backward_converts_early", .example = "causal", .backward = true, .config = 1,
+       SHAPE(3, 4, 4, 150, 300, 72, 8));
   BACKWARD("backward_d128", .example = "softcap", SHAPE(1, 6, 2, 200, 100, 128, 72));
   BACKWARD("backward_d256", .example = "causal", SHAPE(1, 2, 2, 130, 130, 192, 128));
   ONCE("forward_long_score", .source = LONG_MOD, SHAPE(1, 1, 1, 70, 140, 16));
@@ -46,6 +48,13 @@ int main(void) {
            SHAPE(1, 2, 1, 260, 330, 16));
   BACKWARD("backward_skewed_tiles", .learns = true, SHAPE(2, 1, 1, 270, 40, 16),
            .source = "t: f32[Q_LEN, 300]\n" SCORE("score + t[q, q - kv] / 2"));
+  BACKWARD("backward_shared_keys_in_turns", .example = "causal", .deterministic = true,
+           SHAPE(1, 4, 1, 130, 130, 24, 136));
+  BACKWARD("backward_spread_additions", .example = "causal", SHAPE(1, 4, 2, 130, 130, 200, 24));
+  BACKWARD("backward_split_tail", .example = "dense", .config = 1, .deterministic = true,
+           SHAPE(1, 2, 1, 1100, 20, 16));
+  CASE("backward_whole_heads", .example = "dense", .backward = true, .config = 2,
+       SHAPE(2, 4, 2, 70, 260, 72));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   ONCE("language_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
   ONCE("language_sigmoid", .source = SIGMOID_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));

@@ -38,7 +38,8 @@ static void add_shapes(void) {
     suite_add((gpu_case){CAUSAL, .backward = true, SHAPE(n[0], n[1], n[2], n[3], n[4], 64)},
               "shape_%d_%d_%d_%d_%d", n[0], n[1], n[2], n[3], n[4]);
   }
-  static const int dims[][2] = {{8, 8}, {40, 72}, {96, 96}, {192, 128}, {64, 256}};
+  static const int dims[][2] = {{8, 8},     {40, 72},  {96, 96}, {192, 128},
+                                {160, 160}, {136, 64}, {64, 256}};
   for (size_t i = 0; i < sizeof dims / sizeof *dims; i++) {
     suite_add((gpu_case){CAUSAL, .backward = true, .once = true,
                          SHAPE(1, 2, 1, 140, 170, dims[i][0], dims[i][1])},
@@ -158,6 +159,34 @@ static void add_sequences(void) {
   BACKWARD("graph", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64), .check = check_replays);
 }
 
+/* More work tiles than a GPU has blocks, so that the last are split and others wait for turns. */
+static void add_schedules(void) {
+#define DENSE .example = "dense"
+#define BY_HEAD .source = MASK("(q + 37 * h) % 200 >= kv % 170")
+#define WINDOW .example = "window", .setting = "window=129"
+  for (int repeats = 0; repeats < 2; repeats++) {
+#define SCHEDULE(name, ...)                                            \
+  suite_add((gpu_case){.backward = true,                               \
+                       .deterministic = repeats,                       \
+                       .check = repeats ? rig_check_repeatable : NULL, \
+                       __VA_ARGS__},                                   \
+            "schedule_" name "%s", repeats ? "_deterministic" : "")
+    SCHEDULE("last_wave", DENSE, .config = 1, SHAPE(1, 67, 67, 1100, 130, 8));
+    SCHEDULE("last_wave_by_heads", DENSE, .config = 1, SHAPE(1, 32, 2, 100, 130, 72));
+    SCHEDULE("last_heads", CAUSAL, .config = 1, SHAPE(19, 32, 8, 300, 300, 8));
+    SCHEDULE("short_rows", WINDOW, .config = 1, SHAPE(7, 16, 8, 1000, 1000, 8));
+    SCHEDULE("unmet_keys", CAUSAL, .config = 1, SHAPE(40, 8, 8, 270, 530, 72, 8));
+    SCHEDULE("mask_by_head", BY_HEAD, .config = 1, SHAPE(2, 6, 2, 300, 400, 64));
+    SCHEDULE("wide_heads", CAUSAL, .config = 1, SHAPE(1, 4, 1, 330, 330, 256));
+    SCHEDULE("cramped", CAUSAL, .config = 1, .dtype = FM_BF16, SHAPE(1, 4, 2, 330, 400, 192, 128));
+    SCHEDULE("whole_heads", DENSE, .config = 2, SHAPE(50, 6, 3, 140, 270, 8));
+    SCHEDULE("whole_heads_learned", .source = SHARED_TABLES_MOD, .learns = true, .config = 2,
+             SHAPE(2, 2, 1, 140, 270, 72));
+  }
+  BACKWARD("whole_heads_without_keys", DENSE, .config = 2, SHAPE(2, 2, 1, 70, 0, 8));
+  BACKWARD("whole_heads_of_one_tile", DENSE, .config = 2, SHAPE(2, 2, 1, 300, 77, 8));
+}
+
 static void check_after_forward(rig *ready, fm_kernel *kernel) {
   rig_run_forward(ready);
   rig_check(ready, kernel);
@@ -186,6 +215,7 @@ int main(void) {
   add_layouts();
   add_mods();
   add_sequences();
+  add_schedules();
   add_launches();
   return suite_run("backward");
 }

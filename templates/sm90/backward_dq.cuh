@@ -1,0 +1,116 @@
+// How a step's dQ leaves the consumers' registers.
+//
+// As a rule they stage it in shared memory, and a thread of the producer has TMA add it to the
+// accumulator. Without room for that they add it themselves. A block that takes all of a head's
+// keys needs no additions at all.
+#pragma once
+#include "templates/backward/gradients.cuh"
+#include "templates/backward/turns.cuh"
+#include "templates/sm90/backward_convert.cuh"
+
+namespace fm {
+
+// One consumer warp's side. Each step's columns are put between a begin() and an end().
+class DqSender {
+ public:
+  FM_DEVICE DqSender(const fm_backward_args &args, BackwardStorage &shared, unsigned warp)
+      : args_(args), shared_(shared), warp_tile_(kSharesQueries ? warp % 4 : warp) {}
+
+  FM_DEVICE void begin(unsigned parity) const {
+    if constexpr (kHasDqWriter) shared_.dq_ring.wait({0, parity});
+  }
+
+  template <int kColumns>
+  FM_DEVICE void put(const Step &step, int first_column, const Fragment<kColumns> &dq) const {
+    constexpr bool kAllInside =
+        !kSharesQueries || kHeadColumns == 2 * (kOwnQueryColumns + kCramped * kRestColumns);
+    int columns = kAllInside ? kColumns : kHeadColumns - first_column;
+    if constexpr (config::kStagesDq) {
+      write_fragment(shared_.dq + offset(0, first_column), dq, columns);
+    } else if (is_last_pass(args_)) {
+      add_fragment(Accum(args_.dq_accum, args_.pass), offset(step.number, first_column), dq,
+                   columns);
+    }
+  }
+
+  FM_DEVICE void end() const {
+    if constexpr (config::kStagesDq) fence_for_async_reads();
+    if constexpr (kHasDqWriter) {
+      sync_warp();
+      shared_.dq_ring.release({});
+    }
+  }
+
+  // In a block that owns its dQ, a thread keeps its own sums so far in memory.
+  template <int kColumns>
+  FM_DEVICE Fragment<kColumns> fetch_owned(const Step &step, int first_column) const {
+    if (step.flags & Step::kFirstKeys) return {};
+    return read_fragment<kColumns>(Accum(args_.dq_accum, 0), owned_offset(step, first_column),
+                                   kHeadColumns - first_column);
+  }
+
+  template <int kColumns>
+  FM_DEVICE void put_owned(const WorkTile &work_tile, const Step &step, int first_column,
+                           const Fragment<kColumns> &dq) const {
+    if (!(step.flags & Step::kLastKeys)) {
+      float *sums = Accum(args_.dq_accum, 0).floats() + owned_offset(step, first_column);
+      return write_fragment(sums, dq, kHeadColumns - first_column);
+    }
+    Extent queries = work_tile.cols(args_.walk.problem);
+    store_gradient<config::kHeadDim, true>({args_.dq, work_tile.b, step.head(work_tile), queries},
+                                           queries, step.tile.col + warp_tile_ * FM_WARP_TILE_ROWS,
+                                           first_column, dq, dot_scale(args_));
+  }
+
+ private:
+  FM_DEVICE long long offset(unsigned tile, int column) const {
+    return warp_tile_offset<kTileQueries, kHeadColumns>(tile, warp_tile_, column);
+  }
+
+  FM_DEVICE long long owned_offset(const Step &step, int column) const {
+    unsigned head = block_index() * args_.walk.schedule.group + (step.flags >> Step::kFlagBits);
+    return offset(head * args_.query_tiles.per_sequence + unsigned(step.tile.col) / kTileQueries,
+                  column);
+  }
+
+  const fm_backward_args &args_;
+  BackwardStorage &shared_;
+  unsigned warp_tile_;
+};
+
+// The producer's side. It follows the steps through their ring, and hands the consumers either an
+// empty stage or, where they add for themselves, their turn.
+FM_DEVICE void write_dq(const fm_backward_args &args, BackwardStorage &shared) {
+  constexpr unsigned kTileFloats = kTileQueries * kHeadColumns;
+  Barrier &ready = shared.dq_ring.filled[0][0], &sent = shared.dq_ring.drained[0];
+  const bool adds = is_last_pass(args), takes_turns = config::kOrdersDq && adds;
+  if constexpr (config::kStagesDq) ready.arrive();
+  Cursor<config::kQStages> at;
+  for (unsigned parity = 0;; parity ^= 1, at = at.next()) {
+    shared.query_ring.wait(at);
+    const Step step = shared.steps[at.stage];
+    if (step.flags & Step::kEndsBlock) break;
+    shared.query_ring.release_own(at);
+    if (takes_turns) wait_for_turn(args, step.number, step.turn());
+    if constexpr (!config::kStagesDq) ready.arrive();
+    sent.wait(parity);
+    if constexpr (config::kStagesDq) {
+      float *totals =
+          static_cast<float *>(args.dq_accum.totals) + (long long)step.number * kTileFloats;
+      if (takes_turns) fence_for_async_additions();
+      if (adds) add_bytes(totals, shared.dq, kTileFloats * sizeof(float));
+      wait_for_bulk_reads();
+      ready.arrive();
+      bool counts = kConvertsEarly && adds && args.early_tiles && step.flags & Step::kEndsHead;
+      if (takes_turns || counts) {
+        wait_for_bulk_writes();
+        fence_for_async_additions();
+      }
+      if (counts) raise_count(keys_done(args, step.number));
+    }
+    if (takes_turns) end_turn(args, step.number, step.turn());
+  }
+  wait_for_bulk_writes();
+}
+
+}  // namespace fm
