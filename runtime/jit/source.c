@@ -48,17 +48,36 @@ static const char *after(const char *line, const char *directive) {
   return strncmp(line, directive, strlen(directive)) == 0 ? line + strlen(directive) : NULL;
 }
 
+static void append_file(const fm_jit_source *source, const char *line, bool *seen, fm_text *text);
+
+/* The guard serves where a file stands twice: under an #if, and again for when that is false. */
+static void append_included(const fm_jit_source *source, long index, bool *seen, fm_text *text) {
+  const char *name =
+      (size_t)index < source->file_count ? source->files[index].name : FM_VARIANT_FILE;
+  seen[index] = true;
+  fm_text_format(text, "#ifndef FM_FILE_%ld  // ==== %s ====\n#define FM_FILE_%ld\n", index, name,
+                 index);
+  append_file(source, file_text(source, index), seen, text);
+  fm_text_format(text, "#endif  // ==== end of %s ====\n", name);
+}
+
+/* What an #if includes may be left out, so it does not count as seen afterwards. */
+static void append_optional(const fm_jit_source *source, long index, bool *seen, fm_text *text) {
+  bool *copy = malloc(source->file_count + 1);
+  if (copy) append_included(source, index, memcpy(copy, seen, source->file_count + 1), text);
+  text->failed |= !copy;
+  free(copy);
+}
+
 static void append_file(const fm_jit_source *source, const char *line, bool *seen, fm_text *text) {
+  int conditionals = 0;
   while (*line) {
     size_t size = strcspn(line, "\n");
     const char *name = after(line, "#include \"");
-    int name_size = name ? (int)strcspn(name, "\"\n") : 0;
-    long index = name ? find_file(source, name, (size_t)name_size) : -1;
+    long index = name ? find_file(source, name, strcspn(name, "\"\n")) : -1;
+    conditionals += (after(line, "#if") != NULL) - (after(line, "#endif") != NULL);
     if (index >= 0 && !seen[index]) {
-      seen[index] = true;
-      fm_text_format(text, "// ==== %.*s ====\n", name_size, name);
-      append_file(source, file_text(source, index), seen, text);
-      fm_text_format(text, "// ==== end of %.*s ====\n", name_size, name);
+      (conditionals ? append_optional : append_included)(source, index, seen, text);
     } else if (index < 0 && !after(line, "#pragma once")) {
       fm_text_append(text, line, size);
       fm_text_add(text, "\n");

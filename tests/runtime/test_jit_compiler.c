@@ -106,8 +106,27 @@ static void includes_are_resolved_once(void **state) {
   fm_fault fault;
   assert_int_equal(fm_source_flatten(&source, &text, &fault), FM_OK);
   assert_string_equal(strstr(text.bytes, "-arch"),
-                      "-arch=sm_90a FILE.cu\n\n// ==== a.h ====\nfirst\n// ==== end of a.h ====\n"
-                      "// ==== variant.cuh ====\nsecond\n// ==== end of variant.cuh ====\nlast\n");
+                      "-arch=sm_90a FILE.cu\n\n"
+                      "#ifndef FM_FILE_1  // ==== a.h ====\n#define FM_FILE_1\n"
+                      "first\n#endif  // ==== end of a.h ====\n"
+                      "#ifndef FM_FILE_2  // ==== variant.cuh ====\n#define FM_FILE_2\n"
+                      "second\n#endif  // ==== end of variant.cuh ====\nlast\n");
+  fm_text_free(&text);
+}
+
+static void a_file_that_an_if_left_out_is_included_later(void **state) {
+  (void)state;
+  const fm_embedded_file files[] = {
+      {"main.cuh", "#if 0\n#include \"a.h\"\n#endif\n#include \"a.h\"\n#include \"a.h\"\n", 0},
+      {"a.h", "body\n", 0}};
+  fm_jit_source source = {"main.cuh", "", files, 2, 90, true, NULL};
+  fm_text text = {0};
+  fm_fault fault;
+  assert_int_equal(fm_source_flatten(&source, &text, &fault), FM_OK);
+#define GUARDED                                                                               \
+  "#ifndef FM_FILE_1  // ==== a.h ====\n#define FM_FILE_1\nbody\n#endif  // ==== end of a.h " \
+  "====\n"
+  assert_string_equal(strstr(text.bytes, "#if 0"), "#if 0\n" GUARDED "#endif\n" GUARDED);
   fm_text_free(&text);
 }
 
@@ -201,6 +220,7 @@ int main(void) {
       IN_FOLDER(each_kind_of_installation_is_found),
       IN_FOLDER(the_driver_and_the_target_decide_between_copies),
       cmocka_unit_test(includes_are_resolved_once),
+      cmocka_unit_test(a_file_that_an_if_left_out_is_included_later),
       cmocka_unit_test(helpers_get_a_cubin_of_their_own),
       cmocka_unit_test(emitted_code_stands_alone_and_needs_no_gpu),
   };
