@@ -22,12 +22,14 @@ uint64_t fm_choice_key(const fm_interface *interface, const fm_job *job, int mul
                            shape->packed_queries,
                            shape->packed_keys,
                            shape->split_keys,
-                           shape->query_block,
-                           shape->listed_keys,
                            fm_query_shift(job),
                            call->page_table.rank ? call->k.sizes[2] : 0};
   uint64_t key = 0;
   for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) key = fm_choice_mix(key, sizes[i]);
+  /* Bundles store keys, so a new size joins only those of the calls that have it. */
+  if (shape->listed_keys) {
+    key = fm_choice_mix(fm_choice_mix(key, shape->query_block), shape->listed_keys);
+  }
   for (int i = 0, word = 0; i < interface->count; i++) {
     const fm_declaration *declared = &interface->declarations[i];
     if (interface->mask_reads[i] && !declared->rank) key = fm_choice_mix(key, job->words[word].i);

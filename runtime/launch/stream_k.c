@@ -122,12 +122,13 @@ fm_status fm_stream_k_prepare(const fm_loaded *loaded, const fm_launch_config *c
   int64_t blocks_per_cut =
       fm_clamp((int64_t)MERGE_WAVES * FM_MERGE_RESIDENT_BLOCKS * multiprocessors / cuts, 1,
                fm_divide_up(tasks, FM_MERGE_THREADS));
-  *merge_args = (fm_merge_cuts_args){fm_merge_target_of(&job->call->out, &job->call->lse, 0),
-                                     args->stream_k.cuts,
-                                     args->stream_k.weights,
-                                     args->stream_k.sums,
-                                     (unsigned)blocks_per_cut,
-                                     args->max_scores};
+  *merge_args =
+      (fm_merge_cuts_args){.target = fm_merge_target_of(&job->call->out, &job->call->lse, 0),
+                           .cuts = args->stream_k.cuts,
+                           .weights = args->stream_k.weights,
+                           .sums = args->stream_k.sums,
+                           .blocks_per_cut = (unsigned)blocks_per_cut,
+                           .max_scores = args->max_scores};
   *merge =
       (fm_kernel_launch){loaded->merge, {cuts * blocks_per_cut, FM_MERGE_THREADS, 0}, {merge_args}};
   return FM_OK;

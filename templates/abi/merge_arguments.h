@@ -25,6 +25,7 @@ typedef struct fm_merge_cuts_args {
   const fm_row_weight *weights;
   const float *sums;
   unsigned blocks_per_cut;
+  int reserved;
   fm_view max_scores;
 } fm_merge_cuts_args;
 

@@ -75,7 +75,7 @@ class BuildTest(CommandTest):
     def test_a_failure_writes_nothing(self):
         build = ["build", example("dense"), "-o", "out"]
         self.assert_fails("bf16 needs sm_80", *build, "--arch", "sm_80,sm_75")
-        self.assert_fails("from 1 to 512, not 600", *build, "--arch=sm_80", "--head-dim=64,600")
+        self.assert_fails("from 1 to 576, not 600", *build, "--arch=sm_80", "--head-dim=64,600")
         self.assert_fails("no constant 'X'", *build, *SMALL, "-DX=1")
         self.assert_fails("'w'", *build, *SMALL, "--features=backward", "--learn=w")
         self.environment["FLASHMOD_NVRTC"] = "/nonexistent"

@@ -53,7 +53,7 @@ static void unknown_dtypes_have_no_size_or_name(void **state) {
   (void)state;
   assert_int_equal(fm_dtype_size(FM_I64), 8);
   assert_string_equal(fm_dtype_name(FM_BF16), "bf16");
-  const int unknown[] = {-1, 0, FM_I64 + 1};
+  const int unknown[] = {-1, 0, FM_E5M2 + 1};
   for (size_t i = 0; i < COUNT_OF(unknown); i++) {
     assert_int_equal(fm_dtype_size((fm_dtype)unknown[i]), 0);
     assert_null(fm_dtype_name((fm_dtype)unknown[i]));

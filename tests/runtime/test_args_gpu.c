@@ -67,7 +67,7 @@ static void spoil_input(fm_tensor *tensor, const char *name) {
   spoil_address((void *)&tensor->data, name);
   SPOIL(tensor->data = NULL, name, ".data is NULL");
   SPOIL(tensor->strides[1] = INT64_MAX, name, ".strides");
-  SPOIL(tensor->dtype = FM_I8, name, "");
+  SPOIL(tensor->dtype = FM_I16, name, "");
   SPOIL(tensor->rank = FM_MAX_RANK + 1, name, "");
   SPOIL(tensor->rank = -1, name, "");
   for (int i = 0; i < tensor->rank; i++) SPOIL(tensor->sizes[i] = -1, name, "");

@@ -10,8 +10,9 @@ static fake_nvrtc *nvrtc;
 
 static fm_launch_config stamped(int row) {
   const fm_target *target = fm_target_at(row);
-  fm_launch_config config = {
-      .spec = {.backend = target->backend, .features = target->is_backward * FM_FEATURE_BACKWARD}};
+  int features =
+      target->is_backward * FM_FEATURE_BACKWARD | target->reads_lists * FM_FEATURE_KEY_LISTS;
+  fm_launch_config config = {.spec = {.backend = target->backend, .features = features}};
   fm_target_stamp(row, &config);
   return config;
 }
