@@ -30,10 +30,7 @@ fm_status fm_config_check_stored(const fm_kernel_spec *spec, fm_fault *fault) {
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "k and v in %s need sm_80 or later, not sm_%d",
                    fm_dtype_name((fm_dtype)spec->kv_dtype), spec->arch);
   }
-  if (!spec->q_dtype) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                 "only the CPU back end takes q in %s beside these k and v",
-                 fm_dtype_name((fm_dtype)spec->q_dtype));
+  return FM_OK;
 }
 
 fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits) {

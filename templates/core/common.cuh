@@ -8,11 +8,18 @@ namespace fm {
 constexpr float kLog2E = 1.4426950408889634f;
 constexpr float kLn2 = 0.6931471805599453f;
 
-// An element of q, k, v or out, as it is stored.
+// An element of the kernel's dtype, which as a rule is that of q, k, v and out.
 #if FM_ELEMENT_BYTES == 4
 using Element = float;
 #else
 using Element = unsigned short;
+#endif
+
+// An element of out.
+#if FM_Q_STORED == FM_STORED_F32
+using Output = float;
+#else
+using Output = Element;
 #endif
 
 constexpr int kVectorElements = sizeof(Vector) / sizeof(Element);

@@ -1,5 +1,6 @@
 // Applies score_mod to a warp tile, with each hoisted value worked out as seldom as it can be.
 #pragma once
+#include "templates/core/scales.cuh"
 #include "templates/core/tiled_read.cuh"
 
 namespace fm {
@@ -28,8 +29,13 @@ struct alignas(kTiledReads ? sizeof(Vector) : sizeof(unsigned)) ScoreStage {
 
 class ScoreMod {
  public:
+  // The scope that the mod's own code must be given.
+  FM_DEVICE decltype(auto) scaled(const Scope &scope) const { return scales_.in(scope); }
+
   // Begins the warp tile whose first row is `row`.
-  FM_DEVICE void begin(const Scope &scope, int row) {
+  FM_DEVICE void begin(const Scope &unscaled, int row, const DotScales &scales) {
+    scales_ = scales;
+    const Scope &scope = scaled(unscaled);
 #pragma unroll
     for (int r = 0; r < 2; ++r) {
       if (r < kRowHeads) heads_[r] = variant::score_head(scope.of_row(r));
@@ -39,10 +45,14 @@ class ScoreMod {
     prefetched_col_ = kNoTile;
   }
 
+#if !FM_KV_STORED
+  FM_DEVICE void begin(const Scope &scope, int row) { begin(scope, row, {}); }
+#endif
+
   FM_DEVICE const variant::Head &head() const { return heads_[0]; }
 
   FM_DEVICE float whole_factor(const Scope &scope, int r = 0) const {
-    return variant::score_factor(scope.of_row(r), heads_[r % kRowHeads]);
+    return variant::score_factor(scaled(scope).of_row(r), heads_[r % kRowHeads]);
   }
 
   // What the softmax must still multiply the scores by. Always positive.
@@ -64,12 +74,13 @@ class ScoreMod {
       sync_warp();
       fill<ScoreStage::kColumns, variant::kColumnWords>(
           stage.columns(), [&](int index, unsigned *words) {
-            variant::score_column(scope, heads_[0], col + index, words);
+            variant::score_column(scaled(scope), heads_[0], col + index, words);
           });
       if (with_diagonals)
         fill<ScoreStage::kDiagonals, variant::kDiagonalWords>(
             stage.diagonals(), [&](int index, unsigned *words) {
-              variant::score_diagonal(scope, heads_[0], col - row - kMainDiagonal + index, words);
+              variant::score_diagonal(scaled(scope), heads_[0], col - row - kMainDiagonal + index,
+                                      words);
             });
       sync_warp();
     }
@@ -135,8 +146,10 @@ class ScoreMod {
   }
 
   template <int kColumns>
-  FM_DEVICE void apply(const Scope &scope, int row, int col, ScoreStage &stage,
+  FM_DEVICE void apply(const Scope &unscaled, int row, int col, ScoreStage &stage,
                        Fragment<kColumns> &scores) const {
+    const Scope &scope = scaled(unscaled);
+    scales_.scale_tokens(scores);
     if constexpr (config::kLongScore) {
       scores = in_a_loop(scope, row, col, stage, 0, scores);
     } else if (!apply_by_matrices(scope, row, col, stage, tiled_, scores)) {
@@ -243,6 +256,7 @@ class ScoreMod {
   variant::Row rows_[2];
   TiledReads<kTiledReads> tiled_;
   int prefetched_col_;
+  DotScales scales_;
 };
 
 }  // namespace fm

@@ -84,11 +84,13 @@ struct Scope : fm_scope {
 #if FM_PACK_GQA
   int row_heads[2] = {h, h};
   int row_steps[2] = {lane_row(), lane_row() + 8};
+  float second_scale = scale;  // of row 1
 
   FM_DEVICE int row(int first, int r) const { return first + row_steps[r]; }
   FM_DEVICE fm_scope of_row(int r) const {
     fm_scope own = *this;
     own.h = row_heads[r];
+    if (FM_KV_STORED && r) own.scale = second_scale;
     return own;
   }
 #else

@@ -1,6 +1,7 @@
 // Finishes a warp tile: adds the sink, normalises, and writes out and lse straight from registers.
 #pragma once
 #include "templates/core/dropout.cuh"
+#include "templates/core/scales.cuh"
 #include "templates/forward/softmax.cuh"
 #include "templates/mask/tile_scheduler.cuh"
 
@@ -14,6 +15,10 @@ FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const W
                          QueryRow row) {
   return static_cast<T *>(view.data) + warp_tile.b * view.batch_stride + row.h * view.head_stride +
          (row.q + warp_tile.rows(problem).row_offset) * view.row_stride;
+}
+
+FM_DEVICE int key_head_of(const fm_forward_args &args, const WarpTile &warp_tile) {
+  return unsigned(warp_tile.h) / args.schedule.group;
 }
 
 FM_DEVICE void store_weight(const fm_forward_args &args, const WarpTile &warp_tile, QueryRow row,
@@ -86,7 +91,7 @@ FM_DEVICE void store_vectors(Vector *row, int blocks, bool inside, const Fragmen
 }
 
 template <int kColumns>
-FM_DEVICE void store_elements(Element *row, long long stride, int columns,
+FM_DEVICE void store_elements(Output *row, long long stride, int columns,
                               const Fragment<kColumns> &out, int r, RowScale scale) {
   row += lane_column() * stride;
 #pragma unroll
@@ -94,7 +99,7 @@ FM_DEVICE void store_elements(Element *row, long long stride, int columns,
     if (which_row(i) != r) continue;
     float value = scale(out.values[i]);
     if (column_step(i) + kBlockColumns <= columns || column_step(i) + lane_column() < columns) {
-      *row = sizeof(Element) == sizeof(float) ? Element(value) : Element(pack_half2(value, value));
+      *row = sizeof(Output) == sizeof(float) ? Output(value) : Output(pack_half2(value, value));
     }
     row += (i % 2 ? kBlockColumns - 1 : 1) * stride;
   }
@@ -127,9 +132,11 @@ FM_DEVICE void store_warp_tile(const fm_forward_args &args, const Words &mod,
                                const WarpTile &warp_tile, const RowTotals &totals,
                                const Fragment<kColumns> &out, int first_column = 0) {
   int columns = smaller(config::kValueDim - first_column, kColumns);
-  bool vectors = sizeof(Element) == 2 && config::kValueDim % kBlockColumns == 0 &&
+  bool vectors = sizeof(Output) == 2 && config::kValueDim % kBlockColumns == 0 &&
                  (!config::kAnyLayout || args.out.vectors);
   Extent queries = warp_tile.rows(args.problem);
+  const float value_scale =
+      FM_KV_STORED ? head_scale(args.v_scale, warp_tile.b, key_head_of(args, warp_tile)) : 1.0f;
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
     QueryRow row = warp_tile.own_row(args.problem, r);
@@ -137,7 +144,8 @@ FM_DEVICE void store_warp_tile(const fm_forward_args &args, const Words &mod,
     float sum = quad_sum(totals.sum[r]);
     fm_row_weight weight = {totals.reference[r], is_padding ? 0.0f : sum};
     if (weight.total == 0.0f) weight.top = -infinity();
-    float factor = add_sink(args, mod, warp_tile, row, weight) * kept_scale(args.dropout);
+    float factor =
+        add_sink(args, mod, warp_tile, row, weight) * kept_scale(args.dropout) * value_scale;
     if (kShiftsOutput) factor *= totals.shift[r];
 #if FM_SPLITS
     if (warp_tile.partial_queries) {
@@ -151,8 +159,8 @@ FM_DEVICE void store_warp_tile(const fm_forward_args &args, const Words &mod,
     RowScale scale = {factor, is_padding};
     if (inside) store_weight(args, warp_tile, row, weight);
 
-    Element *to = row_address<Element>(args.problem, args.out, warp_tile, row) +
-                  first_column * args.out.column_stride;
+    Output *to = row_address<Output>(args.problem, args.out, warp_tile, row) +
+                 first_column * args.out.column_stride;
     if (vectors) {
       store_vectors(reinterpret_cast<Vector *>(to), columns / kBlockColumns, inside, out, r, scale);
     } else if (inside) {
@@ -173,11 +181,12 @@ FM_DEVICE void store_empty_warp_tile(const fm_forward_args &args, const Words &m
     float zero =
         0.0f * add_sink(args, mod, warp_tile, row, weight) * weight.total;  // or a sink's NaN
     store_weight(args, warp_tile, row, weight);
-    unsigned word = pack_half2(zero, zero);
+    unsigned word = sizeof(Output) == 2 ? pack_half2(zero, zero) : bits_of(zero);
     Vector *to =
-        reinterpret_cast<Vector *>(row_address<Element>(args.problem, args.out, warp_tile, row));
+        reinterpret_cast<Vector *>(row_address<Output>(args.problem, args.out, warp_tile, row));
 #pragma unroll 1
-    for (int i = quad_lane(); i < config::kValueDim / kVectorElements; i += 4) {
+    for (int i = quad_lane(); i < config::kValueDim / int(sizeof(Vector) / sizeof(Output));
+         i += 4) {
       to[i] = {{word, word, word, word}};
     }
   }

@@ -29,8 +29,8 @@ FM_DEVICE void fill_gaps(const fm_forward_args &args) {
       for (int row = from_lane(from, lowest_bit(gaps)) + block_index(); row < end; row += workers) {
 #pragma unroll 1
         for (int h = 0; h < problem.heads; ++h) {
-          Element *out = static_cast<Element *>(args.out.data) + h * args.out.head_stride +
-                         row * args.out.row_stride;
+          Output *out = static_cast<Output *>(args.out.data) + h * args.out.head_stride +
+                        row * args.out.row_stride;
 #pragma unroll 1
           for (int column = lane_index(); column < config::kValueDim; column += 32) {
             out[column * args.out.column_stride] = 0;

@@ -60,7 +60,7 @@ FM_DEVICE void store_out(const fm_merge_target &target, Row row, const Partial &
     if (column >= target.columns) break;
     const float value = multiply_add(whole.sums[c], factor, 0.0f);
     const long long offset = column * target.out.column_stride;
-#if FM_ELEMENT_BYTES == 4
+#if FM_ELEMENT_BYTES == 4 || FM_Q_STORED == FM_STORED_F32
     row.in<float>(target.out)[offset] = value;
 #else
     row.in<unsigned short>(target.out)[offset] = (unsigned short)pack_half2(value, 0.0f);

@@ -2,7 +2,7 @@
 // warps. Each of them must learn of a new maximum before it adds to its share.
 #pragma once
 #include "templates/core/score.cuh"
-#include "templates/forward/epilogue.cuh"
+#include "templates/forward/queries.cuh"
 #include "templates/forward/token_scales.cuh"
 
 namespace fm {
@@ -15,7 +15,7 @@ class TileSoftmax {
 
   FM_DEVICE void begin(const WarpTile &warp_tile) {
     const Scope scope = warp_tile.scope(args_.problem, mod_);
-    score_mod_.begin(scope, warp_tile.row);
+    score_mod_.begin(scope, warp_tile.row, dot_scales(args_, warp_tile));
     softmax_.begin(score_mod_.factor(scope));
     dropout_.begin(args_.dropout, scope, warp_tile.row);
     scaler_.begin();

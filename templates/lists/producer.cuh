@@ -134,7 +134,7 @@ FM_DEVICE void begin_block(const fm_forward_args &, const fm_tensor_maps &maps,
     shared.query_ring.init(kReaders);
     shared.key_ring.init((FM_LATENT ? 2 : 1) * kReaders, kProducerWarps);
     shared.value_ring.init(kReaders, kProducerWarps);
-    prefetch_map(maps.q);
+    if (!kConvertsQueries) prefetch_map(maps.q);
   }
   clear_tiles(shared.queries);  // a box of packed heads may not fill its tile
   publish_barriers();

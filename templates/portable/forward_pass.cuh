@@ -5,7 +5,7 @@
 // branch get spread between the products of P.V. The first kEarlyWarpTiles warp tiles have theirs
 // before it, which takes fewer registers.
 #pragma once
-#include "templates/forward/epilogue.cuh"
+#include "templates/forward/queries.cuh"
 #include "templates/portable/forward_storage.cuh"
 #include "templates/portable/mma.cuh"
 
@@ -25,7 +25,7 @@ class AttentionPass {
       WarpTilePlace place(args.problem, first_warp_tile_ + s);
       WarpTile warp_tile = place.in(args.problem, work_tile);
       if (lane_index() == 0) Shared::note(first_warp_tile_ + s) = {warp_tile, place.warp_tile};
-      own.score_mod.begin(scope_of(warp_tile), warp_tile.row);
+      own.score_mod.begin(scope_of(warp_tile), warp_tile.row, dot_scales(args, warp_tile));
       own.softmax.begin(own.score_mod.factor(scope_of(warp_tile)));
       own.dropout.begin(args.dropout, scope_of(warp_tile), warp_tile.row);
     });

@@ -36,6 +36,7 @@ struct ForwardStorage {
   static FM_DEVICE ValueTile values(int stage) { return {keys(stage).address + kKeyBytes}; }
   static FM_DEVICE QueryTile queries() { return {dynamic_shared_address() + kQueries}; }
   static FM_DEVICE TileScales *scales(int stage) {
+    if (!FM_TOKEN_SCALES) return nullptr;
     return &in_shared<TileScales>(dynamic_shared_address() + kScales + stage * sizeof(TileScales));
   }
   static FM_DEVICE WarpTileNote &note(int warp_tile) {

@@ -3,6 +3,10 @@
 #include "templates/lists/walk.cuh"
 #include "templates/portable/widen_tile.cuh"
 
+#if FM_Q_STORED
+#include "templates/forward/queries.cuh"
+#endif
+
 namespace fm {
 
 // One head of one sequence in a tensor, by position.
@@ -178,6 +182,12 @@ using QueryTile = KeyTile;
 template <class Tile>
 FM_DEVICE void start_query_copy(const fm_forward_args &args, const WarpTile &warp_tile, Tile tile,
                                 int column) {
+#if FM_Q_STORED
+  convert_queries<Tile::kColumns>(args, warp_tile, column,
+                                  [&](unsigned row, unsigned at, Vector vector) {
+                                    in_shared<Vector>(tile.at(row, at)) = vector;
+                                  });
+#else
   if constexpr (FM_PACK_GQA) {
     RowCopier<Tile, config::kHeadDim, FM_WARP_TILE_ROWS, 32, PackedQueries>(
         PackedQueries(args, warp_tile))
@@ -187,6 +197,7 @@ FM_DEVICE void start_query_copy(const fm_forward_args &args, const WarpTile &war
     RowCopier<Tile, config::kHeadDim, FM_WARP_TILE_ROWS, 32>(rows).start(tile, warp_tile.row,
                                                                          column);
   }
+#endif
 }
 
 #if FM_KEY_LISTS

@@ -1,5 +1,6 @@
 // The Hopper forward kernel: a persistent block of one producer warpgroup and up to three
 // consumers, with one more warpgroup to widen an 8-bit cache.
+#include "templates/forward/gaps.cuh"
 #include "templates/sm90/forward_consumer.cuh"
 
 #if FM_KEY_LISTS

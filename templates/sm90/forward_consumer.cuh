@@ -35,7 +35,9 @@ class Consumer {
   FM_DEVICE bool attend(Step &step) {
     const bool first = step.is_first(), end = step.is_end();
     Scores scores;
-    pipeline_.start_products(step, scores);
+    pipeline_.start_products(step, scores, [&](QueryTile &tile) {
+      fill_queries(args_, warp_tile_of(work_tiles_ - (kTiledReads > 0)), tile, warp_);
+    });
     if (FM_RARELY(first) && !kTiledReads) begin_work_tile();
     apply_mods(step, scores);
 
@@ -64,7 +66,7 @@ class Consumer {
 
     pipeline_.wait_for_scores(scores);
     score_mod_.wait_for_tiles();
-    diagonals_.work_ahead(scope, score_mod_.head(), row, col, warp_);
+    diagonals_.work_ahead(score_mod_.scaled(scope), score_mod_.head(), row, col, warp_);
     score_mod_.apply(scope, row, col, shared_.stages[warp_], scores);
     // With no branch between score_mod and the weights, the special-function unit never idles.
     if (config::kBoundedScores) Softmax::exp_bounded_scores(scores, score_mod_.whole_factor(scope));
@@ -83,7 +85,8 @@ class Consumer {
     bool shares = config::kSharedDiagonals && args_.problem.tile_queries % 64 == 0;
     score_mod_.stage(scope, row, col, shared_.stages[warp_], !shares);
     if (shares)
-      diagonals_.stage(scope, score_mod_.head(), row, col, step.is_first(), warp_, shared_.stages);
+      diagonals_.stage(score_mod_.scaled(scope), score_mod_.head(), row, col, step.is_first(),
+                       warp_, shared_.stages);
   }
 
   // Readies the weights for the next P.V, and returns the next step. It trusts the old offsets, and
@@ -139,7 +142,7 @@ class Consumer {
 
   FM_DEVICE void begin_work_tile() {
     warp_tile_ = warp_tile_of(work_tiles_++);
-    score_mod_.begin(scope(), warp_tile_.row);
+    score_mod_.begin(scope(), warp_tile_.row, dot_scales(args_, warp_tile_));
   }
 
   FM_DEVICE void begin_softmax() {

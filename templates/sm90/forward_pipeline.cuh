@@ -4,7 +4,7 @@
 // while P.V runs. The previous tile may belong to the previous work tile, so the tensor cores do
 // not drain in between.
 #pragma once
-#include "templates/sm90/forward_storage.cuh"
+#include "templates/sm90/queries.cuh"
 #include "templates/sm90/value_product.cuh"
 
 namespace fm {
@@ -22,9 +22,11 @@ class Pipeline {
     return wait_for_keys(keys_at_);
   }
 
-  // Starts scores = Q.K for this tile, and out += weights.V for the one before.
-  FM_DEVICE void start_products(const Step &step, Scores &scores) {
-    if (FM_RARELY(step.is_first())) wait_for_queries();
+  // Starts scores = Q.K for this tile, and out += weights.V for the one before. Queries that TMA
+  // cannot load come from fill(tile).
+  template <class Fill>
+  FM_DEVICE void start_products(const Step &step, Scores &scores, Fill fill) {
+    if (FM_RARELY(step.is_first())) wait_for_queries(fill);
     take_turn();
     start_scores(scores);
     start_output();
@@ -94,9 +96,11 @@ class Pipeline {
     return shared_address(&shared_.queries[queries_at_.stage]);
   }
 
-  FM_DEVICE void wait_for_queries() {
+  template <class Fill>
+  FM_DEVICE void wait_for_queries(Fill fill) {
     queries_at_ = queries_at_.next();
     shared_.query_ring.wait(queries_at_);
+    if constexpr (kConvertsQueries) fill(shared_.queries[queries_at_.stage]);
     if constexpr (kHeldColumns > 0) {
       unsigned lane = opaque(thread_index()) % 32;  // or the addresses stay in registers
       unsigned row = warp_ * FM_WARP_TILE_ROWS + lane % 16;

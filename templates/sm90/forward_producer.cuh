@@ -1,8 +1,8 @@
 // The producer warpgroup: one warp walks the work tiles, and one or two load K and V. The last
 // writes empty rows or, in a kernel that splits, finds the work.
 #pragma once
-#include "templates/forward/epilogue.cuh"
 #include "templates/forward/gaps.cuh"
+#include "templates/forward/queries.cuh"
 #include "templates/mask/stream_k.cuh"
 #include "templates/mask/tile_scan.cuh"
 #include "templates/sm90/key_loader.cuh"
@@ -162,7 +162,7 @@ FM_DEVICE void begin_block(const fm_forward_args &args, const fm_tensor_maps &ma
     shared.request_ring.init(kLoaders * kLoaderLanes);
     if (FM_SPLITS) shared.assignment_ring.init(kArrivalsPerWarp);
   } else if (thread_index() == 32 && args.problem.kv_len) {
-    prefetch_map(maps.q);
+    if (!kConvertsQueries) prefetch_map(maps.q);
     prefetch_map(maps.k);
     if (!FM_LATENT) prefetch_map(maps.v);
   }

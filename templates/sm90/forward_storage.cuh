@@ -2,6 +2,7 @@
 #pragma once
 #include "templates/core/score.cuh"
 #include "templates/core/widen.cuh"
+#include "templates/forward/queries.cuh"
 #include "templates/forward/token_scales.cuh"
 #include "templates/lists/walk.cuh"
 #include "templates/sm90/panels.cuh"
@@ -120,6 +121,7 @@ static_assert(sizeof(ForwardStorage) <= config::kSharedBytes);
 FM_DEVICE void start_queries(const fm_forward_args &args, const fm_tensor_map &map,
                              const WorkTile &work_tile, QueryTile &tile, Barrier &filled) {
   const fm_problem &problem = args.problem;
+  if (kConvertsQueries) return filled.arrive();  // the consumers fill it themselves
   Box box = box_at(problem.queries, work_tile.rows(problem), work_tile.row, problem.tile_queries,
                    work_tile.h, work_tile.b);
   int rows = FM_PACK_GQA ? args.schedule.packed_heads * problem.tile_queries : config::kTileM;

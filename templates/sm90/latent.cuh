@@ -2,7 +2,9 @@
 //
 // The output of 64 rows is too wide for one warpgroup's registers, so two take half of it each. The
 // first also finds the weights, and hands them to the second through shared memory.
+#include "templates/forward/gaps.cuh"
 #include "templates/forward/tile_softmax.cuh"
+#include "templates/sm90/queries.cuh"
 #include "templates/sm90/value_product.cuh"
 #include "templates/sm90/widener.cuh"
 
@@ -53,6 +55,8 @@ class LatentConsumer {
       softmax_.begin(warp_tile_);
       queries_at_ = queries_at_.next();
       shared_.query_ring.wait(queries_at_);
+      if constexpr (kConvertsQueries)
+        fill_queries(args_, warp_tile_, shared_.queries[queries_at_.stage], place_.warp_tile);
     }
   }
 
