@@ -39,16 +39,18 @@ class ParamGrads : public ReadSums<false> {
  private:
   static constexpr int kValues = Fragment<kWarpQueries>::kValues;
 
-  // Calls use(read, i, key, query) for each read in a loop, and each value of the fragment.
-  template <class Use>
+  // Calls use(read, i, key, query) for each read in a loop, and each value of the fragment. NVRTC
+  // would not unroll a loop over the reads, and would compile every kind of sum for each value.
+  template <int kRead = 0, class Use>
   static FM_DEVICE void each_value(int key, int query, Use use) {
+    if constexpr (kRead < variant::kScoreParamGrads) {
+      if constexpr (variant::read_kind(kRead).in_loop) {
 #pragma unroll
-    for (int read = 0; read != variant::kScoreParamGrads; ++read) {
-      if (!variant::read_kind(read).in_loop) continue;
-#pragma unroll
-      for (int i = 0; i < kValues; ++i) {
-        use(read, i, key + lane_row() + row_step(i), query + lane_column() + column_step(i));
+        for (int i = 0; i < kValues; ++i) {
+          use(kRead, i, key + lane_row() + row_step(i), query + lane_column() + column_step(i));
+        }
       }
+      each_value<kRead + 1>(key, query, use);
     }
   }
 
