@@ -68,8 +68,12 @@ int fm_config_listed_bytes(const fm_launch_config *launch, int tiles) {
 }
 
 fm_traits fm_config_pack_heads(fm_config *config, const fm_traits *traits) {
-  fm_traits packed = *traits;
   config->launch.pack_gqa = true;
+  return fm_config_stage_nothing(config, traits);
+}
+
+fm_traits fm_config_stage_nothing(fm_config *config, const fm_traits *traits) {
+  fm_traits packed = *traits;
   config->copies_tiles = false;
   config->bounded_scores = traits->no_softmax;
   packed.score_cost += traits->diagonal_cost + UNSTAGED_WORD_COST * traits->column_words;

@@ -28,8 +28,9 @@ fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits);
  * by, since a kernel with pack_gqa stages nothing. */
 fm_traits fm_config_use_stream_k(fm_config *config, const fm_traits *traits);
 
-/* The part of that which a kernel with key lists needs too. */
+/* The parts of that which kernels with key lists need too: forward, and backward. */
 fm_traits fm_config_pack_heads(fm_config *config, const fm_traits *traits);
+fm_traits fm_config_stage_nothing(fm_config *config, const fm_traits *traits);
 
 /* The shared memory for the positions and pages of so many tiles; 0 without key lists. */
 int fm_config_listed_bytes(const fm_launch_config *launch, int tiles);

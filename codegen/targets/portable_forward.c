@@ -238,7 +238,8 @@ fm_status fm_config_check_portable(const fm_kernel_spec *spec, fm_fault *fault) 
   }
   for (int i = 0; i < 2; ++i) {
     int dim = i ? spec->value_dim : spec->head_dim;
-    int widest = i || spec->features & FM_FEATURE_BACKWARD ? MAX_HEAD_DIM : MAX_FORWARD_KEY_DIM;
+    bool holds_keys = (spec->features & FM_FEATURE_BACKWARD) && !fm_spec_has_lists(spec);
+    int widest = i || holds_keys ? MAX_HEAD_DIM : MAX_FORWARD_KEY_DIM;
     if (dim > 0 && dim <= widest) continue;
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "the portable template takes head dims from 1 to %d, not %d", widest, dim);

@@ -24,5 +24,6 @@ fm_config_lister fm_configs_portable_latent;
 fm_config_lister fm_configs_sm90_lists;
 fm_config_lister fm_configs_portable_lists;
 fm_config_lister fm_configs_warp_lists;
+fm_config_lister fm_configs_lists_backward;
 
 #endif

@@ -13,9 +13,6 @@ fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, f
     return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
                    "on a GPU, key_lists need q, k and v all in bf16, all in f16 or all in f32");
   }
-  if (fm_spec_has_lists(spec) && (spec->features & FM_FEATURE_BACKWARD)) {
-    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "only the CPU back end differentiates key_lists");
-  }
   fm_status first = FM_OK;
   const fm_target *target = NULL;
   for (int row = 1; (target = fm_target_at(row)); row++) {

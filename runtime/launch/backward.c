@@ -1,5 +1,6 @@
 /* The backward pass's launch. */
 #include "runtime/launch/backward_tail.h"
+#include "runtime/launch/key_lists.h"
 #include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
 #include "templates/abi/backward_arguments.h"
@@ -182,7 +183,8 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
                                 size_t plan_bytes) {
   const fm_shape *shape = &job->shape;
   int query_splits = split_queries(config, tiling);
-  bool shares_keys = tiling->groups_per_kv_head > 1 || query_splits > 1;
+  bool has_lists = fm_spec_has_lists(&config->spec); /* a block then holds queries, and not keys */
+  bool shares_keys = tiling->groups_per_kv_head > 1 || query_splits > 1 || has_lists;
   workspace_layout layout = {
       .query_splits = query_splits,
       .queries = number_tiles(shape->batch, finishes_dq(config, shape) ? 0 : shape->heads,
@@ -199,7 +201,7 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
   size_t end = fm_after(layout.dout_copy, fm_target_of(config)->uses_tma ? copied_rows : 0,
                         2 * (size_t)config->spec.value_dim);
   int64_t head_columns = FM_ACCUM_COLUMNS((int64_t)config->spec.head_dim);
-  int64_t queries = dq_tiles(config, tiling, &layout) * config->tile_kv;
+  int64_t queries = has_lists ? 0 : dq_tiles(config, tiling, &layout) * config->tile_kv;
   int64_t keys = dk_tiles(config, tiling, &layout) * config->tile_q;
   bool is_fixed_point = has_fixed_point_tiles(config);
   layout.dq = place_accum(queries * head_columns, is_fixed_point, &end);
@@ -444,6 +446,8 @@ fm_status fm_launch_backward(const fm_loaded *loaded, const fm_launch_config *co
   }
   FM_TRY(fm_check_workspace(job->call, self.layout.bytes, fault));
   fill_arguments(&self);
+  if (fm_spec_has_lists(&config->spec))
+    FM_TRY(fm_schedule_lists(config, job, &self.args.walk, fault));
   if (fm_target_of(config)->uses_tma && self.args.walk.schedule.work_tiles && swapped->kv_len) {
     FM_TRY(encode_backward_maps(&self, fault));
   }

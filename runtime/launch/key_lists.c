@@ -8,6 +8,7 @@
 enum {
   SHARED_GATHER_BYTES_PER_CYCLE = 26, /* while all the others gather too */
   LONE_GATHER_BYTES_PER_CYCLE = 50,
+  ADDITION_BYTES = 6, /* that could be gathered in the time of adding to one element of dK or dV */
   UNHIDDEN_LOAD_CYCLES = 1500, /* for each tile of a block that has no producer */
 };
 
@@ -51,8 +52,8 @@ double fm_estimate_list_cycles(const fm_launch_config *config, const fm_shape *s
   fm_tiling tiling = tile_lists(config, shape);
   int keys = config->tile_q * config->tile_kv / rows_of_tile(config);
   double tiles = (double)fm_divide_up(shape->listed_keys, keys);
-  double bytes = (spec->dtype == FM_F32 ? 4.0 : 2.0) * keys *
-                 (spec->head_dim + (config->latent ? 0 : spec->value_dim));
+  double element_bytes = fm_spec_kv_bytes(spec) + fm_config_is_backward(config) * ADDITION_BYTES;
+  double bytes = element_bytes * keys * (spec->head_dim + (config->latent ? 0 : spec->value_dim));
   double in_a_crowd = config->row_cycles +
                       tiles * longer(config->tile_cycles, bytes / SHARED_GATHER_BYTES_PER_CYCLE);
   if (shape->split_keys)
@@ -84,13 +85,10 @@ static fm_list_args list_args_of(const fm_job *job, const fm_tiling *tiling) {
                         .is_packed = tiling->shares_rows};
 }
 
-/* The arguments that both passes have. */
-static fm_status walk_lists(const fm_launch_config *config, const fm_job *job,
+fm_status fm_schedule_lists(const fm_launch_config *config, const fm_job *job,
                             fm_forward_args *args, fm_fault *fault) {
-  const fm_call *call = job->call;
   const fm_shape *shape = &job->shape;
-  *args = fm_forward_args_of(call);
-  args->problem = fm_problem_of(job);
+  args->schedule = (fm_schedule){0};
   if (!shape->batch || !shape->heads || !shape->q_len) return FM_OK;
   fm_tiling tiling = tile_lists(config, shape);
   if (tiling.head_groups > INT32_MAX / tiling.rows) {
@@ -103,9 +101,6 @@ static fm_status walk_lists(const fm_launch_config *config, const fm_job *job,
                     .kv_heads = fm_index_divisor_of(shape->kv_heads),
                     .packed_heads = tiling.packed_heads,
                     .group = shape->heads / shape->kv_heads};
-  args->pages = fm_pages_of(&call->page_table, &call->k);
-  if (args->pages.table) args->gathered_page_size = fm_index_divisor_of(args->pages.size);
-  args->fills_gaps = fm_call_fills_gaps(call);
   args->lists = list_args_of(job, &tiling);
   return FM_OK;
 }
@@ -120,15 +115,21 @@ size_t fm_lists_workspace_size(const fm_launch_config *config, const fm_job *job
 fm_status fm_launch_lists(const fm_loaded *loaded, const fm_launch_config *config,
                           const fm_job *job, const void *plan, fm_fault *fault) {
   (void)plan;
-  fm_forward_args args;
-  FM_TRY(walk_lists(config, job, &args, fault));
+  const fm_call *call = job->call;
+  fm_forward_args args = fm_forward_args_of(call);
+  args.problem = fm_problem_of(job);
+  FM_TRY(fm_schedule_lists(config, job, &args, fault));
+  if (!args.schedule.work_tiles) return FM_OK;
+  args.pages = fm_pages_of(&call->page_table, &call->k);
+  if (args.pages.table) args.gathered_page_size = fm_index_divisor_of(args.pages.size);
+  args.fills_gaps = fm_call_fills_gaps(call);
   fm_tensor_maps maps = {0};
   if (fm_target_of(config)->uses_tma) {
-    FM_TRY(fm_encode_map(loaded->driver, config, &job->call->q, args.problem.tile_queries,
+    FM_TRY(fm_encode_map(loaded->driver, config, &call->q, args.problem.tile_queries,
                          args.schedule.packed_heads, &maps.q, fault));
   }
   fm_kernel_launch launch = {loaded->main,
                              fm_main_grid(config, &loaded->device, args.schedule.work_tiles),
                              {&args, (void *)job->words, &maps}};
-  return fm_enqueue_kernel(loaded->driver, config->spec.arch, &launch, job->call->stream, fault);
+  return fm_enqueue_kernel(loaded->driver, config->spec.arch, &launch, call->stream, fault);
 }

@@ -31,6 +31,11 @@
   .reads_lists = true, .list_configs = LISTER(lister), .estimate_cycles = fm_estimate_list_cycles, \
   .main_file = (file), .kernel_name = "fm_forward", .args_bytes = sizeof(fm_forward_args),         \
   .workspace_size = fm_lists_workspace_size, .launch = fm_launch_lists
+#define LISTS_BACKWARD                                                                         \
+  .is_backward = true, .reads_lists = true, .list_configs = LISTER(fm_configs_lists_backward), \
+  .estimate_cycles = fm_estimate_list_cycles, .main_file = "templates/lists/backward.cuh",     \
+  .kernel_name = "fm_backward", .args_bytes = offsetof(fm_backward_args, learned),             \
+  .workspace_size = fm_backward_workspace_size, .launch = fm_launch_backward
 
 /* Bundles store a row's number, so a new row goes last. */
 static const fm_target TARGETS[] = {
@@ -144,6 +149,8 @@ static const fm_target TARGETS[] = {
      .takes = fm_latent_takes,
      .config_prefix = "latent_",
      LISTS_FORWARD(fm_configs_portable_latent, "templates/portable/latent.cuh")},
+    {.backend = FM_BACKEND_HOPPER, .only_arch = 90, LISTS_BACKWARD},
+    {.backend = FM_BACKEND_PORTABLE, LISTS_BACKWARD},
 };
 
 /* Fastest first. */

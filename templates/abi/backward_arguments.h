@@ -10,6 +10,9 @@
 /* The size of a QueryStats, for a tile of this many queries. */
 #define FM_STATS_BYTES(queries, dropout) (16 + ((dropout) ? 16 : 12) * (queries))
 
+/* The size of a ListedQuery. */
+#define FM_LISTED_QUERY_BYTES 48
+
 /* A row with an lse past this is summed again. The new sum stands if it is below the given lse by
  * no more than rounding explains, which is this share of it. */
 #define FM_HUGE_LSE 32768.0f

@@ -100,7 +100,7 @@ struct Accum : Totals<kFixedPointTiles> {
 // floats at once, a thread's four values are neighbours; elsewhere neighbours belong to
 // neighbouring lanes.
 constexpr bool kVectorAccum =
-    config::kStagesDq || config::kOwnsDq || (kAddsFour && !kFixedPointTiles);
+    config::kStagesDq || config::kOwnsDq || (kAddsFour && !kFixedPointTiles && !FM_KEY_LISTS);
 constexpr int kBlockAccum = 32 * kBlockValues;
 
 struct alignas(16) BlockValues {
@@ -114,7 +114,31 @@ FM_DEVICE long long warp_tile_offset(unsigned tile, int warp_tile, int column) {
   return (long long)tile * (kRows * kWidth) + (warp_tile * kWidth + column) * FM_WARP_TILE_ROWS;
 }
 
+// With key lists, rows are added to one by one. Each 16 columns of a row then lie together, and a
+// thread's four of them are neighbours.
+FM_DEVICE int offset_by_rows(int row, int block, int value) {
+  return (block / 2 * FM_WARP_TILE_ROWS + row) * 16 + quad_lane() * 4 + block % 2 * 2 + value % 2;
+}
+
+// Adds a thread's row r to one of the rows that start with a tile of keys.
+template <int kWidth>
+FM_DEVICE void add_row(const Accum &accum, unsigned tile, unsigned row, int column,
+                       const Fragment<16> &part, int r) {
+  const long long first = warp_tile_offset<kTileKeys, kWidth>(tile, 0, column) +
+                          (long long)(row / FM_WARP_TILE_ROWS) * (FM_WARP_TILE_ROWS * kWidth) +
+                          offset_by_rows(row % FM_WARP_TILE_ROWS, 0, 0);
+  const float *own = part.values + 2 * r;
+  const float values[] = {own[0], own[1], own[kBlockValues], own[kBlockValues + 1]};
+  if constexpr (kAddsFour && !kFixedPointTiles) {
+    atomic_add_four(accum.floats() + first, values);
+  } else {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) accum.add(first + i, values[i]);
+  }
+}
+
 FM_DEVICE int lane_offset(int block, int value) {
+  if (FM_KEY_LISTS) return offset_by_rows(lane_row() + row_step(value), block, value);
   return block * kBlockAccum +
          (kVectorAccum ? lane_index() * kBlockValues + value : value * 32 + lane_index());
 }

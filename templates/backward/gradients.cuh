@@ -13,25 +13,33 @@ FM_DEVICE float dot_scale(const fm_backward_args &args) {
   return args.walk.problem.scale * variant::dscore_factor();
 }
 
-// Stores the warp tile whose first row is `position`, from first_column on, in a tensor kWidth
-// wide.
+// Stores a thread's row r, which is at `position`, from first_column on, in a tensor kWidth wide.
+// The whole warp calls it.
 template <int kWidth, bool kAnyLayout, int kColumns>
-FM_DEVICE void store_gradient(const HeadRows<Element> &rows, const Extent &extent, int position,
-                              int first_column, const Fragment<kColumns> &fragment, float scale) {
+FM_DEVICE void store_gradient_row(const HeadRows<Element> &rows, const Extent &extent, int position,
+                                  int first_column, const Fragment<kColumns> &fragment, int r,
+                                  float scale) {
   int columns = smaller(kWidth - first_column, kColumns);
   bool vectors =
       sizeof(Element) == 2 && kWidth % kBlockColumns == 0 && (!kAnyLayout || rows.view.vectors);
+  Element *row = rows.at(position) + first_column * rows.view.column_stride;
+  RowScale scaled = {scale, FM_RAGGED && position >= extent.end};
+  if (vectors) {
+    store_vectors<kColumns, kWidth>(reinterpret_cast<Vector *>(row), columns / kBlockColumns,
+                                    position < extent.stop, fragment, r, scaled);
+  } else if (position < extent.stop) {
+    store_elements(row, rows.view.column_stride, columns, fragment, r, scaled);
+  }
+}
+
+// The same for the warp tile whose first row is `position`.
+template <int kWidth, bool kAnyLayout, int kColumns>
+FM_DEVICE void store_gradient(const HeadRows<Element> &rows, const Extent &extent, int position,
+                              int first_column, const Fragment<kColumns> &fragment, float scale) {
 #pragma unroll
   for (int r = 0; r < 2; ++r) {
-    int own = position + lane_row() + 8 * r;
-    Element *row = rows.at(own) + first_column * rows.view.column_stride;
-    RowScale scaled = {scale, FM_RAGGED && own >= extent.end};
-    if (vectors) {
-      store_vectors<kColumns, kWidth>(reinterpret_cast<Vector *>(row), columns / kBlockColumns,
-                                      own < extent.stop, fragment, r, scaled);
-    } else if (own < extent.stop) {
-      store_elements(row, rows.view.column_stride, columns, fragment, r, scaled);
-    }
+    store_gradient_row<kWidth, kAnyLayout>(rows, extent, position + lane_row() + 8 * r,
+                                           first_column, fragment, r, scale);
   }
 }
 

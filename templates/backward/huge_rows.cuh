@@ -1,7 +1,8 @@
 // Finds the softmax's maximum and sum again, for queries whose lse is so large that it has lost the
 // logarithm of the sum: those whose keys all carry a bias such as -1e9.
 #pragma once
-#include "templates/backward/axes.cuh"
+#include "templates/backward/element.cuh"
+#include "templates/lists/walk.cuh"
 
 namespace fm {
 
@@ -39,7 +40,7 @@ class HugeRows {
     bool wanted =
         magnitude(lse) > FM_HUGE_LSE && magnitude(lse) < infinity() && has_gradient(query_ + own);
     if (!any_lane(wanted)) return;
-    RowSum sum = config::kShortSequences ? sum_keys_one_by_one(own) : sum_keys(own);
+    RowSum sum = config::kShortSequences || FM_KEY_LISTS ? sum_keys_one_by_one(own) : sum_keys(own);
     if (variant::kHasSink && args_.walk.use_sink)
       sum.add(variant::sink(scope_, query_ + own), 1.0f);
     float log_sum = fast_log2(sum.total);
@@ -70,9 +71,10 @@ class HugeRows {
     return HeadRows<T>(view, scope_.b, scope_.h, queries_).at(smaller(query, queries_.end - 1));
   }
 
+  FM_DEVICE int kv_head() const { return scope_.h / (scope_.heads / scope_.kv_heads); }
+
   FM_DEVICE const Element *key_row(int key) const {
-    int kv_head = scope_.h / (scope_.heads / scope_.kv_heads);
-    return HeadRows<Element>(args_.walk.k, scope_.b, kv_head, keys_)
+    return HeadRows<Element>(args_.walk.k, scope_.b, kv_head(), keys_)
         .at(smaller(key, keys_.end - 1));
   }
 
@@ -106,14 +108,20 @@ class HugeRows {
     return found;
   }
 
-  // The same in few registers, for a kernel that holds dK and dV meanwhile.
+  // The same in few registers, for a kernel that holds dK and dV meanwhile, or by a key list.
   FM_DEVICE RowSum sum_keys_one_by_one(int own) const {
     int query = query_ + own;
     RowSum sum;
+    auto add = [&](int key) {
+      if (keeps_element(scope_, key, query)) sum.add(score(key, query, dot(key, query)), 1.0f);
+    };
+#if FM_KEY_LISTS
+    if (query < queries_.end)
+      each_listed_key(args_.walk.lists, scope_.b, kv_head(), queries_, query, keys_, add);
+#else
 #pragma unroll 1
-    for (int key = keys_.first; key < keys_.end; ++key) {
-      if (keeps(key, query)) sum.add(score(key, query, dot(key, query)), 1.0f);
-    }
+    for (int key = keys_.first; key < keys_.end; ++key) add(key);
+#endif
     return sum;
   }
 
@@ -128,12 +136,6 @@ class HugeRows {
     return sum;
   }
 
-  FM_DEVICE bool keeps(int key, int query) const {
-    variant::MaskHead head = variant::mask_head(scope_);
-    return variant::mask(scope_, head, variant::mask_row(scope_, head, key),
-                         variant::mask_column(scope_, head, query), key, query);
-  }
-
   static FM_DEVICE int key_of(int first_key, int i) { return first_key + lane_row() + row_step(i); }
   FM_DEVICE int query_of(int i) const { return query_ + lane_column() + column_step(i); }
 
@@ -143,21 +145,14 @@ class HugeRows {
 #pragma unroll(variant::kHasMask ? 1 : Dots::kValues)
     for (int i = 0; i < Dots::kValues; ++i) {
       int key = key_of(first_key, i);
-      kept |= unsigned(keeps(key, query_of(i)) && key < keys_.end) << i;
+      kept |= unsigned(keeps_element(scope_, key, query_of(i)) && key < keys_.end) << i;
     }
     return kept;
   }
 
   FM_DEVICE float score(int key, int query, float dot) const {
-    variant::Head head = variant::score_head(scope_);
-    unsigned column[kAtLeastOne<variant::kColumnWords>];
-    unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
-    float derivatives[1 + variant::kScoreParamGrads];
-    variant::score_column(scope_, head, query, column);
-    variant::score_diagonal(scope_, head, query - key, diagonal);
-    float score = variant::score(scope_, head, variant::score_row(scope_, head, key), column,
-                                 diagonal, dot, {key, query, 0, query - key, 0}, derivatives);
-    return multiply_unfused(score, variant::score_factor(scope_, head));
+    float unused[kDerivatives];
+    return score_element(scope_, key, query, dot, unused);
   }
 
   FM_DEVICE Dots find_dots(int first_key) const {

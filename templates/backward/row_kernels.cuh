@@ -52,7 +52,8 @@ FM_DEVICE void prepare_queries(const fm_backward_args &args, const Words &mod,
   int first = queries.first + task.offset;
   if (first >= queries.end) return;
   unsigned tile = query_tile_number(args, task.sequence, task.head, first);
-  if (!config::kOwnsDq) Accum(args.dq_accum, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
+  if (!config::kOwnsDq && !FM_KEY_LISTS)
+    Accum(args.dq_accum, 0).clear_tile<kTileQueries * kHeadColumns>(tile);
   Preparation<FM_ROW_THREADS>(args, mod, task.sequence, task.head).run(first, stats_of(args, tile));
   if (QueryStats &stats = stats_of(args, tile); thread_index() == 0)
     stats.turns_taken = stats.keys_done = stats.is_converted = 0;
@@ -153,6 +154,7 @@ FM_DEVICE void convert_tile(const fm_accum &accum, unsigned tile, const HeadRows
 }
 
 FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &task) {
+  if (FM_KEY_LISTS) return;
   Extent queries = task.sequence.cols(args.walk.problem);
   int first = queries.first + task.offset;
   // A block that owns its dQ has written it, unless there were no keys.

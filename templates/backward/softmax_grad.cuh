@@ -4,6 +4,7 @@
 // dS still lacks the scale and dscore_factor(), and P the scale of dropout. dQ, dK and dV get them
 // last.
 #pragma once
+#include "templates/backward/element.cuh"
 #include "templates/backward/loop_grads.cuh"
 #include "templates/core/dropout.cuh"
 #include "templates/core/score.cuh"
@@ -120,18 +121,6 @@ class SoftmaxGrad {
   enum Care { kFullTile, kMaskedTile, kAnyScore };
   static constexpr bool kHasMaskedForm = variant::kHasMask && config::kCheapScore;
 
-  static constexpr int kDerivatives = 1 + variant::kScoreParamGrads;
-
-  struct Weight {
-    float value, slope;  // by the score, but for the softmax's sum
-    float dscores[kDerivatives];
-
-    // An element of no weight adds nothing, even where its dscore is NaN.
-    FM_DEVICE float times(float x, int which) const {
-      return !variant::kBoundedGradients && slope == 0.0f ? 0.0f : x * dscores[which];
-    }
-  };
-
   FM_DEVICE Scope scope() const { return make_scope(args_.walk.problem, mod_, work_tile_, h_); }
   FM_DEVICE int keys_left() const { return scope().row_end - key_; }
 
@@ -203,12 +192,6 @@ class SoftmaxGrad {
     }
   }
 
-  // A huge score may exceed its rounded lse by much, but no weight exceeds 1.
-  FM_DEVICE float careful_exponent(float score, float offset, float log_sum) const {
-    float exponent = multiply_add(score, is_extreme_ ? 1.0f : kLog2E, offset);
-    return multiply_add(fm_min(exponent, 0.0f), is_extreme_ ? kLog2E : 1.0f, -log_sum);
-  }
-
   // Calls use(i, both) for values i and i + 1.
   template <Care kCare, class Use, class FindScore>
   FM_DEVICE void each_weight_with(Use use, FindScore find_score) const {
@@ -221,13 +204,11 @@ class SoftmaxGrad {
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
         float score = find_score(i + c, both[c].dscores);
-        float exponent = kCare == kAnyScore ? careful_exponent(multiply_unfused(score, factor),
-                                                               offsets.of[c], log_sums.of[c])
-                                            : multiply_add(score, factor * kLog2E, offsets.of[c]);
-        float weight = variant::kHasSoftmax ? fast_exp2(exponent) : score;
-        bool kept = kCare == kFullTile || bits.keeps(i + c);
-        both[c].value = kept ? weight : 0.0f;
-        both[c].slope = variant::kHasSoftmax ? both[c].value : kept;
+        float exponent = kCare == kAnyScore
+                             ? careful_exponent(multiply_unfused(score, factor), offsets.of[c],
+                                                log_sums.of[c], is_extreme_)
+                             : multiply_add(score, factor * kLog2E, offsets.of[c]);
+        both[c].set(score, exponent, kCare == kFullTile || bits.keeps(i + c));
       }
       use(i, both);
     }

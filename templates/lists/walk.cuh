@@ -13,6 +13,52 @@ constexpr int kListedBytes = FM_KEY_LISTS ? FM_LISTED_BYTES(kListedKeys, FM_RAGG
 
 #if FM_KEY_LISTS
 
+// A backward kernel's problem has its sides swapped.
+FM_DEVICE Extent queries_of(const fm_problem &problem, const Sequence &sequence) {
+  return FM_BACKWARD ? sequence.cols(problem) : sequence.rows(problem);
+}
+FM_DEVICE Extent keys_of(const fm_problem &problem, const Sequence &sequence) {
+  return FM_BACKWARD ? sequence.rows(problem) : sequence.cols(problem);
+}
+
+// `query` counts from the first of its sequence, or of all the packed ones.
+FM_DEVICE const char *find_list(const fm_list_args &lists, int b, int kv_head, int query) {
+  return lists.indices + b * lists.batch_stride + kv_head * lists.head_stride +
+         divide(query, lists.query_block).whole * lists.list_stride;
+}
+
+struct ListEntry {
+  unsigned low, high;
+
+  // Nothing here waits for the loads.
+  static FM_DEVICE ListEntry read(const fm_list_args &lists, const char *list, int slot,
+                                  bool is_inside) {
+    const unsigned *halves = reinterpret_cast<const unsigned *>(
+        list + divide(slot, lists.key_block).whole * lists.entry_stride);
+    return {is_inside ? halves[0] : ~0u, is_inside && lists.is_wide ? halves[1] : 0};
+  }
+
+  // From the sequence's first, or -1.
+  FM_DEVICE int key(const fm_list_args &lists, int slot, int key_count) const {
+    const unsigned long long key =
+        (unsigned long long)low * lists.key_block.value + divide(slot, lists.key_block).rest;
+    return !high && key < unsigned(key_count) ? int(key) : -1;
+  }
+};
+
+// One thread calls use(position) for each key in a valid query's list.
+template <class Use>
+FM_DEVICE void each_listed_key(const fm_list_args &lists, int b, int kv_head, const Extent &queries,
+                               int query, const Extent &keys, Use use) {
+  const char *list =
+      find_list(lists, b, kv_head, query + (lists.is_packed ? queries.row_offset : -queries.first));
+#pragma unroll 1
+  for (int slot = 0; slot < lists.slots; ++slot) {
+    const int key = ListEntry::read(lists, list, slot, true).key(lists, slot, keys.length());
+    if (key >= 0) use(keys.first + key);
+  }
+}
+
 struct ListedWork : Assignment {
   const char *list;
   bool has_rows;  // false where it lies in no sequence
@@ -20,10 +66,11 @@ struct ListedWork : Assignment {
 
 // The sequence that a row of packed queries is in, if it is in any.
 FM_DEVICE int find_packed_sequence(const fm_problem &problem, int row) {
+  const int *starts = (FM_BACKWARD ? problem.keys : problem.queries).starts;
   int first = 0;
 #pragma unroll 1
   for (int count = problem.batch; count > 1; count -= count / 2) {
-    if (problem.queries.starts[first + count / 2] <= row) first += count / 2;
+    if (starts[first + count / 2] <= row) first += count / 2;
   }
   return first;
 }
@@ -41,12 +88,11 @@ FM_DEVICE ListedWork find_listed_work(const fm_forward_args &args, unsigned inde
   set_heads(args.schedule, kv_head, head_group, found);
   static_cast<Sequence &>(work_tile) =
       Sequence(problem, is_packed ? find_packed_sequence(problem, row) : b);
-  const Extent queries = work_tile.rows(problem);
+  const Extent queries = queries_of(problem, work_tile);
   const int first_query = row * problem.tile_queries;
   work_tile.row = first_query + (is_packed ? -queries.row_offset : queries.first);
   found.has_rows = work_tile.row >= queries.first && work_tile.row < queries.stop;
-  found.list = lists.indices + b * lists.batch_stride + kv_head * lists.head_stride +
-               divide(first_query, lists.query_block).whole * lists.list_stride;
+  found.list = find_list(lists, b, kv_head, first_query);
   return found;
 }
 
@@ -81,9 +127,11 @@ class ListWalk {
       : args_(args),
         list_(found.list),
         b_(found.work_tile.b),
-        first_key_(found.work_tile.cols(args.problem).first),
-        key_count_(found.work_tile.cols(args.problem).length()),
-        slot_(found.work_tile.row < found.work_tile.rows(args.problem).end ? 0 : args.lists.slots) {
+        first_key_(keys_of(args.problem, found.work_tile).first),
+        key_count_(keys_of(args.problem, found.work_tile).length()),
+        slot_(found.work_tile.row < queries_of(args.problem, found.work_tile).end
+                  ? 0
+                  : args.lists.slots) {
     read_entries();
   }
 
@@ -121,28 +169,18 @@ class ListWalk {
     return 32 * i + 32 <= kListedKeys || 32 * i + lane_index() < kListedKeys;
   }
 
-  FM_DEVICE Quotient own_slot(int i) const {
-    return divide(slot_ + 32 * i + lane_index(), args_.lists.key_block);
-  }
+  FM_DEVICE int own_slot(int i) const { return slot_ + 32 * i + lane_index(); }
 
-  // Nothing here waits for the loads.
   FM_DEVICE void read_entries() {
-    const fm_list_args &lists = args_.lists;
 #pragma unroll
     for (int i = 0; i < kRounds; ++i) {
-      const bool is_inside = is_in_tile(i) && slot_ + 32 * i + lane_index() < lists.slots;
-      const unsigned *entry =
-          reinterpret_cast<const unsigned *>(list_ + own_slot(i).whole * lists.entry_stride);
-      low_[i] = is_inside ? entry[0] : ~0u;
-      high_[i] = is_inside && lists.is_wide ? entry[1] : 0;
+      entries_[i] = ListEntry::read(args_.lists, list_, own_slot(i),
+                                    is_in_tile(i) && own_slot(i) < args_.lists.slots);
     }
   }
 
-  // From the sequence's first, or -1.
   FM_DEVICE int key_at(int i) const {
-    const unsigned long long key =
-        (unsigned long long)low_[i] * args_.lists.key_block.value + own_slot(i).rest;
-    return !high_[i] && key < unsigned(key_count_) ? int(key) : -1;
+    return entries_[i].key(args_.lists, own_slot(i), key_count_);
   }
 
   FM_DEVICE int page_of(unsigned key) const {
@@ -157,7 +195,7 @@ class ListWalk {
   const fm_forward_args &args_;
   const char *list_;
   int b_, first_key_, key_count_, slot_;
-  unsigned low_[kRounds], high_[kRounds];  // the halves of each entry
+  ListEntry entries_[kRounds];
 };
 
 // For a kernel whose warps all load. Each keeps two tiles of its own, at the end of shared memory.
@@ -184,7 +222,7 @@ class ListedRows {
                        int kv_head)
       : head_(static_cast<const Element *>(view.data) + kv_head * view.head_stride +
               (FM_RAGGED ? 0 : sequence.b * view.batch_stride)),
-        row_offset_(sequence.cols(problem).row_offset) {}
+        row_offset_(keys_of(problem, sequence).row_offset) {}
 
   // False for a row that reads as zeros. Without pages, the divisor leaves a row whole.
   FM_DEVICE bool find(const fm_forward_args &args, const fm_view &view, int col,

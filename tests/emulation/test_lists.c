@@ -19,9 +19,22 @@ static void add_cases(const char *template_name, fm_backend backend, int config)
       SHAPE(1, 5, 1, 5, 330, 576, 512));
 }
 
+static void add_backward(void) {
+#define BACKWARD .backward = true, .learns = true, .with_dlse = true
+#define EVERY_LEVEL .source = EVERY_LEVEL_MOD, BACKWARD, .dropout = 0.25, .config = 1
+  CASE("backward_packed", EVERY_LEVEL, .lists = {25, .key_block = 3}, .sequence_count = 3,
+       .queries.starts = {0, 9, 9, 15}, .queries.lengths = {7, 0, 6},
+       .keys.starts = {0, 70, 75, 103}, .keys.position = 11, SHAPE(1, 6, 2, 15, 103, 24, 40));
+  CASE("backward_shared", EVERY_LEVEL, .lists = {20, 40, 8, .is_wide = true},
+       .queries.lengths = {81, 30}, .keys.lengths = {90, 0}, SHAPE(2, 3, 1, 90, 90, 24, 40));
+  CASE("backward_huge_rows", .source = LEFT_PADDING_MOD, BACKWARD, .deterministic = true,
+       .config = 2, .lists = {70, 2}, SHAPE(2, 2, 1, 24, 90, 16));
+}
+
 int main(void) {
   if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;
   add_cases("hopper", FM_BACKEND_HOPPER, 1);
   add_cases("portable", FM_BACKEND_PORTABLE, LAST_CONFIG);
+  add_backward();
   return suite_run("emulated lists");
 }
