@@ -55,8 +55,11 @@ fm_status fm_configs_sm90_latent(const fm_kernel_spec *spec, const fm_traits *tr
   int tile_bytes = HOPPER_TILE * config.head_part * 2;
   config.q_stages = 1;
   config.kv_stages = (HOPPER_SHARED_LIMIT - HOPPER_HANDOVER_BYTES) / tile_bytes - config.q_stages;
-  /* The bookkeeping has room for the listed keys of two tiles. */
-  if (fm_spec_has_lists(spec)) config.kv_stages = 2;
+  if (fm_spec_has_lists(spec)) {
+    /* The bookkeeping has room for two tiles' listed keys, or for their scales. */
+    config.kv_stages = 2;
+    if (fm_config_scale_bytes(launch)) return FM_OK;
+  }
   config.producer_registers = 56;
   launch->threads = (spec->kv_dtype ? 4 : 3) * WARPGROUP_THREADS;
   launch->shared_bytes = (config.q_stages + config.kv_stages) * tile_bytes + HOPPER_HANDOVER_BYTES;

@@ -3,7 +3,8 @@
 #include "codegen/targets/backward.h"
 
 enum {
-  LIST_WALK_REGISTERS = 52, /* the walk, the loader's addresses, and an element's temporaries */
+  LIST_WALK_REGISTERS = 48, /* the walk, the loader's addresses, and an element's temporaries */
+  LEAST_LISTED_REGISTERS = 128,
   MOST_LISTED_REGISTERS = 255,
   LISTED_PRODUCTS_PER_CYCLE = 700,
   LISTED_LAYOUTS = 3,
@@ -40,10 +41,11 @@ static int registers(const fm_config *config, const fm_traits *traits) {
   int mod = traits->held_registers + traits->score_registers + traits->mask_registers +
             traits->score_param_grads * (queries / 4 + 8) + 8 * fm_backward_has_dropout(launch);
   int ragged = launch->spec.features & FM_FEATURE_RAGGED ? 16 : 0;
-  return dq + queries + mma + mod + ragged + LIST_WALK_REGISTERS;
+  return fm_larger(dq + queries / 2 + mma + mod + ragged + LIST_WALK_REGISTERS,
+                   LEAST_LISTED_REGISTERS);
 }
 
-/* The last layout of all takes any mod: one that does not fit runs with spills. */
+/* FEW_ROWS take any mod: one that does not fit runs with spills. */
 static bool add_first_fit(const fm_kernel_spec *spec, const fm_traits *traits,
                           const listed_layout *layouts, fm_config_list *list) {
   for (const listed_layout *chosen = layouts; chosen < layouts + LISTED_LAYOUTS; ++chosen) {

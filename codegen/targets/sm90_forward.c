@@ -192,8 +192,9 @@ static void add_for_lists(const fm_kernel_spec *spec, const fm_traits *traits, i
   fm_launch_config *launch = &config.launch;
   fm_traits packed = fm_config_pack_heads(&config, traits);
   launch->tile_q = consumer_count * WARPGROUP_ROWS;
-  launch->tile_kv = WIDEST_KV;
-  launch->threads = (consumer_count + 1) * WARPGROUP_THREADS;
+  /* The producer's registers hold a tile's entries, or half as many and their scales' places. */
+  launch->tile_kv = spec->features & FM_FEATURE_TOKEN_SCALES ? WIDEST_KV / 2 : WIDEST_KV;
+  launch->threads = (consumer_count + (spec->kv_dtype ? 2 : 1)) * WARPGROUP_THREADS;
   config.producer_registers = 56;
   config.q_stages = 1;
   config.kv_stages = 2;

@@ -9,10 +9,6 @@
 
 fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, fm_config_list *list,
                           fm_fault *fault) {
-  if (fm_spec_has_lists(spec) && (spec->kv_dtype || spec->q_dtype)) {
-    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                   "on a GPU, key_lists need q, k and v all in bf16, all in f16 or all in f32");
-  }
   fm_status first = FM_OK;
   const fm_target *target = NULL;
   for (int row = 1; (target = fm_target_at(row)); row++) {

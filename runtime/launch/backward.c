@@ -446,8 +446,10 @@ fm_status fm_launch_backward(const fm_loaded *loaded, const fm_launch_config *co
   }
   FM_TRY(fm_check_workspace(job->call, self.layout.bytes, fault));
   fill_arguments(&self);
-  if (fm_spec_has_lists(&config->spec))
+  if (fm_spec_has_lists(&config->spec)) {
     FM_TRY(fm_schedule_lists(config, job, &self.args.walk, fault));
+    self.args.tail.first = self.args.walk.schedule.work_tiles;
+  }
   if (fm_target_of(config)->uses_tma && self.args.walk.schedule.work_tiles && swapped->kv_len) {
     FM_TRY(encode_backward_maps(&self, fault));
   }

@@ -124,7 +124,7 @@ fm_status fm_launch_lists(const fm_loaded *loaded, const fm_launch_config *confi
   if (args.pages.table) args.gathered_page_size = fm_index_divisor_of(args.pages.size);
   args.fills_gaps = fm_call_fills_gaps(call);
   fm_tensor_maps maps = {0};
-  if (fm_target_of(config)->uses_tma) {
+  if (fm_target_of(config)->uses_tma && !config->spec.q_dtype) {
     FM_TRY(fm_encode_map(loaded->driver, config, &call->q, args.problem.tile_queries,
                          args.schedule.packed_heads, &maps.q, fault));
   }

@@ -82,7 +82,7 @@ class Preparation {
   // Rows past the end repeat the last, so that no branch keeps the loads from overlapping.
   FM_DEVICE void add_vectors(int query, float (&dots)[kWarpTiles]) const {
     constexpr int kVectors = config::kValueDim / kVectorElements;
-#pragma unroll
+#pragma unroll(kVectors *kWarpTiles > 128 ? 2 : kVectors + 1)
     for (int first = 0; first < kVectors; first += kRowThreads) {
       int own = first + in_row();
       if (first + kRowThreads > kVectors && own >= kVectors) break;

@@ -17,25 +17,30 @@ struct TileRows {
   int valid;  // the rest get a scale of 0
 };
 
+FM_DEVICE void start_one_scale(const fm_scales &scales, int head, PagePlace place, bool valid,
+                               float &to) {
+  if (!scales.per_token) {
+    to = 1.0f;
+    return;
+  }
+  long long offset =
+      place.page * scales.batch_stride + head * scales.head_stride + place.row * scales.row_stride;
+  start_float_copy(&to, scales.data + (valid ? offset : 0), valid);
+}
+
 // kThreads threads call it, and then wait for their copies.
 template <int kThreads>
 FM_DEVICE void start_scale_copy(const fm_scales &scales, const fm_pages &pages, TileRows rows,
                                 float *to) {
 #pragma unroll 1
   for (int i = opaque(thread_index()) % kThreads; i < config::kTileN; i += kThreads) {
-    if (!scales.per_token) {
-      to[i] = 1.0f;
-      continue;
-    }
     bool valid = i < rows.valid;
     PagePlace place = {rows.b, rows.row + i};
-    if (FM_RAGGED && pages.table && valid) {
+    if (FM_RAGGED && pages.table && valid && scales.per_token) {
       place = find_page(pages, rows.b, rows.row + i);
       valid = unsigned(place.page) < unsigned(pages.count);
     }
-    long long offset = place.page * scales.batch_stride + rows.head * scales.head_stride +
-                       place.row * scales.row_stride;
-    start_float_copy(to + i, scales.data + (valid ? offset : 0), valid);
+    start_one_scale(scales, rows.head, place, valid, to[i]);
   }
 }
 

@@ -7,6 +7,7 @@
 namespace fm {
 
 constexpr int kProducerWarps = 4;
+static_assert(!(FM_LATENT && FM_TOKEN_SCALES), "shared memory has no room for both");
 
 class ListProducer {
  public:
@@ -21,7 +22,7 @@ class ListProducer {
       if (found.has_rows) load_work_tile(found);
     }
     // The last step's scores go unused, but the mod still runs on them.
-    Barrier &filled = shared_.key_ring.acquire(KeyCursor::after(steps_));
+    Barrier &filled = shared_.acquire_keys(KeyCursor::after(steps_));
     if (leads()) shared_.steps[steps_ % config::kKvStages] = {{col_, FM_SLOT_FULL}, Step::kEnd};
     if (lane_index() == 0) filled.arrive();
     load_previous_values();
@@ -49,12 +50,14 @@ class ListProducer {
       if (walk.done()) flags |= Step::kLast;
 
       const KeyCursor at = KeyCursor::after(steps_);
-      Barrier *filled = &shared_.key_ring.acquire(at);
+      Barrier *filled = &shared_.acquire_keys(at);
       const Tile tile =
           listed.store(shared_address(shared_.listed[steps_ % ForwardStorage::kListedTiles]),
                        first_row_, first_row_ + kOwnRows);
       if (tile.slot != FM_SLOT_FULL) flags |= Step::kMasked;
       if (leads()) shared_.steps[at.stage] = {tile, flags};
+      if constexpr (FM_TOKEN_SCALES)
+        start_scales(args_.k_scale, keys, tile.col, shared_.scales_of(at.stage)->keys);
       gather<config::kHeadDim>(shared_.keys[at.stage], args_.k, keys, tile.col, filled);
       load_previous_values();
       if ((flags & Step::kFirst) && leads()) load_queries(work_tile);
@@ -70,7 +73,9 @@ class ListProducer {
 #if !FM_LATENT
     if (!steps_) return;
     const KeyCursor at = KeyCursor::after(steps_ - 1);
-    Barrier *filled = &shared_.value_ring.acquire(at);
+    Barrier *filled = &shared_.acquire_values(at);
+    if constexpr (FM_TOKEN_SCALES)
+      start_scales(args_.v_scale, values_, col_, shared_.scales_of(at.stage)->values);
     gather<config::kValueDim>(shared_.values[at.stage], args_.v, values_, col_, filled);
 #endif
   }
@@ -81,16 +86,23 @@ class ListProducer {
                   shared_.query_ring.acquire(at));
   }
 
+  // Goes before the tile's own gather, whose barrier then also waits for these.
+  FM_DEVICE void start_scales(const fm_scales &scales, const ListedRows &rows, int col,
+                              float *to) const {
+    rows.start_scales<32>(args_, scales, col, to, first_row_, first_row_ + kOwnRows);
+  }
+
   // Eight lanes copy a row of a panel. Each part of the tile is announced by itself.
   template <int kWidth, class Tile>
   FM_DEVICE void gather(Tile &tile, const fm_view &view, const ListedRows &rows, int col,
                         Barrier *filled) const {
     constexpr int kRounds = kOwnRows / 4, kBatch = kRounds < 4 ? kRounds : 4;
-    const unsigned lane = opaque(thread_index()) % 32, own_column = lane % 8 * kVectorElements;
+    constexpr int kBoxColumns = Tile::kBoxPanels * FM_TMA_COLUMNS;
+    const unsigned lane = opaque(thread_index()) % 32, own_column = lane % 8 * (kBoxColumns / 8);
 #pragma unroll
     for (int first = 0; first < kRounds; first += kBatch) {
       const unsigned own_row = first_row_ + 4 * first + lane / 8;
-      const Element *starts[kBatch];
+      const CacheElement *starts[kBatch];
       bool valid[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -99,16 +111,17 @@ class ListProducer {
       // The swizzle gives rows 4 to 7 of every eight the other half of the line.
       const unsigned to = own_row * Tile::kRowBytes + (lane % 8 ^ lane / 8) * sizeof(Vector);
 #pragma unroll
-      for (int panel = 0; panel < Tile::kCount; ++panel) {
+      for (int panel = 0; panel < Tile::kCount; panel += Tile::kBoxPanels) {
         const int column = panel * FM_TMA_COLUMNS;
-        const bool inside = column + FM_TMA_COLUMNS <= kWidth || column + own_column < kWidth;
+        const bool inside = column + kBoxColumns <= kWidth || column + own_column < kWidth;
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
           start_partial_copy(tile.bytes[panel] + (to ^ i % 2 * 64) + 4 * i * Tile::kRowBytes,
                              starts[i] + own_column + column,
                              valid[i] && inside ? sizeof(Vector) : 0);
         }
-        const bool ends_part = (panel + 1) % kPanelsPerKeyPart == 0 || panel + 1 == Tile::kCount;
+        const bool ends_part =
+            (panel + 1) % kPanelsPerKeyPart == 0 || panel + Tile::kBoxPanels >= Tile::kCount;
         if (!ends_part || first + kBatch < kRounds) continue;
         filled[panel / kPanelsPerKeyPart].hold_for_copies();
         sync_warp();
@@ -130,10 +143,7 @@ class ListProducer {
 FM_DEVICE void begin_block(const fm_forward_args &, const fm_tensor_maps &maps,
                            ForwardStorage &shared) {
   if (thread_index() == 0) {
-    constexpr int kReaders = kConsumerWarps * kArrivalsPerWarp;
-    shared.query_ring.init(kReaders);
-    shared.key_ring.init((FM_LATENT ? 2 : 1) * kReaders, kProducerWarps);
-    shared.value_ring.init(kReaders, kProducerWarps);
+    shared.init_tile_rings(kProducerWarps);
     if (!kConvertsQueries) prefetch_map(maps.q);
   }
   clear_tiles(shared.queries);  // a box of packed heads may not fill its tile

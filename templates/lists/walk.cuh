@@ -4,6 +4,8 @@
 // A tile's positions go into shared memory, followed in a ragged kernel by its pages. Tile::col
 // then says where they are: the mod finds its positions there, and the loaders their rows.
 #pragma once
+#include "templates/core/widen.cuh"
+#include "templates/forward/token_scales.cuh"
 #include "templates/mask/tile_scheduler.cuh"
 
 namespace fm {
@@ -220,26 +222,45 @@ class ListedRows {
   ListedRows() = default;
   FM_DEVICE ListedRows(const fm_problem &problem, const fm_view &view, const Sequence &sequence,
                        int kv_head)
-      : head_(static_cast<const Element *>(view.data) + kv_head * view.head_stride +
+      : head_(static_cast<const CacheElement *>(view.data) + kv_head * view.head_stride +
               (FM_RAGGED ? 0 : sequence.b * view.batch_stride)),
-        row_offset_(keys_of(problem, sequence).row_offset) {}
+        row_offset_(keys_of(problem, sequence).row_offset),
+        b_(sequence.b),
+        kv_head_(kv_head) {}
 
-  // False for a row that reads as zeros. Without pages, the divisor leaves a row whole.
+  // False for a row that reads as zeros.
   FM_DEVICE bool find(const fm_forward_args &args, const fm_view &view, int col,
-                      const Element *&row) const {
-    const int position = listed_position(col);
-    const int page = FM_RAGGED ? listed_position(col + kListedKeys) : position;
-    unsigned in_page = larger(position, 0);
-    if (FM_RAGGED)
-      in_page = divide(page < 0 ? 0 : position + row_offset_, args.gathered_page_size).rest;
-    row = head_ + in_page * view.row_stride;
-    if (FM_RAGGED) row += unsigned(larger(page, 0)) * view.batch_stride;
-    return page >= 0;
+                      const CacheElement *&row) const {
+    const PagePlace place = place_of(args, col);
+    row = head_ + unsigned(place.row) * view.row_stride;
+    if (FM_RAGGED) row += unsigned(larger(place.page, 0)) * view.batch_stride;
+    return place.page >= 0;
+  }
+
+  // start_scale_copy(), for the slots from `first` to `end`.
+  template <int kThreads>
+  FM_DEVICE void start_scales(const fm_forward_args &args, const fm_scales &scales, int col,
+                              float *to, int first = 0, int end = kListedKeys) const {
+#pragma unroll 1
+    for (int i = first + opaque(thread_index()) % kThreads; i < end; i += kThreads) {
+      const PagePlace place = place_of(args, col + i);
+      start_one_scale(scales, kv_head_, {FM_RAGGED ? place.page : b_, place.row}, place.page >= 0,
+                      to[i]);
+    }
   }
 
  private:
-  const Element *head_;
-  int row_offset_;
+  // Only a ragged kernel gets more of the page than its sign. Without pages, the divisor leaves a
+  // row whole.
+  FM_DEVICE PagePlace place_of(const fm_forward_args &args, int col) const {
+    const int position = listed_position(col);
+    if (!FM_RAGGED) return {position, larger(position, 0)};
+    const int page = listed_position(col + kListedKeys);
+    return {page, int(divide(page < 0 ? 0 : position + row_offset_, args.gathered_page_size).rest)};
+  }
+
+  const CacheElement *head_;
+  int row_offset_, b_, kv_head_;
 };
 
 #endif

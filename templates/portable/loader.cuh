@@ -215,11 +215,13 @@ class KeyLoader {
   FM_DEVICE void start_values(ValueTile tile, int col, int column) const {
     start<config::kValueDim>(tile, {args_, args_.v, values_, col}, column);
   }
-  FM_DEVICE void start_scales(const fm_scales &, float *, int) const {}
+  FM_DEVICE void start_scales(const fm_scales &scales, float *to, int col) const {
+    keys_.start_scales<config::kThreads>(args_, scales, col, to);
+  }
 
  private:
   struct Source {
-    using Stored = Element;
+    using Stored = CacheElement;
     static constexpr bool kMayBeEven = false, kMayBeScattered = true;
     const fm_forward_args &args;
     const fm_view &view;
@@ -227,7 +229,7 @@ class KeyLoader {
     int col;
 
     // A copier may look past the tile's end.
-    FM_DEVICE bool find(unsigned slot, const Element *&row) const {
+    FM_DEVICE bool find(unsigned slot, const Stored *&row) const {
       return rows.find(args, view, col + slot % kListedKeys, row);
     }
   };

@@ -151,14 +151,7 @@ FM_DEVICE void assign_work(const fm_forward_args &args, const Words &mod, Forwar
 FM_DEVICE void begin_block(const fm_forward_args &args, const fm_tensor_maps &maps,
                            ForwardStorage &shared) {
   if (thread_index() == 0) {
-    shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp);
-    constexpr int kWriters = FM_WIDENS ? 4 * kArrivalsPerWarp : 1;
-    shared.key_ring.init((FM_LATENT ? 2 : 1) * kConsumerWarps * kArrivalsPerWarp, kWriters);
-    shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp, kWriters);
-#if FM_WIDENS
-    for (Barrier &landed : shared.landed_keys) landed.init(1);
-    for (Barrier &landed : shared.landed_values) landed.init(1);
-#endif
+    shared.init_tile_rings(1);
     shared.request_ring.init(kLoaders * kLoaderLanes);
     if (FM_SPLITS) shared.assignment_ring.init(kArrivalsPerWarp);
   } else if (thread_index() == 32 && args.problem.kv_len) {

@@ -93,6 +93,19 @@ struct ForwardStorage {
 #endif
   ScoreStage stages[kConsumerWarps];
 
+  // One thread calls it. So many arrivals complete the load of a tile of K or V.
+  FM_DEVICE void init_tile_rings(int loaders) {
+    constexpr int kReaders = kConsumerWarps * kArrivalsPerWarp;
+    const int writers = FM_WIDENS ? 4 * kArrivalsPerWarp : loaders;
+    query_ring.init(kReaders);
+    key_ring.init((FM_LATENT ? 2 : 1) * kReaders, writers);
+    value_ring.init(kReaders, writers);
+#if FM_WIDENS
+    for (Barrier &landed : landed_keys) landed.init(loaders);
+    for (Barrier &landed : landed_values) landed.init(loaders);
+#endif
+  }
+
   // Each waits for a free buffer, and returns the barrier that its loader completes.
 #if FM_WIDENS
   FM_DEVICE Barrier &acquire_keys(Cursor<config::kKvStages> at) {

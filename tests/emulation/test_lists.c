@@ -17,18 +17,21 @@ static void add_cases(const char *template_name, fm_backend backend, int config)
       SHAPE(1, 3, 1, 31, 103, 24));
   ADD("latent", .example = "dense", .latent = true, .config = LAST_CONFIG, .lists = {140},
       SHAPE(1, 5, 1, 5, 330, 576, 512));
+  ADD("8_bits", .example = "dense", .config = config, .dtype = FM_F32, .kv_dtype = FM_I8,
+      .scales = SCALES_TOKEN, .lists = {100, .key_block = 3}, .page_size = 8,
+      .has_stray_pages = true, .keys.lengths = {200, 5}, SHAPE(2, 4, 2, 3, 200, 144, 48));
 }
 
 static void add_backward(void) {
 #define BACKWARD .backward = true, .learns = true, .with_dlse = true
 #define EVERY_LEVEL .source = EVERY_LEVEL_MOD, BACKWARD, .dropout = 0.25, .config = 1
-  CASE("backward_packed", EVERY_LEVEL, .lists = {25, .key_block = 3}, .sequence_count = 3,
-       .queries.starts = {0, 9, 9, 15}, .queries.lengths = {7, 0, 6},
-       .keys.starts = {0, 70, 75, 103}, .keys.position = 11, SHAPE(1, 6, 2, 15, 103, 24, 40));
+  CASE("backward_padded", EVERY_LEVEL, .lists = {25, .key_block = 3}, .queries.lengths = {7, 0, 6},
+       .keys.lengths = {70, 5, 103}, .keys.position = 11, SHAPE(3, 6, 2, 9, 103, 24, 40));
   CASE("backward_shared", EVERY_LEVEL, .lists = {20, 40, 8, .is_wide = true},
        .queries.lengths = {81, 30}, .keys.lengths = {90, 0}, SHAPE(2, 3, 1, 90, 90, 24, 40));
   CASE("backward_huge_rows", .source = LEFT_PADDING_MOD, BACKWARD, .deterministic = true,
-       .config = 2, .lists = {70, 2}, SHAPE(2, 2, 1, 24, 90, 16));
+       .config = 2, .lists = {70, 2}, .sequence_count = 2, .queries.starts = {0, 13, 24},
+       .keys.starts = {0, 90, 110}, SHAPE(1, 2, 1, 24, 110, 16));
 }
 
 int main(void) {

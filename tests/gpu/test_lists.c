@@ -28,6 +28,34 @@ static void add_forward(const char *template_name, fm_backend backend) {
   ADD("latent", DENSE, LATENT, LISTS(200), SHAPE(1, 128, 1, 150, 3000, 576, 512));
   ADD("latent_pages", .source = SINK_WINDOW_MOD, LATENT, AT_END, LISTS(260), .page_size = 64,
       .keys.lengths = {1500, 0, 70}, SHAPE(3, 20, 1, 3, 1500, 576, 512));
+
+  ADD("8_bit_pages", DENSE, AT_END, LISTS(100, .key_block = 3), .kv_dtype = FM_I8,
+      .scales = SCALES_TOKEN, .page_size = 8, .has_stray_pages = true, .keys.lengths = {400, 5},
+      SHAPE(2, 8, 2, 90, 400, 144, 48));
+  ADD("converted_queries", .example = "dense", .dtype = FM_E4M3, .scales = SCALES_HEAD, .config = 1,
+      LISTS(7, 32, 20), SHAPE(2, 8, 2, 150, 300, 128));
+  ADD("8_bit_latent", DENSE, LATENT, LISTS(200), .kv_dtype = FM_E4M3,
+      .scales = backend == FM_BACKEND_PORTABLE ? SCALES_TOKEN : SCALES_TENSOR,
+      .config = LAST_CONFIG, SHAPE(2, 64, 1, 90, 700, 576, 512));
+}
+
+/* Both back ends have the same backward kernel. */
+static void add_backward(void) {
+#define BACKWARD .backward = true, .learns = true, .with_dlse = true
+  CASE("backward_keys", DENSE, BACKWARD, LISTS(300), SHAPE(2, 32, 2, 77, 900, 128));
+  CASE("backward_shared_blocks", DENSE, BACKWARD, LISTS(7, 96, 100, .is_shared = true),
+       SHAPE(2, 6, 2, 500, 950, 128));
+  CASE("backward_no_keys", DENSE, BACKWARD, LISTS(5), SHAPE(1, 2, 1, 9, 0, 128));
+  CASE("backward_no_queries", DENSE, BACKWARD, LISTS(5), SHAPE(1, 2, 1, 0, 9, 128));
+  CASE("backward_latent", DENSE, BACKWARD, LATENT, LISTS(150), SHAPE(1, 128, 1, 12, 700, 576, 512));
+  CASE("backward_padded", .source = EVERY_LEVEL_MOD, BACKWARD, .dropout = 0.25,
+       LISTS(25, .key_block = 3), .queries.lengths = {61, 0, 71}, .keys.lengths = {130, 10, 203},
+       .keys.position = 11, SHAPE(3, 6, 2, 75, 203, 72, 40));
+  CASE("backward_packed_huge_rows", .source = LEFT_PADDING_MOD, BACKWARD, .deterministic = true,
+       .once = true, LISTS(70, 2), .sequence_count = 2, .queries.starts = {0, 73, 124},
+       .keys.starts = {0, 90, 170}, SHAPE(1, 2, 1, 124, 170, 64));
+  CASE("backward_f32", .source = LONG_MOD, BACKWARD, .dtype = FM_F32, .once = true, LISTS(50, 32),
+       .backend = FM_BACKEND_PORTABLE, .kv_layout = {"0132"}, SHAPE(1, 6, 2, 90, 90, 35));
 }
 
 int main(void) {
@@ -37,5 +65,6 @@ int main(void) {
        .kv_layout = {"0132"}, SHAPE(1, 6, 2, 90, 90, 35));
   CASE("portable_wide", .example = "causal", .once = true, LISTS(70, 32),
        SHAPE(1, 2, 1, 170, 170, 576, 320));
+  add_backward();
   return suite_run("lists");
 }
