@@ -486,7 +486,7 @@ typedef struct fm_append_desc {
   size_t struct_size;
   fm_tensor k;       /* [B, H_KV, new rows, D]; packed if queries.starts is set */
   fm_tensor v;       /* [B, H_KV, new rows, D_V]; optional, as for a latent cache */
-  fm_tensor k_cache; /* as fm_call's k, in k's dtype */
+  fm_tensor k_cache; /* as fm_call's k beside a q in k's dtype */
   fm_tensor v_cache; /* likewise, if there is a v */
   fm_tensor page_table;
   fm_extent queries; /* where each sequence's new rows lie */
@@ -505,6 +505,10 @@ typedef struct fm_append_desc {
   int32_t backend; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
   void *stream;
   fm_runtime *runtime;
+
+  /* Optional, as fm_call's. A row is divided by its scale on its way to an 8-bit cache. Scales of
+   * rank 3 are written: each makes its row's largest element the largest of the cache's dtype. */
+  fm_tensor k_scale, v_scale;
 } fm_append_desc;
 
 /* Changes no length. The first call on a device may compile, unless fm_mod_precompile has or a

@@ -25,6 +25,11 @@ typedef struct fm_dtypes_text {
 /* Such as "bf16", "bf16/i8" for q and the cache, or "e4m3>f16" for both and out. */
 fm_dtypes_text fm_describe_dtypes(fm_dtypes dtypes);
 
+/* The largest value that fm_append stores in an 8-bit dtype. */
+static inline float fm_largest_quantised(int dtype) {
+  return dtype == FM_E4M3 ? 448.0F : dtype == FM_E5M2 ? 57344.0F : 127.0F;
+}
+
 /* Checks the dtype and sizes, but not the memory, of the optional scales of a valid tensor. */
 fm_status fm_validate_scales(const fm_tensor *scales, const char *name, const fm_tensor *scaled,
                              int sequences, fm_fault *fault);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "base/integer.h"
+#include "runtime/args/dtypes.h"
 #include "runtime/args/validate.h"
 #include "runtime/args/validate_features.h"
 
@@ -56,13 +57,15 @@ static fm_status check_cache(fm_append_job *job, fm_fault *fault) {
   const int64_t *k = desc->k.sizes, *cache = desc->k_cache.sizes;
   bool is_paged = desc->page_table.rank;
   int64_t batch = is_paged ? ANY : desc->keys.starts ? 1 : job->sequences;
+  int stored = desc->k_cache.dtype;
+  if (!fm_dtype_is_quantised(stored) && !(desc->k.dtype == FM_F32 && fm_dtype_is_float(stored)))
+    stored = desc->k.dtype;
   FM_TRY(fm_validate_operand(&desc->k_cache, "k_cache",
                              is_paged ? "[pool pages, H_KV, page size, D]" : "[B, H_KV, rows, D]",
-                             4, desc->k.dtype, SIZES(batch, k[1], ANY, k[3]), true, fault));
+                             4, stored, SIZES(batch, k[1], ANY, k[3]), true, fault));
   if (desc->v.rank) {
-    FM_TRY(fm_validate_operand(&desc->v_cache, "v_cache", "k_cache's sizes, with D_V", 4,
-                               desc->k.dtype, SIZES(cache[0], k[1], cache[2], desc->v.sizes[3]),
-                               true, fault));
+    FM_TRY(fm_validate_operand(&desc->v_cache, "v_cache", "k_cache's sizes, with D_V", 4, stored,
+                               SIZES(cache[0], k[1], cache[2], desc->v.sizes[3]), true, fault));
   }
   int64_t capacity = cache[2];
   if (is_paged) {
@@ -78,6 +81,15 @@ static fm_status check_cache(fm_append_job *job, fm_fault *fault) {
   if (desc->queries.starts || desc->queries.lengths || job->most_new <= job->capacity) return FM_OK;
   return REFUSE("each sequence has %d new rows, but room for only %d", job->most_new,
                 job->capacity);
+}
+
+static fm_status check_scales(const fm_append_job *job, const fm_tensor *scales, const char *name,
+                              const fm_tensor *cache, fm_fault *fault) {
+  if (!scales->rank) return FM_OK;
+  if (!cache->rank) return REFUSE("%s needs its cache", name);
+  FM_TRY(fm_validate_scales(scales, name, cache, job->sequences, fault));
+  return fm_validate_operand(scales, name, "the scales of a cache", scales->rank, FM_F32,
+                             scales->sizes, scales->rank == 3, fault);
 }
 
 static fm_status check_tables(fm_append_job *job, fm_fault *fault) {
@@ -128,27 +140,30 @@ static fm_status check_rotary(fm_append_job *job, fm_fault *fault) {
                              fault);
 }
 
+enum { TENSOR_COUNT = 12, FIRST_SCALES = 7, FIRST_WRITTEN = 9 };
+
 typedef struct append_tensors {
   struct {
     const char *name;
     const fm_tensor *tensor;
-  } all[10];
+  } all[TENSOR_COUNT];
 } append_tensors;
-
-enum { TENSOR_COUNT = 10, FIRST_WRITTEN = 7 };
 
 static append_tensors tensors_of(const fm_append_desc *desc) {
 #define NAMED(field) \
   { #field, &desc->field }
   return (append_tensors){{NAMED(q), NAMED(k), NAMED(v), NAMED(page_table), NAMED(cos), NAMED(sin),
-                           NAMED(positions), NAMED(k_cache), NAMED(v_cache), NAMED(q_out)}};
+                           NAMED(positions), NAMED(k_scale), NAMED(v_scale), NAMED(k_cache),
+                           NAMED(v_cache), NAMED(q_out)}};
 }
 
 static fm_status check_written_apart(const fm_append_desc *desc, fm_fault *fault) {
   append_tensors list = tensors_of(desc);
-  for (int i = FIRST_WRITTEN; i < TENSOR_COUNT; i++) {
+  for (int i = FIRST_SCALES; i < TENSOR_COUNT; i++) {
     for (int j = 0; j < i; j++) {
       const fm_tensor *written = list.all[i].tensor, *other = list.all[j].tensor;
+      if (i < FIRST_WRITTEN && written->rank != 3 && (j < FIRST_SCALES || other->rank != 3))
+        continue; /* both are only read */
       bool in_place = written == &desc->q_out && other == &desc->q;
       if (in_place ? fm_tensor_clobbers(written, other) : fm_tensors_collide(written, other)) {
         return REFUSE("%s overlaps %s%s", list.all[i].name, list.all[j].name,
@@ -167,6 +182,8 @@ fm_status fm_validate_append(const fm_append_desc *given, fm_append_job *job, fm
   FM_TRY(check_options(&job->desc, fault));
   FM_TRY(check_new_rows(job, fault));
   FM_TRY(check_cache(job, fault));
+  FM_TRY(check_scales(job, &job->desc.k_scale, "k_scale", &job->desc.k_cache, fault));
+  FM_TRY(check_scales(job, &job->desc.v_scale, "v_scale", &job->desc.v_cache, fault));
   FM_TRY(check_rotary(job, fault));
   return check_written_apart(&job->desc, fault);
 }

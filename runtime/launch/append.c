@@ -1,5 +1,8 @@
 #include "runtime/launch/append.h"
 
+#include <math.h>
+
+#include "runtime/args/dtypes.h"
 #include "runtime/launch/parts.h"
 #include "templates/abi/append_arguments.h"
 
@@ -15,12 +18,37 @@ static int task_width(const fm_append_job *job) {
   return desc->rotary_start % width || job->rotary_pairs % width ? 1 : width;
 }
 
-static fm_append_part part_of(const fm_tensor *from, const fm_tensor *to, int pairs, int width) {
+static fm_append_part part_of(const fm_tensor *from, const fm_tensor *to, const fm_tensor *scales,
+                              int pairs, int width) {
+  enum { WARP = 32 };
   if (!from->rank) return (fm_append_part){0};
   int64_t copied = from->data == to->data ? 0 : from->sizes[3] - 2L * pairs;
-  int64_t tasks = (pairs + copied) / width;
-  return (fm_append_part){fm_view_of(from), fm_view_of(to), pairs / width, (int)tasks,
-                          .tasks = (int)fm_clamp(tasks * from->sizes[1], 0, FM_MAX_LENGTH)};
+  int tasks = (int)((pairs + copied) / width), threads = scales->rank == 3 ? WARP : tasks;
+  int64_t warps = fm_divide_up(threads * from->sizes[1], WARP);
+  return (fm_append_part){.from = fm_view_of(from),
+                          .to = fm_view_of(to),
+                          .scales = fm_scales_of(scales),
+                          .rotations = pairs / width,
+                          .tasks_per_head = tasks,
+                          .threads_per_head = threads,
+                          .threads = (int)fm_clamp(warps * WARP, 0, FM_MAX_LENGTH),
+                          .heads = (int)from->sizes[1],
+                          .converts = from->dtype != to->dtype};
+}
+
+static fm_append_format format_of(int dtype) {
+  switch (dtype) {
+    case FM_BF16:
+      return (fm_append_format){2, 7, 127, INFINITY};
+    case FM_F16:
+      return (fm_append_format){2, 10, 15, 65536};
+    case FM_E4M3:
+      return (fm_append_format){1, 3, 7, fm_largest_quantised(dtype)};
+    case FM_E5M2:
+      return (fm_append_format){1, 2, 15, fm_largest_quantised(dtype)};
+    default:
+      return (fm_append_format){1, 0, 0, fm_largest_quantised(dtype)};
+  }
 }
 
 static fm_view table_view(const fm_tensor *table) {
@@ -34,9 +62,10 @@ fm_status fm_launch_append(const fm_loaded *loaded, int arch, const fm_append_jo
   const fm_tensor *positions = &desc->positions;
   int width = task_width(job), new_rows = (int)desc->k.sizes[2];
   fm_append_args args = {
-      .q = part_of(&desc->q, &desc->q_out, job->rotary_pairs, width),
-      .k = part_of(&desc->k, &desc->k_cache, job->rotary_pairs, width),
-      .v = part_of(&desc->v, &desc->v_cache, 0, width),
+      .q = part_of(&desc->q, &desc->q_out, &(fm_tensor){0}, job->rotary_pairs, width),
+      .k = part_of(&desc->k, &desc->k_cache, &desc->k_scale, job->rotary_pairs, width),
+      .v = part_of(&desc->v, &desc->v_cache, &desc->v_scale, 0, width),
+      .format = format_of(desc->k_cache.dtype),
       .queries = fm_extent_args_of(&desc->queries, new_rows),
       .keys = fm_extent_args_of(&desc->keys, (int)desc->k_cache.sizes[2]),
       .pages = fm_pages_of(&desc->page_table, &desc->k_cache),
@@ -56,7 +85,7 @@ fm_status fm_launch_append(const fm_loaded *loaded, int arch, const fm_append_jo
       .table_is_bf16 = desc->cos.dtype == FM_BF16,
       .is_interleaved = (desc->flags & FM_APPEND_INTERLEAVED) != 0,
       .after_lengths = (desc->flags & FM_APPEND_AFTER_LENGTHS) != 0};
-  int64_t tasks = (int64_t)args.q.tasks + args.k.tasks + args.v.tasks,
+  int64_t tasks = (int64_t)args.q.threads + args.k.threads + args.v.threads,
           rows = desc->k.sizes[0] * new_rows;
   if (!tasks) return FM_OK;
   args.blocks_per_row = (int)fm_divide_up(tasks, FM_APPEND_THREADS);

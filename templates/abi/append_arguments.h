@@ -6,17 +6,29 @@
 
 #define FM_APPEND_THREADS 128
 
-/* One of q, k and v. A task is `width` columns of one head, or as many pairs of rotated columns. */
+/* One of q, k and v. A task is `width` columns of one head, or as many pairs of rotated columns.
+ * A thread has one task, but a whole warp shares those of a head whose scale it must find. */
 typedef struct fm_append_part {
   fm_view from, to;
+  fm_scales scales;
   int rotations; /* the first tasks of each head; the others copy */
   int tasks_per_head;
-  int tasks; /* in one row of all heads */
-  int reserved;
+  int threads_per_head;
+  int threads; /* for one row of all heads, with any that fill the last warp */
+  int heads;
+  int converts; /* whether `to` is in the cache's format, and not in that of `from` */
 } fm_append_part;
+
+/* The elements of a cache that is narrower than the new rows. */
+typedef struct fm_append_format {
+  int bytes;
+  int mantissa_bits, bias; /* both 0 for an integer */
+  float largest;           /* a greater value becomes this one, which in 16 bits is infinity */
+} fm_append_format;
 
 typedef struct fm_append_args {
   fm_append_part q, k, v;
+  fm_append_format format;
   fm_extent_args queries, keys;
   fm_pages pages;
   fm_view cos, sin;  /* with a row for each position */

@@ -18,6 +18,9 @@ typedef struct append_case {
   int sequence_count, table_width, rotary_start;
   uint32_t flags;
   bool has_positions, in_place;
+  fm_dtype stored; /* of the cache, if it differs */
+  int scale_rank;
+  float spread; /* of the new rows; default: 0.5 */
   arrangement layout, cache_layout;
 } append_case;
 
@@ -89,6 +92,50 @@ static const append_case CASES[] = {
      .table_width = 4,
      .keys = {.lengths = {INT32_MAX, INT32_MIN, 9, 8}, .positions = {INT32_MAX, 0, INT32_MIN, 99}},
      .queries.lengths = {3, 99, 3, -1}},
+    {"e4m3_by_token",
+     FM_BF16,
+     FM_F32,
+     {1, 3, 2, 23, 576, 48, 64},
+     {30, 4},
+     PACKED,
+     .table_width = 6,
+     .keys.lengths = {7, 5, 24, 19},
+     .rotary_start = 512,
+     .stored = FM_E4M3,
+     .scale_rank = 3},
+    {"i8_by_token",
+     F16,
+     {2, 0, 3, 4, 41, 7},
+     {2, 9},
+     .keys.lengths = {9, 2},
+     .stored = FM_I8,
+     .scale_rank = 3},
+    {"i8_by_sequence",
+     F16,
+     {1, 2, 2, 23, 32, 32, 32},
+     {4, 14},
+     PACKED,
+     .keys.lengths = {7, 5, 14, 13},
+     .stored = FM_I8,
+     .scale_rank = 2,
+     .spread = 40},
+    {"e4m3_by_head",
+     F16,
+     {2, 0, 3, 9, 64, 64},
+     {2, 9},
+     .stored = FM_E4M3,
+     .scale_rank = 1,
+     .spread = 99},
+    {"e4m3_subnormals", F16, {2, 0, 1, 9, 64, 64}, {2, 9}, .stored = FM_E4M3, .spread = 0.01F},
+    {"e5m2_saturates",
+     FM_F32,
+     FM_F32,
+     {2, 0, 1, 9, 64, 64},
+     {2, 9},
+     .stored = FM_E5M2,
+     .spread = 4e4F},
+    {"f32_to_f16", FM_F32, FM_F32, {2, 0, 1, 9, 64, 64}, {2, 9}, .stored = FM_F16, .spread = 4e4F},
+    {"f32_to_bf16", FM_F32, FM_F32, {2, 2, 1, 9, 64, 64, 32}, {2, 9}, .stored = FM_BF16},
 };
 
 enum {
@@ -103,6 +150,8 @@ enum {
   K_CACHE,
   V_CACHE,
   Q_OUT,
+  K_SCALE,
+  V_SCALE,
   TENSORS,
   TABLE_ROWS = 40
 };
@@ -110,6 +159,9 @@ enum {
 static void seed(const append_case *spec, fm_tensor *host) {
   const int64_t *n = spec->sizes, *cache = spec->cache;
   const int64_t sequences = spec->sequence_count ? spec->sequence_count : n[0];
+  const fm_dtype stored = spec->stored ? spec->stored : spec->dtype;
+  const int rank = spec->scale_rank;
+  const int64_t first = rank == 3 ? cache[0] : rank == 2 ? sequences : n[2];
   const struct {
     bool is_present;
     fm_dtype dtype;
@@ -123,13 +175,16 @@ static void seed(const append_case *spec, fm_tensor *host) {
                     [POSITIONS] = {spec->has_positions, FM_I32, 2, {n[0], n[3]}},
                     [PAGES] = {spec->table_width, FM_I32, 2, {sequences, spec->table_width}},
                     [ARRAYS] = {true, FM_I32, 1, {2 * sizeof(extent_spec) / sizeof(int32_t)}},
-                    [K_CACHE] = {true, spec->dtype, 4, {cache[0], n[2], cache[1], n[4]}},
-                    [V_CACHE] = {n[5], spec->dtype, 4, {cache[0], n[2], cache[1], n[5]}},
+                    [K_CACHE] = {true, stored, 4, {cache[0], n[2], cache[1], n[4]}},
+                    [K_SCALE] = {rank, FM_F32, rank, {first, n[2], cache[1]}},
+                    [V_SCALE] = {rank, FM_F32, rank, {first, n[2], cache[1]}},
+                    [V_CACHE] = {n[5], stored, 4, {cache[0], n[2], cache[1], n[5]}},
                     [Q_OUT] = {n[1] && !spec->in_place, spec->dtype, 4, {n[0], n[1], n[3], n[4]}}};
   for (int i = 0; i < TENSORS; i++) {
     if (!all[i].is_present) continue;
     assert_true(array_create("a tensor", all[i].dtype, all[i].rank, all[i].sizes, &host[i]));
-    if (all[i].dtype != FM_I32) fill_normal(&(uint64_t){(uint64_t)i}, 0.5F, &host[i]);
+    float spread = (i == K || i == V) && spec->spread != 0 ? spec->spread : 0.5F;
+    if (all[i].dtype != FM_I32) fill_normal(&(uint64_t){(uint64_t)i}, spread, &host[i]);
   }
   /* Pages go backwards and may run out of the pool, and positions may pass the tables. */
   for (int64_t i = 0; i < sequences * spec->table_width; i++)
@@ -165,22 +220,33 @@ static void append(const append_case *spec, const fm_tensor *at, fm_backend back
                          at[Q_OUT],
                          at[POSITIONS],
                          spec->rotary_start,
-                         .backend = (int32_t)backend};
+                         .backend = (int32_t)backend,
+                         .k_scale = at[K_SCALE],
+                         .v_scale = at[V_SCALE]};
   EXPECT_OK(fm_append(&desc));
+}
+
+static float element(const fm_tensor *array, size_t index) {
+  if (array->dtype == FM_I8) return ((const int8_t *)array->data)[index];
+  float value = 0;
+  EXPECT_OK(fm_floats_widen((char *)array->data + index * fm_dtype_size(array->dtype), 1,
+                            array->dtype, &value));
+  return value;
 }
 
 /* A rotated value is rounded twice on the device, so it may be the reference's neighbour. */
 static void expect_same(const fm_tensor *got, const fm_tensor *wanted, bool is_rotated) {
-  size_t bytes = fm_dtype_size(got->dtype);
   if (!is_rotated) assert_memory_equal(got->data, wanted->data, array_bytes(got));
-  float step = got->dtype == FM_BF16 ? 0x1p-7F : got->dtype == FM_F16 ? 0x1p-10F : 0x1p-23F;
+  static const float steps[] = {
+      [FM_BF16] = 0x1p-7F, [FM_F16] = 0x1p-10F, [FM_F32] = 0x1p-23F, [FM_E4M3] = 0x1p-3F};
+  size_t neighbours = 0;
   for (size_t i = 0; is_rotated && i < array_count(got); i++) {
-    float a = 0, b = 0;
-    EXPECT_OK(fm_floats_widen((char *)got->data + i * bytes, 1, got->dtype, &a));
-    EXPECT_OK(fm_floats_widen((char *)wanted->data + i * bytes, 1, got->dtype, &b));
-    if (!(fabsf(a - b) <= step * fabsf(b) + 0x1p-22F))
+    float a = element(got, i), b = element(wanted, i);
+    neighbours += a != b;
+    if (!(fabsf(a - b) <= (got->dtype == FM_I8 ? 1 : steps[got->dtype] * fabsf(b) + 0x1p-22F)))
       fail_msg("element %zu is %g, not %g", i, a, b);
   }
+  if (fm_dtype_size(got->dtype) == 1) assert_true(neighbours <= array_count(got) / 1000);
 }
 
 static void run_case(void **state) {
@@ -209,8 +275,9 @@ static void run_case(void **state) {
   for (int i = 0; i < TENSORS; i++) {
     if (!got[i].rank) continue;
     buffer_read(&buffers[i], INPUT_POISON, "a tensor");
-    expect_same(&got[i], &wanted[i],
-                spec->sizes[6] && (i == K_CACHE || i == (spec->in_place ? Q : Q_OUT)));
+    expect_same(
+        &got[i], &wanted[i],
+        spec->sizes[6] && (i == K_CACHE || i == K_SCALE || i == (spec->in_place ? Q : Q_OUT)));
     buffer_free(&buffers[i]);
     free(got[i].data);
     free(wanted[i].data);

@@ -73,7 +73,7 @@ def test_refusals():
     mod = flashmod.load(EXAMPLES / "causal.mod")
     for words, call in {
         "no gradient": lambda: flashmod.append(k.clone().requires_grad_(), None, cache, None),
-        "k_cache is f16": lambda: flashmod.append(k, None, cache.half(), None),
+        "k_cache is f32": lambda: flashmod.append(k.half(), None, cache, None),
         "need cos and sin": lambda: flashmod.append(k, None, cache, None, q=k.clone()),
         "is on meta": lambda: flashmod.append(k, None, cache.to("meta"), None),
         "features has 'paged'": lambda: mod.precompile(torch.float16, 64, "paged"),

@@ -11,7 +11,7 @@
 /* One new row of six columns, four of them rotated. Position 2 turns the first pair by a quarter,
  * and the second by a half. */
 typedef struct memory {
-  float q[6], k[6], v[2], k_pool[3][2][6], v_pool[3][2][2], cos[3][2], sin[3][2];
+  float q[6], k[6], v[2], k_pool[3][2][6], v_pool[3][2][2], cos[3][2], sin[3][2], scales[3][2];
   int32_t pages[2], length;
 } memory;
 
@@ -85,7 +85,12 @@ static void bad_descriptors_are_named(void **state) {
   assert_refused(fm_append(NULL), FM_ERROR_ARGUMENT, "k has rank 0");
   BAD(desc.flags = 4, "flags is 0x4");
   BAD(desc.k.dtype = FM_I32, "k is i32");
-  BAD(desc.k_cache.dtype = FM_F16, "k_cache is f16; expected f32");
+  BAD(desc.k_cache.dtype = FM_U8, "k_cache is u8; expected f32");
+  BAD(desc.k_cache.dtype = FM_F16, "v_cache is f32; expected f16");
+  BAD(desc.k_scale = VIEW(at.cos, FM_F32, 1), "k_scale is for an 8-bit tensor");
+  BAD((desc.k_cache.dtype = desc.v_cache.dtype = FM_I8,
+       desc.k_scale = desc.v_scale = VIEW(at.scales, FM_F32, 3, 1, 2)),
+      "v_scale overlaps k_scale");
   BAD(desc.k_cache.sizes[3] = 5, "k_cache.sizes[3] is 5");
   BAD(desc.k_cache.strides[0] = 0, "k_cache overlaps itself");
   BAD(desc.v.rank = 0, "both of v and v_cache");
