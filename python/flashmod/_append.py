@@ -13,6 +13,7 @@ from ._attend import as_number
 from ._autograd import is_direct
 from ._extent import Extent, add_extents, as_batch
 from ._launch import Numbers, Tensors
+from ._scales import named_scales, pack_scales
 
 _WRITTEN = (".k_cache", ".v_cache", ".q_out")
 _kept = types.SimpleNamespace(launches={})
@@ -28,9 +29,18 @@ class _Append(_launch.KeptCall):
         c.check(c.library.fm_append(byref(self.call)))
 
 
+def _written(tensors: Tensors) -> Tensors:
+    """Scales for each token are written, and any others are read."""
+    return {
+        name: tensor
+        for name, tensor in tensors.items()
+        if name in _WRITTEN or (name in _launch.SCALES and tensor.ndim == 3)
+    }
+
+
 def _run(tensors: Tensors, numbers: Numbers) -> None:
-    for name in _WRITTEN:
-        if name in tensors and (tensors[name].is_neg() or tensors[name]._is_zerotensor()):
+    for name, tensor in _written(tensors).items():
+        if tensor.is_neg() or tensor._is_zerotensor():
             raise c.ArgumentError(f"{name[1:]} is a lazy view, which cannot be written")
     _launch.run(_kept, tensors, numbers, {}, _Append)
 
@@ -62,17 +72,23 @@ def append(
     positions: Tensor | None = None,
     interleaved: bool = False,
     rotary_start: int = 0,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
 ) -> None:
     """Writes k and v [B, H_KV, new rows, D] as each sequence's last valid rows of a cache.
 
     `queries`, `keys` and `page_table` are those of the call that follows with `queries_at_end`, so
     `keys.lengths` counts the new rows already, unless `after_lengths` is set. With cos and sin
     [positions, R / 2], R columns of k are rotated on the way, and of q in place or into q_out.
+
+    Rows are divided by the scales of an 8-bit cache, which are as `Mod.with_scales` takes them.
+    Those for each token are written, so that each row's largest element fills the dtype's range.
     """
     rows = dict(k=k, v=v, q=q, q_out=q if q_out is None else q_out)
     caches = dict(k_cache=k_cache, v_cache=v_cache)
     others = dict(page_table=page_table, cos=cos, sin=sin, positions=positions)
     tensors = {f".{n}": t for n, t in {**rows, **caches, **others}.items() if t is not None}
+    tensors |= named_scales(k=k_scale, v=v_scale)
     if q_out is not None and q is None:
         raise c.ArgumentError("q_out needs q")
     if torch.is_grad_enabled() and any(t.requires_grad for t in tensors.values()):
@@ -81,6 +97,8 @@ def append(
     numbers = {".flags": flags | (c.APPEND_AFTER_LENGTHS if after_lengths else 0)}
     numbers[".rotary_start"] = as_number("rotary_start", rotary_start)
     add_extents(queries, keys, k.shape[0], tensors, numbers)
+    if ".keys.starts" in tensors:
+        pack_scales(tensors, k=k_cache, v=k_cache)
     for side, group in ("queries", rows), ("keys", caches):
         for name in group if f".{side}.starts" in tensors else ():
             if f".{name}" in tensors:
@@ -90,7 +108,7 @@ def append(
         is_flat = positions.ndim == 1 and ".queries.starts" in tensors
         tensors[".positions"] = positions[None] if is_flat else positions
 
-    written = {name: tensors[name] for name in _WRITTEN if name in tensors}
+    written = _written(tensors)
     if is_direct(tensors.values()) and not k.is_meta:
         _run(tensors, numbers)
         return torch.autograd.graph.increment_version(list(written.values()))

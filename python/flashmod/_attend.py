@@ -7,7 +7,7 @@ from torch import Tensor
 
 from . import _library as c
 from ._autograd import forward, is_direct
-from ._launch import Numbers, Tensors
+from ._launch import OUT_DTYPE, Numbers, Tensors
 from ._program import Program
 
 NUMBER_TYPES = (int, float, bool, torch.SymInt, torch.SymFloat)
@@ -29,14 +29,17 @@ def as_number(name: str, value: Any) -> Any:
     raise c.ArgumentError(f"{name} cannot be {value!r}")
 
 
-def _scaled(q: Tensor, scale: Any) -> tuple[Tensor, float]:
+def _scaled(q: Tensor, tensors: Tensors, scale: Any) -> tuple[Tensor, Tensors, float]:
     """A tensor goes into q, unless reading it loses no gradient and waits for no device."""
     if isinstance(scale, Tensor):
         if scale.numel() != 1:
             raise c.ArgumentError(f"scale has shape {list(scale.shape)}; expected one number")
         if scale.requires_grad or not scale.is_cpu or not is_direct([scale]):
-            return q * scale.reshape(()), 1.0
-    return q, as_number("scale", scale)
+            if q.dtype not in c.FP8_DTYPES:
+                return q * scale.reshape(()), tensors, 1.0
+            factor = scale.reshape(()).to(q.device, torch.float32)
+            return q, tensors | {".q_scale": factor * tensors.get(".q_scale", 1)}, 1.0
+    return q, tensors, as_number("scale", scale)
 
 
 def complete(
@@ -51,12 +54,14 @@ def complete(
     """Adds what every kind of call has to a mod's own bindings."""
     if scale is not None:
         if type(scale) is not float:
-            q, scale = _scaled(q, scale)
+            q, tensors, scale = _scaled(q, tensors, scale)
         flags = numbers.get(".flags", 0) | c.CALL_LITERAL_SCALE
         numbers = {**numbers, ".scale": scale, ".flags": flags}
     if _any_autocast() and torch.is_autocast_enabled(q.device.type):
         dtype = torch.get_autocast_dtype(q.device.type)
-        q, k, v = q.to(dtype), k.to(dtype), v.to(dtype)
+        q, k, v = (x if x.dtype in c.QUANTISED_DTYPES else x.to(dtype) for x in (q, k, v))
+    if OUT_DTYPE in numbers and q.dtype not in c.FP8_DTYPES:
+        raise c.ArgumentError(f"out_dtype is for an 8-bit q; out has q's dtype, {q.dtype}")
     tensors = {".q": q, ".k": k, ".v": v, **tensors}
     if dropout:
         # Drawn on the device, so that a CUDA graph's replays and a checkpoint's both get it right.

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 
-from ._launch import KEY_LISTS, Numbers, Tensors
+from ._launch import KEY_LISTS, SCALES, Numbers, Tensors
 from ._library import ArgumentError
 from ._program import Program, program_of
 from ._wrap import PARAMETERS, wrap
@@ -66,6 +66,9 @@ def forward(
     shards = [each if each in (Shard(0), Shard(1)) else Replicate() for each in given]
     if Shard(0) in shards and any(name.startswith(_BY_BATCH) for name in tensors):
         raise ArgumentError("a call with extents or pages can be sharded by head, but not by batch")
+    for name in SCALES:
+        if name in tensors and tensors[name].numel() > 1 and shards != whole:
+            raise ArgumentError(f"a sharded call takes one number as {name[1:]}, and no more")
     (batch, heads, q_len, _), kv_heads = q.shape, tensors[".k"].shape[1]
     head_shards = math.prod(mesh.size(i) for i, each in enumerate(shards) if each == Shard(1))
     summed = [Partial() if each.is_shard() else each for each in shards]

@@ -10,8 +10,10 @@ from torch import Tensor
 from . import _library as c
 from ._attend import as_number, attend
 from ._extent import Extent, add_extents
+from ._launch import SCALES
 from ._mod import Mod
 from ._program import parse, program_of
+from ._scales import named_scales, pack_scales
 from ._wrap import wrap
 
 # How far a key lies behind a query, when the last of each are side by side.
@@ -29,6 +31,7 @@ class Options(NamedTuple):
     mod: Mod | None = None
     num_splits: int | None = 0
     left_padding: Tensor | None = None
+    descales: tuple[Tensor | None, ...] = (None, None, None)  # of q, k and v
 
 
 @functools.lru_cache(maxsize=1024)
@@ -63,6 +66,15 @@ def _build(key: str, left: bool, right: int, softcap: float, slopes: int, padded
 @torch.compiler.assume_constant_result
 def _program(*description: Any) -> Any:
     return _build(*description)
+
+
+def scales_of(options: Options, group: int = 1) -> dict[str, Tensor]:
+    """The mod's own, unless the call has others. `group` query heads share each of q's descales."""
+    q, k, v = options.descales
+    if isinstance(q, Tensor) and q.ndim in (1, 2) and q.shape[-1] > 1 and group > 1:
+        q = q.repeat_interleave(group, -1)
+    own = options.mod._tensors if isinstance(options.mod, Mod) else {}
+    return {name: own[name] for name in SCALES if name in own} | named_scales(q=q, k=k, v=v)
 
 
 def flash(
@@ -109,6 +121,10 @@ def flash(
     ranks = 3 if is_packed else 4, *[3 if has_packed_keys else 4] * 2
     if (q.ndim, k.ndim, v.ndim) != ranks:
         raise c.ArgumentError(f"q, k and v have ranks {q.ndim, k.ndim, v.ndim}; expected {ranks}")
+    if any(each is not None for each in options.descales):
+        tensors |= scales_of(options, q.shape[-2] // max(k.shape[-2], 1))
+    if is_packed:
+        pack_scales(tensors, q=q, k=k, v=v)
     q, k, v = ((each if each.ndim == 4 else each[None]).transpose(1, 2) for each in (q, k, v))
     add_extents(queries, keys, q.shape[0], tensors, numbers)
     if page_table is not None:

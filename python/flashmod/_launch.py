@@ -23,6 +23,8 @@ Numbers = dict[str, Any]
 
 MAX_SCORES = ".max_scores"  # as a number, it asks for that output
 KEY_LISTS = ".key_lists.indices"
+OUT_DTYPE = ".out_dtype"  # a number that only new_out reads
+SCALES = (".q_scale", ".k_scale", ".v_scale")
 _BY_LSE = (".lse", ".gradients.dlse")
 _KEPT_LAUNCHES = 512
 _TMA_ALIGNMENT = 16  # the choice of kernel depends on it
@@ -256,6 +258,7 @@ def run(
         layouts += (tensor.stride() for tensor in results.values())
     for tensor in results.values():
         addresses.append(tensor.data_ptr())
+        layouts.append(tensor.dtype)
     key = (*layouts, len(set(addresses)))  # a latent kernel needs v to start where k does
     launch = owner.launches.get(key)
     if launch is None:
@@ -266,14 +269,21 @@ def run(
     launch.run(addresses, numbers)
 
 
-def new_out(q: Tensor, v: Tensor) -> Tensor:
+def new_out(q: Tensor, v: Tensor, numbers: Numbers) -> Tensor:
     """Orders its dimensions in memory as q does."""
-    width = v.shape[-1]
+    width, dtype = v.shape[-1], q.dtype
+    if dtype in c.FP8_DTYPES:
+        is_f16 = numbers.get(OUT_DTYPE) == c.DTYPES[torch.float16]
+        dtype = torch.float16 if is_f16 else torch.bfloat16
     if q.shape[-1] == width:
-        return torch.empty_like(q)
+        return torch.empty_like(q, dtype=dtype)
     if q.ndim == 4 and q.stride(1) < q.stride(2):
-        return q.new_empty((q.shape[0], q.shape[2], q.shape[1], width)).transpose(1, 2)
-    return q.new_empty((*q.shape[:-1], width))
+        return q.new_empty((q.shape[0], q.shape[2], q.shape[1], width), dtype=dtype).transpose(1, 2)
+    return q.new_empty((*q.shape[:-1], width), dtype=dtype)
+
+
+def _without(name: str, numbers: Numbers) -> Numbers:
+    return {other: value for other, value in numbers.items() if other != name}
 
 
 def new_lse(program: Program, q: Tensor, numbers: Numbers) -> Tensor:
@@ -295,14 +305,16 @@ def new_gradients(tensors: Tensors, learned: list[str]) -> list[Tensor]:
 
 
 def forward(program: Program, tensors: Tensors, numbers: Numbers, lse: Tensor | None) -> Tensor:
-    out = new_out(tensors[".q"], tensors[".v"])
+    out = new_out(tensors[".q"], tensors[".v"], numbers)
+    if OUT_DTYPE in numbers:
+        numbers = _without(OUT_DTYPE, numbers)
     if ".queries.starts" in tensors:
         numbers = {**numbers, ".flags": int(numbers.get(".flags", 0)) | c.CALL_FILL_GAPS}
     if ".gradients.flags" in numbers:
-        numbers = {name: value for name, value in numbers.items() if name != ".gradients.flags"}
+        numbers = _without(".gradients.flags", numbers)
     results = {".out": out}
     if lse is not None and MAX_SCORES in numbers:
-        numbers = {name: value for name, value in numbers.items() if name != MAX_SCORES}
+        numbers = _without(MAX_SCORES, numbers)
         results[".lse"], results[MAX_SCORES] = lse.unbind(-1)
     elif lse is not None and program.has_softmax:
         results[".lse"] = lse
@@ -314,10 +326,12 @@ def backward(
     program: Program, tensors: Tensors, numbers: Numbers, learned: list[str]
 ) -> list[Tensor]:
     """`tensors` holds the forward call's, its results, and their gradients."""
+    if OUT_DTYPE in numbers:
+        numbers = _without(OUT_DTYPE, numbers)
     if not program.has_softmax:
         tensors = {name: each for name, each in tensors.items() if name not in _BY_LSE}
     elif MAX_SCORES in numbers:
-        numbers = {name: value for name, value in numbers.items() if name != MAX_SCORES}
+        numbers = _without(MAX_SCORES, numbers)
         tensors = tensors | {name: tensors[name][..., 0] for name in _BY_LSE if name in tensors}
     gradients = new_gradients(tensors, learned)
     names = [".gradients.dq", ".gradients.dk", ".gradients.dv", *(f"d:{name}" for name in learned)]

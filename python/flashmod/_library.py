@@ -37,7 +37,11 @@ DTYPES = {
     torch.int16: 7,
     torch.int32: 8,
     torch.int64: 9,
+    torch.float8_e4m3fn: 10,
+    torch.float8_e5m2: 11,
 }
+FP8_DTYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
+QUANTISED_DTYPES = (*FP8_DTYPES, torch.int8)
 GPU_BACKENDS = {"auto": 0, "hopper": 1, "portable": 2}
 BACKEND_CPU = 3
 MATH_MODES = {"fast": 0, "precise": 1}
@@ -222,6 +226,8 @@ class AppendDesc(Descriptor):
         ("rotary_start", c_int32),
         ("backend", c_int32),
         ("stream", c_void_p),
+        ("runtime", c_void_p),
+        *((name, TensorView) for name in ("k_scale", "v_scale")),
     )
 
 

@@ -14,9 +14,10 @@ from ._attend import NUMBER_TYPES, as_number, attend
 from ._extent import Extent, add_extents, as_batch
 from ._figure import Figure, draw
 from ._float64 import narrowed
-from ._launch import KEY_LISTS, MAX_SCORES, Numbers, Tensors, split_lse
+from ._launch import KEY_LISTS, MAX_SCORES, OUT_DTYPE, Numbers, Tensors, split_lse
 from ._precompile import precompile
 from ._program import Program, parse
+from ._scales import named_scales, pack_scales
 
 
 class Mod:
@@ -67,7 +68,11 @@ class Mod:
         """
         if KEY_LISTS in self._tensors:
             raise c.ArgumentError("a picture is of the mod alone: draw it without its key lists")
-        bound, sizes = (self._program, self._tensors, self._numbers), (q_len, kv_len, heads)
+        tensors, numbers = (
+            {name: value for name, value in each.items() if name[0] != "."}
+            for each in (self._tensors, self._numbers)
+        )
+        bound, sizes = (self._program, tensors, numbers), (q_len, kv_len, heads)
         return draw(*bound, *sizes, head, batch, queries_at_end, title)
 
     def _repr_svg_(self) -> str | None:
@@ -107,6 +112,27 @@ class Mod:
                 raise c.ArgumentError(f"{name} is {size}; expected 1 or more")
         return Mod(self._program, {**self._tensors, KEY_LISTS: indices}, numbers)
 
+    def with_scales(
+        self,
+        *,
+        q: Tensor | None = None,
+        k: Tensor | None = None,
+        v: Tensor | None = None,
+        out_dtype: torch.dtype | None = None,
+    ) -> "Mod":
+        """The same mod, for 8-bit tensors whose elements stand for themselves times these scales.
+
+        Each is float32 on the device: one number, [heads], [sequences, heads], or for each token,
+        its tensor's shape with a last size of 1. Beside an 8-bit q, out is bfloat16 unless
+        `out_dtype` is float16.
+        """
+        if out_dtype not in (None, torch.bfloat16, torch.float16):
+            raise c.ArgumentError(f"out_dtype is {out_dtype}; expected bfloat16 or float16")
+        numbers = dict(self._numbers)
+        if out_dtype is not None:
+            numbers[OUT_DTYPE] = c.DTYPES[out_dtype]
+        return Mod(self._program, self._tensors | named_scales(q=q, k=k, v=v), numbers)
+
     def pin(
         self,
         *,
@@ -133,15 +159,18 @@ class Mod:
         features: str | Iterable[str] = ("plain", "ragged"),
         *,
         learned: str | Iterable[str] = (),
+        kv_dtype: torch.dtype | None = None,
         jobs: int = 0,
     ) -> None:
         """Compiles and loads, side by side, every kernel that such calls can need on this GPU.
 
         A head dim may be a pair of q's and v's. Each of `features` is "plain", or any of "ragged",
         "dropout", "backward", "deterministic", "max_scores" and "key_lists" joined by "+".
-        `learned` names the tensors that need gradients.
+        `learned` names the tensors that need gradients. `kv_dtype` is that of k and v where it is
+        not q's, and "token_scales" is the feature of calls with a scale for each token.
         """
-        precompile(self._program, dtypes, head_dims, features, learned, jobs)
+        others = kv_dtype, self._numbers.get(OUT_DTYPE, 0)
+        precompile(self._program, dtypes, head_dims, features, learned, jobs, *others)
 
     def _arguments(self, bindings: dict[str, Any]) -> tuple[Tensors, Numbers]:
         if self._clashes:
@@ -200,10 +229,12 @@ class Mod:
         if queries is not None or keys is not None:
             add_extents(queries, keys, q.shape[0], tensors, numbers)
             if ".queries.starts" in tensors:
+                pack_scales(tensors, q=q)
                 as_rows, q = q.ndim == 3, as_batch(q)
                 if KEY_LISTS in tensors:
                     tensors[KEY_LISTS] = as_batch(tensors[KEY_LISTS])
             if ".keys.starts" in tensors:
+                pack_scales(tensors, k=k, v=v)
                 k, v = as_batch(k), as_batch(v)
         if page_table is not None:
             tensors[".page_table"] = page_table

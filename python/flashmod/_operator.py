@@ -35,9 +35,9 @@ def forward_op(
 
 @forward_op.register_fake
 def _(key: str, names: str, tensors: Sequence[Tensor], *numbers: Any) -> tuple[Tensor, Tensor]:
-    given = named(names, tensors)
-    lse = _launch.new_lse(program_of(key), given[".q"], named(*numbers))
-    return _launch.new_out(given[".q"], given[".v"]), lse
+    given, values = named(names, tensors), named(*numbers)
+    lse = _launch.new_lse(program_of(key), given[".q"], values)
+    return _launch.new_out(given[".q"], given[".v"], values), lse
 
 
 @torch.library.custom_op("flashmod::attention_backward", mutates_args=())

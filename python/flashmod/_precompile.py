@@ -10,6 +10,8 @@ import torch
 from . import _library as c
 from ._program import Program
 
+_WIDE_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
@@ -30,8 +32,10 @@ def _describe(
     bits = _feature_bits(features)
     is_backward = bool(bits & c.FEATURES["backward"])
     sizes = _listed(dims)
-    if dtype not in (torch.bfloat16, torch.float16, torch.float32):
-        raise c.ArgumentError(f"dtypes has {dtype!r}; expected bfloat16, float16 or float32")
+    if dtype not in (*_WIDE_DTYPES, *c.FP8_DTYPES):
+        raise c.ArgumentError(
+            f"dtypes has {dtype!r}; expected bfloat16, float16 or float32, or an 8-bit float"
+        )
     if len(sizes) not in (1, 2) or not all(type(n) is int and 0 < n < 1 << 30 for n in sizes):
         raise c.ArgumentError(f"head_dims has {dims!r}; expected a positive int, or a pair of them")
     desc = program.gpu_kernel(is_backward)
@@ -43,11 +47,22 @@ def _describe(
 
 
 def precompile(
-    program: Program, dtypes: Any, head_dims: Any, features: Any, learned: Any, jobs: int
+    program: Program,
+    dtypes: Any,
+    head_dims: Any,
+    features: Any,
+    learned: Any,
+    jobs: int,
+    kv_dtype: Any,
+    out_code: int,
 ) -> None:
     names = [name.encode() for name in _listed(learned)]
     combinations = itertools.product(_listed(dtypes), _listed(head_dims), _listed(features))
     descs = [_describe(program, *each, names) for each in combinations]
+    if kv_dtype not in (None, *_WIDE_DTYPES, *c.QUANTISED_DTYPES):
+        raise c.ArgumentError(f"kv_dtype is {kv_dtype!r}, which no cache can be")
+    for desc in descs:
+        desc.kv_dtype, desc.out_dtype = c.DTYPES.get(kv_dtype, 0), out_code
     if names and not any(desc.learned_count for desc in descs):
         raise c.ArgumentError("learned needs backward among the features")
     if not torch.cuda.is_available():

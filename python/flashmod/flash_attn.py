@@ -2,6 +2,7 @@
 
 Tensors are [B, length, heads, D], and a causal mask or a window ends at the last key. Each call
 also takes a `mod`, whose mask narrows the call's own, and whose scores follow softcap and ALiBi.
+The descales of 8-bit tensors are FlashAttention-3's: float32 [B, key heads], for q as well.
 """
 
 from typing import Any
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from ._append import append
 from ._extent import Extent
-from ._flash import Options, flash
+from ._flash import Options, flash, scales_of
 from ._library import ArgumentError
 from ._mod import Mod
 
@@ -53,10 +54,14 @@ def flash_attn_func(
     return_attn_probs: bool = False,
     *,
     mod: Mod | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
 ) -> Any:
     """With `return_attn_probs`, gives out, lse [B, heads, length] and an empty tensor."""
     options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
-    return _call(q, k, v, Options(*options, mod), return_attn_probs)
+    descales = q_descale, k_descale, v_descale
+    return _call(q, k, v, Options(*options, mod, descales=descales), return_attn_probs)
 
 
 def flash_attn_kvpacked_func(
@@ -117,6 +122,9 @@ def flash_attn_varlen_func(
     block_table: Tensor | None = None,
     *,
     mod: Mod | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
 ) -> Any:
     """Tensors are [rows, heads, D]. With a block table, k and v are [pages, size, heads, D]."""
     options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic
@@ -124,7 +132,8 @@ def flash_attn_varlen_func(
     keys = Extent(starts=cu_seqlens_k, max_length=int(max_seqlen_k))
     if block_table is not None:
         keys = Extent(lengths=cu_seqlens_k.diff(), max_length=keys.max_length)
-    return _call(q, k, v, Options(*options, mod), return_attn_probs, queries, keys, block_table)
+    given = Options(*options, mod, descales=(q_descale, k_descale, v_descale))
+    return _call(q, k, v, given, return_attn_probs, queries, keys, block_table)
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -198,6 +207,9 @@ def flash_attn_with_kvcache(
     return_softmax_lse: bool = False,
     *,
     mod: Mod | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
 ) -> Any:
     """Writes k and v into the caches at `cache_seqlens`, and attends to all that they then hold."""
     if (k is None) != (v is None) or (k is not None and cache_seqlens is None):
@@ -208,6 +220,19 @@ def flash_attn_with_kvcache(
         if block_table is not None:
             raise ArgumentError("pass cache_batch_idx or block_table, not both")
         block_table = cache_batch_idx[:, None]  # each row of the cache is one page
+    options = Options(
+        0.0,
+        softmax_scale,
+        causal,
+        window_size,
+        softcap,
+        alibi_slopes,
+        False,
+        mod,
+        num_splits,
+        cache_leftpad,
+        (q_descale, k_descale, v_descale),
+    )
     keys = None
     if cache_seqlens is not None:
         held: Any = cache_seqlens
@@ -225,19 +250,8 @@ def flash_attn_with_kvcache(
                 _rotate(q, rotated, cache_seqlens, is_ordered, rotary)
             q = rotated
         k, v, k_pool, v_pool = (each.transpose(1, 2) for each in (k, v, k_cache, v_cache))
-        append(k, v, k_pool, v_pool, keys=keys, page_table=block_table, **rotary)
-    options = Options(
-        0.0,
-        softmax_scale,
-        causal,
-        window_size,
-        softcap,
-        alibi_slopes,
-        False,
-        mod,
-        num_splits,
-        cache_leftpad,
-    )
+        scales = {name[1:]: each for name, each in scales_of(options).items() if name != ".q_scale"}
+        append(k, v, k_pool, v_pool, keys=keys, page_table=block_table, **rotary, **scales)
     out, lse = flash(q, k_cache, v_cache, options, return_softmax_lse, None, keys, block_table)
     return (out, lse) if return_softmax_lse else out
 

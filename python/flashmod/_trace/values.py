@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._float64 import narrowed
-from .._library import DTYPES, MAX_RANK, TraceError, caller
+from .._library import DTYPES, FP8_DTYPES, MAX_RANK, TraceError, caller
 from .recording import Number, plain
 from .terms import BOOL, FLOAT, INT, KIND_NAMES, Declared, Literal, Term
 
@@ -114,7 +114,8 @@ def read(
     tensor: Tensor, sizes: Sequence[Any], label: str, derive: Callable[..., Any] = _call
 ) -> Traced:
     dtype = tensor.dtype
-    if (dtype not in DTYPES and dtype != torch.float64) or tensor.ndim > MAX_RANK:
+    is_known = (dtype in DTYPES and dtype not in FP8_DTYPES) or dtype == torch.float64
+    if not is_known or tensor.ndim > MAX_RANK:
         raise refusal(f"a read of a {dtype} tensor of rank {tensor.ndim}")
     float64s = (Float64(tensor, label, derive),) if dtype == torch.float64 else ()
     declared = float64s[0] if float64s else Declared(kind_of(dtype), tensor, label)
