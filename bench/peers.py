@@ -142,7 +142,7 @@ def fa4(problem: Batch) -> Attention | None:
 
 
 def paged_fa4(problem: Traffic) -> Step | None:
-    if problem.row.extras & {"latent", "fp8"} or not has_fa4():
+    if problem.row.extras & {"latent", "fp8", "i8"} or not has_fa4():
         return None
     from flash_attn.cute import flash_attn_varlen_func
 
@@ -160,7 +160,7 @@ def paged_fa4(problem: Traffic) -> Step | None:
 
 
 def paged_flashinfer(problem: Traffic) -> Step | None:
-    if not find_spec("flashinfer"):
+    if "i8" in problem.row.extras or not find_spec("flashinfer"):
         return None
     import flashinfer
 
@@ -192,7 +192,7 @@ def peer_step(problem: Problem, kind: str, peer: str) -> Step | None:
     if isinstance(problem, Traffic) and problem.row.variant == "causal":
         paged = {"fa4": paged_fa4, "flashinfer": paged_flashinfer}.get(peer)
         return paged(problem) if paged else None
-    if not isinstance(problem, Batch) or problem.row.group in ("serving", "lists"):
+    if not isinstance(problem, Batch) or problem.row.group in ("serving", "fp8", "lists"):
         return None
     attention = None
     if peer in SDPA_BACKENDS:

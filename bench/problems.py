@@ -17,6 +17,8 @@ from workloads import Workload
 Attention = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+# Powers of two, so that bf16 holds each scaled value exactly for the reference and the peers.
+SCALES = {torch.float8_e4m3fn: 2**-6, torch.int8: 2**-5}
 DROPOUT = 0.1
 ROTATED_BYTES, MOST_LAYERS = 256 << 20, 16
 
@@ -29,7 +31,11 @@ class Problem:
 
     def __init__(self, row: Workload, device: str) -> None:
         torch.manual_seed(zlib.crc32(row.name.encode()))
-        self.row, self.device, self.dtype = row, device, DTYPES[row.dtype]
+        self.row, self.device = row, device
+        self.dtype = DTYPES["bf16" if row.dtype == "e4m3" else row.dtype]  # of out
+        self.stored = torch.int8 if "i8" in row.extras else None  # of whatever has eight bits
+        if row.dtype == "e4m3" or "fp8" in row.extras:
+            self.stored = torch.float8_e4m3fn
         with torch.device(device):
             self.variant = make_variant(row)
         self.dropout = DROPOUT if "dropout" in row.extras else 0.0
@@ -38,6 +44,29 @@ class Problem:
 
     def draw(self, *sizes: int) -> Tensor:
         return torch.randn(sizes, dtype=self.dtype, device=self.device)
+
+    def rounded(self, tensor: Tensor) -> Tensor:
+        """The same values, whether or not a contestant stores them in eight bits."""
+        if self.stored == torch.int8:
+            return self.quantised(tensor).to(self.dtype) * SCALES[torch.int8]
+        return tensor.to(self.stored).to(self.dtype) if self.stored else tensor
+
+    def quantised(self, tensor: Tensor) -> Tensor:
+        if not self.stored:
+            return tensor
+        scaled = tensor / SCALES[self.stored]
+        return (scaled.round().clamp(-127, 127) if self.stored == torch.int8 else scaled).to(
+            self.stored
+        )
+
+    def scaled_mod(self) -> flashmod.Mod:
+        if not self.stored:
+            return self.mod()
+        q, kv = (
+            torch.full([heads], SCALES[self.stored], device=self.device)
+            for heads in (self.row.heads, self.row.kv_heads)
+        )
+        return self.mod().with_scales(q=q if self.row.dtype == "e4m3" else None, k=kv, v=kv)
 
     def ints(self, values: Sequence[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.int32, device=self.device)
@@ -83,6 +112,7 @@ class Batch(Problem):
         self.q = self.draw(row.batch, row.q_len, row.heads, row.head_dim).transpose(1, 2)
         self.k = self.draw(row.batch, row.kv_len, row.kv_heads, row.head_dim).transpose(1, 2)
         self.v = self.draw(row.batch, row.kv_len, row.kv_heads, row.value_dim).transpose(1, 2)
+        self.q, self.k, self.v = (self.rounded(each) for each in (self.q, self.k, self.v))
         if "latent" in row.extras:
             self.v = self.k[..., : row.value_dim]
         self.dout = self.draw(row.batch, row.q_len, row.heads, row.value_dim).transpose(1, 2)
@@ -110,7 +140,7 @@ class Batch(Problem):
         return train if kind == "train" else forward
 
     def flashmod_step(self, kind: str, pins: dict[str, Any]) -> Step:
-        row, mod = self.row, self.mod()
+        row, mod = self.row, self.scaled_mod()
         options: dict[str, Any] = {
             "dropout": self.dropout,
             "queries_at_end": "at_end" in row.extras,
@@ -121,6 +151,9 @@ class Batch(Problem):
             mod = flashmod.load(EXAMPLES / "causal.mod")
             options |= {"queries": extent, "keys": extent}
         attention = functools.partial(mod.pin(**pins), **options)
+        if row.dtype == "e4m3":
+            inputs = [self.quantised(each) for each in (self.q, self.k, self.v)]
+            return lambda: (attention(*inputs),)
         if not row.page_size:
             return self.step(kind, attention)
         order = torch.randperm(sum(row.kv_lens) // row.page_size, device=self.device)
@@ -156,9 +189,7 @@ class Traffic(Problem):
         pool = (len(self.pages), row.page_size, row.kv_heads)
         k = self.draw(*pool, row.head_dim)
         v = k[..., : row.value_dim] if "latent" in row.extras else self.draw(*pool, row.value_dim)
-        if "fp8" in row.extras:  # the same values, whether or not a contestant stores them in fp8
-            k, v = (each.to(torch.float8_e4m3fn).to(self.dtype) for each in (k, v))
-        return k, v
+        return (self.rounded(k), self.rounded(v)) if self.stored else (k, v)
 
     def rows_of(self, tensor: Tensor, b: int, h: int) -> Tensor:
         first = sum(self.row.q_lens[:b])
@@ -178,15 +209,14 @@ class Traffic(Problem):
 
     def flashmod_step(self, kind: str, pins: dict[str, Any]) -> Step:
         attention = functools.partial(
-            self.mod().pin(**pins),
+            self.scaled_mod().pin(**pins),
             queries=flashmod.Extent(starts=self.starts, max_length=self.row.q_len),
             keys=flashmod.Extent(lengths=self.lengths, max_length=self.row.kv_len),
             page_table=self.table,
             queries_at_end=True,
         )
-        return self.step(
-            attention, [(k.transpose(1, 2), v.transpose(1, 2)) for k, v in self.caches]
-        )
+        pools = [[self.quantised(each).transpose(1, 2) for each in pair] for pair in self.caches]
+        return self.step(attention, [(k, v) for k, v in pools])
 
 
 def make_problem(row: Workload, device: str) -> Problem:

@@ -35,6 +35,7 @@ GROUPS = {
     "bias": Group("Biases", Burst(3, 0.02)),
     "mask": Group("Sparse masks", Burst(3, 0.02)),
     "lists": Group("Lists of keys", Burst(3, 0.02)),
+    "fp8": Group("Attention in e4m3", Burst(4, 0.03)),
     "decode": Group("Contiguous decode", Burst(4, 0.03)),
     "serving": Group("Pages, packing and windows", Burst(4, 0.03)),
     "traffic": Group("A server's batches", Burst(3, 0.02)),
@@ -54,7 +55,8 @@ class Workload:
     head_dim: int
     value_dim: int
     passes: tuple[str, ...]
-    extras: frozenset[str]  # dropout, learned, deterministic, packed, at_end, pages_N, latent, fp8
+    # dropout, learned, deterministic, packed, at_end, pages_N, latent, and a cache in fp8 or i8
+    extras: frozenset[str]
 
     @property
     def batch(self) -> int:

@@ -68,6 +68,18 @@ class ReplayTest(CommandTest):
         self.assert_fails("holds no .fmb file", *run, "--bundle", ".")
         self.assert_fails("cannot read missing.fmb", *run, "--bundle", "missing.fmb")
 
+    def test_a_bundle_tells_8_bit_kernels_apart(self):
+        dtypes = "--dtype", "e4m3,f32", "--kv-dtype", "e4m3"
+        kernels = "--arch=sm_90", "--template=hopper", "--config=3", "--head-dim=32"
+        self.environment["FLASHMOD_CACHE_DIR"] = os.environ.get("FLASHMOD_CACHE_DIR", "")
+        self.flashmod("build", example("dense"), *dtypes, *kernels, "-o", "out")
+        self.environment |= NO_NVRTC
+        run = ["run", example("dense"), "--shape=1,1,1,64,64,32", "--no-jit", "--bundle", "out"]
+        for dtype, label in ("e4m3", "e4m3>bf16"), ("f32", "f32/e4m3"):
+            done = self.flashmod(*run, "--dtype", dtype, "--kv-dtype=e4m3", "--scales=head")
+            self.assertRegex(done.stdout, f"hopper sm_90 {label} .* taken from a bundle")
+        self.assert_fails("bf16/e4m3", *run, "--kv-dtype=e4m3")
+
 
 if __name__ == "__main__":
     unittest.main()

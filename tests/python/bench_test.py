@@ -10,6 +10,7 @@ import torch
 from support import ROOT
 
 ROWS = "dropout_d128,swin,window_of_128k,paged_batch,speculate_4,mla_decode_h16"
+ROWS += ",decode_i8,softcap_8k_e4m3"
 
 
 @pytest.fixture(autouse=True)
