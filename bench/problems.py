@@ -20,6 +20,7 @@ DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 # Powers of two, so that bf16 holds each scaled value exactly for the reference and the peers.
 SCALES = {torch.float8_e4m3fn: 2**-6, torch.int8: 2**-5}
 DROPOUT = 0.1
+TOLERANCE = 2**-20
 ROTATED_BYTES, MOST_LAYERS = 256 << 20, 16
 
 
@@ -150,6 +151,8 @@ class Batch(Problem):
             extent = flashmod.Extent(starts=self.starts_of(lengths), max_length=max(lengths))
             mod = flashmod.load(EXAMPLES / "causal.mod")
             options |= {"queries": extent, "keys": extent}
+        if "tolerance" in row.extras:
+            mod = mod.with_tolerance(TOLERANCE)
         attention = functools.partial(mod.pin(**pins), **options)
         if row.dtype == "e4m3":
             inputs = [self.quantised(each) for each in (self.q, self.k, self.v)]

@@ -58,6 +58,10 @@ CEILINGS = (
     Ceiling("forward", "softcap_8k_e4m3", "softcap_8k", 1.0),
     Ceiling("forward", "document_e4m3", "document", 1.0),
     Ceiling("train", "deterministic", "causal_d128", 1.4),
+    Ceiling("forward", "alibi_32k_skips", "alibi_32k", 0.4),
+    Ceiling("train", "alibi_32k_skips", "alibi_32k", 0.4),
+    Ceiling("forward", "forgetting_skips", "forgetting", 0.69),
+    Ceiling("train", "forgetting_skips", "forgetting", 0.69),
     Ceiling("train", "learned_bias", "relative_bias", 1.5),
 )
 

@@ -55,7 +55,7 @@ class Workload:
     head_dim: int
     value_dim: int
     passes: tuple[str, ...]
-    # dropout, learned, deterministic, packed, at_end, pages_N, latent, and a cache in fp8 or i8
+    # dropout, learned, deterministic, tolerance, packed, at_end, pages_N, latent, fp8 or i8
     extras: frozenset[str]
 
     @property

@@ -63,11 +63,14 @@ static const struct spelling {
     [OPTION_HEAD_DIMS] = {"head-dim", "D[/D_V],...", "such as 64,192/128 (default: 128)", 0},
     [OPTION_FEATURES] =
         {"features", "SET,...",
-         "plain (default), or any of ragged+dropout+backward+deterministic+max_scores", 0},
+         "plain (default), or any of ragged+dropout+backward+deterministic+max_scores+tolerance",
+         0},
     [OPTION_RAGGED] = {"ragged", NULL, "the kernel for packed, padded and paged batches", 0},
     [OPTION_KEY_LISTS] = {"key-lists", NULL, "the kernel that takes its keys from lists", 0},
     [OPTION_DROPOUT] = {"dropout", "P", "drop weights with this probability, from 0 to 1", 0},
     [OPTION_MAX_SCORES] = {"max-scores", NULL, "also find each row's greatest score", 0},
+    [OPTION_TOLERANCE] = {"tolerance", "T",
+                          "skip keys proved to have under this share of the weight", 0},
     [OPTION_BACKWARD] = {"backward", NULL, "the backward pass, which gives gradients", 0},
     [OPTION_DETERMINISTIC] = {"deterministic", NULL, "the same gradient bits from run to run", 0},
     [OPTION_LEARN] = {"learn", "NAME", "a tensor that backward kernels differentiate; may repeat",
@@ -156,6 +159,7 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_SCORE: return parse_finite(text, &parsed->score);
     case OPTION_COMPILER: return WORD(&parsed->compiler, FM_COMPILER_NVRTC, FM_COMPILER_LLVM);
     case OPTION_BUNDLE: return parse_path(text, &parsed->bundles.items[parsed->bundles.count++]);
+    case OPTION_TOLERANCE: return parse_probability(text, &parsed->tolerance) && (float)parsed->tolerance < 1;
     case OPTION_DROPOUT: return parse_probability(text, &parsed->dropout);
     case OPTION_LEARN: return parse_path(text, &parsed->learned.items[parsed->learned.count++]);
     case OPTION_ARCHS: return parse_list(id, text, parsed, &parsed->archs);

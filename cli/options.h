@@ -60,6 +60,7 @@ typedef enum option_id {
   OPTION_DETERMINISTIC,
   OPTION_LEARN,
   OPTION_MAX_SCORES,
+  OPTION_TOLERANCE,
   OPTION_AGAIN,
   OPTION_PTX_ONLY,
   OPTION_NO_KERNEL_FILES,
@@ -80,8 +81,9 @@ typedef enum option_id {
   (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED) | \
    OPTION(QUERIES_AT_END) | OPTION(LENGTHS) | OPTION(QUERY_LENGTHS) | OPTION(PAGE_SIZE))
 
-#define TRAINING_OPTIONS \
-  (OPTION(DROPOUT) | OPTION(BACKWARD) | OPTION(DETERMINISTIC) | OPTION(LEARN) | OPTION(MAX_SCORES))
+#define TRAINING_OPTIONS                                                        \
+  (OPTION(DROPOUT) | OPTION(BACKWARD) | OPTION(DETERMINISTIC) | OPTION(LEARN) | \
+   OPTION(MAX_SCORES) | OPTION(TOLERANCE))
 
 /* Where a kernel comes from. */
 #define SUPPLY_OPTIONS (OPTION(COMPILER) | OPTION(BUNDLE) | OPTION(NO_JIT))
@@ -124,7 +126,7 @@ typedef struct options {
   int32_t device; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
   int32_t format; /* fm_format */
   float scale, score;
-  double dropout;
+  double dropout, tolerance;
   int64_t seed, batch;
   number_list heads; /* empty for all */
   number_list archs, dtypes, kv_dtypes, head_dims, features;

@@ -119,6 +119,7 @@ bool parse_features(char *text, int32_t *features) {
                {"dropout", FM_FEATURE_DROPOUT},
                {"backward", FM_FEATURE_BACKWARD},
                {"deterministic", FM_FEATURE_DETERMINISTIC},
+               {"tolerance", FM_FEATURE_TOLERANCE},
                {"max_scores", FM_FEATURE_MAX_SCORES},
                {"token_scales", FM_FEATURE_TOKEN_SCALES},
                {"key_lists", FM_FEATURE_KEY_LISTS},

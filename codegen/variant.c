@@ -24,6 +24,11 @@ static void fold_score(fm_variant *variant, fm_id score) {
   variant->score.roots[0] = scaled.value;
 }
 
+static fm_id normalised_score(fm_work *work) {
+  if (work->program->score != FM_NO_NODE) return fm_normalise(work, work->program->score, true);
+  return fm_graph_input(&work->graph, FM_INPUT_SCORE, FM_TYPE_FLOAT);
+}
+
 static void optimise_score(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->score;
@@ -31,9 +36,7 @@ static void optimise_score(fm_variant *variant) {
   split->roots = fm_work_array(work, root_count, sizeof(fm_id));
   if (!split->roots) return;
   split->root_count = root_count;
-  fm_id score = work->program->score == FM_NO_NODE
-                    ? fm_graph_input(&work->graph, FM_INPUT_SCORE, FM_TYPE_FLOAT)
-                    : fm_normalise(work, work->program->score, true);
+  fm_id score = normalised_score(work);
   fm_range range = fm_work_facts(work, score).range;
   (variant->traits.backward ? fm_variant_fold_derivatives : fold_score)(variant, score);
   if (work->program->no_softmax) { /* and so no exponent for a factor to join */
@@ -85,6 +88,16 @@ static void optimise_mask(fm_variant *variant) {
                            split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
 }
 
+/* With a tolerance the inputs decide which tiles to visit, as a mask for each head would. */
+static void bound_score(fm_variant *variant) {
+  fm_work *work = &variant->work;
+  if (!variant->has_tolerance) return;
+  variant->stays_below = fm_derive_score_test(work, normalised_score(work));
+  fm_traits *traits = &variant->traits;
+  traits->has_mask = traits->mask_uses_batch = traits->mask_uses_head = true;
+  traits->mask_is_linear = false;
+}
+
 static void copy_dimensions(fm_variant *variant) {
   const fm_program *program = variant->work.program;
   int count = variant->traits.backward ? 0 : program->declaration_count * FM_MAX_RANK;
@@ -100,6 +113,7 @@ static void find_exact_nodes(fm_variant *variant) {
   const fm_id others[] = {variant->factor,
                           variant->sink,
                           variant->keeps,
+                          variant->stays_below,
                           variant->host_tile_test.may_keep,
                           variant->tile_test.keeps_all,
                           variant->tile_test.may_keep};
@@ -133,6 +147,7 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   lay_out_words(variant);
   /* The mask goes first, so that its code does not depend on the other entry points. */
   optimise_mask(variant);
+  bound_score(variant);
   optimise_score(variant);
   variant->traits.no_softmax = work->program->no_softmax;
   variant->traits.has_sink = work->program->sink != FM_NO_NODE;
@@ -149,13 +164,14 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   return variant->notes.failed ? FM_FAIL_MEMORY(fault) : FM_OK;
 }
 
-/* `learned` is NULL for the forward pass. */
-static fm_status build(const fm_program *program, fm_math math, const bool *learned,
-                       fm_variant **built, fm_fault *fault) {
+fm_status fm_variant_build_for(const fm_program *program, fm_math math, const bool *learned,
+                               bool has_tolerance, fm_variant **built, fm_fault *fault) {
   fm_variant *variant = *built = calloc(1, sizeof *variant);
   if (!variant) return FM_FAIL_MEMORY(fault);
   variant->work.program = program;
   variant->math = math;
+  variant->has_tolerance = has_tolerance;
+  variant->stays_below = FM_NO_NODE;
   if (learned) {
     variant->traits.backward = true;
     fm_backward_derive(program, learned, &variant->backward);
@@ -172,12 +188,12 @@ static fm_status build(const fm_program *program, fm_math math, const bool *lear
 
 fm_status fm_variant_build(const fm_program *program, fm_math math, fm_variant **variant,
                            fm_fault *fault) {
-  return build(program, math, NULL, variant, fault);
+  return fm_variant_build_for(program, math, NULL, false, variant, fault);
 }
 
 fm_status fm_variant_build_backward(const fm_program *program, fm_math math, const bool *learned,
                                     fm_variant **variant, fm_fault *fault) {
-  return build(program, math, learned, variant, fault);
+  return fm_variant_build_for(program, math, learned, false, variant, fault);
 }
 
 void fm_variant_free(fm_variant *variant) {

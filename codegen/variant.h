@@ -46,6 +46,11 @@ fm_status fm_variant_build(const fm_program *program, fm_math math, fm_variant *
 fm_status fm_variant_build_backward(const fm_program *program, fm_math math, const bool *learned,
                                     fm_variant **variant, fm_fault *fault);
 
+/* Either of those, by whether `learned` is NULL, for a kernel with or without FM_FEATURE_TOLERANCE.
+ */
+fm_status fm_variant_build_for(const fm_program *program, fm_math math, const bool *learned,
+                               bool has_tolerance, fm_variant **built, fm_fault *fault);
+
 void fm_variant_free(fm_variant *variant);
 
 const fm_traits *fm_variant_traits(const fm_variant *variant);

@@ -324,7 +324,9 @@ typedef struct fm_call {
 
   /* Multiprocessors that a kernel whose blocks stay for the whole call leaves to other work. */
   int32_t spare_multiprocessors;
-  int32_t reserved; /* zero */
+  /* From 0 to below 1. A GPU may skip keys that are proved to have, in all, less than this share of
+   * their query's weight. Such a call takes no plan. */
+  float tolerance;
 
   /* Like lse, and optional: each row's greatest score, after score_mod and the mask. A sink counts,
    * and a row with neither keys nor sink has -inf. A backward pass ignores it. */
@@ -365,8 +367,9 @@ enum {
   FM_FEATURE_BACKWARD = 4,
   FM_FEATURE_DETERMINISTIC = 8,
   FM_FEATURE_MAX_SCORES = 16,
-  FM_FEATURE_KEY_LISTS = 32,   /* such a kernel takes no call without them */
-  FM_FEATURE_TOKEN_SCALES = 64 /* a q_scale, k_scale or v_scale of rank 3 */
+  FM_FEATURE_KEY_LISTS = 32,    /* such a kernel takes no call without them */
+  FM_FEATURE_TOKEN_SCALES = 64, /* a q_scale, k_scale or v_scale of rank 3 */
+  FM_FEATURE_TOLERANCE = 128
 };
 
 typedef struct fm_kernel_desc {

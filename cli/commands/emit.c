@@ -56,6 +56,7 @@ static bool emit(const options *given) {
   fm_kernel_desc desc = kernel_for_any_machine(given);
   if (!desc.head_dim) desc.head_dim = DEFAULT_HEAD_DIM;
   desc.features |= (given->dropout > 0 ? FM_FEATURE_DROPOUT : 0) |
+                   (given->tolerance > 0 ? FM_FEATURE_TOLERANCE : 0) |
                    (GIVEN(given, BACKWARD) ? FM_FEATURE_BACKWARD : 0) |
                    (GIVEN(given, DETERMINISTIC) ? FM_FEATURE_DETERMINISTIC : 0) |
                    (GIVEN(given, MAX_SCORES) ? FM_FEATURE_MAX_SCORES : 0) |

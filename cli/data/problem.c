@@ -88,6 +88,7 @@ bool problem_describe(const options *given, problem *made) {
                          .scale = given->scale,
                          .flags = GIVEN(given, SCALE) ? FM_CALL_LITERAL_SCALE : 0,
                          .warn = print_warning,
+                         .tolerance = (float)given->tolerance,
                          .max_scores.rank = GIVEN(given, MAX_SCORES) ? 3 : 0,
                          .dropout = {.probability = given->dropout, .seed = (uint64_t)given->seed}};
   return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&

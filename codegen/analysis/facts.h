@@ -15,6 +15,8 @@ enum {
   FM_INPUT_KV_STEP,
   FM_INPUT_DISTANCE_BASE,
   FM_INPUT_DISTANCE_STEP,
+  FM_INPUT_REACH, /* of the score in a tile, to either side of zero */
+  FM_INPUT_LIMIT,
   FM_INPUT_Q_FIRST,
   FM_INPUT_Q_LAST,
   FM_INPUT_KV_FIRST,

@@ -57,6 +57,8 @@ static fm_range input_range(const fm_work *work, int input) {
       return work->finite_scores ? floats(-0x1p64F, 0x1p64F, false) : any_float();
     case FM_INPUT_DOT:
     case FM_INPUT_SCALE:
+    case FM_INPUT_REACH:
+    case FM_INPUT_LIMIT:
       return any_float();
     case FM_INPUT_B:
     case FM_INPUT_H:

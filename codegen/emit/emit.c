@@ -2,6 +2,11 @@
 #include "codegen/emit/print.h"
 
 #define SCOPE "const fm_scope &scope"
+#define TILE                                               \
+  SCOPE                                                    \
+  ", const MaskHead &head, fm_box box,\n"                  \
+  "    const Summary *row_low, const Summary *row_high,\n" \
+  "    const Summary *column_low, const Summary *column_high"
 
 /* For a function that is handed the values hoisted to the levels in `levels`, a bit for each. */
 static fm_printer printer(const fm_variant *variant, fm_text *text, const fm_split *split,
@@ -173,10 +178,11 @@ static void emit_tile_test(const fm_variant *variant, fm_text *text) {
   fm_printer self = printer(variant, text, &variant->mask, THE_HEAD);
   emit_summariser(&self, FM_SIDE_ROW);
   emit_summariser(&self, FM_SIDE_COLUMN);
-  fm_text_add(text, "\nFM_DEVICE fm_verdict test_tile(" SCOPE
-                    ", const MaskHead &head, fm_box box,\n"
-                    "    const Summary *row_low, const Summary *row_high,\n"
-                    "    const Summary *column_low, const Summary *column_high) {\n");
+  if (variant->has_tolerance) {
+    emit_function(&self, "bool stays_below(" TILE ", float reach, float limit)",
+                  variant->stays_below);
+  }
+  fm_text_add(text, "\nFM_DEVICE fm_verdict test_tile(" TILE ") {\n");
   fm_id roots[] = {variant->tile_test.keeps_all, variant->tile_test.may_keep};
   fm_print_statements(&self, roots, 2);
   fm_print(&self, "  return $0 ? FM_TILE_FULL : $1 ? FM_TILE_UNDECIDED : FM_TILE_EMPTY;\n}\n",

@@ -84,6 +84,8 @@ static void print_input(const fm_printer *self, fm_id id, int input) {
       [FM_INPUT_KV_STEP] = "element.kv_step",
       [FM_INPUT_DISTANCE_BASE] = "element.distance_base",
       [FM_INPUT_DISTANCE_STEP] = "element.distance_step",
+      [FM_INPUT_REACH] = "reach",
+      [FM_INPUT_LIMIT] = "limit",
       [FM_INPUT_Q_FIRST] = "box.q_first",
       [FM_INPUT_Q_LAST] = "box.q_last",
       [FM_INPUT_KV_FIRST] = "box.kv_first",

@@ -20,6 +20,8 @@ struct fm_variant {
   fm_id factor;
   fm_id sink; /* -inf where the mod has none */
   fm_tile_test tile_test;
+  bool has_tolerance;
+  fm_id stays_below; /* the score test, or FM_NO_NODE without a tolerance */
   fm_id tiled_loads[FM_MAX_TILED_READS];
 
   /* A backward variant's score has more roots: dscore, then the derivative by each learned read. */

@@ -76,6 +76,10 @@ typedef struct fm_tile_test {
 /* Also chooses the work's summaries. */
 fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask);
 
+/* Whether the score is below FM_INPUT_LIMIT all over a tile, given FM_INPUT_REACH. It adds to the
+ * summaries. */
+fm_id fm_derive_score_test(fm_work *work, fm_id score);
+
 /* For b = 0 and h = 0, over the box alone, with no tensor read. */
 fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask);
 

@@ -56,6 +56,15 @@ static void mark_loose(const fm_work *work, fm_id mask, bool *loose) {
   }
 }
 
+static bool is_summary(const fm_work *work, fm_id id) {
+  for (fm_side side = FM_SIDE_ROW; side < FM_SIDE_COUNT; side++) {
+    for (int slot = 0; slot < work->summary_counts[side]; slot++) {
+      if (work->summaries[side][slot] == id) return true;
+    }
+  }
+  return false;
+}
+
 /* Walks down from the root, so that the largest values of one index are met first. */
 static void choose_summaries(fm_work *work, fm_id mask) {
   bool *needed = fm_work_live(work, NULL, 0);
@@ -67,6 +76,7 @@ static void choose_summaries(fm_work *work, fm_id mask) {
       if (!needed[id]) continue;
       fm_level level = work->facts[id].level;
       fm_side side = level == FM_LEVEL_ROW ? FM_SIDE_ROW : FM_SIDE_COLUMN;
+      if (is_summary(work, id)) continue;
       if (loose[id] && !work->graph.nodes[id].counters &&
           (level == FM_LEVEL_ROW || level == FM_LEVEL_COLUMN) &&
           work->summary_counts[side] < FM_MAX_SUMMARIES) {
@@ -109,6 +119,10 @@ static fm_interval input_interval(fm_work *work, fm_id id, bool on_host) {
       fm_id low = fm_op2(work, FM_OP_SUB, kv_first, q_last);
       return fm_interval_between(work, low, fm_op2(work, FM_OP_SUB, kv_last, q_first));
     }
+    case FM_INPUT_SCORE: {
+      fm_id reach = fm_graph_input(&work->graph, FM_INPUT_REACH, FM_TYPE_FLOAT);
+      return fm_interval_between(work, fm_op1(work, FM_OP_NEG, reach), reach);
+    }
     case FM_INPUT_B:
     case FM_INPUT_H:
       return fm_interval_point(work, on_host ? fm_int(work, 0) : id);
@@ -150,6 +164,11 @@ static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host) {
 fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask) {
   choose_summaries(work, mask);
   return derive(work, mask, false);
+}
+
+fm_id fm_derive_score_test(fm_work *work, fm_id score) {
+  fm_id limit = fm_graph_input(&work->graph, FM_INPUT_LIMIT, FM_TYPE_FLOAT);
+  return fm_derive_tile_test(work, fm_op2(work, FM_OP_LT, score, limit)).keeps_all;
 }
 
 fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask) {

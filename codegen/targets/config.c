@@ -164,6 +164,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_format(text, "#define FM_ARCH %d\n", spec->arch);
   fm_text_format(text, "#define FM_RAGGED %d\n", ragged);
   fm_text_format(text, "#define FM_PLANNED %d\n", fm_config_has_plan(launch));
+  fm_text_format(text, "#define FM_TOLERANCE %d\n", fm_config_has_tolerance(launch));
   fm_text_format(text, "#define FM_BACKWARD %d\n", backward);
   fm_text_format(text, "#define FM_ORDERS_DQ %d\n", launch->orders_dq);
   fm_text_format(text, "#define FM_DROPOUT %d\n",

@@ -152,6 +152,7 @@ class _Launch(KeptCall):
         recipe = program.recipe
         room = c.Binding * (len(tensors) + len(numbers))
         call = c.Call(bindings=room(), spare_multiprocessors=recipe.spare_multiprocessors)
+        call.tolerance = recipe.tolerance
         self.warnings: list[bytes] = []
         if self.is_backward:
             call.gradients = pointer(c.Gradients(learned=room()))

@@ -54,6 +54,7 @@ FEATURES = {
     "backward": 4,
     "deterministic": 8,
     "max_scores": 16,
+    "tolerance": 128,
     "token_scales": 64,
     "key_lists": 32,
 }
@@ -180,6 +181,7 @@ class Call(Descriptor):
         ("dropout", Dropout),
         ("gradients", POINTER(Gradients)),
         ("spare_multiprocessors", c_int32),
+        ("tolerance", c_float),
         ("max_scores", TensorView),
         *((name, TensorView) for name in ("q_scale", "k_scale", "v_scale")),
         ("key_lists", KeyLists),

@@ -152,6 +152,13 @@ class Mod:
         program = self._program.replace(**{n: v for n, v in given.items() if v is not None})
         return Mod(program, self._tensors, self._numbers)
 
+    def with_tolerance(self, tolerance: float) -> "Mod":
+        """The same mod, which may skip keys that have less than this share of a query's weight.
+
+        The share is of all the skipped keys together, and is proved. 0 skips none.
+        """
+        return Mod(self._program.replace(tolerance=tolerance), self._tensors, self._numbers)
+
     def precompile(
         self,
         dtypes: torch.dtype | Iterable[torch.dtype],
@@ -165,9 +172,9 @@ class Mod:
         """Compiles and loads, side by side, every kernel that such calls can need on this GPU.
 
         A head dim may be a pair of q's and v's. Each of `features` is "plain", or any of "ragged",
-        "dropout", "backward", "deterministic", "max_scores" and "key_lists" joined by "+".
-        `learned` names the tensors that need gradients. `kv_dtype` is that of k and v where it is
-        not q's, and "token_scales" is the feature of calls with a scale for each token.
+        "dropout", "backward", "deterministic", "max_scores", "key_lists" and "tolerance" joined by
+        "+". `learned` names the tensors that need gradients. `kv_dtype` is that of k and v where it
+        is not q's, and "token_scales" is the feature of calls with a scale for each token.
         """
         others = kv_dtype, self._numbers.get(OUT_DTYPE, 0)
         precompile(self._program, dtypes, head_dims, features, learned, jobs, *others)

@@ -28,6 +28,7 @@ class Recipe(NamedTuple):
     checks_reads: bool = False
     """Whether `b` or `h` past a tensor's size is an error, as in PyTorch, and not a warning."""
     spare_multiprocessors: int = 0
+    tolerance: float = 0.0
 
 
 class Program:
@@ -86,4 +87,7 @@ def parse(source: str, file_name: str, **options: Any) -> Program:
             continue
         if type(given) is not int or not 0 <= given < 1 << 31:
             raise c.ArgumentError(f"{name} is {given!r}; expected an int of 0 or more")
+    if type(recipe.tolerance) not in (int, float) or not 0 <= recipe.tolerance < 1:
+        message = f"tolerance is {recipe.tolerance!r}; expected a number from 0 to below 1"
+        raise c.ArgumentError(message)
     return program_of(json.dumps(recipe))

@@ -212,6 +212,7 @@ static fm_status bind_learned(const fm_interface *interface, fm_job *job, fm_arg
 static fm_status check_needs_no_softmax(const fm_call *call, fm_fault *fault) {
   const char *name = NULL;
   if (call->gradients && call->gradients->dlse.rank) name = "dlse";
+  if (call->tolerance != 0) name = "tolerance";
   if (call->max_scores.rank) name = "max_scores";
   if (call->lse.rank) name = "lse";
   if (!name) return FM_OK;

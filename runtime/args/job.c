@@ -23,8 +23,8 @@ fm_kernel_spec fm_spec_of_job(const fm_job *job) {
 
 static fm_status check_features_fit(const fm_kernel_spec *spec, const fm_job *job,
                                     fm_fault *fault) {
-  static const char *const names[] = {"RAGGED",     "DROPOUT",   "BACKWARD",    "DETERMINISTIC",
-                                      "MAX_SCORES", "KEY_LISTS", "TOKEN_SCALES"};
+  static const char *const names[] = {"RAGGED",     "DROPOUT",   "BACKWARD",     "DETERMINISTIC",
+                                      "MAX_SCORES", "KEY_LISTS", "TOKEN_SCALES", "TOLERANCE"};
   int lacking = job->features & ~spec->features;
   if (lacking) {
     return FM_FAIL(

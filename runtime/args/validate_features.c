@@ -198,6 +198,22 @@ static fm_status settle_scales(fm_job *job, fm_fault *fault) {
   return FM_OK;
 }
 
+/* A tolerance allows tiles to be skipped, and does not demand it. For few queries the keys' norms
+ * would cost as much as the attention, and with split_keys the bits must not depend on the tiles.
+ */
+static fm_status settle_tolerance(fm_job *job, fm_fault *fault) {
+  enum { LEAST_QUERIES = 64, MOST_HEAD_DIM = 512 };
+  const fm_call *call = job->call;
+  if (!(call->tolerance >= 0 && call->tolerance < 1))
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT, "tolerance must be at least 0 and less than 1");
+  bool has_plain_keys = call->q.dtype == call->k.dtype && !fm_dtype_is_quantised(call->k.dtype) &&
+                        call->q.sizes[3] <= MOST_HEAD_DIM && !call->key_lists.indices.rank;
+  if (call->tolerance > 0 && job->shape.q_len >= LEAST_QUERIES && !call->split_keys &&
+      has_plain_keys)
+    job->features |= FM_FEATURE_TOLERANCE;
+  return FM_OK;
+}
+
 fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
   const fm_call *call = job->call;
   if (is_set(&call->queries) || is_set(&call->keys) || call->page_table.rank ||
@@ -212,7 +228,7 @@ fm_status fm_validate_features(fm_job *job, fm_fault *fault) {
     job->features |= FM_FEATURE_DROPOUT;
   }
   FM_TRY(check_count("fm_call", "spare_multiprocessors", call->spare_multiprocessors, fault));
-  if (call->reserved) return FM_FAIL(fault, FM_ERROR_ARGUMENT, "fm_call.reserved must be zero");
+  FM_TRY(settle_tolerance(job, fault));
   FM_TRY(check_count("fm_call", "split_keys", call->split_keys, fault));
   if (!call->gradients) {
     job->shape.split_keys = call->split_keys;

@@ -157,6 +157,7 @@ fm_status fm_plan_check(const fm_interface *interface, const fm_launch_config *c
   const fm_plan *plan = job->call->plan;
 
   if (job->call->gradients) return FM_OK; /* it goes key by key, and makes its own */
+  if (fm_config_has_tolerance(config)) return fm_refuse_plan(fault);
   if (strncmp(plan->release, FM_VERSION, sizeof plan->release) != 0) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "plan was made by another release of flashmod");
   }

@@ -50,13 +50,14 @@ fm_key_text fm_describe_key(const fm_kernel_spec *spec) {
   if (spec->value_dim != spec->head_dim) {
     (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
   }
-  (void)snprintf(features, sizeof features, "%s%s%s%s%s%s%s%s", spec->features ? "" : "+plain",
+  (void)snprintf(features, sizeof features, "%s%s%s%s%s%s%s%s%s", spec->features ? "" : "+plain",
                  spec->features & FM_FEATURE_RAGGED ? "+ragged" : "",
                  spec->features & FM_FEATURE_DROPOUT ? "+dropout" : "",
                  spec->features & FM_FEATURE_BACKWARD ? "+backward" : "",
                  spec->features & FM_FEATURE_DETERMINISTIC ? "+deterministic" : "",
                  spec->features & FM_FEATURE_MAX_SCORES ? "+max_scores" : "",
                  spec->features & FM_FEATURE_KEY_LISTS ? "+key_lists" : "",
+                 spec->features & FM_FEATURE_TOLERANCE ? "+tolerance" : "",
                  spec->features & FM_FEATURE_TOKEN_SCALES ? "+token_scales" : "");
   bool learns = memcmp(&spec->learned, &no_learned, sizeof no_learned) != 0;
   fm_key_text described;

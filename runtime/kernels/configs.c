@@ -7,8 +7,29 @@
 #include "runtime/jit/cache_entry.h"
 #include "runtime/launch/targets.h"
 
+static fm_status check_can_skip(const fm_kernel_spec *spec, const fm_traits *traits,
+                                fm_fault *fault) {
+  if (!traits->no_softmax && !spec->q_dtype && !spec->kv_dtype && !fm_spec_has_lists(spec))
+    return FM_OK;
+  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
+                 "a kernel with a tolerance needs a softmax, no key lists, and q and k of one "
+                 "dtype that has 16 bits or more");
+}
+
+/* Those that visit just the tiles that a plan gives each head. */
+static void keep_skipping_configs(fm_config_list *list, int start) {
+  int kept = start;
+  for (int i = start; i < list->count; i++) {
+    const fm_launch_config *config = &list->items[i].launch;
+    if (!config->splits && !config->short_sequences && !config->latent)
+      list->items[kept++] = list->items[i];
+  }
+  list->count = kept;
+}
+
 fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, fm_config_list *list,
                           fm_fault *fault) {
+  if (spec->features & FM_FEATURE_TOLERANCE) FM_TRY(check_can_skip(spec, traits, fault));
   fm_status first = FM_OK;
   const fm_target *target = NULL;
   for (int row = 1; (target = fm_target_at(row)); row++) {
@@ -18,6 +39,7 @@ fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, f
     fm_status status = target->list_configs(spec, traits, list, first == FM_OK ? fault : &later);
     if (first == FM_OK) first = status;
     if (status != FM_OK) list->count = start;
+    if (spec->features & FM_FEATURE_TOLERANCE) keep_skipping_configs(list, start);
     for (int i = start; i < list->count; i++) fm_target_stamp(row, &list->items[i].launch);
   }
   if (list->failed) return FM_FAIL_MEMORY(fault);
@@ -55,7 +77,7 @@ void fm_config_label(const fm_launch_config *config, char *label) {
     (void)snprintf(value_dim, sizeof value_dim, "/%d", spec->value_dim);
   }
   char whole[2 * FM_LABEL_SIZE];
-  (void)snprintf(whole, sizeof whole, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s%s%s%s%s",
+  (void)snprintf(whole, sizeof whole, "%s sm_%d %s d%d%s %s%dx%d%s%s%s%s%s%s%s%s%s%s",
                  fm_backend_label(spec->backend), spec->arch,
                  fm_describe_dtypes(fm_spec_dtypes(spec)).text, spec->head_dim, value_dim,
                  prefix_of(config), fm_config_queries(config), fm_config_keys(config),
@@ -64,6 +86,7 @@ void fm_config_label(const fm_launch_config *config, char *label) {
                  spec->features & FM_FEATURE_DROPOUT ? " dropout" : "",
                  spec->features & FM_FEATURE_BACKWARD ? " backward" : "",
                  spec->features & FM_FEATURE_DETERMINISTIC ? " deterministic" : "",
+                 spec->features & FM_FEATURE_TOLERANCE ? " tolerance" : "",
                  spec->features & FM_FEATURE_MAX_SCORES ? " max_scores" : "",
                  spec->features & FM_FEATURE_KEY_LISTS ? " key_lists" : "",
                  spec->features & FM_FEATURE_TOKEN_SCALES ? " token_scales" : "");

@@ -73,18 +73,20 @@ static fm_status add_kernels(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
 
 static fm_status fill_set(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
   const fm_kernel_spec *spec = &set->spec;
-  if (spec->features & FM_FEATURE_BACKWARD) {
+  if (spec->features & (FM_FEATURE_BACKWARD | FM_FEATURE_TOLERANCE)) {
     bool learned[FM_MAX_WORDS] = {false};
     for (int i = 0; i < mod->interface.count; i++) learned[i] = FM_LEARNED_HAS(spec->learned, i);
-    FM_TRY(fm_variant_build_backward(&mod->program, spec->math, learned, &set->backward, fault));
+    FM_TRY(fm_variant_build_for(&mod->program, spec->math,
+                                spec->features & FM_FEATURE_BACKWARD ? learned : NULL,
+                                spec->features & FM_FEATURE_TOLERANCE, &set->own_variant, fault));
   }
   fm_status status =
       fm_configs_list(spec, fm_variant_traits(fm_kernel_set_variant(set)), &set->configs, fault);
   if (status == FM_OK) status = add_kernels(mod, set, fault);
   if (status == FM_OK) return FM_OK;
   fm_config_list_free(&set->configs);
-  fm_variant_free(set->backward);
-  set->backward = NULL;
+  fm_variant_free(set->own_variant);
+  set->own_variant = NULL;
   return status;
 }
 

@@ -116,7 +116,7 @@ void fm_mod_free(fm_mod *mod) {
     if (mod->variants[math]) fm_variant_free(mod->variants[math]);
   }
   for (fm_kernel_set *set = atomic_load(&mod->kernel_sets); set; set = set->older) {
-    fm_variant_free(set->backward);
+    fm_variant_free(set->own_variant);
     fm_config_list_free(&set->configs);
   }
   fm_program_free(&mod->program);

@@ -28,8 +28,8 @@ typedef struct fm_kernel_set {
   int code_arch; /* later than the spec's where an older template is forced on a GPU */
   const struct fm_bundle *bundles; /* the list that it drew on; NULL for none */
   const fm_variant *variant;
-  fm_variant *backward; /* what a backward kernel is built from, in its place; else NULL */
-  const char *refusal;  /* why no target takes the spec; NULL if one does */
+  fm_variant *own_variant; /* in its place, for a backward pass or a tolerance; else NULL */
+  const char *refusal;     /* why no target takes the spec; NULL if one does */
   fm_config_list configs;
   fm_kernel *kernels; /* one for each configuration, and then those that the bundles hold */
   int kernel_count;
@@ -39,7 +39,7 @@ typedef struct fm_kernel_set {
 
 /* The variant in its kernels' source. */
 static inline const fm_variant *fm_kernel_set_variant(const fm_kernel_set *set) {
-  return set->backward ? set->backward : set->variant;
+  return set->own_variant ? set->own_variant : set->variant;
 }
 
 struct fm_mod {

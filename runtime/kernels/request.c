@@ -46,7 +46,7 @@ fm_status fm_kernel_desc_read(const fm_kernel_desc *given, fm_kernel_desc *desc,
   FM_TRY(check_range("out_dtype", desc->out_dtype, FM_BF16, FM_F32, fault));
   FM_TRY(check_range("head_dim", desc->head_dim, 1, FM_MAX_LENGTH, fault));
   FM_TRY(check_range("value_dim", desc->value_dim, 1, FM_MAX_LENGTH, fault));
-  if (desc->features >= 2 * FM_FEATURE_TOKEN_SCALES) {
+  if (desc->features >= 2 * FM_FEATURE_TOLERANCE) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "fm_kernel_desc.features is 0x%x, which is not made of FM_FEATURE_* flags",
                    desc->features);

@@ -10,6 +10,7 @@ enum { LEAST_BOX_ROWS = 16 };
 
 fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
                          void *plan, fm_fault *fault) {
+  if (fm_config_has_tolerance(config)) return fm_refuse_plan(fault);
   fm_geometry geometry;
   FM_TRY(fm_geometry_of(config, job, &geometry, fault));
   if (!geometry.layout.bytes) return FM_OK;
@@ -92,6 +93,7 @@ fm_status fm_launch_forward(const fm_loaded *loaded, const fm_launch_config *con
   bool analyses = geometry.layout.bytes && !plan;
   if (analyses) {
     void *memory = (char *)call->workspace + workspace.plan;
+    FM_TRY(fm_enqueue_bounds(loaded, config, job, &geometry, memory, fault));
     launches[count++] =
         fm_plan_launch(loaded, config->spec.arch, job, &geometry, memory, &plan_args);
     plan = memory;

@@ -45,6 +45,11 @@ int fm_launch_planned_heads(const fm_launch_config *config, const fm_shape *shap
 
 size_t fm_launch_plan_size(const fm_launch_config *config, const fm_shape *shape);
 
+static inline fm_status fm_refuse_plan(fm_fault *fault) {
+  return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                 "a tolerance takes no plan, since its tiles depend on q and k");
+}
+
 /* forward.c: enqueues the mask analysis into fm_launch_plan_size() bytes. A plan serves any
  * configuration with the same mask and tile_kv that packs its tiles alike. */
 fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,

@@ -107,7 +107,13 @@ fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape 
   layout.order = fm_after(layout.sizes, rows, sizeof(fm_row_size));
   layout.runs = fm_after(layout.order, rows, sizeof(fm_ranked_row));
   layout.pool = fm_after(layout.runs, rows * layout.runs_per_row, sizeof(fm_run));
-  layout.bytes = fm_after(layout.pool, layout.slots, (size_t)slot_bytes);
+  layout.bounds = fm_after(layout.pool, layout.slots, (size_t)slot_bytes);
+  if (fm_config_has_tolerance(config)) {
+    layout.bounded_tiles =
+        fm_clamp(fm_divide_up(shape->q_len, tiling->tile_queries), tiling->kv_tiles, INT32_MAX);
+  }
+  layout.bytes =
+      fm_after(layout.bounds, layout.slices, (size_t)layout.bounded_tiles * sizeof(fm_tile_bounds));
   return layout;
 }
 

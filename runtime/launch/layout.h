@@ -34,7 +34,8 @@ static inline bool fm_needs_plan(const fm_launch_config *config, const fm_tiling
 /* Offsets are in bytes. */
 typedef struct fm_plan_layout {
   int64_t slices, rows, runs_per_row, slots; /* rows: over all slices */
-  size_t sizes, order, runs, pool, bytes;
+  int64_t bounded_tiles;                     /* for each head of each sequence */
+  size_t sizes, order, runs, pool, bounds, bytes;
 } fm_plan_layout;
 
 fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape *shape,

@@ -138,12 +138,42 @@ static int64_t blocks_per_slice(const fm_device *device, const fm_geometry *geom
   return fm_divide_up(rows, fm_divide_up(rows, fm_clamp(blocks, 1, rows)));
 }
 
+static fm_bounds_view bounds_view_of(const fm_job *job, const fm_plan_layout *layout, void *plan) {
+  if (!(job->features & FM_FEATURE_TOLERANCE)) return (fm_bounds_view){0};
+  return (fm_bounds_view){(void *)((char *)plan + layout->bounds), (unsigned)layout->bounded_tiles,
+                          job->call->tolerance};
+}
+
+fm_status fm_enqueue_bounds(const fm_loaded *loaded, const fm_launch_config *config,
+                            const fm_job *job, const fm_geometry *geometry, void *plan,
+                            fm_fault *fault) {
+  const fm_plan_layout *layout = &geometry->layout;
+  const fm_call *call = job->call;
+  if (!(job->features & FM_FEATURE_TOLERANCE) || !job->shape.kv_len) return FM_OK;
+  if (layout->bounded_tiles > INT32_MAX / layout->slices)
+    return FM_FAIL(fault, FM_ERROR_LIMIT, "the call makes more than 2^31 tiles");
+  fm_bounds_args args = {.problem = geometry->problem,
+                         .bounds = bounds_view_of(job, layout, plan),
+                         .q = fm_view_of(&call->q),
+                         .k = fm_view_of(&call->k),
+                         .lse = fm_view_of(&call->lse),
+                         .pages = fm_pages_of(&call->page_table, &call->k),
+                         .use_sink = !(call->flags & FM_CALL_NO_SINK)};
+  fm_kernel_launch step = {loaded->bound,
+                           {layout->slices * layout->bounded_tiles, FM_BOUND_THREADS, 0},
+                           {&args, (void *)job->words}};
+  return fm_enqueue_kernel(loaded->driver, config->spec.arch, &step, call->stream, fault);
+}
+
 fm_kernel_launch fm_plan_launch(const fm_loaded *loaded, int arch, const fm_job *job,
                                 const fm_geometry *geometry, void *plan, fm_plan_args *args) {
   const fm_plan_layout *layout = &geometry->layout;
-  *args = (fm_plan_args){geometry->problem, fm_plan_view_of(layout, plan),
+  *args = (fm_plan_args){geometry->problem,
+                         fm_plan_view_of(layout, plan),
                          (int)blocks_per_slice(&loaded->device, geometry),
-                         (int)(layout->slots * 256 / layout->rows), geometry->tiling.packed_heads};
+                         (int)(layout->slots * 256 / layout->rows),
+                         geometry->tiling.packed_heads,
+                         bounds_view_of(job, layout, plan)};
   fm_grid grid = {layout->slices * args->blocks_per_slice, FM_PLAN_THREADS, 0};
   if (grid.blocks <= loaded->device.multiprocessors)
     grid.shared_bytes = fm_plan_spacer_bytes(arch, &loaded->device);
@@ -153,6 +183,7 @@ fm_kernel_launch fm_plan_launch(const fm_loaded *loaded, int arch, const fm_job 
 fm_status fm_enqueue_plan(const fm_loaded *loaded, const fm_launch_config *config,
                           const fm_job *job, const fm_geometry *geometry, void *plan,
                           fm_fault *fault) {
+  FM_TRY(fm_enqueue_bounds(loaded, config, job, geometry, plan, fault));
   fm_plan_args args;
   fm_kernel_launch step = fm_plan_launch(loaded, config->spec.arch, job, geometry, plan, &args);
   return fm_enqueue_kernel(loaded->driver, config->spec.arch, &step, job->call->stream, fault);

@@ -36,6 +36,11 @@ fm_status fm_geometry_of(const fm_launch_config *config, const fm_job *job, fm_g
 
 fm_plan_view fm_plan_view_of(const fm_plan_layout *layout, const void *plan);
 
+/* With a tolerance, finds the bounds that the plan's kernel reads. */
+fm_status fm_enqueue_bounds(const fm_loaded *loaded, const fm_launch_config *config,
+                            const fm_job *job, const fm_geometry *geometry, void *plan,
+                            fm_fault *fault);
+
 /* The launch that fills `plan`. It points to `args`. */
 fm_kernel_launch fm_plan_launch(const fm_loaded *loaded, int arch, const fm_job *job,
                                 const fm_geometry *geometry, void *plan, fm_plan_args *args);

@@ -63,6 +63,18 @@ typedef struct fm_plan_view {
   int slices, runs_per_row;
 } fm_plan_view;
 
+/* The longest query in a tile of queries, a lower bound on their lse, and the longest key in the
+ * tile of keys that has the same number. Only the first of a key head's query heads has that. */
+typedef struct fm_tile_bounds {
+  float query_norm, key_norm, least_lse;
+} fm_tile_bounds;
+
+typedef struct fm_bounds_view {
+  fm_tile_bounds *tiles; /* [b][h][tile]; null in a call that skips nothing by its scores */
+  unsigned tiles_per_head;
+  float tolerance;
+} fm_bounds_view;
+
 typedef struct fm_plan_args {
   fm_problem problem;
   fm_plan_view plan;
@@ -70,6 +82,7 @@ typedef struct fm_plan_args {
   int blocks_per_slice;
   int slots_per_256_rows;
   int packed_heads;
+  fm_bounds_view bounds;
 } fm_plan_args;
 
 /* Strides are in elements. */
@@ -94,6 +107,16 @@ typedef struct fm_scales {
   int per_token; /* only for kernels with FM_TOKEN_SCALES */
   int reserved;
 } fm_scales;
+
+#define FM_BOUND_THREADS 256
+
+typedef struct fm_bounds_args {
+  fm_problem problem;
+  fm_bounds_view bounds;
+  fm_view q, k, lse;
+  fm_pages pages;
+  int use_sink;
+} fm_bounds_args;
 
 /* Divides any n below 2^31, as n * multiplier >> shift. */
 typedef struct fm_index_divisor {

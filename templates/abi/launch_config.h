@@ -119,9 +119,14 @@ static inline bool fm_config_has_plan(const fm_launch_config *config) {
   return (config->has_mask && !config->scans_mask) || deals_rows;
 }
 
+static inline bool fm_config_has_tolerance(const fm_launch_config *config) {
+  return config->spec.features & FM_FEATURE_TOLERANCE;
+}
+
 /* The small kernels of templates/helpers.cuh: the field of fm_loaded, the name, and whether a
  * configuration has it. */
 #define FM_HELPER_KERNELS(X, config)                               \
+  X(bound, "fm_bound_tiles", fm_config_has_tolerance(config))      \
   X(plan, "fm_plan_mask", fm_config_has_plan(config))              \
   X(merge, "fm_merge_splits", (config)->splits)                    \
   X(prepare, "fm_backward_prepare", fm_config_is_backward(config)) \

@@ -33,6 +33,10 @@
  *   fm_verdict test_tile(scope, head, fm_box box, const Summary *row_low, const Summary *row_high,
  *                        const Summary *column_low, const Summary *column_high)
  *
+ * A variant for a tolerance has a mask, if only True, and its summaries cover score_mod too.
+ *   bool stays_below(scope, head, fm_box box, the four summaries, float reach, float limit)
+ *                       whether score_mod is below `limit` in the box for any score within ±reach
+ *
  * The rest.
  *   kHasSink;  float sink(scope, int q)
  *   kHasSoftmax    false where score() gives the weight itself, and score_factor() is 1

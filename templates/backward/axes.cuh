@@ -5,6 +5,7 @@
 #include "variant.cuh"  // first, for FM_LEARNED_COUNT
 
 #include "templates/abi/backward_arguments.h"
+#include "templates/core/pair.cuh"
 #include "templates/mask/tile_scheduler.cuh"
 
 namespace fm {
@@ -55,11 +56,6 @@ struct HeadRows {
 
   FM_DEVICE T *at(int position) const { return origin + position * view.row_stride; }
 };
-
-FM_DEVICE float widen(float element) { return element; }
-FM_DEVICE float widen(unsigned short element) {
-  return config::kBfloat16 ? float_of(unsigned(element) << 16) : fm_widen_f16(element);
-}
 
 template <class T>
 struct alignas(2 * sizeof(T)) Neighbours {

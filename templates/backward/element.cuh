@@ -1,28 +1,10 @@
-// The mod and its weight at one query and one key, with nothing hoisted or staged.
+// The weight at one query and one key.
 #pragma once
 #include "templates/backward/axes.cuh"
 
 namespace fm {
 
 constexpr int kDerivatives = 1 + variant::kScoreParamGrads;
-
-FM_DEVICE bool keeps_element(const fm_scope &scope, int key, int query) {
-  variant::MaskHead head = variant::mask_head(scope);
-  return variant::mask(scope, head, variant::mask_row(scope, head, key),
-                       variant::mask_column(scope, head, query), key, query);
-}
-
-FM_DEVICE float score_element(const fm_scope &scope, int key, int query, float dot,
-                              float (&derivatives)[kDerivatives]) {
-  variant::Head head = variant::score_head(scope);
-  unsigned column[kAtLeastOne<variant::kColumnWords>];
-  unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
-  variant::score_column(scope, head, query, column);
-  variant::score_diagonal(scope, head, query - key, diagonal);
-  float score = variant::score(scope, head, variant::score_row(scope, head, key), column, diagonal,
-                               dot, {key, query, 0, query - key, 0}, derivatives);
-  return multiply_unfused(score, variant::score_factor(scope, head));
-}
 
 // A huge score may exceed its rounded lse by much, but no weight exceeds 1.
 FM_DEVICE float careful_exponent(float score, float offset, float log_sum, bool is_extreme) {

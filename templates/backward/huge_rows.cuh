@@ -113,7 +113,7 @@ class HugeRows {
     int query = query_ + own;
     RowSum sum;
     auto add = [&](int key) {
-      if (keeps_element(scope_, key, query)) sum.add(score(key, query, dot(key, query)), 1.0f);
+      if (keeps_pair(scope_, key, query)) sum.add(score(key, query, dot(key, query)), 1.0f);
     };
 #if FM_KEY_LISTS
     if (query < queries_.end)
@@ -145,14 +145,14 @@ class HugeRows {
 #pragma unroll(variant::kHasMask ? 1 : Dots::kValues)
     for (int i = 0; i < Dots::kValues; ++i) {
       int key = key_of(first_key, i);
-      kept |= unsigned(keeps_element(scope_, key, query_of(i)) && key < keys_.end) << i;
+      kept |= unsigned(keeps_pair(scope_, key, query_of(i)) && key < keys_.end) << i;
     }
     return kept;
   }
 
   FM_DEVICE float score(int key, int query, float dot) const {
     float unused[kDerivatives];
-    return score_element(scope_, key, query, dot, unused);
+    return score_of_pair(scope_, key, query, dot, unused);
   }
 
   FM_DEVICE Dots find_dots(int first_key) const {

@@ -5,11 +5,6 @@
 
 namespace fm {
 
-FM_DEVICE float widen(const Vector &vector, int i) {
-  if constexpr (sizeof(Element) == sizeof(float)) return float_of(vector.words[i]);
-  return widen(Element(vector.words[i / 2] >> i % 2 * 16));
-}
-
 // Neighbouring threads share a row, and a block takes a warp tile of rows at a time.
 template <int kThreads>
 class Preparation {

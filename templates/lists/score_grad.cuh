@@ -93,9 +93,9 @@ class ListedScoreGrad {
     const Scope scope = scope_of(query);
     const int key = larger(position, 0);
     Weight weight;
-    const float score = score_element(scope, key, query.q, dot, weight.dscores);
+    const float score = score_of_pair(scope, key, query.q, dot, weight.dscores);
     weight.set(score, careful_exponent(score, query.offset, query.log_sum, query.is_extreme),
-               (position >= 0) & (query.q < scope.col_end) & keeps_element(scope, key, query.q));
+               (position >= 0) & (query.q < scope.col_end) & keeps_pair(scope, key, query.q));
 
     const fm_dropout_args &dropout = args_.walk.dropout;
     const bool stays =

@@ -7,6 +7,9 @@
 #include "templates/mask/bounds.cuh"
 #include "templates/mask/mask.cuh"
 #include "templates/mask/plan_rows.cuh"
+#if FM_TOLERANCE
+#include "templates/mask/score_bounds.cuh"
+#endif
 
 namespace fm {
 
@@ -205,11 +208,30 @@ class Planner {
   }
 
   // A box that starts past a length shrinks to the last position, as MaskBits::evaluate has it.
+  FM_DEVICE fm_box box_of(int m, int height, int n, int width) const {
+    int last_m = scope_.row_end - 1, last_n = scope_.col_end - 1;
+    return {smaller(m, last_m), smaller(m + height - 1, last_m), smaller(n, last_n),
+            smaller(n + width - 1, last_n)};
+  }
+
+  FM_DEVICE bool is_negligible(int row, int tile, const RowBounds &rows) const {
+#if FM_TOLERANCE
+    if (!args_.bounds.tiles) return false;
+    const ColumnBounds &columns = shared_.columns[tile];
+    ScoreLimits limits(args_.bounds, scope_, keys_of(args_.problem, sequence_).length(),
+                       row_of(row), first_tile_ + tile);
+    fm_box box = box_of(first_m(row), args_.problem.tile_queries, first_n(tile), config::kTileN);
+    return limits.reach < infinity() &&
+           variant::stays_below(scope_, head_, box, rows.low, rows.high, columns.low, columns.high,
+                                limits.reach, limits.limit);
+#else
+    return false;
+#endif
+  }
+
   FM_DEVICE fm_verdict test(int m, int height, const RowBounds &rows, int n, int width,
                             const ColumnBounds &columns) const {
-    int last_m = scope_.row_end - 1, last_n = scope_.col_end - 1;
-    fm_box box = {smaller(m, last_m), smaller(m + height - 1, last_m), smaller(n, last_n),
-                  smaller(n + width - 1, last_n)};
+    fm_box box = box_of(m, height, n, width);
     return variant::test_tile(scope_, head_, box, rows.low, rows.high, columns.low, columns.high);
   }
 
@@ -220,6 +242,7 @@ class Planner {
 #pragma unroll 1
     for (int warp_tile = 1; warp_tile < warp_tiles_; ++warp_tile)
       bounds.merge(shared_.warp_tiles[row][warp_tile]);
+    if (is_negligible(row, tile, bounds)) return FM_TILE_EMPTY;
     return test(first_m(row), args_.problem.tile_queries, bounds, first_n(tile), config::kTileN,
                 shared_.columns[tile]);
   }

@@ -39,6 +39,9 @@ ENTRY(fm_backward_convert)
 ENTRY(fm_forward)
 #endif
 
+#if FM_TOLERANCE
+ENTRY(fm_bound_tiles)
+#endif
 #if FM_PLANNED
 ENTRY(fm_plan_mask)
 #endif

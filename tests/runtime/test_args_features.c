@@ -37,6 +37,9 @@ static void bad_sequences_and_dropout_are_named(void **state) {
   BAD(call.keys.global_length = -1, "keys.global_length");
   BAD(call.queries.reserved = 1, "queries.reserved");
   REFUSED(call.keys.position = 1 << 30, FM_ERROR_LIMIT, "keys.position");
+  BAD(call.tolerance = 1, "tolerance");
+  BAD(call.tolerance = -0.5F, "tolerance");
+  BAD(call.tolerance = NAN, "tolerance");
   BAD(call.split_keys = -1, "split_keys");
   BAD(call.page_table = good.lse, "page_table is f32");
   BAD(call.page_table = table_of(3, 1), "page_table.sizes[0]");

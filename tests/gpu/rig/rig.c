@@ -115,6 +115,7 @@ static bool compile_kernels(rig *made) {
   for (size_t i = 0; i < desc.learned_count; i++) learned[i] = made->host.gradients.learned[i].name;
   desc.features = rig_sequences_features(made) | (made->spec.backward ? FM_FEATURE_BACKWARD : 0) |
                   (made->spec.deterministic ? FM_FEATURE_DETERMINISTIC : 0) |
+                  (made->spec.tolerance > 0 ? FM_FEATURE_TOLERANCE : 0) |
                   (made->spec.max_scores ? FM_FEATURE_MAX_SCORES : 0) |
                   (made->spec.lists.entries ? FM_FEATURE_KEY_LISTS : 0) |
                   (made->spec.scales == SCALES_TOKEN ? FM_FEATURE_TOKEN_SCALES : 0);
@@ -224,6 +225,7 @@ void rig_write_inputs(rig *ready) {
   call->bindings = ready->bindings;
   call->binding_count = host->binding_count;
   call->scale = host->scale;
+  call->tolerance = ready->spec.tolerance;
   call->flags = host->flags;
   rig_sequences_write(ready);
   rig_lists_write(ready);

@@ -44,7 +44,7 @@ typedef struct gpu_case {
   fm_math math;
   fm_backend backend;
   int arch; /* forces that architecture's portable template */
-  float scale;
+  float scale, tolerance;
   uint32_t flags;
   arrangement q_layout, kv_layout, out_layout, bound_layout;
   bool without_lse;
