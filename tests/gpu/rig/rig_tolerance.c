@@ -21,7 +21,7 @@ static void seed_rows(uint64_t *state, const fm_tensor *rows, double outliers) {
   for (size_t row = 0; row < array_count(rows) / width; row++) {
     if (row % length == 0) usual = 0.7 * uniform(state);
     bool is_long = uniform(state) < (row % length ? outliers : 0.3);
-    double size = (is_long ? 1 + 3 * uniform(state) : usual) * (uniform(state) < 0.2 ? -1 : 1);
+    double size = (is_long ? 1 + 24 * uniform(state) : usual) * (uniform(state) < 0.2 ? -1 : 1);
     for (size_t i = 0; i < width; i++)
       array_store(rows, row * width + i, size * (0.95 + 0.1 * uniform(state)));
   }
