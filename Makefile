@@ -28,7 +28,7 @@ SONAME = libflashmod.so.0
 prefer_static = $(or $(filter /%,$(shell $(CC) -print-file-name=lib$(1).a)),-l$(1))
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
-sources = $(filter-out $(SHIPPED_GRAMMAR)/%,$(wildcard $(1:=/*.c) $(1:=/*/*.c)))
+sources = $(filter-out $(SHIPPED_GRAMMAR)/%,$(wildcard $(1:=/*.c) $(1:=/*/*.c) $(1:=/*/*/*.c)))
 TEMPLATES = $(sort $(wildcard templates/*.cuh templates/*/*.h templates/*/*.cuh))
 GRAMMAR = $(BUILD)/generated/parser.c $(BUILD)/generated/lexer.c
 SHIPPED_GRAMMAR = dsl/generated
@@ -79,7 +79,7 @@ STANDALONE = base/dtype.c base/fault.c base/half.c base/spelling.c runtime/api/d
   $(sort $(call sources,runtime/cuda runtime/args runtime/launch runtime/dispatch))
 
 $(BUILD)/generated/standalone.txt: $(STANDALONE) $(wildcard base/*.h runtime/*/*.h templates/*/*.h) \
-  tools/join.awk
+  $(wildcard runtime/*/*/*.h) tools/join.awk
 	@mkdir -p $(@D)
 	awk -f tools/join.awk $(STANDALONE) templates/mod/ops.h > $@
 

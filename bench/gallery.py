@@ -93,6 +93,7 @@ SETTINGS = {
         parameters={"patches": 160},
     ),
     "tree": Setting(lambda heads, n: {"ancestors": tree(DRAFTED_SEQUENCES if n == LENGTH else 1)}),
+    "video": Setting(defines={"HEIGHT": 16, "WIDTH": 16, "FRAMES_AWAY": 1, "RADIUS": 2}),
     "window": Setting(parameters={"window": 256}),
 }
 

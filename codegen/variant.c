@@ -77,6 +77,7 @@ static void optimise_mask(fm_variant *variant) {
   variant->host_tile_test = fm_derive_host_tile_test(work, variant->keeps);
   variant->tile_test = fm_derive_tile_test(work, variant->keeps);
   fm_variant_list_host_nodes(variant);
+  fm_variant_find_blocks(variant);
 
   unsigned uses = fm_work_facts(work, variant->keeps).uses;
   fm_traits *traits = &variant->traits;
@@ -100,7 +101,9 @@ static void bound_score(fm_variant *variant) {
 
 static void copy_dimensions(fm_variant *variant) {
   const fm_program *program = variant->work.program;
-  int count = variant->traits.backward ? 0 : program->declaration_count * FM_MAX_RANK;
+  int count = variant->traits.backward || variant->traits.ordered
+                  ? 0
+                  : program->declaration_count * FM_MAX_RANK;
   variant->dimensions = fm_work_array(&variant->work, count, sizeof(fm_id));
   if (!variant->dimensions || !count) return;
   memcpy(variant->dimensions, program->dimensions, (size_t)count * sizeof(fm_id));
@@ -114,6 +117,8 @@ static void find_exact_nodes(fm_variant *variant) {
                           variant->sink,
                           variant->keeps,
                           variant->stays_below,
+                          variant->globals[FM_ORDER_QUERIES],
+                          variant->globals[FM_ORDER_KEYS],
                           variant->host_tile_test.may_keep,
                           variant->tile_test.keeps_all,
                           variant->tile_test.may_keep};
@@ -153,6 +158,13 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   variant->traits.has_sink = work->program->sink != FM_NO_NODE;
   variant->sink = variant->traits.has_sink ? fm_normalise(work, work->program->sink, false)
                                            : fm_float(work, -INFINITY);
+  for (int side = 0; side < FM_ORDER_SIDES; side++) {
+    fm_id global = variant->traits.ordered ? variant->over_slots.globals[side] : FM_NO_NODE;
+    variant->globals[side] = global == FM_NO_NODE ? global : fm_normalise(work, global, false);
+    /* The tables differ by batch element even where the mask no longer reads them. */
+    if (global != FM_NO_NODE && (work->program->graph.nodes[global].uses & FM_USES_BATCH))
+      variant->traits.mask_uses_batch = true;
+  }
   copy_dimensions(variant);
   find_exact_nodes(variant);
   if (work->graph.status == FM_ERROR_LIMIT) {
@@ -164,15 +176,21 @@ static fm_status optimise(fm_variant *variant, fm_fault *fault) {
   return variant->notes.failed ? FM_FAIL_MEMORY(fault) : FM_OK;
 }
 
-fm_status fm_variant_build_for(const fm_program *program, fm_math math, const bool *learned,
-                               bool has_tolerance, fm_variant **built, fm_fault *fault) {
+static fm_status build(const fm_program *program, fm_math math, const bool *learned,
+                       bool has_tolerance, bool ordered, fm_variant **built, fm_fault *fault) {
   fm_variant *variant = *built = calloc(1, sizeof *variant);
   if (!variant) return FM_FAIL_MEMORY(fault);
+  variant->traits.ordered = ordered;
+  if (ordered) {
+    fm_rewrite_over_slots(program, &variant->over_slots);
+    program = &variant->over_slots.program;
+  }
   variant->work.program = program;
+  variant->work.graph.status = program->graph.status;
   variant->math = math;
   variant->has_tolerance = has_tolerance;
   variant->stays_below = FM_NO_NODE;
-  if (learned) {
+  if (learned && program->graph.status == FM_OK) {
     variant->traits.backward = true;
     fm_backward_derive(program, learned, &variant->backward);
     variant->work.program = &variant->backward.program;
@@ -196,10 +214,21 @@ fm_status fm_variant_build_backward(const fm_program *program, fm_math math, con
   return fm_variant_build_for(program, math, learned, false, variant, fault);
 }
 
+fm_status fm_variant_build_for(const fm_program *program, fm_math math, const bool *learned,
+                               bool has_tolerance, fm_variant **built, fm_fault *fault) {
+  return build(program, math, learned, has_tolerance, false, built, fault);
+}
+
+fm_status fm_variant_build_ordered(const fm_program *program, fm_math math, const bool *learned,
+                                   fm_variant **variant, fm_fault *fault) {
+  return build(program, math, learned, false, true, variant, fault);
+}
+
 void fm_variant_free(fm_variant *variant) {
   if (!variant) return;
   fm_work_free(&variant->work);
   fm_backward_free(&variant->backward);
+  fm_rewritten_free(&variant->over_slots);
   free(variant->param_grads);
   free(variant->score.roots);
   free(variant->may_keep_nodes.ids);

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "dsl/ir/eval.h"
 #include "dsl/program.h"
-#include "templates/abi/scope.h"
+#include "templates/abi/block_size.h"
 
 typedef struct fm_variant fm_variant;
 
@@ -14,9 +14,11 @@ typedef struct fm_traits {
   bool has_mask; /* false too when the mask folds to True */
   bool mask_uses_batch, mask_uses_head;
   bool mask_is_linear; /* a few comparisons of sums of q, kv, sizes and parameters */
+  fm_block_size row_blocks, column_blocks; /* where a tensor decides the mask block by block */
   bool has_sink;
   bool no_softmax; /* the score is the weight itself */
   bool backward;
+  bool ordered;           /* q and kv are slots; see templates/abi/order_arguments.h */
   int word_count;         /* of the mod's kernel argument; see templates/abi/scope.h */
   int column_words;       /* 32-bit values staged for each key */
   int diagonal_words;     /* and for each kv - q */
@@ -50,6 +52,11 @@ fm_status fm_variant_build_backward(const fm_program *program, fm_math math, con
  */
 fm_status fm_variant_build_for(const fm_program *program, fm_math math, const bool *learned,
                                bool has_tolerance, fm_variant **built, fm_fault *fault);
+
+/* The variant of an ordered kernel, whose two tables follow the mod's declarations. `learned` is
+ * NULL for the forward pass, and otherwise has a false flag for each table too. */
+fm_status fm_variant_build_ordered(const fm_program *program, fm_math math, const bool *learned,
+                                   fm_variant **variant, fm_fault *fault);
 
 void fm_variant_free(fm_variant *variant);
 

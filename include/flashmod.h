@@ -558,6 +558,8 @@ typedef struct fm_sample_desc {
   uint8_t *kept; /* gets mask_mod as [q_count, kv_count]; optional */
   float *scores; /* gets score_mod likewise; optional */
   double score;  /* the score that score_mod is given */
+  /* Optional. Rows and columns then count in the order in which this kernel takes tokens. */
+  const fm_kernel_desc *order_of;
 } fm_sample_desc;
 
 FM_API fm_status fm_mod_sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc);
@@ -573,6 +575,7 @@ typedef struct fm_analysis {
   const char *notes;   /* what the optimiser did, a line each; the mod owns it */
   int32_t is_estimate; /* the counts come from a sample of the tiles */
   int32_t reserved;
+  char order[128]; /* how the kernel orders tokens into tiles, in words; empty if it leaves them */
 } fm_analysis;
 
 /* Exact, which for a long call with an irregular mask means trying every pair. */

@@ -3,6 +3,12 @@
 #pragma once
 #include "templates/core/common.cuh"
 
+#if FM_ORDERED
+#include "templates/order/tables.cuh"
+#endif
+#if FM_GATHERS_ROWS
+#include "templates/order/gather_rows.cuh"
+#endif
 #if FM_PLANNED
 #include "templates/mask/plan.cuh"
 #endif

@@ -17,7 +17,9 @@ def check(given: argparse.Namespace, mod: str, arch: str, head_dim: str) -> tupl
     """The number of kernels compiled, and their faults."""
     command = [given.flashmod, "emit", mod, "--arch", arch, "--head-dim", head_dim]
     command += ["--dtype", given.dtype, *given.options.split()]
-    command += ["--config", "1", "--format", "cuda"] if given.first else ["--list-configs"]
+    command += (
+        ["--config", given.config, "--format", "cuda"] if given.config else ["--list-configs"]
+    )
     done = subprocess.run([*command, "--verbose"], capture_output=True, text=True)
     logs = done.stderr.split("flashmod: note: ")[1:]
     if done.returncode or not logs:
@@ -39,7 +41,10 @@ def main() -> None:
     parser.add_argument("--head-dim", default="64,128,256")
     parser.add_argument("--dtype", default="bf16")
     parser.add_argument("--options", default="", help="more options for `flashmod emit`")
-    parser.add_argument("--first", action="store_true", help="only each list's first configuration")
+    parser.add_argument("--config", help="only this configuration, by its number or its name")
+    parser.add_argument(
+        "--first", dest="config", action="store_const", const="1", help="--config 1"
+    )
     parser.add_argument("--allow-slow", action="store_true", help="only require that they compile")
     parser.add_argument(
         "--sample", action="store_true", help="give each mod one head dim on each architecture"

@@ -52,6 +52,11 @@ static void print_pictures(const options *given, const figure *drawn) {
     picture_print(head);
     putchar('\n');
   }
+  if (drawn->ordered) {
+    printf("In the order in which the kernel takes tokens:\n\n");
+    picture_print(drawn->ordered);
+    putchar('\n');
+  }
   change_range range = drawn->heads->range;
   if (range.any_nonzero && range.least == range.most) {
     printf("score change: %.4g wherever it is finite, at a score of %g\n", range.least,
@@ -70,6 +75,11 @@ static void print_analysis(const problem *shown, const fm_analysis *found) {
   printf("tiles: %s%" PRIu64 " skipped, %" PRIu64 " full, %" PRIu64 " partial, of %d x %d each\n",
          about, found->skipped_tiles, found->full_tiles, found->partial_tiles, found->tile_q,
          found->tile_kv);
+  if (*found->order) printf("order: %s\n", found->order);
+  double visited =
+      (double)(found->full_tiles + found->partial_tiles) * found->tile_q * found->tile_kv;
+  if (found->kept_pairs)
+    printf("visits: %s%.2f pairs for each one kept\n", about, visited / (double)found->kept_pairs);
   if (found->is_estimate) {
     printf("These counts are estimates, from a sample of the tiles; --exact counts them all.\n");
   }
@@ -121,7 +131,7 @@ static bool show(const options *asked) {
   fm_kernel_desc desc = kernel_for_any_machine(&given);
   bool ok = mod_load(&given, &shown.mod) && problem_describe(&given, &shown) &&
             choose_heads(&shown.shape, &given) && problem_count(&given, &shown, &desc, &found) &&
-            figure_sample(&given, &shown, &found, &drawn);
+            figure_sample(&given, &shown, &desc, &found, &drawn);
   if (ok) {
     print_pictures(&given, &drawn);
     print_analysis(&shown, &found);

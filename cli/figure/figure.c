@@ -1,5 +1,5 @@
 /* Lays a figure out. One head gets a panel for its mask and one for its score change; of several,
- * each gets the one that says more. A curve comes last. */
+ * each gets the one that says more. The mask in the kernel's order and a curve come last. */
 #include "cli/figure/figure.h"
 
 #include <inttypes.h>
@@ -56,9 +56,10 @@ static void add_key(layout *plan, colour swatch, const char *label) {
 }
 
 static void list_keys(layout *plan) {
-  const picture *first = plan->of->heads;
-  bool tells_tiles = plan->has_masks && !is_sampled(first);
-  if (plan->has_masks) add_key(plan, kept_colour, "kept");
+  const picture *first = plan->of->ordered ? plan->of->ordered : plan->of->heads;
+  bool draws_mask = plan->has_masks || plan->of->ordered;
+  bool tells_tiles = draws_mask && !is_sampled(first);
+  if (draws_mask) add_key(plan, kept_colour, "kept");
   bool any_masked = first->range.any_masked;
   if (any_masked && tells_tiles) add_key(plan, visited_colour, "masked in a partial tile");
   if (any_masked)
@@ -96,7 +97,8 @@ static layout lay_out(const figure *drawn) {
                  .panel = picture_fit(first, panel_side(drawn->head_count), 3)};
   plan.has_masks = !plan.has_changes || (drawn->head_count == 1 && range.any_masked);
   plan.heatmaps = drawn->head_count * (plan.has_masks + plan.has_changes);
-  int count = plan.heatmaps + (drawn->curve != NULL), most_columns = count > 16 ? 8 : 4;
+  int count = plan.heatmaps + (drawn->ordered != NULL) + (drawn->curve != NULL),
+      most_columns = count > 16 ? 8 : 4;
   plan.rows = (count - 1) / most_columns + 1;
   plan.columns = (count - 1) / plan.rows + 1;
 
@@ -145,9 +147,16 @@ static void draw_panels(canvas *on, const layout *plan) {
                   position_scale(head->keys, i + plan->columns >= plan->heatmaps ? "key" : NULL),
                   position_scale(head->queries, i % plan->columns ? NULL : "query"));
   }
+  const picture *ordered = drawn->ordered;
+  if (ordered) {
+    draw_heatmap(on, panel_box(plan, plan->heatmaps), ordered, MASK_PANEL, plan->pixels_per_point);
+    draw_surround(on, panel_box(plan, plan->heatmaps), "in the kernel's order",
+                  position_scale(ordered->keys, "key slot"),
+                  position_scale(ordered->queries, NULL));
+  }
   const curve *line = drawn->curve;
   if (!line) return;
-  box area = panel_box(plan, plan->heatmaps);
+  box area = panel_box(plan, plan->heatmaps + (ordered != NULL));
   snprintf(caption, sizeof caption, "%s at (%" PRId64 ", %" PRId64 ")", line->entry_point, line->q,
            line->kv);
   draw_curve(on, area, line);

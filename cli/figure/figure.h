@@ -8,8 +8,9 @@ typedef struct figure {
   const char *title, *subtitle;
   picture *heads; /* with the same axes and range */
   int head_count;
-  float score;  /* that the changes were taken at */
-  curve *curve; /* optional */
+  picture *ordered; /* optional: the first head's mask, in the order of a kernel that has one */
+  float score;      /* that the changes were taken at */
+  curve *curve;     /* optional */
 } figure;
 
 /* More samples along a side than this would not show. */

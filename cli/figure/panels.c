@@ -22,6 +22,7 @@ int64_t tiles_per_grid_step(picture_axis along, double length) {
 static void draw_grid(canvas *on, box area, const picture *drawn) {
   const double width = 0.5, opacity = 0.45;
   picture_axis keys = drawn->keys, queries = drawn->queries;
+  if (keys.tile == 1) return;
   int64_t step = tiles_per_grid_step(keys, area.width) * keys.tile;
   for (int64_t at = step; at < keys.length; at += step) {
     double x = area.x + area.width * (double)at / (double)keys.length;

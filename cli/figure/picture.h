@@ -19,7 +19,7 @@ typedef struct picture_axis {
   int64_t first, length; /* positions, as the mod sees them */
   int64_t step;          /* between samples */
   int samples;           /* at least one */
-  int tile;
+  int tile;              /* 1 where the kernel's tiles are not of neighbouring positions */
 } picture_axis;
 
 /* Of the pairs that were sampled. */

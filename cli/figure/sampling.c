@@ -87,8 +87,31 @@ static bool sample_curve(const options *given, const problem *shown, figure *dra
   return true;
 }
 
-bool figure_sample(const options *given, const problem *shown, const fm_analysis *tiles,
-                   figure *drawn) {
+static bool sample_ordered(const options *given, const problem *shown, const fm_kernel_desc *kernel,
+                           figure *drawn) {
+  picture *mask = drawn->ordered = malloc(sizeof *mask);
+  if (!mask) return FAIL("out of memory");
+  *mask = *drawn->heads;
+  mask->range.any_nonzero = false;
+  for (int i = 0; i < drawn->head_count; i++)
+    drawn->heads[i].queries.tile = drawn->heads[i].keys.tile = 1;
+  mask->kept = calloc(samples_of(mask), 1);
+  mask->changes = calloc(samples_of(mask), sizeof(float));
+  if (!mask->kept || !mask->changes) return FAIL("out of memory");
+  fm_sample_desc all = {sizeof all,
+                        given->batch,
+                        mask->head,
+                        .q_step = mask->queries.step,
+                        .q_count = mask->queries.samples,
+                        .kv_step = mask->keys.step,
+                        .kv_count = mask->keys.samples,
+                        .kept = mask->kept,
+                        .order_of = kernel};
+  return succeeded(fm_mod_sample(shown->mod, &shown->call, &all));
+}
+
+bool figure_sample(const options *given, const problem *shown, const fm_kernel_desc *kernel,
+                   const fm_analysis *tiles, figure *drawn) {
   const number_list *heads = &given->heads;
   sequence at = sequence_of(shown, given->batch);
   if (!at.queries || !at.keys) return FAIL("there is nothing to draw without queries and keys");
@@ -104,14 +127,20 @@ bool figure_sample(const options *given, const problem *shown, const fm_analysis
     if (!sample_head(given, shown, drawn, i)) return false;
   }
   turn_scores_into_changes(drawn);
+  if (*tiles->order && !sample_ordered(given, shown, kernel, drawn)) return false;
   return sample_curve(given, shown, drawn);
 }
 
-void figure_free(figure *drawn) {
-  for (int i = 0; i < drawn->head_count; i++) {
-    free(drawn->heads[i].kept);
-    free(drawn->heads[i].changes);
+static void free_pictures(picture *pictures, int count) {
+  for (int i = 0; pictures && i < count; i++) {
+    free(pictures[i].kept);
+    free(pictures[i].changes);
   }
-  free(drawn->heads);
+  free(pictures);
+}
+
+void figure_free(figure *drawn) {
+  free_pictures(drawn->heads, drawn->head_count);
+  free_pictures(drawn->ordered, 1);
   free(drawn->curve);
 }

@@ -6,8 +6,8 @@
 #include "cli/figure/figure.h"
 
 /* Fills all of a zeroed figure but its titles. Free it either way. */
-bool figure_sample(const options *given, const problem *shown, const fm_analysis *tiles,
-                   figure *drawn);
+bool figure_sample(const options *given, const problem *shown, const fm_kernel_desc *kernel,
+                   const fm_analysis *tiles, figure *drawn);
 void figure_free(figure *drawn);
 
 #endif

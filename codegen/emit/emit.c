@@ -309,6 +309,23 @@ static void emit_param_grads(const fm_printer *self) {
   fm_text_add(text, "  return 0;\n}\n");
 }
 
+static void emit_globals(fm_printer self) {
+  static const char *const constants[] = {"kGlobalQueries", "kGlobalKeys"};
+  static const char *const signatures[] = {"bool is_global_query(" SCOPE ", int token)",
+                                           "bool is_global_key(" SCOPE ", int token)"};
+  self.q = self.kv = "token";
+  for (int side = 0; side < FM_ORDER_SIDES; side++) {
+    fm_id global = self.variant->globals[side];
+    fm_text_format(self.text, "\nconstexpr bool %s = %s;\n", constants[side],
+                   global == FM_NO_NODE ? "false" : "true");
+    if (global == FM_NO_NODE) {
+      fm_text_format(self.text, "FM_DEVICE %s { return false; }\n", signatures[side]);
+    } else {
+      emit_function(&self, signatures[side], global);
+    }
+  }
+}
+
 void fm_variant_emit(const fm_variant *variant, fm_text *text) {
   const fm_traits *traits = &variant->traits;
   fm_text_format(text,
@@ -328,6 +345,7 @@ void fm_variant_emit(const fm_variant *variant, fm_text *text) {
   self.kv = "q"; /* a backward variant's name for the query */
   emit_function(&self, "float sink(" SCOPE ", int q)", variant->sink);
   if (traits->backward) emit_param_grads(&self);
+  if (traits->ordered) emit_globals(self);
   fm_text_add(text, "\n}  // namespace variant\n}  // namespace fm\n");
 }
 

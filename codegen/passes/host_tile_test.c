@@ -4,10 +4,10 @@
 
 #include "codegen/passes/optimised.h"
 
-static fm_needed list_needed(fm_work *work, fm_id root) {
-  bool *live = fm_work_live(work, &root, 1);
-  fm_needed needed = {fm_work_array(work, root + 1, sizeof(fm_id)), 0};
-  for (fm_id id = 0; live && needed.ids && id <= root; id++) {
+fm_needed fm_list_needed(fm_work *work, const fm_id *roots, int root_count) {
+  bool *live = fm_work_live(work, roots, root_count);
+  fm_needed needed = {fm_work_array(work, work->graph.count, sizeof(fm_id)), 0};
+  for (fm_id id = 0; live && needed.ids && id < work->graph.count; id++) {
     if (live[id]) needed.ids[needed.count++] = id;
   }
   free(live);
@@ -15,8 +15,8 @@ static fm_needed list_needed(fm_work *work, fm_id root) {
 }
 
 void fm_variant_list_host_nodes(fm_variant *variant) {
-  variant->may_keep_nodes = list_needed(&variant->work, variant->host_tile_test.may_keep);
-  variant->keeps_all_nodes = list_needed(&variant->work, variant->host_tile_test.keeps_all);
+  variant->may_keep_nodes = fm_list_needed(&variant->work, &variant->host_tile_test.may_keep, 1);
+  variant->keeps_all_nodes = fm_list_needed(&variant->work, &variant->host_tile_test.keeps_all, 1);
 }
 
 static bool holds(const fm_variant *variant, fm_needed test, const fm_environment *environment,

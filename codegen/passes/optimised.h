@@ -3,10 +3,11 @@
 #define FM_CODEGEN_PASSES_OPTIMISED_H
 
 #include "codegen/autodiff/backward.h"
+#include "codegen/order/rewrite.h"
 #include "codegen/passes/passes.h"
 #include "codegen/variant.h"
 
-/* The nodes that a root needs, in order, with the root last. */
+/* The nodes that some roots need, in order, with a root last. */
 typedef struct fm_needed {
   fm_id *ids;
   int count;
@@ -29,6 +30,9 @@ struct fm_variant {
   fm_param_grad *param_grads; /* those of `backward`, in the work's graph */
   fm_id dscore_factor;        /* a constant, taken out of the derivative */
 
+  fm_rewritten over_slots;       /* an ordered variant's program */
+  fm_id globals[FM_ORDER_SIDES]; /* those of `over_slots`, in the work's graph */
+
   fm_tile_test host_tile_test;
   fm_needed may_keep_nodes, keeps_all_nodes;
 
@@ -47,7 +51,11 @@ void fm_variant_fold_derivatives(fm_variant *variant, fm_id score);
 /* tiled_reads.c: after hoisting. */
 void fm_variant_find_tiled_reads(fm_variant *variant);
 
-/* host_tile_test.c */
+/* blocks.c: once the mask is normalised. */
+void fm_variant_find_blocks(fm_variant *variant);
+
+/* host_tile_test.c. The caller frees a list's ids. */
+fm_needed fm_list_needed(fm_work *work, const fm_id *roots, int root_count);
 void fm_variant_list_host_nodes(fm_variant *variant);
 
 #endif

@@ -137,7 +137,27 @@ static bool needs_tensor(const fm_node *node) {
   return fm_op_is_bound(node->op) && node->op != FM_OP_PARAMETER;
 }
 
-static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host) {
+/* In a box of a grid, a token's remainder is one of its digits, and so rises from corner to corner.
+ */
+static fm_interval in_grid_box(fm_work *work, fm_id id, const fm_interval *intervals) {
+  fm_interval loose = fm_interval_of(work, id, intervals);
+  fm_node node = fm_work_node(work, id);
+  fm_level level = work->facts[id].level;
+  if (node.op != FM_OP_MOD || node.type != FM_TYPE_INT || !intervals[node.operands[1]].point ||
+      (level != FM_LEVEL_ROW && level != FM_LEVEL_COLUMN)) {
+    return loose;
+  }
+  fm_interval of = intervals[node.operands[0]];
+  fm_id by = intervals[node.operands[1]].low;
+  fm_id low = fm_op2(work, FM_OP_MOD, of.low, by), high = fm_op2(work, FM_OP_MOD, of.high, by);
+  fm_id rises = fm_op2(work, FM_OP_LE, low, high);
+  low = fm_graph_select(&work->graph, rises, low, loose.low);
+  return fm_interval_between(work, low, fm_graph_select(&work->graph, rises, high, loose.high));
+}
+
+typedef fm_interval interval_rule(fm_work *work, fm_id id, const fm_interval *intervals);
+
+static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host, interval_rule *rule) {
   bool *live = fm_work_live(work, &mask, 1);
   fm_interval *intervals = fm_work_array(work, mask + 1, sizeof *intervals);
   fm_tile_test test = {FM_NO_NODE, FM_NO_NODE};
@@ -151,7 +171,7 @@ static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host) {
       } else if ((on_host && needs_tensor(&work->graph.nodes[id])) || work->graph.count > limit) {
         intervals[id] = fm_interval_static(work, id);
       } else {
-        intervals[id] = fm_interval_of(work, id, intervals);
+        intervals[id] = rule(work, id, intervals);
       }
     }
     test = (fm_tile_test){intervals[mask].low, intervals[mask].high};
@@ -163,7 +183,7 @@ static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host) {
 
 fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask) {
   choose_summaries(work, mask);
-  return derive(work, mask, false);
+  return derive(work, mask, false, fm_interval_of);
 }
 
 fm_id fm_derive_score_test(fm_work *work, fm_id score) {
@@ -172,5 +192,9 @@ fm_id fm_derive_score_test(fm_work *work, fm_id score) {
 }
 
 fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask) {
-  return derive(work, mask, true);
+  return derive(work, mask, true, fm_interval_of);
+}
+
+fm_tile_test fm_derive_grid_test(fm_work *work, fm_id mask) {
+  return derive(work, mask, true, in_grid_box);
 }

@@ -16,6 +16,9 @@ enum { LONGEST_UNROLLED_SCORE = 128 };
  * that say which rows a thread has. */
 enum { UNSTAGED_WORD_COST = 12, PACKED_ROW_REGISTERS = 2 };
 
+/* For blocks that no tile divides, or whose size is a parameter. */
+enum { USUAL_BLOCK_TILE = 64 };
+
 static bool has_bounded_scores(const fm_kernel_spec *spec, const fm_traits *traits) {
   return spec->dtype == FM_BF16 && spec->math == FM_MATH_FAST &&
          traits->score_bound <= LARGEST_USEFUL_BOUND && !(spec->features & FM_FEATURE_MAX_SCORES);
@@ -34,16 +37,30 @@ fm_status fm_config_check_stored(const fm_kernel_spec *spec, fm_fault *fault) {
 }
 
 fm_config fm_config_start(const fm_kernel_spec *spec, const fm_traits *traits) {
+  const bool has_blocks = fm_config_follows_blocks(spec, traits);
+  const fm_block_size none = {0};
   return (fm_config){
       .launch = {.spec = *spec,
                  .resident_blocks = 1,
                  .has_mask = traits->has_mask,
                  .mask_uses_batch = traits->mask_uses_batch,
                  .mask_uses_head = traits->mask_uses_head,
-                 .word_count = traits->word_count},
+                 .word_count = traits->word_count,
+                 .ordered = traits->ordered,
+                 .row_blocks = has_blocks ? traits->row_blocks : none,
+                 .column_blocks = has_blocks ? traits->column_blocks : none},
       .bounded_scores = traits->no_softmax || has_bounded_scores(spec, traits),
       .long_score = traits->score_cost > LONGEST_UNROLLED_SCORE,
   };
+}
+
+int fm_config_block_tile(fm_block_size blocks, int step, int widest) {
+  for (int tile = widest; !blocks.word && tile >= step; tile -= step) {
+    /* The narrowest tiles pay only for blocks that are as small. */
+    if (blocks.factor % tile == 0 && (tile >= 3 * FM_SMALLEST_BLOCK || tile == blocks.factor))
+      return tile;
+  }
+  return USUAL_BLOCK_TILE;
 }
 
 static bool stages_values(const fm_traits *traits) {
@@ -124,6 +141,11 @@ static void emit_bool(fm_text *text, const char *name, bool value) {
   fm_text_format(text, "constexpr bool %s = %s;\n", name, value ? "true" : "false");
 }
 
+static void emit_block_size(fm_text *text, const char *name, fm_block_size size) {
+  fm_text_format(text, "constexpr int %sFactor = %d, %sWord = %d;\n", name, size.factor, name,
+                 size.word);
+}
+
 static int count_learned(const fm_learned *learned) {
   int count = 0;
   for (size_t i = 0; i < sizeof learned->bits / sizeof *learned->bits; i++) {
@@ -171,6 +193,8 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
                  (launch->spec.features & FM_FEATURE_DROPOUT) != 0);
   fm_text_format(text, "#define FM_PACK_GQA %d\n", launch->pack_gqa);
   fm_text_format(text, "#define FM_KEY_LISTS %d\n", fm_spec_has_lists(spec));
+  fm_text_format(text, "#define FM_ORDERED %d\n", launch->ordered);
+  fm_text_format(text, "#define FM_GATHERS_ROWS %d\n", fm_config_gathers_rows(launch));
   fm_text_format(text, "#define FM_LATENT %d\n", launch->latent);
   fm_text_format(text, "#define FM_SPLITS %d\n\n", launch->splits);
   fm_text_add(text, "namespace fm::config {\n");
@@ -204,6 +228,9 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   emit_bool(text, "kLongScore", config->long_score);
   emit_bool(text, "kMaskUsesBatch", launch->mask_uses_batch);
   emit_bool(text, "kMaskUsesHead", launch->mask_uses_head);
+  emit_bool(text, "kPlansPatterns", fm_config_plans_patterns(launch));
+  emit_block_size(text, "kRowBlocks", launch->row_blocks);
+  emit_block_size(text, "kColumnBlocks", launch->column_blocks);
   if (backward) emit_backward(config, text);
   fm_text_add(text, "}  // namespace fm::config\n\n");
   fm_variant_emit(variant, text);

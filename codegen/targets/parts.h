@@ -8,6 +8,8 @@ static inline int fm_round_up(int value, int step) { return (value + step - 1) /
 
 static inline int fm_larger(int a, int b) { return a > b ? a : b; }
 
+static inline int fm_smaller(int a, int b) { return a < b ? a : b; }
+
 static inline int fm_config_element_bytes(const fm_kernel_spec *spec) {
   return spec->dtype == FM_F32 ? 4 : 2;
 }
@@ -31,6 +33,15 @@ fm_traits fm_config_use_stream_k(fm_config *config, const fm_traits *traits);
 /* The parts of that which kernels with key lists need too: forward, and backward. */
 fm_traits fm_config_pack_heads(fm_config *config, const fm_traits *traits);
 fm_traits fm_config_stage_nothing(fm_config *config, const fm_traits *traits);
+
+/* Whether there is a block mask, and nothing else that decides which tiles are visited. */
+static inline bool fm_config_follows_blocks(const fm_kernel_spec *spec, const fm_traits *traits) {
+  return traits->row_blocks.factor &&
+         !(spec->features & (FM_FEATURE_KEY_LISTS | FM_FEATURE_TOLERANCE));
+}
+
+/* The side of a tile that suits a block mask: a multiple of `step`. */
+int fm_config_block_tile(fm_block_size blocks, int step, int widest);
 
 /* The shared memory for the positions and pages of so many tiles; 0 without key lists. */
 int fm_config_listed_bytes(const fm_launch_config *launch, int tiles);

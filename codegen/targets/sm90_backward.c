@@ -9,6 +9,7 @@ enum {
   CONSUMER_WARPS = 8,
   MAX_HEAD_DIM = 256,
   PRODUCTS_PER_CYCLE = 1600,
+  SPLIT_PRODUCTS_PER_CYCLE = 1150, /* where the consumers share one tile of 64 keys */
   CRAMPED_ALLOWANCE = 8, /* registers: a few spills cost less than a tile of half the keys */
 };
 
@@ -101,6 +102,18 @@ static fm_config choose_hopper(const fm_kernel_spec *spec, const fm_traits *trai
   return configure_hopper(spec, traits, 64, 64, false);
 }
 
+/* A smaller tile, for a block mask whose edges would cross the usual one. */
+static fm_status follow_blocks(const fm_config *usual, const fm_traits *traits,
+                               fm_config_list *list, fm_fault *fault) {
+  const fm_launch_config *launch = &usual->launch;
+  int keys = fm_config_block_tile(traits->row_blocks, 64, launch->tile_q);
+  int queries = fm_config_block_tile(traits->column_blocks, 64, launch->tile_kv);
+  if (keys == launch->tile_q && queries == launch->tile_kv) return FM_OK;
+  fm_config config = configure_hopper(&launch->spec, traits, keys, 64, false);
+  fm_backward_estimate(&config, traits, keys == 64 ? SPLIT_PRODUCTS_PER_CYCLE : PRODUCTS_PER_CYCLE);
+  return fm_backward_add(&config, list, fault);
+}
+
 fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *traits,
                                    fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_hopper(spec, fault));
@@ -113,6 +126,7 @@ fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *
   fm_config config = choose_hopper(spec, traits);
   fm_backward_estimate(&config, traits, PRODUCTS_PER_CYCLE);
   FM_TRY(fm_backward_add(&config, list, fault));
+  if (fm_config_follows_blocks(spec, traits)) FM_TRY(follow_blocks(&config, traits, list, fault));
   /* Every tile of keys must meet every tile of queries, so that the first and last are known. */
   if (fm_config_has_plan(&config.launch) || config.query_parts > 1 || is_cramped(&config))
     return FM_OK;

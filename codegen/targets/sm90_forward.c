@@ -9,7 +9,9 @@ enum {
   WIDEST_PRODUCT = 256, /* the columns of V that a consumer has registers for */
   TILED_REGISTERS = 4,
   DEAR_DIAGONAL = 24, /* instructions; anything cheaper is not worth a barrier */
-  SHARED_LIMIT = 227 * 1024,
+  MULTIPROCESSOR_SHARED = 228 * 1024,
+  RESERVED_SHARED = 1024,   /* for each block */
+  L2_BYTES_PER_CYCLE = 40,  /* for each multiprocessor */
   BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, work tiles and barriers */
   STREAM_K_BYTES = 128,     /* for its larger work tiles */
   WIDENER_BYTES = 64,       /* for its barriers */
@@ -54,8 +56,9 @@ static int shared_bytes(const fm_config *config, const fm_traits *traits) {
 
 static int spare_registers(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
-  int left = 512 - config->producer_registers - (launch->spec.kv_dtype ? WIDENER_REGISTERS : 0);
-  int budget = consumers(config) == 1 ? 248 : left / consumers(config) / 8 * 8;
+  int left = 512 / launch->resident_blocks - config->producer_registers -
+             (launch->spec.kv_dtype ? WIDENER_REGISTERS : 0);
+  int budget = fm_smaller(left / consumers(config) / 8 * 8, 248);
   int operands = config->value_part / 2 + launch->tile_kv * 3 / 4 + config->q_register_columns / 4;
   int busiest = traits->score_registers > traits->mask_registers ? traits->score_registers
                                                                  : traits->mask_registers;
@@ -71,7 +74,8 @@ static int spare_registers(const fm_config *config, const fm_traits *traits) {
 }
 
 static bool fits(const fm_config *config, const fm_traits *traits) {
-  return shared_bytes(config, traits) <= SHARED_LIMIT && spare_registers(config, traits) >= 0;
+  int room = MULTIPROCESSOR_SHARED / config->launch.resident_blocks - RESERVED_SHARED;
+  return shared_bytes(config, traits) <= room && spare_registers(config, traits) >= 0;
 }
 
 /* A step takes the longer of the tensor cores' time and one warp's own chain of instructions, which
@@ -87,6 +91,11 @@ static void estimate_cycles(fm_config *config, const fm_traits *traits) {
   int widening = fm_config_widening_cycles(launch, launch->spec.head_dim + config->value_part);
   launch->tile_cycles = passes * (fm_larger(chain, tensor) + widening / 2);
   launch->row_cycles = passes * (consumers(config) == 3 ? 1400 : 800) + 6 * launch->spec.value_dim;
+  if (launch->resident_blocks == 1) return;
+  int loading =
+      2 * launch->tile_kv * (launch->spec.head_dim + launch->spec.value_dim) / L2_BYTES_PER_CYCLE;
+  launch->tile_cycles = fm_larger(launch->tile_cycles * 6 / 10, loading);
+  launch->row_cycles /= 2;
 }
 
 /* Takes a setting if there is room for it. */
@@ -125,13 +134,23 @@ static void suit_short_products(fm_config *config, const fm_traits *traits) {
   config->long_turns = !config->bounded_scores && (consumers(config) == 2 || config->copies_tiles);
 }
 
+typedef struct layout {
+  int consumers, narrowest_kv;
+  bool splits;
+  int widest_kv; /* unless 0 */
+  bool paired;   /* two blocks share a multiprocessor */
+} layout;
+
 /* A lone consumer takes any mod: one that still does not fit runs with spills. */
-static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int consumer_count,
-                       int narrowest_kv, bool splits, fm_config_list *list) {
+static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, layout wanted,
+                       fm_config_list *list) {
+  const int consumer_count = wanted.consumers;
+  const bool splits = wanted.splits;
   fm_config config = fm_config_start(spec, traits);
   fm_launch_config *launch = &config.launch;
   launch->tile_q = consumer_count * WARPGROUP_ROWS;
-  launch->tile_kv = WIDEST_KV;
+  launch->tile_kv = wanted.widest_kv ? wanted.widest_kv : WIDEST_KV;
+  launch->resident_blocks = 1 + wanted.paired;
   launch->threads = (consumer_count + (spec->kv_dtype ? 2 : 1)) * WARPGROUP_THREADS;
   launch->scans_mask = traits->mask_is_linear && !(launch->spec.features & FM_FEATURE_RAGGED);
   fm_traits adjusted = splits ? fm_config_use_stream_k(&config, traits) : *traits;
@@ -141,8 +160,9 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int 
   config.kv_stages = 2;
   config.value_part = fm_round_up(spec->value_dim / value_passes(spec), 16);
   config.copies_tiles = !splits && fm_config_may_copy_tiles(spec, traits);
-  while (!fits(&config, traits) && launch->tile_kv > narrowest_kv) launch->tile_kv -= KV_STEP;
-  if (!fits(&config, traits) && consumer_count > 1) return false;
+  while (!fits(&config, traits) && launch->tile_kv > wanted.narrowest_kv)
+    launch->tile_kv -= KV_STEP;
+  if (!fits(&config, traits) && (consumer_count > 1 || wanted.paired)) return false;
   config.shared_diagonals = traits->diagonal_cost >= DEAR_DIAGONAL && !splits &&
                             consumer_count > 1 && launch->tile_kv >= WARPGROUP_ROWS;
   use_spare_room(&config, traits);
@@ -151,6 +171,43 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, int 
   estimate_cycles(&config, traits);
   fm_config_list_add(list, &config);
   return true;
+}
+
+static bool is_listed(const fm_config_list *list, layout wanted) {
+  for (int i = 0; i < list->count; i++) {
+    const fm_launch_config *launch = &list->items[i].launch;
+    if (consumers(&list->items[i]) == wanted.consumers && launch->tile_kv == wanted.widest_kv &&
+        launch->resident_blocks == 1 + wanted.paired && !launch->splits) {
+      return true;
+    }
+  }
+  return false;
+}
+
+/* Lists tiles of just so many keys, or else of half as many if those are still wide. */
+static bool add_exact(const fm_kernel_spec *spec, const fm_traits *traits, int consumer_count,
+                      bool paired, int keys, fm_config_list *list) {
+  layout wanted = {consumer_count, keys, .widest_kv = keys, .paired = paired};
+  if (is_listed(list, wanted) || add_config(spec, traits, wanted, list)) return true;
+  return keys > WARPGROUP_ROWS && keys % (2 * KV_STEP) == 0 &&
+         add_exact(spec, traits, consumer_count, paired, keys / 2, list);
+}
+
+/* Tiles whose edges are a block mask's. The consumers of a block must visit the same tiles, so
+ * where rows of 64 differ, two blocks of one consumer each fill a multiprocessor. */
+static void follow_blocks(const fm_kernel_spec *spec, const fm_traits *traits,
+                          fm_config_list *list) {
+  if (spec->head_dim > WIDEST_PRODUCT || spec->value_dim > WIDEST_PRODUCT || spec->kv_dtype) return;
+  int keys = fm_config_block_tile(traits->column_blocks, KV_STEP, WIDEST_KV);
+  int groups =
+      fm_config_block_tile(traits->row_blocks, WARPGROUP_ROWS, 3 * WARPGROUP_ROWS) / WARPGROUP_ROWS;
+  if (groups == 3 && !add_exact(spec, traits, 3, false, keys, list))
+    groups = traits->row_blocks.factor % (2 * WARPGROUP_ROWS) ? 1 : 2;
+  /* Heads that share a mask can share a tile. */
+  if (groups == 2 || (groups == 1 && !traits->mask_uses_head))
+    add_exact(spec, traits, 2, false, keys, list);
+  if (groups == 1 && !add_exact(spec, traits, 1, true, keys, list) && keys <= WARPGROUP_ROWS)
+    add_exact(spec, traits, 1, false, keys, list);
 }
 
 fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
@@ -177,11 +234,13 @@ fm_status fm_config_check_hopper(const fm_kernel_spec *spec, fm_fault *fault) {
 fm_status fm_configs_sm90_forward(const fm_kernel_spec *spec, const fm_traits *traits,
                                   fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_hopper(spec, fault));
-  if (!spec->kv_dtype) add_config(spec, traits, 3, 96, false, list);
-  add_config(spec, traits, 2, spec->head_dim > WIDEST_PRODUCT ? 32 : 48, false, list);
-  add_config(spec, traits, 1, KV_STEP, false, list);
-  add_config(spec, traits, 2, 48, true, list);
-  add_config(spec, traits, 1, KV_STEP, true, list);
+  if (!spec->kv_dtype) add_config(spec, traits, (layout){3, 96, .splits = false}, list);
+  add_config(spec, traits, (layout){2, spec->head_dim > WIDEST_PRODUCT ? 32 : 48, .splits = false},
+             list);
+  add_config(spec, traits, (layout){1, KV_STEP, .splits = false}, list);
+  add_config(spec, traits, (layout){2, 48, .splits = true}, list);
+  add_config(spec, traits, (layout){1, KV_STEP, .splits = true}, list);
+  if (fm_config_follows_blocks(spec, traits)) follow_blocks(spec, traits, list);
   return FM_OK;
 }
 

@@ -14,29 +14,18 @@ static fm_status analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call 
     return FM_FAIL(fault, FM_ERROR_ARGUMENT, "fm_count_desc.flags is not made of FM_COUNT_* flags");
   }
   fm_checked checked;
-  fm_device device;
-  fm_request request = {.checked = &checked};
-  FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
   FM_TRY(fm_check_call(mod, call, (fm_needs){.tensors = mod->mask_reads}, &checked, fault));
   FM_TRY(fm_inspect_check(&checked.job, fault));
-  if (request.desc.backend == FM_BACKEND_CPU) {
-    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the CPU back end has no tiles to analyse");
-  }
-  int ordinal = 0;
-  if (fm_context_peek(&ordinal, &device, fault) == FM_OK) {
-    request.device = &device;
-  } else if (!request.desc.arch) {
-    request.desc.arch = FM_ASSUMED_ARCH;
-  }
   fm_kernel_set *set = NULL;
   fm_kernel *kernel = NULL;
-  FM_TRY(fm_select(mod, &request, &set, &kernel, fault));
+  FM_TRY(fm_inspect_select(mod, desc, &checked, &set, &kernel, fault));
   fm_analysis totals = {.tile_q = kernel->launch.tile_q,
                         .tile_kv = kernel->launch.tile_kv,
                         .notes = fm_variant_notes(set->variant)};
   if (!fm_shape_is_empty(&checked.job.shape)) {
     totals.tile_q = fm_launch_tile_queries(&kernel->launch, &checked.job.shape);
-    FM_TRY(fm_take_census(mod, set->variant, &checked, &how, &totals, fault));
+    const fm_variant *variant = kernel->launch.ordered ? set->ordered : set->variant;
+    FM_TRY(fm_take_census(kernel, variant, &checked, &how, &totals, fault));
   }
   return fm_descriptor_write(analysis, &totals, sizeof totals, "fm_analysis", fault);
 }

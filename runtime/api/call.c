@@ -37,7 +37,11 @@ static fm_status run_on_gpu(fm_kernel *kernel, fm_context *context, const fm_che
   if (call->plan)
     FM_TRY(fm_plan_check(&kernel->mod->interface, &kernel->launch, &checked->job, context, fault));
   if (fm_job_has_no_output(&checked->job)) return FM_OK;
-  const fm_job *job = &checked->job;
+  fm_found_order found;
+  FM_TRY(fm_kernel_order(kernel, checked, &found, fault));
+  fm_job ordered = checked->job;
+  ordered.order = &found.order;
+  const fm_job *job = &ordered;
   fm_warn_of_short_tensors(&kernel->mod->interface, job, &checked->arguments);
   FM_TRY(fm_check_call_reach(context, call, fault));
   FM_TRY(fm_check_mask_reach(context, &kernel->mod->interface, job, &checked->arguments, fault));
@@ -148,6 +152,9 @@ static fm_status create_plan(fm_kernel *kernel, const fm_call *call, void *memor
   FM_TRY(fm_check_call(kernel->mod, call, (fm_needs){.tensors = kernel->mod->mask_reads}, &checked,
                        fault));
   FM_TRY(check_fit(kernel, &checked.job, fault));
+  fm_found_order found;
+  FM_TRY(fm_kernel_order(kernel, &checked, &found, fault));
+  checked.job.order = &found.order;
   fm_plan_request request = {&kernel->mod->interface, &kernel->launch, &checked.job,
                              &checked.arguments,      load_planner,    kernel};
   return fm_plan_make(&request, memory, bytes, plan, fault);

@@ -3,7 +3,7 @@
 #include "runtime/api/census.h"
 
 #include "codegen/passes/tile_probe.h"
-#include "runtime/api/inspect.h"
+#include "runtime/api/host_order.h"
 
 /* Work is counted in fm_strip_work's units and not timed, so that an estimate is repeatable. */
 enum {
@@ -15,6 +15,8 @@ enum {
 
 typedef struct census {
   fm_strip strip;
+  fm_host_order order;
+  fm_environment environment; /* the probe's */
   fm_tile_probe *probe;
   const fm_count_desc *how;
   fm_analysis *totals;
@@ -220,6 +222,7 @@ static void count_head(census *self, const fm_job *job, int64_t b, int64_t h, ui
   fm_box whole;
   if (!whole_box(&sequence, &whole)) return;
   uint64_t work_limit = work_done(self) + allowance;
+  fm_host_order_apply(&self->order, b, &self->strip);
   fm_inspect_set_head(&self->strip, &sequence, h, 0);
   fm_tile_probe_begin(self->probe, whole, allowance / 2 / FM_SCALAR_WORK);
   if (self->open) {
@@ -278,8 +281,10 @@ static fm_status count_masked(census *self, const fm_variant *variant, const fm_
                               fm_fault *fault) {
   fm_analysis *totals = self->totals;
   fm_arena *arena = &self->strip.arena;
-  self->probe = fm_tile_probe_create(variant, &self->strip.environment, totals->tile_q,
-                                     totals->tile_kv, arena);
+  self->environment = self->strip.environment;
+  if (self->order.bound) self->environment.bound = self->order.bound;
+  self->probe =
+      fm_tile_probe_create(variant, &self->environment, totals->tile_q, totals->tile_kv, arena);
   if (!self->probe) return FM_FAIL_MEMORY(fault);
   if (self->how->flags & FM_COUNT_MAY_ESTIMATE) {
     self->open = FM_ARENA_NEW(arena, fm_box, least(self->all_tiles + 1, MOST_BOXES));
@@ -295,8 +300,9 @@ static fm_status count_masked(census *self, const fm_variant *variant, const fm_
   return FM_OK;
 }
 
-fm_status fm_take_census(const fm_mod *mod, const fm_variant *variant, const fm_checked *checked,
+fm_status fm_take_census(fm_kernel *kernel, const fm_variant *variant, const fm_checked *checked,
                          const fm_count_desc *how, fm_analysis *totals, fm_fault *fault) {
+  const fm_mod *mod = kernel->mod;
   census self = {.how = how, .totals = totals};
   FM_TRY(measure_call(&self, &checked->job, fault));
   if (!fm_variant_traits(variant)->has_mask) {
@@ -305,7 +311,10 @@ fm_status fm_take_census(const fm_mod *mod, const fm_variant *variant, const fm_
     return FM_OK;
   }
   fm_status status = fm_inspect_open(&self.strip, mod, mod->program.mask, checked, fault);
+  if (status == FM_OK) status = fm_host_order_open(&self.order, kernel, checked, fault);
   if (status == FM_OK) status = count_masked(&self, variant, &checked->job, fault);
+  fm_host_order_describe(&self.order, totals->order, sizeof totals->order);
+  fm_host_order_free(&self.order);
   fm_strip_free(&self.strip);
   return status;
 }

@@ -5,7 +5,7 @@
 #include "runtime/kernels/select.h"
 
 /* Fills the counts of an analysis that has its tile sizes. */
-fm_status fm_take_census(const fm_mod *mod, const fm_variant *variant, const fm_checked *checked,
+fm_status fm_take_census(fm_kernel *kernel, const fm_variant *variant, const fm_checked *checked,
                          const fm_count_desc *how, fm_analysis *totals, fm_fault *fault);
 
 #endif

@@ -2,12 +2,34 @@
 
 #include "runtime/kernels/formulas.h"
 
+fm_status fm_inspect_select(fm_mod *mod, const fm_kernel_desc *desc, const fm_checked *checked,
+                            fm_kernel_set **set, fm_kernel **kernel, fm_fault *fault) {
+  fm_request request = {.checked = checked};
+  FM_TRY(fm_kernel_desc_read(desc, &request.desc, fault));
+  if (request.desc.backend == FM_BACKEND_CPU) {
+    return FM_FAIL(fault, FM_ERROR_UNSUPPORTED, "the CPU back end has no tiles to analyse");
+  }
+  fm_device device;
+  int ordinal = 0;
+  if (fm_context_peek(&ordinal, &device, fault) == FM_OK) {
+    request.device = &device;
+  } else if (!request.desc.arch) {
+    request.desc.arch = FM_ASSUMED_ARCH;
+  }
+  return fm_select(mod, &request, set, kernel, fault);
+}
+
 fm_status fm_inspect_open(fm_strip *strip, const fm_mod *mod, fm_id root, const fm_checked *checked,
                           fm_fault *fault) {
+  return fm_inspect_open_graph(strip, mod, &mod->program.graph, root, checked, fault);
+}
+
+fm_status fm_inspect_open_graph(fm_strip *strip, const fm_mod *mod, const fm_graph *graph,
+                                fm_id root, const fm_checked *checked, fm_fault *fault) {
   fm_value inputs[FM_INPUT_COUNT];
   fm_scope scope = fm_job_scope(&checked->job);
   fm_scope_inputs(&scope, inputs);
-  FM_TRY(fm_strip_init(strip, &mod->program.graph, root, inputs, fault));
+  FM_TRY(fm_strip_init(strip, graph, root, inputs, fault));
   fm_bound *bound = FM_ARENA_NEW(&strip->arena, fm_bound, (size_t)mod->interface.count);
   if (!bound) return FM_FAIL_MEMORY(fault);
   fm_mod_bound(mod, &checked->arguments, bound);

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "runtime/api/inspect.h"
+#include "runtime/api/host_order.h"
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
 
@@ -44,7 +44,7 @@ static void fill_rectangle(fm_strip *strip, const fm_cpu_sequence *sequence,
 
 static fm_status sample_root(const fm_mod *mod, const fm_checked *checked,
                              const fm_cpu_sequence *sequence, const fm_sample_desc *desc,
-                             bool scores, fm_fault *fault) {
+                             fm_host_order *order, bool scores, fm_fault *fault) {
   fm_id root = scores ? mod->program.score : mod->program.mask;
   if (root == FM_NO_NODE) {
     size_t count = (size_t)(desc->q_count * desc->kv_count);
@@ -54,7 +54,10 @@ static fm_status sample_root(const fm_mod *mod, const fm_checked *checked,
   }
   fm_strip strip;
   fm_status status = fm_inspect_open(&strip, mod, root, checked, fault);
-  if (status == FM_OK) fill_rectangle(&strip, sequence, desc, scores);
+  if (status == FM_OK) {
+    fm_host_order_apply(order, desc->b, &strip);
+    fill_rectangle(&strip, sequence, desc, scores);
+  }
   fm_strip_free(&strip);
   return status;
 }
@@ -67,6 +70,22 @@ static void drop_padding(const fm_cpu_sequence *sequence, const fm_sample_desc *
     if (first >= desc->kv_count) continue;
     memset(desc->kept + row * desc->kv_count + first, 0, (size_t)(desc->kv_count - first));
   }
+}
+
+static fm_status sample_area(fm_mod *mod, const fm_checked *checked, const fm_sample_desc *area,
+                             fm_host_order *order, fm_fault *fault) {
+  if (area->order_of) {
+    fm_kernel_set *set = NULL;
+    fm_kernel *kernel = NULL;
+    FM_TRY(fm_inspect_select(mod, area->order_of, checked, &set, &kernel, fault));
+    FM_TRY(fm_host_order_open(order, kernel, checked, fault));
+  }
+  fm_cpu_sequence sequence = fm_cpu_sequence_of(&checked->job, area->b);
+  if (area->kept) {
+    FM_TRY(sample_root(mod, checked, &sequence, area, order, false, fault));
+    drop_padding(&sequence, area);
+  }
+  return area->scores ? sample_root(mod, checked, &sequence, area, order, true, fault) : FM_OK;
 }
 
 static fm_status sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc,
@@ -87,12 +106,10 @@ static fm_status sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *
   if (!area.q_count || !area.kv_count) return FM_OK;
   FM_TRY(check_index("b", area.b, shape->batch, fault));
   FM_TRY(check_index("h", area.h, shape->heads, fault));
-  fm_cpu_sequence sequence = fm_cpu_sequence_of(&checked.job, area.b);
-  if (area.kept) {
-    FM_TRY(sample_root(mod, &checked, &sequence, &area, false, fault));
-    drop_padding(&sequence, &area);
-  }
-  return area.scores ? sample_root(mod, &checked, &sequence, &area, true, fault) : FM_OK;
+  fm_host_order order = {0};
+  fm_status status = sample_area(mod, &checked, &area, &order, fault);
+  fm_host_order_free(&order);
+  return status;
 }
 
 fm_status fm_mod_sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc) {

@@ -4,7 +4,7 @@
 
 #include "base/fault.h"
 #include "templates/abi/launch_config.h"
-#include "templates/abi/scope.h"
+#include "templates/abi/order_arguments.h"
 
 /* Where sequences differ, the lengths are the longest that the call allows. */
 typedef struct fm_shape {
@@ -30,6 +30,8 @@ typedef struct fm_job {
   const fm_tensor *const *learned;
   int declaration_count;
   bool no_softmax;
+  const fm_order *order;     /* for an ordered kernel; NULL leaves a grid's tokens in place */
+  const fm_tensor *gathered; /* q, k, v and dout in that order, for TMA to read; or NULL */
 } fm_job;
 
 /* f32 is always precise. */

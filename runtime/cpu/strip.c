@@ -155,7 +155,8 @@ void fm_strip_set_head(fm_strip *strip, int64_t b, int64_t h, float score) {
 void fm_strip_set_keys(fm_strip *strip, int64_t first, int64_t step, int count) {
   strip->width = count;
   for (int lane = 0; lane < count; lane++) {
-    strip->inputs[FM_INPUT_KV].i = first + lane * step;
+    int64_t kv = first + lane * step;
+    strip->inputs[FM_INPUT_KV].i = strip->keys ? strip->keys[kv] : kv;
     evaluate_stage(strip, FM_STAGE_COLUMN);
     for (int i = 0; i < strip->stages.nodes[FM_STAGE_COLUMN].count; i++) {
       fm_id id = strip->stages.nodes[FM_STAGE_COLUMN].ids[i];
@@ -165,7 +166,7 @@ void fm_strip_set_keys(fm_strip *strip, int64_t first, int64_t step, int count) 
 }
 
 const fm_value *fm_strip_row(fm_strip *strip, int64_t q) {
-  strip->inputs[FM_INPUT_Q].i = q;
+  strip->inputs[FM_INPUT_Q].i = strip->queries ? strip->queries[q] : q;
   evaluate_stage(strip, FM_STAGE_ROW);
   for (int i = 0; i < strip->stages.nodes[FM_STAGE_ELEMENT].count; i++) {
     evaluate_node(strip, strip->stages.nodes[FM_STAGE_ELEMENT].ids[i]);

@@ -11,10 +11,11 @@ typedef struct fm_strip {
   fm_stages stages;
   fm_value inputs[FM_INPUT_COUNT];
   fm_environment environment;
-  fm_value *values; /* by node */
-  fm_value *lanes;  /* by node and then by key, for the nodes that depend on the key */
-  int capacity;     /* the most keys in a strip */
-  int width;        /* the keys in this strip */
+  fm_value *values;              /* by node */
+  fm_value *lanes;               /* by node and then by key, for the nodes that depend on the key */
+  int capacity;                  /* the most keys in a strip */
+  int width;                     /* the keys in this strip */
+  const int32_t *queries, *keys; /* unless NULL, the tokens that positions stand for */
 } fm_strip;
 
 /* Copies the inputs, and leaves environment.bound to the caller. Free it whatever the result. */

@@ -1,6 +1,7 @@
 #include "runtime/dispatch/heuristic.h"
 
 #include "runtime/args/validate.h"
+#include "runtime/dispatch/block_cost.h"
 
 int fm_query_shift(const fm_job *job) {
   const fm_call *call = job->call;
@@ -53,7 +54,10 @@ static bool may_keep_shifted(void *user, fm_box box) {
 }
 
 static int next_candidate(const fm_candidates *candidates, int index) {
-  while (index < candidates->count && !fm_candidate(candidates, index)) index++;
+  for (; index < candidates->count; index++) {
+    const fm_launch_config *config = fm_candidate(candidates, index);
+    if (config && !config->ordered) break; /* fm_prefer_order weighs those */
+  }
   return index;
 }
 
@@ -96,6 +100,7 @@ int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_b
     const fm_launch_config *config = fm_candidate(candidates, i);
     double cycles = fm_target_of(config)->estimate_cycles(config, shape, multiprocessors,
                                                           rule ? may_keep_shifted : NULL, &shifted);
+    cycles *= fm_block_share(config, job);
     if (i == first || cycles < least) {
       best = i;
       least = cycles;

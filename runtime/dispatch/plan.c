@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "runtime/args/validate.h"
+#include "runtime/launch/order/ordered.h"
 
 enum { PLAN_MEMORY_ALIGNMENT = 16 };
 
@@ -44,6 +45,8 @@ static fm_plan *record_job(const fm_interface *interface, const fm_launch_config
   plan->shape = job->shape;
   plan->head_dim = job->call->q.sizes[3];
   plan->is_ragged = config->spec.features & FM_FEATURE_RAGGED;
+  plan->is_ordered = config->ordered;
+  plan->has_patterns = fm_config_plans_patterns(config);
   plan->queries = job->call->queries;
   plan->keys = job->call->keys;
   plan->queries_at_end = job->call->flags & FM_CALL_QUERIES_AT_END;
@@ -84,6 +87,8 @@ static fm_status fill_plan(const fm_plan_request *request, void *memory, size_t 
   FM_TRY(request->load(request->user, context, &loaded, fault));
   plan->memory = memory;
   plan->ordinal = context->ordinal;
+  if (request->config->ordered)
+    return fm_launch_ordered_plan(loaded, request->config, job, memory, fault);
   return fm_launch_plan(loaded, request->config, job, memory, fault);
 }
 
@@ -101,9 +106,14 @@ fm_status fm_plan_make(const fm_plan_request *request, void *memory, size_t byte
   return status;
 }
 
+static bool has_form(const fm_plan *plan, const fm_launch_config *config) {
+  return plan->is_ordered == config->ordered &&
+         plan->has_patterns == fm_config_plans_patterns(config);
+}
+
 static bool has_tiles(const fm_plan *plan, const fm_launch_config *config, const fm_shape *shape) {
   return !has_analysis(config, shape) ||
-         (plan->tile_kv == config->tile_kv &&
+         (plan->tile_kv == config->tile_kv && has_form(plan, config) &&
           plan->packed_heads == fm_launch_planned_heads(config, shape) &&
           plan->tile_queries == fm_launch_tile_queries(config, shape));
 }
@@ -178,6 +188,11 @@ fm_status fm_plan_check(const fm_interface *interface, const fm_launch_config *c
       plan->is_ragged != !!(config->spec.features & FM_FEATURE_RAGGED)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "plan was made by a kernel that differs in FM_FEATURE_RAGGED");
+  }
+  if (has_analysis(config, &job->shape) && !has_form(plan, config)) {
+    return FM_FAIL(
+        fault, FM_ERROR_ARGUMENT,
+        "plan was made by a kernel that orders its tokens or lists its tiles in another way");
   }
   if (!has_tiles(plan, config, &job->shape)) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,

@@ -14,6 +14,7 @@ struct fm_plan {
   int64_t head_dim;
   int tile_queries, tile_kv, packed_heads; /* zero without memory */
   bool is_ragged;                          /* the kernel that made it */
+  bool is_ordered, has_patterns;           /* likewise */
   fm_extent queries, keys;
   bool queries_at_end;
   int word_count;

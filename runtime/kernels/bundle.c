@@ -142,6 +142,11 @@ static fm_image take_string(reader *from) {
 
 static bool is_within(int value, int least, int most) { return value >= least && value <= most; }
 
+static bool is_sound_block(const fm_launch_config *config, fm_block_size size) {
+  return is_within(size.factor, config->row_blocks.factor != 0, INT32_MAX) &&
+         is_within(size.word, 0, config->word_count);
+}
+
 /* Launches divide by these, and address memory by them. */
 static bool is_sound(const fm_prebuilt *kernel) {
   const fm_launch_config *config = &kernel->launch;
@@ -152,7 +157,9 @@ static bool is_sound(const fm_prebuilt *kernel) {
          is_within(config->tile_q, FM_WARP_TILE_ROWS, LARGEST_TILE) &&
          config->tile_q % FM_WARP_TILE_ROWS == 0 && is_within(config->tile_kv, 1, LARGEST_TILE) &&
          is_within(config->threads, 1, LARGEST_TILE) && config->shared_bytes >= 0 &&
-         is_within(config->word_count, 0, FM_MAX_WORDS);
+         is_within(config->word_count, 0, FM_MAX_WORDS) && !config->ordered &&
+         is_sound_block(config, config->row_blocks) &&
+         is_sound_block(config, config->column_blocks);
 }
 
 /* An earlier release's list is shorter, and a later one's may be longer. Gives whether this release

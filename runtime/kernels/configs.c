@@ -46,8 +46,28 @@ fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, f
   return list->count ? FM_OK : first;
 }
 
+bool fm_spec_may_order(const fm_kernel_spec *spec) {
+  return !spec->q_dtype && !spec->kv_dtype &&
+         !(spec->features &
+           ~(FM_FEATURE_BACKWARD | FM_FEATURE_DETERMINISTIC | FM_FEATURE_MAX_SCORES));
+}
+
+fm_status fm_configs_add_ordered(const fm_kernel_spec *spec, const fm_traits *traits,
+                                 fm_config_list *list, fm_fault *fault) {
+  fm_config_list all = {0};
+  fm_status status = traits->has_mask ? fm_configs_list(spec, traits, &all, fault) : FM_OK;
+  for (int i = 0; status == FM_OK && i < all.count; i++) {
+    const fm_launch_config *launch = &all.items[i].launch;
+    bool is_main = !launch->splits && !launch->scans_mask && !fm_target_of(launch)->config_prefix;
+    if (is_main && (!i || launch->tile_q > FM_MOST_DECODE_ROWS))
+      fm_config_list_add(list, &all.items[i]);
+  }
+  fm_config_list_free(&all);
+  return list->failed ? FM_FAIL_MEMORY(fault) : status;
+}
+
 static const char *prefix_of(const fm_launch_config *config) {
-  const char *prefix = fm_target_of(config)->config_prefix;
+  const char *prefix = config->ordered ? "ordered_" : fm_target_of(config)->config_prefix;
   return prefix ? prefix : "";
 }
 

@@ -11,6 +11,13 @@ enum { FM_CONFIG_NAME_SIZE = 48 };
 fm_status fm_configs_list(const fm_kernel_spec *spec, const fm_traits *traits, fm_config_list *list,
                           fm_fault *fault);
 
+/* Whether a spec has nothing that ordered kernels lack. */
+bool fm_spec_may_order(const fm_kernel_spec *spec);
+
+/* Appends the configurations of an ordered variant that suit long sequences. */
+fm_status fm_configs_add_ordered(const fm_kernel_spec *spec, const fm_traits *traits,
+                                 fm_config_list *list, fm_fault *fault);
+
 /* The queries and the keys in a tile, whichever of them are its rows. */
 static inline int fm_config_queries(const fm_launch_config *config) {
   return fm_config_is_backward(config) ? config->tile_kv : config->tile_q;

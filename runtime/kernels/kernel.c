@@ -11,7 +11,7 @@
 static fm_status generate(const fm_kernel_set *set, const fm_kernel *kernel, fm_text *variant,
                           fm_jit_source *source, fm_fault *fault) {
   const fm_target *target = fm_target_of(&kernel->launch);
-  fm_config_emit(kernel->config, fm_kernel_set_variant(set), variant);
+  fm_config_emit(kernel->config, fm_kernel_set_variant(set, kernel), variant);
   const char *racecheck = secure_getenv("FLASHMOD_RACECHECK");
   if (racecheck && racecheck[0]) fm_text_add(variant, "#define FM_RACECHECK\n");
   *source = (fm_jit_source){.main_file = target->main_file,

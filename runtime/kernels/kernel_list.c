@@ -35,10 +35,16 @@ static fm_status add_set(fm_mod *mod, const fm_request *request, fm_kernel_list 
   fm_kernel *chosen = NULL;
   FM_TRY(fm_select(mod, request, &set, &chosen, fault));
   *backend = set->spec.backend;
+  if (chosen->launch.ordered && request->ignores_bundles) {
+    return FM_FAIL(fault, FM_ERROR_ARGUMENT,
+                   "%s cannot be built ahead of time, since the library finds its order of tokens",
+                   chosen->config_name);
+  }
   for (fm_kernel *kernel = set->kernels; kernel < set->kernels + set->kernel_count; kernel++) {
     /* Calls keep to a bundle's kernels where it has any. */
     bool is_rival = !fm_desc_pins_config(&request->desc) && !kernel->config == !chosen->config &&
                     (kernel->config || fm_config_fits_device(&kernel->launch, request->device));
+    if (kernel->launch.ordered && request->ignores_bundles) continue;
     if (kernel == chosen || is_rival)
       FM_TRY(add_item(list, (fm_listed_kernel){.set = set, .kernel = kernel}, fault));
   }

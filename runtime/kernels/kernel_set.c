@@ -59,7 +59,11 @@ static fm_status add_kernels(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
   set->kernels = FM_ARENA_NEW(&mod->arena, fm_kernel, room);
   if (!set->kernels) return FM_FAIL_MEMORY(fault);
   for (int i = 0; i < set->configs.count; i++) {
-    add_kernel(mod, set, &set->configs.items[i].launch, i + 1)->config = &set->configs.items[i];
+    fm_kernel *kernel = add_kernel(mod, set, &set->configs.items[i].launch, i + 1);
+    kernel->config = &set->configs.items[i];
+    if (!kernel->launch.ordered) continue;
+    kernel->orders = FM_ARENA_NEW(&mod->arena, fm_found_order, FM_REMEMBERED_ORDERS);
+    if (!kernel->orders) return FM_FAIL_MEMORY(fault);
   }
   int count = set->configs.count;
   at = start;
@@ -71,22 +75,36 @@ static fm_status add_kernels(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
   return fm_tunings_load(mod, set, fault);
 }
 
+/* An order only saves time, so a mod that outgrows a limit with its tables does without. */
+static fm_status add_ordered_configs(const fm_mod *mod, fm_kernel_set *set, const bool *learned,
+                                     fm_fault *fault) {
+  const fm_kernel_spec *spec = &set->spec;
+  if (!mod->grid || !fm_spec_may_order(spec)) return FM_OK;
+  fm_status status =
+      fm_variant_build_ordered(&mod->program, spec->math, learned, &set->ordered, fault);
+  if (status == FM_OK)
+    status = fm_configs_add_ordered(spec, fm_variant_traits(set->ordered), &set->configs, fault);
+  return status == FM_ERROR_MEMORY ? status : FM_OK;
+}
+
 static fm_status fill_set(fm_mod *mod, fm_kernel_set *set, fm_fault *fault) {
   const fm_kernel_spec *spec = &set->spec;
+  bool learned[FM_MAX_WORDS] = {false};
+  const bool *wanted = spec->features & FM_FEATURE_BACKWARD ? learned : NULL;
   if (spec->features & (FM_FEATURE_BACKWARD | FM_FEATURE_TOLERANCE)) {
-    bool learned[FM_MAX_WORDS] = {false};
     for (int i = 0; i < mod->interface.count; i++) learned[i] = FM_LEARNED_HAS(spec->learned, i);
-    FM_TRY(fm_variant_build_for(&mod->program, spec->math,
-                                spec->features & FM_FEATURE_BACKWARD ? learned : NULL,
+    FM_TRY(fm_variant_build_for(&mod->program, spec->math, wanted,
                                 spec->features & FM_FEATURE_TOLERANCE, &set->own_variant, fault));
   }
-  fm_status status =
-      fm_configs_list(spec, fm_variant_traits(fm_kernel_set_variant(set)), &set->configs, fault);
+  fm_status status = fm_configs_list(spec, fm_variant_traits(fm_kernel_set_variant(set, NULL)),
+                                     &set->configs, fault);
+  if (status == FM_OK) status = add_ordered_configs(mod, set, wanted, fault);
   if (status == FM_OK) status = add_kernels(mod, set, fault);
   if (status == FM_OK) return FM_OK;
   fm_config_list_free(&set->configs);
   fm_variant_free(set->own_variant);
-  set->own_variant = NULL;
+  fm_variant_free(set->ordered);
+  set->own_variant = set->ordered = NULL;
   return status;
 }
 

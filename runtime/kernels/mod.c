@@ -50,6 +50,7 @@ static fm_status describe_interface(fm_mod *mod, fm_fault *fault) {
                    words, FM_MAX_WORDS);
   }
   FM_TRY(find_mask_reads(mod, fault));
+  if (words + FM_ORDER_WORDS <= FM_MAX_WORDS) FM_TRY(fm_mask_grid_find(program, &mod->grid, fault));
   mod->interface.mask_reads = mod->mask_reads;
   mod->interface.mask_hash = program->mask_hash;
   mod->interface.no_softmax = program->no_softmax;
@@ -117,8 +118,10 @@ void fm_mod_free(fm_mod *mod) {
   }
   for (fm_kernel_set *set = atomic_load(&mod->kernel_sets); set; set = set->older) {
     fm_variant_free(set->own_variant);
+    fm_variant_free(set->ordered);
     fm_config_list_free(&set->configs);
   }
+  fm_mask_grid_free(mod->grid);
   fm_program_free(&mod->program);
   fm_arena_free(&mod->arena);
   pthread_mutex_destroy(&mod->lock);

@@ -95,7 +95,7 @@ static fm_status rank_configs(const fm_selection *self, int multiprocessors, int
   bool can_test = fm_variant_traits(set->variant)->has_mask && !checked->arguments.lacks_parameter;
   *index = fm_heuristic_pick(&self->candidates, multiprocessors, can_test ? may_keep : NULL, &test);
   free(test.scratch);
-  return FM_OK;
+  return fm_prefer_order(self, multiprocessors, index, fault);
 }
 
 /* Covers all that rank_configs reads. */

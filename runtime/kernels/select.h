@@ -23,6 +23,15 @@ fm_status fm_select_among(fm_mod *mod, const fm_request *request, fm_selection *
 fm_status fm_select(fm_mod *mod, const fm_request *request, fm_kernel_set **set, fm_kernel **kernel,
                     fm_fault *fault);
 
+/* order_choice.c: replaces the index of the best kernel in token order by that of an ordered one,
+ * where that is expected to be faster. */
+fm_status fm_prefer_order(const fm_selection *selection, int multiprocessors, int *index,
+                          fm_fault *fault);
+
+/* The order that a kernel gives a call. It is all zero unless the kernel is ordered. */
+fm_status fm_kernel_order(fm_kernel *kernel, const fm_checked *checked, fm_found_order *found,
+                          fm_fault *fault);
+
 /* The device that choices are made for where there is none: an H100. */
 enum { FM_ASSUMED_ARCH = 90, FM_ASSUMED_MULTIPROCESSORS = 132 };
 

@@ -198,8 +198,9 @@ static workspace_layout lay_out(const fm_launch_config *config, const fm_job *jo
                (size_t)FM_STATS_BYTES(config->tile_kv, config->spec.features & FM_FEATURE_DROPOUT));
   /* The size follows from the call's sizes alone, so there is always room for a copy of dout. */
   int64_t copied_rows = element_count(&job->call->q) / config->spec.head_dim;
-  size_t end = fm_after(layout.dout_copy, fm_target_of(config)->uses_tma ? copied_rows : 0,
-                        2 * (size_t)config->spec.value_dim);
+  bool may_copy = fm_target_of(config)->uses_tma && !config->ordered;
+  size_t end =
+      fm_after(layout.dout_copy, may_copy ? copied_rows : 0, 2 * (size_t)config->spec.value_dim);
   int64_t head_columns = FM_ACCUM_COLUMNS((int64_t)config->spec.head_dim);
   int64_t queries = has_lists ? 0 : dq_tiles(config, tiling, &layout) * config->tile_kv;
   int64_t keys = dk_tiles(config, tiling, &layout) * config->tile_q;
@@ -351,10 +352,14 @@ static fm_status encode_backward_maps(backward_launch *self, fm_fault *fault) {
   const fm_launch_config *config = self->config;
   const fm_call *call = self->job->call;
   fm_tensor_maps *maps = &self->maps.inputs;
-  fm_tensor dout = mappable_dout(self);
-  FM_TRY(fm_encode_map(driver, config, &call->q, config->tile_kv, 1, &maps->q, fault));
-  FM_TRY(fm_encode_map(driver, config, &call->k, config->tile_q, 1, &maps->k, fault));
-  FM_TRY(fm_encode_map(driver, config, &call->v, config->tile_q, 1, &maps->v, fault));
+  const fm_tensor *gathered = self->job->gathered;
+  fm_tensor dout = gathered ? gathered[3] : mappable_dout(self);
+  FM_TRY(fm_encode_map(driver, config, gathered ? &gathered[0] : &call->q, config->tile_kv, 1,
+                       &maps->q, fault));
+  FM_TRY(fm_encode_map(driver, config, gathered ? &gathered[1] : &call->k, config->tile_q, 1,
+                       &maps->k, fault));
+  FM_TRY(fm_encode_map(driver, config, gathered ? &gathered[2] : &call->v, config->tile_q, 1,
+                       &maps->v, fault));
   return fm_encode_map(driver, config, &dout, config->tile_kv, 1, &self->maps.dout, fault);
 }
 

@@ -1,6 +1,7 @@
 #include "runtime/launch/enqueue.h"
 
 #include "runtime/args/validate.h"
+#include "runtime/launch/order/ordered.h"
 #include "runtime/launch/targets.h"
 
 fm_status fm_check_reach(const fm_context *context, const fm_call *call, const void *address,
@@ -86,7 +87,14 @@ bool fm_job_has_no_output(const fm_job *job) {
 size_t fm_enqueue_workspace_size(const fm_launch_config *config, const fm_job *job,
                                  const void *plan) {
   if (fm_job_has_no_output(job)) return 0;
+  if (config->ordered) return fm_ordered_workspace_size(config, job, plan != NULL);
   return fm_target_of(config)->workspace_size(config, job, plan != NULL);
+}
+
+static fm_status launch_pass(const fm_loaded *loaded, const fm_launch_config *config,
+                             const fm_job *job, const void *plan, fm_fault *fault) {
+  if (config->ordered) return fm_launch_ordered(loaded, config, job, plan, fault);
+  return fm_target_of(config)->launch(loaded, config, job, plan, fault);
 }
 
 fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, const fm_job *job,
@@ -95,7 +103,7 @@ fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, co
   if (target->check_layout) FM_TRY(target->check_layout(job->call, fault));
   if (!fm_target_takes(config, job)) return fm_refuse_job(fault);
   int spare = job->call->spare_multiprocessors;
-  if (!spare) return target->launch(loaded, config, job, plan, fault);
+  if (!spare) return launch_pass(loaded, config, job, plan, fault);
   if (spare >= loaded->device.multiprocessors) {
     return FM_FAIL(fault, FM_ERROR_ARGUMENT,
                    "spare_multiprocessors is %d, but the device has only %d", spare,
@@ -103,7 +111,7 @@ fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, co
   }
   fm_loaded on_fewer = *loaded;
   on_fewer.device.multiprocessors -= spare;
-  return target->launch(&on_fewer, config, job, plan, fault);
+  return launch_pass(&on_fewer, config, job, plan, fault);
 }
 
 fm_status fm_enqueue_borrowing(fm_context *context, const fm_loaded *loaded,

@@ -1,5 +1,7 @@
 #include "runtime/launch/layout.h"
 
+#include "runtime/launch/order/ordered.h"
+
 /* A plan may take these budgets whatever the length, and never more than a linear share beyond
  * them: 53 MB for one slice of 2^20 queries, and 59 MB when its heads are packed. */
 enum {
@@ -8,6 +10,7 @@ enum {
   POOL_BUDGET_BYTES = 32 << 20,
   LEAST_POOL_BYTES_PER_QUERY = 40,  /* two and a half partial tiles in each row */
   MOST_POOL_BYTES_PER_QUERY = 1024, /* 8,192 keys */
+  ORDERED_POOL_FACTOR = 4,          /* most tiles of a neighbourhood are partial */
   PLAN_ALIGNMENT = 128,
 };
 
@@ -36,7 +39,7 @@ static double work_tiles_of(const fm_tiling *tiling) {
  * queries in a tile follow a mask more closely. */
 static fm_tiling best_by_warp_tiles(const fm_launch_config *config, const fm_shape *shape) {
   int warp_tiles = config->tile_q / FM_WARP_TILE_ROWS;
-  bool packs = !config->mask_uses_head && !fm_config_is_backward(config);
+  bool packs = !config->mask_uses_head && !fm_config_is_backward(config) && !config->ordered;
   int group = shape->kv_heads && packs ? shape->heads / shape->kv_heads : 1;
   fm_tiling best = tiling_with(1, config, shape);
   for (int heads = 2; heads <= warp_tiles && heads / 2 < group; ++heads) {
@@ -98,10 +101,15 @@ fm_plan_layout fm_plan_layout_of(const fm_launch_config *config, const fm_shape 
                        FM_MASK_WORDS(config->tile_kv) * 32L * 4;
   int64_t pool_bytes = fm_clamp(POOL_BUDGET_BYTES, queries * LEAST_POOL_BYTES_PER_QUERY,
                                 queries * MOST_POOL_BYTES_PER_QUERY);
+  if (config->ordered) pool_bytes *= ORDERED_POOL_FACTOR;
   layout.slots =
       fm_clamp(pool_bytes / slot_bytes, 0, fm_clamp(rows * tiling->kv_tiles, 0, 1 << 30));
 
   if (!config->has_mask || config->pack_gqa) layout.slots = 0;
+  if (fm_config_plans_patterns(config)) {
+    layout.runs_per_row = fm_divide_up(tiling->kv_tiles, FM_PATTERN_TILES);
+    layout.slots = 0;
+  }
 
   layout.sizes = fm_after(0, layout.slices, sizeof(unsigned long long));
   layout.order = fm_after(layout.sizes, rows, sizeof(fm_row_size));
@@ -127,5 +135,5 @@ int fm_launch_planned_heads(const fm_launch_config *config, const fm_shape *shap
 
 size_t fm_launch_plan_size(const fm_launch_config *config, const fm_shape *shape) {
   fm_tiling tiling = fm_tiling_of(config, shape);
-  return fm_plan_layout_of(config, shape, &tiling).bytes;
+  return fm_order_table_bytes(config, shape) + fm_plan_layout_of(config, shape, &tiling).bytes;
 }

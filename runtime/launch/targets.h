@@ -54,10 +54,18 @@ static inline bool fm_target_serves(const fm_target *target, const fm_kernel_spe
          target->is_backward == !!(spec->features & FM_FEATURE_BACKWARD);
 }
 
+/* An ordered kernel holds the bytes from row to row in 32 bits. */
+static inline bool fm_call_has_near_rows(const fm_call *call) {
+  const int64_t farthest = INT32_MAX / 2;
+  return call->q.strides[2] < farthest && call->k.strides[2] < farthest &&
+         call->v.strides[2] < farthest;
+}
+
 static inline bool fm_target_takes(const fm_launch_config *config, const fm_job *job) {
   const fm_target *target = fm_target_of(config);
   bool can_fill_gaps = (size_t)config->forward_args_bytes > offsetof(fm_forward_args, fills_gaps);
   if (fm_call_fills_gaps(job->call) && !can_fill_gaps) return false;
+  if (config->ordered && !fm_call_has_near_rows(job->call)) return false;
   return !target->takes || target->takes(config, job);
 }
 

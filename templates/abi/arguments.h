@@ -10,7 +10,7 @@
 /* The 32-bit words of mask bits that one thread holds for a tile of this many keys. */
 #define FM_MASK_WORDS(tile_kv) (((tile_kv) + 63) / 64)
 
-/* An fm_extent. Only ragged kernels read it. */
+/* An fm_extent, for a ragged kernel. An ordered one finds its table in `positions`. */
 typedef struct fm_extent_args {
   const int *starts, *lengths, *positions, *global_lengths;
   int packed_rows; /* of the tensor that `starts` divides */
@@ -43,6 +43,10 @@ enum { FM_SLOT_FULL = -1, FM_SLOT_EVALUATE = -2, FM_SLOT_EMPTY = -3 };
 typedef struct fm_run {
   int first, count, slot;
 } fm_run;
+
+/* A block mask keeps tiles too scattered for runs. In its plan a run stands for up to 32 tiles from
+ * `first` on: `count` has a bit for each that is visited, and `slot` for each that is evaluated. */
+#define FM_PATTERN_TILES 32
 
 typedef struct fm_row_size {
   int tiles, runs;

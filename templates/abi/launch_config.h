@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "flashmod.h"
+#include "templates/abi/block_size.h"
 
 /* Raising this retires the kernels of every bundle. A target's own version retires none. */
 #define FM_KERNEL_ABI_VERSION 1
@@ -63,6 +64,9 @@ typedef struct fm_launch_config {
   int orders_dq;    /* whether it is repeatable by adding to dQ in turns, and not in fixed point */
   int owns_dq;      /* whether a block takes all of a key head's keys, and writes dQ itself */
   int learns_score; /* whether score_mod reads a learned tensor */
+
+  int ordered; /* whether it takes tokens in an order that suits the mask; never in a bundle */
+  fm_block_size row_blocks, column_blocks; /* of a block mask */
 } fm_launch_config;
 
 /* Every field, in the order in which a bundle stores them. A new one goes last. */
@@ -102,7 +106,10 @@ typedef struct fm_launch_config {
   X(splits_tail)            \
   X(orders_dq)              \
   X(owns_dq)                \
-  X(learns_score)
+  X(learns_score)           \
+  X(ordered)                \
+  X(row_blocks)             \
+  X(column_blocks)
 
 static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;
@@ -123,11 +130,25 @@ static inline bool fm_config_has_tolerance(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_TOLERANCE;
 }
 
+/* Whether its plan holds patterns in place of runs, and no bits of partial tiles. */
+static inline bool fm_config_plans_patterns(const fm_launch_config *config) {
+  return config->row_blocks.factor && fm_config_has_plan(config) && !config->splits &&
+         !config->short_sequences;
+}
+
+/* Whether its rows are first copied into their order, since it reads them by TMA. */
+static inline bool fm_config_gathers_rows(const fm_launch_config *config) {
+  return config->ordered && fm_config_is_backward(config) &&
+         config->spec.backend == FM_BACKEND_HOPPER;
+}
+
 /* The small kernels of templates/helpers.cuh: the field of fm_loaded, the name, and whether a
  * configuration has it. */
 #define FM_HELPER_KERNELS(X, config)                               \
   X(bound, "fm_bound_tiles", fm_config_has_tolerance(config))      \
   X(plan, "fm_plan_mask", fm_config_has_plan(config))              \
+  X(order, "fm_order_tokens", (config)->ordered)                   \
+  X(gather, "fm_gather_rows", fm_config_gathers_rows(config))      \
   X(merge, "fm_merge_splits", (config)->splits)                    \
   X(prepare, "fm_backward_prepare", fm_config_is_backward(config)) \
   X(sinks, "fm_backward_sinks", fm_config_is_backward(config))     \

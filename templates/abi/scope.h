@@ -42,6 +42,10 @@
  *   kHasSoftmax    false where score() gives the weight itself, and score_factor() is 1
  *   kWordCount
  *
+ * An ordered kernel's variant takes slots for q and kv, as order_arguments.h explains. These alone
+ * take tokens, and keep their meaning in a backward kernel.
+ *   kGlobalQueries, kGlobalKeys;  bool is_global_query(scope, int token), is_global_key(...)
+ *
  * A backward kernel's variant has the axes swapped: q and q_len are the mod's kv and KV_LEN, and
  * the reverse, except that sink() still takes a query. Reads of learned tensors are numbered, and
  * score_mod's come first.

@@ -48,13 +48,17 @@ template <class T>
 struct HeadRows {
   T *origin;
   const fm_view &view;
+  Extent extent;
 
-  FM_DEVICE HeadRows(const fm_view &tensor, int b, int head, const Extent &extent)
+  FM_DEVICE HeadRows(const fm_view &tensor, int b, int head, const Extent &positions)
       : origin(static_cast<T *>(tensor.data) + b * tensor.batch_stride + head * tensor.head_stride +
-               extent.row_offset * tensor.row_stride),
-        view(tensor) {}
+               positions.row_offset * tensor.row_stride),
+        view(tensor),
+        extent(positions) {}
 
-  FM_DEVICE T *at(int position) const { return origin + position * view.row_stride; }
+  FM_DEVICE T *at(int position) const {
+    return origin + (FM_ORDERED ? extent.row(position) : position) * view.row_stride;
+  }
 };
 
 template <class T>

@@ -24,8 +24,10 @@ FM_DEVICE bool row_visits(const fm_plan_view &plan, long long row, int tile) {
   const fm_run *runs = plan.runs + row * plan.runs_per_row;
   bool visits = false;
 #pragma unroll 4
-  for (int i = 0, count = plan.sizes[row].runs; i < count; ++i) {
-    visits |= unsigned(tile - runs[i].first) < unsigned(runs[i].count);
+  for (int i = 0, end = plan.sizes[row].runs; i < end; ++i) {
+    const unsigned place = tile - runs[i].first, count = runs[i].count;
+    visits |=
+        config::kPlansPatterns ? place < FM_PATTERN_TILES && count >> place & 1 : place < count;
   }
   return visits;
 }

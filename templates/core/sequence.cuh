@@ -1,6 +1,6 @@
 // One batch element's rows and columns: queries and keys, or the reverse in a backward kernel.
 // Kernels count both in the positions that the mod sees, and only loads and stores turn those into
-// rows of a tensor.
+// rows of a tensor. An ordered kernel's positions are slots, and its tables give their rows.
 #pragma once
 #include "templates/core/fragment.cuh"
 
@@ -11,6 +11,14 @@ struct Extent {
   int stop;           // those from `end` to here are padding
   int row_offset;     // from a position to its row
   int global_length;  // Q_LEN or KV_LEN
+#if FM_ORDERED
+  const int *tokens;
+
+  // Of a position that is not negative. One past the end has any row.
+  FM_DEVICE int row(int position) const { return position < end ? tokens[position] : 0; }
+#else
+  FM_DEVICE int row(int position) const { return position + row_offset; }
+#endif
 
   FM_DEVICE int length() const { return end - first; }
 };
@@ -68,11 +76,21 @@ class Sequence {
   Sequence() = default;
   FM_DEVICE Sequence(const fm_problem &, int batch_index) : b(batch_index) {}
 
-  FM_DEVICE Extent rows(const fm_problem &problem) const { return whole(problem.q_len); }
-  FM_DEVICE Extent cols(const fm_problem &problem) const { return whole(problem.kv_len); }
+  FM_DEVICE Extent rows(const fm_problem &problem) const {
+    return whole(problem.queries, problem.q_len);
+  }
+  FM_DEVICE Extent cols(const fm_problem &problem) const {
+    return whole(problem.keys, problem.kv_len);
+  }
 
  private:
-  static FM_DEVICE Extent whole(int length) { return {0, length, length, 0, length}; }
+  FM_DEVICE Extent whole([[maybe_unused]] const fm_extent_args &side, int length) const {
+    Extent extent = {0, length, length, 0, length};
+#if FM_ORDERED
+    extent.tokens = side.positions + (config::kMaskUsesBatch ? (long long)b * length : 0);
+#endif
+    return extent;
+  }
 };
 
 #endif

@@ -14,7 +14,7 @@ template <class T>
 FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const WarpTile &warp_tile,
                          QueryRow row) {
   return static_cast<T *>(view.data) + warp_tile.b * view.batch_stride + row.h * view.head_stride +
-         (row.q + warp_tile.rows(problem).row_offset) * view.row_stride;
+         warp_tile.rows(problem).row(row.q) * view.row_stride;
 }
 
 FM_DEVICE int key_head_of(const fm_forward_args &args, const WarpTile &warp_tile) {

@@ -2,6 +2,8 @@
 #pragma once
 #include "templates/core/sequence.cuh"
 
+#include "templates/abi/block_size.h"
+
 namespace fm {
 
 // The bounds of the summarised values over some queries or keys.
@@ -36,6 +38,41 @@ using ColumnBounds = Bounds<variant::kColumnSummaries>;
 
 constexpr unsigned kSawKept = 1, kSawDropped = 2;
 
+FM_DEVICE unsigned seen_in(fm_verdict verdict) {
+  return verdict == FM_TILE_FULL ? kSawKept : verdict == FM_TILE_EMPTY ? kSawDropped : 0;
+}
+
+// Tests each of a block mask's blocks that a box meets. Gives 0 if they leave its kind in doubt.
+FM_DEVICE unsigned examine_blocks(const Scope &scope, const variant::MaskHead &head, fm_box box,
+                                  const RowBounds &rows, const ColumnBounds &columns) {
+  const int height =
+      fm_block_tokens({config::kRowBlocksFactor, config::kRowBlocksWord}, scope.words);
+  const int width =
+      fm_block_tokens({config::kColumnBlocksFactor, config::kColumnBlocksWord}, scope.words);
+  if (smaller(height, width) < FM_SMALLEST_BLOCK || box.q_first < 0 || box.kv_first < 0) return 0;
+  auto last_in_block = [](int token, int size, int last) {
+    return token + smaller(size - 1 - token % size, last - token);
+  };
+  unsigned seen = 0;
+  bool doubts = false;
+  fm_box part = box;
+#pragma unroll 1
+  for (; part.q_first <= box.q_last; part.q_first = part.q_last + 1) {
+    part.q_last = last_in_block(part.q_first, height, box.q_last);
+#pragma unroll 1
+    for (part.kv_first = box.kv_first; part.kv_first <= box.kv_last;
+         part.kv_first = part.kv_last + 1) {
+      part.kv_last = last_in_block(part.kv_first, width, box.kv_last);
+      unsigned own = seen_in(
+          variant::test_tile(scope, head, part, rows.low, rows.high, columns.low, columns.high));
+      seen |= own;
+      doubts |= !own;
+      if (seen == (kSawKept | kSawDropped)) return seen;
+    }
+  }
+  return doubts ? 0 : seen;
+}
+
 // What one thread sees of one head in a tile with few queries.
 FM_DEVICE unsigned examine_alone(const Scope &scope, int first_row, int height, int first_col) {
   if (first_row >= scope.row_end) return kSawDropped;
@@ -58,7 +95,7 @@ FM_DEVICE unsigned examine_alone(const Scope &scope, int first_row, int height, 
   }
   fm_verdict verdict =
       variant::test_tile(scope, head, box, rows.low, rows.high, columns.low, columns.high);
-  if (verdict != FM_TILE_UNDECIDED) return verdict == FM_TILE_FULL ? kSawKept : kSawDropped;
+  if (verdict != FM_TILE_UNDECIDED) return seen_in(verdict);
 
   bool kept = false, dropped = false;
 #pragma unroll 1

@@ -11,6 +11,13 @@ FM_DEVICE float dropped_score() {
   return config::kMasksWeights || !variant::kHasSoftmax ? 0.0f : -infinity();
 }
 
+// A box that starts past a length shrinks to the last position, as MaskBits::evaluate has it.
+FM_DEVICE fm_box box_within(const Scope &scope, int row, int height, int col, int width) {
+  int last_row = scope.row_end - 1, last_col = scope.col_end - 1;
+  return {smaller(row, last_row), smaller(row + height - 1, last_row), smaller(col, last_col),
+          smaller(col + width - 1, last_col)};
+}
+
 struct MaskBits {
   static constexpr int kWords = FM_MASK_WORDS(config::kTileN);
   static constexpr int kWordBlocks = 32 / kBlockValues;
@@ -85,6 +92,13 @@ struct MaskBits {
     }
   }
 
+  // Each lane comes with the verdict on the column block of its own index.
+  FM_DEVICE void settle(fm_verdict verdict, const Scope &scope, const variant::MaskHead &head,
+                        int first_row, int first_col) {
+    keep_blocks(ballot(verdict == FM_TILE_FULL) & kAllBlocks);
+    evaluate(scope, head, first_row, first_col, ballot(verdict == FM_TILE_UNDECIDED) & kAllBlocks);
+  }
+
   // Drops every column from `columns` on.
   FM_DEVICE void clip(int columns) {
     int own = columns - lane_column();
@@ -143,11 +157,17 @@ class TileMask {
 
   FM_DEVICE void fetch(const fm_forward_args &args, const Scope &scope, int row, int warp_tile,
                        Tile tile) {
-    if (variant::kHasMask && !FM_PACK_GQA && tile.slot >= 0) {
+    if (variant::kHasMask && !FM_PACK_GQA && !config::kPlansPatterns && tile.slot >= 0) {
       bits_.load(MaskBits::in_pool(args.problem, args.plan, tile.slot, warp_tile));
       return;
     }
-    if (variant::kHasMask && tile.slot == FM_SLOT_EVALUATE) {
+    if (kTestsBlocks && tile.slot == FM_SLOT_EVALUATE) {
+      const variant::MaskHead head = variant::mask_head(scope);
+      const int col = tile.col + lane_index() % Scores::kBlocks * kBlockColumns;
+      const fm_box box = box_within(scope, row, FM_WARP_TILE_ROWS, col, kBlockColumns);
+      bits_.settle(variant::test_tile(scope, head, box, nullptr, nullptr, nullptr, nullptr), scope,
+                   head, row, tile.col);
+    } else if (variant::kHasMask && tile.slot == FM_SLOT_EVALUATE) {
       bits_.keep_blocks(0);
       bits_.evaluate(scope, variant::mask_head(scope), row, tile.col, MaskBits::kAllBlocks);
     } else {
@@ -160,6 +180,10 @@ class TileMask {
   FM_DEVICE MaskBits bits() const { return bits_; }
 
  private:
+  // A block mask's tile test decides most of a partial tile, at one read for each column block.
+  static constexpr bool kTestsBlocks =
+      config::kPlansPatterns && variant::kRowSummaries + variant::kColumnSummaries == 0;
+
   MaskBits bits_;
 };
 

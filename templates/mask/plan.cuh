@@ -117,9 +117,9 @@ class Planner {
   FM_DEVICE void plan_batch() {
     summarise_rows();
     int cell = thread_index();
-    fm_verdict verdict = cell < rows_ * tiles_ ? test_cell(cell) : FM_TILE_EMPTY;
+    unsigned seen = cell < rows_ * tiles_ ? test_cell(cell) : kSawDropped;
     int undecided_count;
-    int place = list_undecided(verdict == FM_TILE_UNDECIDED, undecided_count);
+    int place = list_undecided(!seen, undecided_count);
     // Often one warp tile holds all of a row's hard work, so each warp tile's tiles go to different
     // warps.
     for (int task = warp_index(); task < undecided_count * warp_tiles_;
@@ -128,10 +128,7 @@ class Planner {
     }
     sync_block();
 
-    unsigned seen = verdict == FM_TILE_UNDECIDED ? shared_.seen[place]
-                    : verdict == FM_TILE_FULL    ? kSawKept
-                                                 : kSawDropped;
-    write_runs(seen, slot_of(place));
+    write_runs(seen ? seen : shared_.seen[place], slot_of(place));
     next_slot_ = smaller(next_slot_ + undecided_count, slots_end_);
   }
 
@@ -161,8 +158,13 @@ class Planner {
 
     int row = warp_index();
     if (row < rows_) {
-      RunWriter(args_.plan, span_.first + row_of(row), first_tile_ > 0)
-          .add_tiles(first_tile_, tiles_, shared_.slots + row * tiles_);
+      const long long in_plan = span_.first + row_of(row);
+      const int *slots = shared_.slots + row * tiles_;
+      if constexpr (config::kPlansPatterns) {
+        add_patterns(args_.plan, in_plan, first_tile_, tiles_, slots);
+      } else {
+        RunWriter(args_.plan, in_plan, first_tile_ > 0).add_tiles(first_tile_, tiles_, slots);
+      }
     }
     sync_block();
   }
@@ -207,20 +209,14 @@ class Planner {
     if (variant::kRowSummaries + variant::kColumnSummaries > 0) sync_block();
   }
 
-  // A box that starts past a length shrinks to the last position, as MaskBits::evaluate has it.
-  FM_DEVICE fm_box box_of(int m, int height, int n, int width) const {
-    int last_m = scope_.row_end - 1, last_n = scope_.col_end - 1;
-    return {smaller(m, last_m), smaller(m + height - 1, last_m), smaller(n, last_n),
-            smaller(n + width - 1, last_n)};
-  }
-
   FM_DEVICE bool is_negligible(int row, int tile, const RowBounds &rows) const {
 #if FM_TOLERANCE
     if (!args_.bounds.tiles) return false;
     const ColumnBounds &columns = shared_.columns[tile];
     ScoreLimits limits(args_.bounds, scope_, keys_of(args_.problem, sequence_).length(),
                        row_of(row), first_tile_ + tile);
-    fm_box box = box_of(first_m(row), args_.problem.tile_queries, first_n(tile), config::kTileN);
+    fm_box box =
+        box_within(scope_, first_m(row), args_.problem.tile_queries, first_n(tile), config::kTileN);
     return limits.reach < infinity() &&
            variant::stays_below(scope_, head_, box, rows.low, rows.high, columns.low, columns.high,
                                 limits.reach, limits.limit);
@@ -231,20 +227,24 @@ class Planner {
 
   FM_DEVICE fm_verdict test(int m, int height, const RowBounds &rows, int n, int width,
                             const ColumnBounds &columns) const {
-    fm_box box = box_of(m, height, n, width);
+    fm_box box = box_within(scope_, m, height, n, width);
     return variant::test_tile(scope_, head_, box, rows.low, rows.high, columns.low, columns.high);
   }
 
-  FM_DEVICE fm_verdict test_cell(int cell) const {
+  // What the cell is seen to hold, or 0 if that takes a closer look.
+  FM_DEVICE unsigned test_cell(int cell) const {
     int row = cell / tiles_, tile = cell % tiles_;
-    if (FM_RAGGED && first_m(row) >= scope_.row_end) return FM_TILE_EMPTY;
+    if (FM_RAGGED && first_m(row) >= scope_.row_end) return kSawDropped;
     RowBounds bounds = shared_.warp_tiles[row][0];
 #pragma unroll 1
     for (int warp_tile = 1; warp_tile < warp_tiles_; ++warp_tile)
       bounds.merge(shared_.warp_tiles[row][warp_tile]);
-    if (is_negligible(row, tile, bounds)) return FM_TILE_EMPTY;
-    return test(first_m(row), args_.problem.tile_queries, bounds, first_n(tile), config::kTileN,
-                shared_.columns[tile]);
+    if (is_negligible(row, tile, bounds)) return kSawDropped;
+    const int m = first_m(row), n = first_n(tile), height = args_.problem.tile_queries;
+    unsigned seen = seen_in(test(m, height, bounds, n, config::kTileN, shared_.columns[tile]));
+    if (seen || !config::kPlansPatterns) return seen;
+    return examine_blocks(scope_, head_, box_within(scope_, m, height, n, config::kTileN), bounds,
+                          shared_.columns[tile]);
   }
 
   // Lists the undecided cells in order, so that neighbours get neighbouring slots. Returns this
@@ -270,7 +270,8 @@ class Planner {
   }
 
   FM_DEVICE int slot_of(int place) const {
-    return next_slot_ + place < slots_end_ ? next_slot_ + place : FM_SLOT_EVALUATE;
+    return !config::kPlansPatterns && next_slot_ + place < slots_end_ ? next_slot_ + place
+                                                                      : FM_SLOT_EVALUATE;
   }
 
   FM_DEVICE void evaluate_warp_tile(int place, int warp_tile) {
@@ -280,8 +281,7 @@ class Planner {
     fm_verdict verdict = test(m, FM_WARP_TILE_ROWS, shared_.warp_tiles[row][warp_tile],
                               n + block * kBlockColumns, kBlockColumns, shared_.columns[tile]);
     MaskBits bits;
-    bits.keep_blocks(ballot(verdict == FM_TILE_FULL) & MaskBits::kAllBlocks);
-    bits.evaluate(scope_, head_, m, n, ballot(verdict == FM_TILE_UNDECIDED) & MaskBits::kAllBlocks);
+    bits.settle(verdict, scope_, head_, m, n);
 
     bool kept = false, dropped = false;
 #pragma unroll

@@ -99,6 +99,25 @@ class RunWriter {
   fm_run open_;
 };
 
+// RunWriter's counterpart for a block mask. A row always has room for its patterns.
+FM_DEVICE void add_patterns(const fm_plan_view &plan, long long row, int first_tile, int count,
+                            const int *slots) {
+  fm_row_size size = first_tile ? plan.sizes[row] : fm_row_size{};
+  fm_run own = {first_tile + lane_index() * FM_PATTERN_TILES, 0, 0};
+#pragma unroll 4
+  for (int base = 0; base < count; base += FM_PATTERN_TILES) {
+    int slot = base + lane_index() < count ? slots[base + lane_index()] : FM_SLOT_EMPTY;
+    unsigned visited = ballot(slot != FM_SLOT_EMPTY), evaluated = ballot(slot == FM_SLOT_EVALUATE);
+    if (lane_index() == base / FM_PATTERN_TILES) own = {own.first, int(visited), int(evaluated)};
+    size.tiles += count_bits(visited);
+  }
+  unsigned writers = ballot(own.count);
+  int place = size.runs + count_bits(writers & ~(kAllLanes << lane_index()));
+  if (own.count) plan.runs[row * plan.runs_per_row + place] = own;
+  size.runs += count_bits(writers);
+  if (lane_index() == 0) plan.sizes[row] = size;
+}
+
 // A counting sort by the whole block, longest first. Rows of nearly equal length share a bucket.
 struct RowSorter {
   static constexpr int kBuckets = 256;

@@ -140,8 +140,14 @@ class RunWalk {
 
   FM_DEVICE Tile next() {
     if (kReadsRuns && run_.count == 0) run_ = runs_.previous();
-    --run_.count;
     --tiles_left_;
+    if constexpr (config::kPlansPatterns) {
+      const int bit = highest_bit(run_.count);
+      run_.count ^= 1u << bit;
+      return {first_col_ + (run_.first + bit) * config::kTileN,
+              run_.slot & 1u << bit ? FM_SLOT_EVALUATE : FM_SLOT_FULL};
+    }
+    --run_.count;
     return {first_col_ + (run_.first + run_.count) * config::kTileN,
             run_.slot >= 0 ? run_.slot + run_.count : run_.slot};
   }

@@ -31,7 +31,7 @@ class RowsOf {
   FM_DEVICE int valid_from(int position) const { return extent_.end - position; }
 
   FM_DEVICE const T *even_row(int position) const {
-    return head_ + unsigned(position + extent_.row_offset) * view.row_stride;
+    return head_ + unsigned(extent_.row(position)) * view.row_stride;
   }
 
   // False for a row that reads as zeros.
@@ -46,7 +46,8 @@ class RowsOf {
     return valid;
   }
 
-  static constexpr bool kMayBeEven = true, kMayBeScattered = FM_RAGGED && !FM_BACKWARD;
+  static constexpr bool kMayBeEven = !FM_ORDERED;
+  static constexpr bool kMayBeScattered = FM_ORDERED || (FM_RAGGED && !FM_BACKWARD);
   const fm_view &view;
 
  private:

@@ -25,12 +25,15 @@ FM_DEVICE void count_empty_work_tile(const fm_backward_args &args, const WorkTil
 }
 
 // A lane reads the values of two of the consumers' lanes: four columns of two rows.
-FM_DEVICE void convert_warp_tile(const fm_backward_args &args, const float *totals, Element *first,
-                                 int rows) {
+FM_DEVICE void convert_warp_tile(const fm_backward_args &args, const float *totals,
+                                 const HeadRows<Element> &dq, int query, int rows) {
   unsigned lane = opaque(thread_index()) % 32;
   int row = lane % 16 / 2, column = lane / 16 * kBlockColumns + lane % 2 * 4;
   const BlockValues *from = reinterpret_cast<const BlockValues *>(totals) + 2 * lane;
-  Element *to = first + row * args.dq.row_stride + column;
+  Element *to =
+      (FM_ORDERED ? dq.at(query + row) : dq.at(query) + row * args.dq.row_stride) + column;
+  const int rows_apart =
+      !FM_ORDERED ? 8 : dq.extent.row(query + row + 8) - dq.extent.row(query + row);
   float scale = dot_scale(args);
 #pragma unroll 1
   for (; column < config::kHeadDim; column += 2 * kBlockColumns) {
@@ -39,7 +42,7 @@ FM_DEVICE void convert_warp_tile(const fm_backward_args &args, const float *tota
     for (int r = 0; r < 2; ++r) {
       const float *a = left.values + 2 * r, *b = right.values + 2 * r;
       if (row + 8 * r >= rows) continue;
-      *reinterpret_cast<Neighbours<unsigned> *>(to + 8 * r * args.dq.row_stride) = {
+      *reinterpret_cast<Neighbours<unsigned> *>(to + r * rows_apart * args.dq.row_stride) = {
           {pack_half2(a[0] * scale, a[1] * scale), pack_half2(b[0] * scale, b[1] * scale)}};
     }
     from += 2 * 32;
@@ -70,8 +73,7 @@ FM_DEVICE void convert_early(const fm_backward_args &args, BackwardStorage &shar
       stats_of(args, tile).is_converted = true;  // for the next kernel
       at += (block_count() - 1) * kWarpTiles;
     }
-    convert_warp_tile(args, totals, HeadRows<Element>(args.dq, sequence.b, h, queries).at(query),
-                      queries.end - query);
+    convert_warp_tile(args, totals, {args.dq, sequence.b, h, queries}, query, queries.end - query);
   }
 }
 

@@ -78,13 +78,12 @@ FM_DEVICE void store_zeros(const fm_backward_args &args, const fm_view &view,
                            const Assignment &empty) {
   constexpr int kVectors = kWidth / kVectorElements;
   Extent keys = empty.work_tile.rows(args.walk.problem);
-  Element *first =
-      HeadRows<Element>(view, empty.work_tile.b, empty.kv_head, keys).at(empty.work_tile.row);
+  HeadRows<Element> rows(view, empty.work_tile.b, empty.kv_head, keys);
   int count = smaller(keys.stop - empty.work_tile.row, kTileKeys) * kVectors;
 #pragma unroll 1
   for (int i = opaque(thread_index()) % 32; i < count; i += 32) {
-    reinterpret_cast<Vector *>(first + unsigned(i) / kVectors *
-                                           view.row_stride)[unsigned(i) % kVectors] = {};
+    Element *row = rows.at(empty.work_tile.row + unsigned(i) / kVectors);
+    reinterpret_cast<Vector *>(row)[unsigned(i) % kVectors] = {};
   }
 }
 

@@ -14,17 +14,19 @@
 #include "templates/helpers.cuh"
 #endif
 
-extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
+extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::kResidentBlocks)
     fm_forward(const __grid_constant__ fm_forward_args args, const __grid_constant__ fm::Words mod,
                const __grid_constant__ fm_tensor_maps maps) {
   using namespace fm;
   ForwardStorage &shared = dynamic_shared<ForwardStorage>();
   begin_block(args, maps, shared);
 
-  // In a block of two warpgroups, each already has all the registers that a thread can address.
-  constexpr bool kTrades = config::kThreads > 256;
+  // In a lone block of two warpgroups, each already has all the registers that a thread can
+  // address.
+  constexpr bool kTrades = config::kThreads * config::kResidentBlocks > 256;
   constexpr int kProducerRegisters = config::kProducerRegisters;
-  constexpr int kShare = (512 - kProducerRegisters - kWidenerRegisters) / kConsumers / 8 * 8;
+  constexpr int kShare =
+      (512 / config::kResidentBlocks - kProducerRegisters - kWidenerRegisters) / kConsumers / 8 * 8;
   constexpr int kConsumerRegisters = kShare < 248 ? kShare : 248;
   int warp = warp_index();
   if (warp < 4) {

@@ -99,7 +99,7 @@ class Scheduler {
                   TileMask::is_needed(keys.end, tile) * Step::kMasked;
       request({{tile, flags},
                box_at(problem.keys, keys, tile.col, config::kTileN, found.kv_head, work_tile.b)});
-      if (first) load_queries(work_tile);
+      if (first && !FM_ORDERED) load_queries(work_tile);
     }
   }
 

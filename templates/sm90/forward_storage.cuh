@@ -61,7 +61,7 @@ struct ForwardStorage {
   // Requests hide the latency of finding the next work tile. More would claim it too early.
   static constexpr int kRequests = 2;
   // The scheduler gets ahead of a consumer's epilogue by at most two work tiles more than Q's
-  // stages.
+  // stages, or five where it leaves Q to a loader.
   static constexpr int kWorkTiles = 8;
 
   QueryTile queries[config::kQStages];

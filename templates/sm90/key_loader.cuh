@@ -7,8 +7,9 @@ namespace fm {
 
 // A ragged kernel's loader is a whole warp, whose lanes share out a tile's pages. One warp cannot
 // start small pages' copies as fast as memory serves them, so K and V each get their own.
-constexpr int kLoaderLanes = FM_RAGGED || FM_TOKEN_SCALES ? 32 : 1;
-constexpr int kLoaders = FM_RAGGED && !FM_LATENT ? 2 : 1;
+// An ordered kernel's rows are as scattered.
+constexpr int kLoaderLanes = FM_RAGGED || FM_TOKEN_SCALES || FM_ORDERED ? 32 : 1;
+constexpr int kLoaders = (FM_RAGGED || FM_ORDERED) && !FM_LATENT ? 2 : 1;
 
 // A tile starts at column `first` of a tensor whose rows end at `end`.
 struct Columns {
@@ -94,6 +95,48 @@ struct Gatherer {
   }
 };
 
+// An ordered kernel's rows, from one side's table.
+template <int kRows, int kColumns, class Acquire>
+FM_DEVICE void gather_slots(const fm_view &view, const Extent &side, Box whole,
+                            Panels<kRows, kColumns> &tile, Acquire acquire, Columns columns) {
+  const int lane = opaque(thread_index()) % 32;
+  ScatteredRows<kRows> rows = {static_cast<const Element *>(view.data) +
+                                   whole.b * view.batch_stride + whole.head * view.head_stride +
+                                   columns.first,
+                               unsigned(view.row_stride * sizeof(Element)),
+                               unsigned((columns.end - columns.first) * sizeof(Element))};
+#pragma unroll
+  for (int i = 0; i < rows.kRounds; ++i) {
+    rows.places[i] = 32 * i + lane < whole.valid ? side.row(whole.row + 32 * i + lane) : -1;
+  }
+  Barrier &filled = acquire();
+  gather(tile, rows);
+  filled.hold_for_copies();
+  sync_warp();
+  if (lane == 0) filled.arrive();
+}
+
+struct SlotGatherer {
+  template <class Tile, class Acquire>
+  static FM_DEVICE void load(const fm_forward_args &args, const fm_view &view,
+                             const fm_tensor_map &, Box whole, Tile &tile, Acquire acquire,
+                             Columns columns) {
+    gather_slots(view, Sequence(args.problem, whole.b).cols(args.problem), whole, tile, acquire,
+                 columns);
+  }
+};
+
+// Gathering takes a whole warp, so K's loader does it for the scheduler.
+FM_DEVICE void gather_queries(const fm_forward_args &args, ForwardStorage &shared, unsigned begun) {
+  const WorkTile &work_tile = shared.work_tiles[begun % ForwardStorage::kWorkTiles];
+  const auto at = Cursor<config::kQStages>::after(begun);
+  const Extent queries = work_tile.rows(args.problem);
+  Box box = box_at(args.problem.queries, queries, work_tile.row, config::kTileM, work_tile.h,
+                   work_tile.b);
+  gather_slots(args.q, queries, box, shared.queries[at.stage],
+               [&]() -> Barrier & { return shared.query_ring.acquire(at); }, {0, config::kHeadDim});
+}
+
 // A row is walked from its end, so the next tile is as a rule the neighbour before this one.
 FM_DEVICE void prefetch_page_table(const fm_pages &pages, Box tile) {
   const int row = tile.row - 1 - opaque(thread_index()) % 32 * config::kTileN / 32;
@@ -116,7 +159,7 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
   using KeyCursor = Cursor<config::kKvStages>;
   auto leads = [] { return kLoaderLanes == 1 || opaque(thread_index()) % 32 == 0; };
   [[maybe_unused]] Box previous = {};
-  [[maybe_unused]] unsigned finished = 0;  // work tiles whose values are all on their way
+  [[maybe_unused]] unsigned finished = 0;  // work tiles whose values, or queries, are on their way
   // One count stands for every ring's cursor, since a producer has few registers.
   for (unsigned count = 0;; ++count) {
     if (kLoaderLanes > 1) sync_warp();
@@ -142,6 +185,7 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
         }
         Copier::load(args, args.k, maps.k, request.keys, shared.keys[KeyCursor::after(count).stage],
                      acquire, {0, config::kHeadDim});
+        if (FM_ORDERED && request.step.is_first()) gather_queries(args, shared, finished++);
       } else if (leads()) {
         acquire().arrive();
       }
@@ -169,7 +213,9 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
 template <bool kLoadsKeys, bool kLoadsValues>
 FM_DEVICE void run_loader(const fm_forward_args &args, const fm_tensor_maps &maps,
                           ForwardStorage &shared) {
-  if (FM_RAGGED && args.gathered_page_size.value) {
+  if constexpr (FM_ORDERED) {
+    load_tiles<kLoadsKeys, kLoadsValues, SlotGatherer>(args, maps, shared);
+  } else if (FM_RAGGED && args.gathered_page_size.value) {
     load_tiles<kLoadsKeys, kLoadsValues, Gatherer>(args, maps, shared);
   } else {
     load_tiles<kLoadsKeys, kLoadsValues, BoxCopier>(args, maps, shared);

@@ -39,6 +39,15 @@ def decode_png(data, most_rows=None):
 
 
 class Show(CommandTest):
+    def test_the_order_is_drawn_and_described(self):
+        (self.folder / "m.mod").write_text("def mask_mod(b, h, q, kv): return (q - kv) % 4 == 0\n")
+        shape = "8,32,32,1024,1024,128"
+        text = self.flashmod("show", "m.mod", "--shape", shape, "--svg", "p.svg").stdout
+        self.assertIn("order: a grid of 256 x 4 tokens, in strips of 256 x 1\n", text)
+        self.assertIn("visits: 1.00 pairs for each one kept\n", text)
+        self.assertRegex(text, r"takes tokens:\n\nmask\n#{9}\.{27}\n")
+        self.assertIn("key slot", (self.folder / "p.svg").read_text())
+
     def test_counts_and_picture(self):
         text = self.flashmod(
             "show", CAUSAL, "--shape", "2,3,3,1024,1024,64", "--png", "p.png"

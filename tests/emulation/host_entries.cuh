@@ -42,6 +42,15 @@ ENTRY(fm_forward)
 #if FM_TOLERANCE
 ENTRY(fm_bound_tiles)
 #endif
+
+#if FM_ORDERED
+ENTRY(fm_order_tokens)
+#endif
+
+#if FM_GATHERS_ROWS
+ENTRY(fm_gather_rows)
+#endif
+
 #if FM_PLANNED
 ENTRY(fm_plan_mask)
 #endif

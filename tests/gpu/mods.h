@@ -32,6 +32,34 @@
           "score + bias[h, kv % 128] + sin(0.3 * (q - kv)) + (kv % 3) * sin(KV_LEN % 11 + Q_LEN " \
           "% 7 + b)") "def sink_mod(b, h, q): return sinks[h] + q % 3\n"
 
+/* Neighbours in a grid that follows a few tokens of text, with a score and a sink that show any
+ * wrong position. Some queries keep no key. */
+#define GRID_MOD \
+  "width: int = 20\nheight: int = 1000\ntext: int = 7\nbias: f32[H, 128]\n" \
+  "def near(a, c, reach): return abs(a - c) <= reach\n" \
+  MASK("q % 97 != 5 and (kv < text or near((q - text) % width, (kv - text) % width, 2) and " \
+       "near((q - text) // width % height, (kv - text) // width % height, 3))") \
+  SCORE("score + bias[h, kv % 128] + sin(0.3 * (q - kv)) + KV_LEN % 3 * (kv % 3)") \
+  "def sink_mod(b, h, q): return h + q % 3\n"
+
+/* A dilated window, and global tokens that differ from sequence to sequence. */
+#define GLOBAL_TOKENS_MOD                                                                   \
+  "step: int = 3\nrank: f32[B, _]\n" MASK(                                                  \
+      "abs(q - kv) <= 90 and (q - kv) % step == 0 or rank[b, q] > 1.5 or rank[b, kv] < -2") \
+      SCORE("score + (kv - q) / 256")
+
+/* A table of blocks for each head, whose size need not suit any tile, under a causal edge. */
+#define BLOCKS_MOD                                                                    \
+  "block: int = 64\nworth: f32[H, 16, 80]\n" MASK(                                    \
+      "worth[h, q // block % 16, kv // block % 80] > 0.3 and kv <= q + KV_LEN - 150") \
+      SCORE("score + (kv - q) / 1024")
+
+/* Blocks of a constant size that are listed, within documents. */
+#define LISTED_BLOCKS_MOD                                                                         \
+  "ROWS, KEYS = 64, 32\npicks: f32[8, 3]\nrank: f32[B, KV_LEN]\n" MASK(                           \
+      "any(int(abs(pick) * 5) == kv // KEYS for pick in picks[q // ROWS % 8]) and rank[b, kv] < " \
+      "2")
+
 /* A mask of linear comparisons with a gap in it, and a score and a sink that differ by head. */
 #define SINK_WINDOW_MOD                                      \
   MASK("kv <= q and (kv < 4 or q - kv < 700 + KV_LEN // 2)") \

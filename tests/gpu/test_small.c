@@ -49,6 +49,12 @@ static void add_cases(const char *template_name, fm_backend backend) {
   ADD("backward_lists", CAUSAL, LISTS, .backward = true, .once = true, SHAPE(1, 4, 1, 7, 139, 64));
 #define SKIPS .source = SCORE("score - abs(q - kv)"), .tolerance = 0x1p-20F, .config = 1
   ADD("forward_tolerance", SKIPS, SHAPE(1, 2, 1, 269, 397, 64));
+  ADD("forward_blocks", .source = BLOCKS_MOD, LAST, SHAPE(1, 2, 1, 197, 269, 64));
+  ADD("backward_blocks", .source = BLOCKS_MOD, LAST, .backward = true,
+      SHAPE(1, 2, 1, 197, 269, 64));
+#define ORDERED .source = GLOBAL_TOKENS_MOD, .ordered = true, .config = 1
+  ADD("forward_ordered", ORDERED, SHAPE(2, 1, 1, 197, 269, 64));
+  ADD("backward_ordered", ORDERED, .backward = true, SHAPE(2, 1, 1, 197, 269, 64));
 #define SHORT .for_short_sequences = true, .config = 2
   ADD("forward_short_sequences", CAUSAL, SHORT, SHAPE(3, 2, 1, 49, 49, 32));
   ADD("backward_short_sequences", CAUSAL, SHORT, .backward = true, SHAPE(3, 2, 1, 49, 49, 32));

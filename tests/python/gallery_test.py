@@ -151,6 +151,11 @@ def natten(s):
     return softmax(s, torch.kron(neighbours(15, 5), neighbours(15, 5))[:N, :N])
 
 
+@version({"HEIGHT": 5, "WIDTH": 8, "FRAMES_AWAY": 1, "RADIUS": 1})
+def video(s):
+    return softmax(s, torch.kron(neighbours(5, 3), torch.kron(neighbours(5, 3), neighbours(8, 3))))
+
+
 @version({"TILE": 2, "DEPTH": 4, "HEIGHT": 5, "WIDTH": 5})
 def sliding_tile(s):
     tiles = torch.kron(neighbours(4, 3), torch.kron(neighbours(5, 3), neighbours(5, 3)))

@@ -166,7 +166,8 @@ static void samples_follow_their_steps(void **state) {
   for (size_t mask = 0; mask < COUNT_OF(masks); mask++) {
     fm_mod *mod = parse_mask(mask);
     fm_call call = make_call();
-    fm_sample_desc desc = {sizeof desc, 1, 2, 5, 7, ROWS, 3, 2, COLUMNS, kept[0], scores[0], 0.5};
+    fm_sample_desc desc = {sizeof desc, 1, 2,       5,       7,         ROWS,
+                           3,           2, COLUMNS, kept[0], scores[0], .score = 0.5};
     assert_ok(fm_mod_sample(mod, &call, &desc));
     for (int at = 0; at < ROWS * COLUMNS; at++) {
       int row = at / COLUMNS, column = at % COLUMNS, q = 5 + 7 * row, kv = 3 + 2 * column;

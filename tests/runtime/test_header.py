@@ -93,7 +93,7 @@ class HeaderTest(unittest.TestCase):
         folders = sorted(path.name for path in (ROOT / "runtime").iterdir())
         self.assertEqual(folders, sorted(LAYERS))
         for place, folder in enumerate(LAYERS):
-            for path in (ROOT / "runtime" / folder).iterdir():
+            for path in (ROOT / "runtime" / folder).rglob("*.[ch]"):
                 included = re.findall(r'#include "runtime/(\w+)/', path.read_text())
                 self.assertEqual(set(included) - set(LAYERS[: place + 1]), set(), path)
 

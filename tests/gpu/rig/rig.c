@@ -81,11 +81,13 @@ static bool compile_kernel(rig *made, fm_kernel_desc desc, int config) {
 }
 
 /* Its source tells a configuration's kind, with no compile. */
-static fm_status find_kind(const rig *made, fm_kernel_desc desc, bool *is_short) {
+static fm_status find_kind(const rig *made, fm_kernel_desc desc, bool *is_wanted) {
   void *source = NULL;
   size_t size = 0;
   fm_status status = fm_emit(made->host.mod, &desc, FM_FORMAT_CUDA, &source, &size);
-  *is_short = status == FM_OK && strstr(source, "kShortSequences = true");
+  *is_wanted = status == FM_OK &&
+               !!strstr(source, "kShortSequences = true") == made->spec.for_short_sequences &&
+               !!strstr(source, "#define FM_ORDERED 1") == made->spec.ordered;
   fm_free(source);
   return status;
 }
@@ -93,11 +95,11 @@ static fm_status find_kind(const rig *made, fm_kernel_desc desc, bool *is_short)
 static bool compile_pinned_kernels(rig *made, fm_kernel_desc desc) {
   int seen = 0, last = 0, wanted = made->spec.config;
   for (desc.config = 1; !seen || seen != wanted; desc.config++) {
-    bool is_short = false;
-    fm_status status = find_kind(made, desc, &is_short);
+    bool is_wanted = false;
+    fm_status status = find_kind(made, desc, &is_wanted);
     if (status == FM_ERROR_ARGUMENT && seen) break; /* past the last */
     if (!succeeded(status)) return false;
-    if (is_short != made->spec.for_short_sequences) continue;
+    if (!is_wanted) continue;
     seen++;
     last = desc.config;
     if (!wanted && !compile_kernel(made, desc, last)) return false;

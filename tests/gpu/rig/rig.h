@@ -54,6 +54,7 @@ typedef struct gpu_case {
   bool once;        /* for the library's own choice alone, instead of for every configuration */
   int config;       /* for that one alone, or for the last if there are fewer */
   bool for_short_sequences; /* for those configurations, which are otherwise left out */
+  bool ordered;             /* likewise */
   bool without_reference;   /* too large for the CPU; its check takes samples */
 
   extent_spec queries, keys; /* rows that they leave out are NaN */

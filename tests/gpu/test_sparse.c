@@ -1,0 +1,37 @@
+/* The kernels whose tiles follow a mask: by its blocks, or by an order of tokens. */
+#include "tests/gpu/mods.h"
+#include "tests/gpu/suite.h"
+
+#define BLOCKS .source = BLOCKS_MOD, LAST
+#define GRID .source = GRID_MOD, .ordered = true
+#define GLOBALS .source = GLOBAL_TOKENS_MOD, .ordered = true
+#define LAST .config = LAST_CONFIG
+
+static void add_both_passes(const char *name, gpu_case spec) {
+  gpu_case forward = spec;
+  forward.learns = forward.with_dlse = forward.deterministic = false;
+  suite_add(forward, "forward_%s", name);
+  spec.backward = true;
+  suite_add(spec, "backward_%s", name);
+}
+
+#define BOTH(name, ...) add_both_passes(name, (gpu_case){__VA_ARGS__})
+
+int main(void) {
+  /* Cases of one mod share their kernels. Some have more work tiles than the GPU has blocks. */
+  BOTH("blocks_of_64", BLOCKS, SHAPE(3, 8, 4, 900, 2300, 128));
+  BOTH("blocks_of_100", BLOCKS, .setting = "block=100", SHAPE(1, 2, 1, 1030, 1030, 128));
+  BOTH("blocks_of_16", BLOCKS, .setting = "block=16", SHAPE(1, 1, 1, 70, 33000, 128));
+  BOTH("blocks_of_3", BLOCKS, .setting = "block=3", SHAPE(1, 1, 1, 300, 300, 128));
+  BOTH("blocks_listed", .source = LISTED_BLOCKS_MOD, LAST, .deterministic = true,
+       .keys.lengths = {333, 90}, SHAPE(2, 2, 1, 2200, 333, 64));
+  CASE("forward_blocks_in_wide_tiles", .source = BLOCKS_MOD, .config = 1,
+       SHAPE(1, 2, 1, 1030, 1030, 128));
+
+  BOTH("grid", GRID, .learns = true, SHAPE(1, 1, 1, 430, 430, 64));
+  BOTH("grid_of_video", GRID, .learns = true, .setting = "height=9",
+       SHAPE(4, 12, 6, 1100, 1100, 64));
+  BOTH("globals", GLOBALS, .with_dlse = true, .deterministic = true, .q_layout = {.order = "0213"},
+       SHAPE(2, 2, 1, 300, 610, 128, 72));
+  return suite_run("sparse");
+}
