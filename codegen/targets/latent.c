@@ -22,6 +22,8 @@ static bool is_latent(const fm_kernel_spec *spec) {
   int rest = spec->head_dim - spec->value_dim;
   if (spec->dtype == FM_F32 || spec->head_dim > WIDEST_KEYS || spec->value_dim > WIDEST_VALUES)
     return false;
+  /* With key lists, Hopper's general kernel takes no wider values. */
+  if (fm_spec_has_lists(spec) && spec->value_dim > NARROWEST_VALUES && !rest) return true;
   return spec->head_dim > WIDEST_GENERAL ||
          (spec->value_dim >= NARROWEST_VALUES && rest > 0 && rest <= WIDEST_ROTARY);
 }

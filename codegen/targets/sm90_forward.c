@@ -254,7 +254,7 @@ static void add_for_lists(const fm_kernel_spec *spec, const fm_traits *traits, i
   /* The producer's registers hold a tile's entries, or half as many and their scales' places. */
   launch->tile_kv = spec->features & FM_FEATURE_TOKEN_SCALES ? WIDEST_KV / 2 : WIDEST_KV;
   launch->threads = (consumer_count + (spec->kv_dtype ? 2 : 1)) * WARPGROUP_THREADS;
-  config.producer_registers = 56;
+  config.producer_registers = !spec->kv_dtype ? 56 : consumer_count == 1 ? 80 : 64;
   config.q_stages = 1;
   config.kv_stages = 2;
   config.value_part = fm_round_up(spec->value_dim, 16);

@@ -3,7 +3,7 @@
 #include "runtime/args/validate.h"
 #include "runtime/launch/tensor_maps.h"
 
-enum { WIDEST_GENERAL_HOPPER = 512 };
+enum { WIDEST_GENERAL_HOPPER = 512, WIDEST_LISTED_VALUES = 256 };
 
 static bool values_are_keys(const fm_call *call) {
   const fm_tensor *k = &call->k, *v = &call->v;
@@ -15,8 +15,9 @@ static bool values_are_keys(const fm_call *call) {
 /* Where no other kernel of the back end could serve, the check of the layout gives the reason. */
 bool fm_latent_takes(const fm_launch_config *config, const fm_job *job) {
   const fm_kernel_spec *spec = &config->spec;
-  return values_are_keys(job->call) ||
-         (spec->backend == FM_BACKEND_HOPPER && spec->head_dim > WIDEST_GENERAL_HOPPER);
+  bool is_too_wide = spec->head_dim > WIDEST_GENERAL_HOPPER ||
+                     (fm_spec_has_lists(spec) && spec->value_dim > WIDEST_LISTED_VALUES);
+  return values_are_keys(job->call) || (spec->backend == FM_BACKEND_HOPPER && is_too_wide);
 }
 
 fm_status fm_check_latent(const fm_call *call, fm_fault *fault) {
