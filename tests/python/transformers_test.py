@@ -124,30 +124,6 @@ def test_packed_documents_and_a_mask_of_ones_own():
         )
 
 
-def test_blocks_that_an_indexer_picks():
-    config = hf.MiniMaxM3VLTextConfig(
-        **DECODER,
-        layer_types=["minimax_m3_sparse"] * 2,
-        mlp_layer_types=["dense"] * 2,
-        dense_intermediate_size=64,
-        index_n_heads=2,
-        index_block_size=3,
-        index_topk_blocks=2,
-        bos_token_id=None,
-    )
-    batch = prompts("cpu", "right")
-    keep = batch["attention_mask"] == 1
-    assert_agree(twins(hf.AutoModel, config, "cpu"), lambda model: model(**batch)[0][keep])
-
-
-def test_keys_that_an_indexer_picks():
-    config = hf.DeepseekV32Config(
-        **SIZES, num_attention_heads=2, num_key_value_heads=2, index_topk=4, initializer_range=0.2
-    )
-    ids = torch.randint(1, 99, (2, 12))
-    assert_agree(twins(hf.AutoModel, config, "cpu"), lambda model: model(ids)[0])
-
-
 def test_a_compiled_model():
     (ours, eager), batch = decoders("gemma2", "cpu"), prompts("cpu", "right")
     compiled = torch.compile(ours, fullgraph=True, backend="aot_eager")

@@ -13,7 +13,9 @@ from .._block_mask import mask_mod_of
 from .._flex import and_masks
 from .._python_mods import Fields, attend_with
 from . import _packed
-from ._mask import LazyMask
+from ._lazy import Lazy
+from ._mask import JoinedMask, LazyMask
+from ._picks import Picks, after_window
 
 Reader = Callable[..., Tensor]
 
@@ -30,7 +32,7 @@ def _warn_of_unknown(keywords: dict[str, Any]) -> None:
     for name, value in keywords.items():
         if name in _passed_over:
             continue
-        if isinstance(value, Tensor | LazyMask):
+        if isinstance(value, Tensor | Lazy):
             message = f"flashmod does not know the tensor '{name}' that this model gives attention"
             _warn_once(name, f"{message}, and ignores it: compare the results with eager's")
         elif name == "output_attentions" and value:
@@ -58,15 +60,6 @@ def _reader(name: str, tensor: Tensor, sizes: tuple[int, ...]) -> Reader:
     ]
 
 
-def _selected(picks: Tensor, block_size: int, heads: int, kv_length: int) -> Reader:
-    """Keeps the blocks of keys that `picks` lists: [B, head groups, Q_LEN, any], -1 for none."""
-    columns = -(-kv_length // block_size) + 1  # -1 lands in the last, which no key reads
-    table = picks.new_zeros((*picks.shape[:3], columns), dtype=torch.bool)
-    table.scatter_(3, picks.long().clamp(-1, columns - 1) % columns, True)
-    group = heads // picks.shape[1]
-    return lambda b, h, q, kv: table[b, h // group, q, kv // block_size]
-
-
 def _window(left: int, right: int) -> Reader:
     """As in flash-attn, a negative side has no limit."""
     left, right = (c.MAX_LENGTH if side < 0 else side for side in (left, right))
@@ -86,6 +79,17 @@ def _pattern(is_causal: bool, sliding_window: Any, shift: int) -> list[Reader]:
 
 def _at(reader: Reader, locate: Callable[..., Any]) -> Reader:
     return lambda b, h, q, kv: reader(*locate(b, h, q, kv))
+
+
+def _joined(mask: JoinedMask, masks: list[Reader], biases: list[Reader]) -> Picks | None:
+    """Adds the readers of both parts, or gives the second part as picks."""
+    head, length = mask.head.mask_mod, mask.head.shape[3]
+    masks.append(lambda b, h, q, kv: (kv >= length) | head(b, h, q, kv))
+    picks = after_window(mask.head, mask.tail)
+    if picks is None and mask.tail.shape[3]:
+        tail = mask.tail.dense() if isinstance(mask.tail, Lazy) else mask.tail
+        biases.append(lambda b, h, q, kv: torch.where(kv >= length, tail[b, 0, q, kv - length], 0))
+    return picks
 
 
 def _score_mod(softcap: float | None, biases: list[Reader]) -> Reader | None:
@@ -155,11 +159,24 @@ def attention(
         elif mask is None or mask.is_pattern:  # else Transformers has found them already
             masks.append(_packed.same_document(keywords["position_ids"]))
 
-    if isinstance(mask, LazyMask) and (
-        mask.tensor is not None or mask.shape != (batch, 1, q_len, kv_len)
+    # Sparse models put their indexer's choice in the mask only for eager attention and SDPA.
+    picks = None
+    if indices is not None:
+        picks = Picks(indices[:, None] if indices.ndim == 3 else indices)
+    elif block_indices is not None:
+        picks = Picks(block_indices, module.config.index_block_size)
+
+    stays_lazy = isinstance(mask, LazyMask) or (
+        isinstance(mask, JoinedMask) and packing is None and picks is None
+    )
+    if isinstance(mask, Lazy) and (
+        not stays_lazy or mask.tensor is not None or mask.shape != (batch, 1, q_len, kv_len)
     ):
         mask = mask.dense()
-    if mask is None:
+    if mask is None and block_indices is not None and "cache_position" in keywords:
+        positions = keywords["cache_position"]  # a query's own block also holds later keys
+        masks.append(lambda b, h, q, kv: kv <= positions[q])
+    elif mask is None:
         is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
         # Without a window, SDPA's causal mask starts at the first key. Picked keys need none.
         shift = 0 if packing is not None or sliding_window is None else kv_len - q_len
@@ -167,6 +184,8 @@ def attention(
         patterns = _pattern(
             is_causal and (indices is None or q_len == kv_len), sliding_window, shift
         )
+    elif isinstance(mask, JoinedMask):
+        picks = _joined(mask, masks, biases)
     elif isinstance(mask, LazyMask):
         (patterns if mask.is_pattern else masks).append(mask.mask_mod)
     elif not isinstance(mask, Tensor):
@@ -176,13 +195,11 @@ def attention(
     else:
         (masks if mask.dtype == torch.bool else biases).append(_reader("the mask", mask, sizes))
 
-    # Sparse models put their indexer's choice in the mask only for eager attention and SDPA.
-    if indices is not None:
-        masks.append(
-            _selected(indices[:, None] if indices.ndim == 3 else indices, 1, heads, kv_len)
-        )
-    if block_indices is not None:
-        masks.append(_selected(block_indices, module.config.index_block_size, heads, kv_len))
+    if picks is not None and (is_paged or picks.suit_a_mask(query, key)):
+        masks.append(picks.as_mask(heads, kv_len))
+        picks = None
+    if picks is not None:
+        picks, key, value = picks.with_heads(key, value)
     logits = _sink_logits(s_aux, sinks)
     sink = None if logits is None else _reader("sinks", logits, (*sizes[:3], 1))
 
@@ -205,6 +222,8 @@ def attention(
         if is_paged:
             key, value = _packed.append_to_pages(packing, key, value, keywords)
         packing.describe(*fields)
+    if picks is not None:
+        (picks if packing is None else picks.packed(packing, kv_len)).describe(fields)
 
     masks = patterns + masks
     mask_mod = and_masks(*masks) if len(masks) > 1 else masks[0] if masks else None

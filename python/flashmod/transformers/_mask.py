@@ -9,21 +9,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+from torch.compiler import is_compiling
 from transformers.masking_utils import causal_mask_function, eager_mask
 
 from .._block_mask import MaskMod
+from ._lazy import Lazy
 
 
-class LazyMask:
+class LazyMask(Lazy):
     """Stands for eager attention's additive mask, [B, 1, Q_LEN, KV_LEN].
 
     Slices of its queries and keys stay lazy. Any other use makes the tensor, which attention then
     reads too, since the model may have changed it.
     """
-
-    ndim = 4
-    requires_grad = False
 
     def __init__(
         self,
@@ -33,31 +31,12 @@ class LazyMask:
         dtype: torch.dtype,
         device: Any,
     ) -> None:
-        self.mask_mod, self._make = mask_mod, make
-        self.shape, self.dtype, self.device = torch.Size(shape), dtype, torch.device(device)
-        self.tensor: Tensor | None = None
+        super().__init__(make, shape, dtype, device)
+        self.mask_mod = mask_mod
         self.is_padded = True
         self.is_pattern = False  # whether it depends on nothing but positions in a sequence
         self.documents: Any = None  # what the first layer found in position_ids
-
-    def dense(self) -> Tensor:
-        if self.tensor is None:
-            self.tensor = self._make()
-        return self.tensor
-
-    def dim(self) -> int:
-        return self.ndim
-
-    def size(self, dim: int | None = None) -> Any:
-        return self.shape if dim is None else self.shape[dim]
-
-    def contiguous(self) -> "LazyMask":
-        return self
-
-    def to(self, *args: Any, **keywords: Any) -> Any:
-        moved = torch.empty(0, dtype=self.dtype, device=self.device).to(*args, **keywords)
-        is_same = moved.dtype == self.dtype and moved.device == self.device
-        return self if is_same else self.dense().to(*args, **keywords)
+        self.window: tuple[int, Any] | None = None  # its width, and the first query's own key
 
     def __getitem__(self, index: Any) -> Any:
         items = list(index) if isinstance(index, tuple) else [index]
@@ -76,26 +55,30 @@ class LazyMask:
         shape = tuple(len(span) for span in spans)
         return LazyMask(mask_mod, lambda: self.dense()[index], shape, self.dtype, self.device)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(Tensor, name):
-            raise AttributeError(name)
-        return getattr(self.dense(), name)
-
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), keywords: Any = None) -> Any:
-        args, keywords = tree_map_only(cls, cls.dense, (args, keywords or {}))
-        return function(*args, **keywords)
+        if function is torch.cat and not is_compiling() and _appends_keys(*args, **keywords or {}):
+            return JoinedMask(*args[0])
+        return super().__torch_function__(function, _, args, keywords)
 
 
-def _forward_operators() -> None:
-    names = (
-        "add radd sub rsub mul rmul truediv neg invert and rand or ror eq ne lt le gt ge setitem"
-    )
-    for name in (f"__{each}__" for each in names.split()):
-        setattr(LazyMask, name, lambda self, *args, name=name: getattr(self.dense(), name)(*args))
+class JoinedMask(Lazy):
+    """A LazyMask, and then a bias for further keys, such as DeepSeek V4's compressed ones."""
+
+    def __init__(self, head: LazyMask, tail: Any) -> None:
+        shape = (*head.shape[:3], head.shape[3] + tail.shape[3])
+        super().__init__(
+            lambda: torch.cat([head.dense(), tail], -1), shape, head.dtype, head.device
+        )
+        self.head, self.tail = head, tail
 
 
-_forward_operators()
+def _appends_keys(tensors: Any, dim: int = 0, **others: Any) -> bool:
+    if others or dim not in (-1, 3) or len(tensors) != 2:
+        return False
+    head, tail = tensors
+    is_lazy = isinstance(head, LazyMask) and head.tensor is None
+    return is_lazy and tail.shape[:-1] == head.shape[:3] and tail.dtype == head.dtype
 
 
 def create_mask(
@@ -142,4 +125,6 @@ def create_mask(
     # Transformers allows SDPA to skip a mask only where nothing was laid over the pattern.
     may_skip = options.get("allow_is_causal_skip") or options.get("allow_is_bidirectional_skip")
     mask.is_pattern = bool(may_skip) and not mask.is_padded and q_length == kv_length
+    if options.get("local_size"):
+        mask.window = options["local_size"], q_start - kv_offset
     return mask

@@ -14,6 +14,7 @@ from .._library import warn
 from ._attention import attention
 from ._continuous import attention_with_cache, offer_block_tables
 from ._mask import create_mask
+from ._picks import keep_selections_lazy
 
 NAME = "flashmod"
 _PAGED_NAME = f"paged|{NAME}"  # to which older releases switch for continuous batching
@@ -54,7 +55,8 @@ def _answer_for_flash_attention() -> None:
     _replace_everywhere("is_flash_attention_requested", original, is_requested)
 
 
-def _pass_over_models_with_their_own_attention() -> None:
+def _look_at_each_model() -> None:
+    """Passes over those with attention of their own, and readies DeepSeek V4."""
     original = PreTrainedModel.get_correct_attn_implementation
 
     @functools.wraps(original)
@@ -66,6 +68,8 @@ def _pass_over_models_with_their_own_attention() -> None:
                 "cannot use flashmod, and keeps eager attention"
             )
             requested_attention = "eager"
+        if requested_attention == NAME and self.config.model_type == "deepseek_v4":
+            keep_selections_lazy(sys.modules[type(self).__module__])
         return original(self, requested_attention, *args, **keywords)
 
     PreTrainedModel.get_correct_attn_implementation = get_correct
@@ -73,7 +77,7 @@ def _pass_over_models_with_their_own_attention() -> None:
 
 def register() -> None:
     _answer_for_flash_attention()
-    _pass_over_models_with_their_own_attention()
+    _look_at_each_model()
     offer_block_tables((NAME, _PAGED_NAME))
     AttentionInterface.register(NAME, attention)
     AttentionInterface.register(_PAGED_NAME, attention_with_cache)
