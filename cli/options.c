@@ -26,6 +26,8 @@ static const struct spelling {
     [OPTION_QUERY_LENGTHS] = {"query-lengths", "N[xCOUNT],...",
                               "and its valid queries (default: Q_LEN)", 0},
     [OPTION_PAGE_SIZE] = {"page-size", "N", "keep k and v in shuffled pages of N keys", 0},
+    [OPTION_LISTS] = {"key-lists", "N[,KEYS[,QUERIES]]",
+                      "attend to lists of N blocks of KEYS, each list for QUERIES", 0},
     [OPTION_OUTPUTS] = {"outputs", "DIR", "write DIR/out.npy and DIR/lse.npy", 0},
     [OPTION_DTYPE] = {"dtype", DTYPE_WORDS, "of q, k and v (default: bf16)", 0},
     [OPTION_KV_DTYPE] = {"kv-dtype", KV_DTYPE_WORDS, "of k and v alone", 0},
@@ -63,7 +65,8 @@ static const struct spelling {
     [OPTION_HEAD_DIMS] = {"head-dim", "D[/D_V],...", "such as 64,192/128 (default: 128)", 0},
     [OPTION_FEATURES] =
         {"features", "SET,...",
-         "plain (default), or any of ragged+dropout+backward+deterministic+max_scores+tolerance",
+         "plain (default), or any of ragged+dropout+backward+deterministic+max_scores+"
+         "key_lists+tolerance",
          0},
     [OPTION_RAGGED] = {"ragged", NULL, "the kernel for packed, padded and paged batches", 0},
     [OPTION_KEY_LISTS] = {"key-lists", NULL, "the kernel that takes its keys from lists", 0},
@@ -156,6 +159,7 @@ static bool parse_value(option_id id, const char *text, options *parsed) {
     case OPTION_LENGTHS: return parse_lengths(parsed->lengths = text, NULL, 0) > 0;
     case OPTION_QUERY_LENGTHS: return parse_lengths(parsed->query_lengths = text, NULL, 0) > 0;
     case OPTION_PAGE_SIZE: return parse_positive(text, &parsed->page_size) && parsed->page_size <= FM_MAX_LENGTH;
+    case OPTION_LISTS: return parse_list_sizes(text, &parsed->lists);
     case OPTION_SCORE: return parse_finite(text, &parsed->score);
     case OPTION_COMPILER: return WORD(&parsed->compiler, FM_COMPILER_NVRTC, FM_COMPILER_LLVM);
     case OPTION_BUNDLE: return parse_path(text, &parsed->bundles.items[parsed->bundles.count++]);

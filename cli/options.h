@@ -18,6 +18,7 @@ typedef enum option_id {
   OPTION_LENGTHS,
   OPTION_QUERY_LENGTHS,
   OPTION_PAGE_SIZE,
+  OPTION_LISTS,
   OPTION_OUTPUTS,
   OPTION_DTYPE,
   OPTION_KV_DTYPE,
@@ -79,7 +80,8 @@ typedef enum option_id {
    OPTION(CONFIG) | OPTION(MATH) | OPTION(KV_DTYPE) | OPTION(OUT_DTYPE) | OPTION(SCALES))
 #define PROBLEM_OPTIONS                                                                           \
   (KERNEL_OPTIONS | OPTION(SET) | OPTION(SHAPE) | OPTION(INPUTS) | OPTION(SCALE) | OPTION(SEED) | \
-   OPTION(QUERIES_AT_END) | OPTION(LENGTHS) | OPTION(QUERY_LENGTHS) | OPTION(PAGE_SIZE))
+   OPTION(QUERIES_AT_END) | OPTION(LENGTHS) | OPTION(QUERY_LENGTHS) | OPTION(PAGE_SIZE) |         \
+   OPTION(LISTS))
 
 #define TRAINING_OPTIONS                                                        \
   (OPTION(DROPOUT) | OPTION(BACKWARD) | OPTION(DETERMINISTIC) | OPTION(LEARN) | \
@@ -91,6 +93,10 @@ typedef enum option_id {
 typedef struct shape {
   int64_t batch, heads, kv_heads, q_len, kv_len, head_dim, value_dim;
 } shape;
+
+typedef struct list_sizes {
+  int32_t entries, key_block, query_block;
+} list_sizes;
 
 typedef struct string_list {
   const char **items;
@@ -122,6 +128,7 @@ typedef struct options {
   const char *inputs, *outputs, *output, *png, *svg, *title;
   const char *lengths, *query_lengths; /* valid, for parse_lengths once the batch size is known */
   int32_t page_size;
+  list_sizes lists;
   int32_t scales; /* scale_kind */
   int32_t device; /* FM_BACKEND_GPU or FM_BACKEND_CPU */
   int32_t format; /* fm_format */

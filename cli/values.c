@@ -43,6 +43,20 @@ bool parse_shape(const char *text, shape *sizes) {
          scan_count(&text, ',', &sizes->kv_len) && scan_count(&text, 0, &sizes->head_dim);
 }
 
+bool parse_list_sizes(const char *text, list_sizes *sizes) {
+  *sizes = (list_sizes){1, 1, 1};
+  int32_t *fields[] = {&sizes->entries, &sizes->key_block, &sizes->query_block};
+  for (int i = 0; i < 3; i++) {
+    bool is_last = !strchr(text, ',');
+    int64_t size = 0;
+    if (!scan_count(&text, is_last ? 0 : ',', &size) || size < 1 || size > FM_MAX_LENGTH)
+      return false;
+    *fields[i] = (int32_t)size;
+    if (is_last) return true;
+  }
+  return false;
+}
+
 /* Reads "A" or "A<joint>B", and moves the text to the next item of a list, or to NULL. */
 static bool scan_item(const char **text, char joint, int64_t *first, int64_t *second) {
   const char *end = *text + strcspn(*text, ",");

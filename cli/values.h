@@ -12,7 +12,8 @@ bool parse_count(const char *text, int64_t *count);
 bool parse_positive(const char *text, int32_t *number);
 bool parse_finite(const char *text, float *number);
 bool parse_probability(const char *text, double *number);
-bool parse_shape(const char *text, shape *sizes); /* all but its value_dim */
+bool parse_shape(const char *text, shape *sizes);           /* all but its value_dim */
+bool parse_list_sizes(const char *text, list_sizes *sizes); /* "N[,KEYS[,QUERIES]]" */
 bool parse_arch(const char *text, int32_t *arch);
 bool parse_dtype(const char *text, int32_t *dtype);
 bool parse_kv_dtype(const char *text, int32_t *dtype);

@@ -555,7 +555,7 @@ typedef struct fm_sample_desc {
   int64_t b, h;
   int64_t q_first, q_step, q_count;
   int64_t kv_first, kv_step, kv_count;
-  uint8_t *kept; /* gets mask_mod as [q_count, kv_count]; optional */
+  uint8_t *kept; /* gets mask_mod, less what key lists omit, as [q_count, kv_count]; optional */
   float *scores; /* gets score_mod likewise; optional */
   double score;  /* the score that score_mod is given */
   /* Optional. Rows and columns then count in the order in which this kernel takes tokens. */
@@ -565,7 +565,7 @@ typedef struct fm_sample_desc {
 FM_API fm_status fm_mod_sample(fm_mod *mod, const fm_call *call, const fm_sample_desc *desc);
 
 /* How the kernel that fm_kernel_get would choose treats the call. Counts cover every batch element
- * and head. */
+ * and head. With key lists, they are of the tiles and pairs that those name. */
 typedef struct fm_analysis {
   size_t struct_size;
   int32_t tile_q; /* queries in a tile: fewer than its rows when heads are packed */

@@ -8,6 +8,7 @@
 #include "cli/data/array.h"
 #include "cli/data/bindings.h"
 #include "cli/data/inputs.h"
+#include "cli/data/key_lists.h"
 #include "cli/data/scales.h"
 #include "cli/data/seeded.h"
 #include "cli/data/sequences.h"
@@ -93,7 +94,7 @@ bool problem_describe(const options *given, problem *made) {
                          .dropout = {.probability = given->dropout, .seed = (uint64_t)given->seed}};
   return (GIVEN(given, SHAPE) ? describe_qkv(given, made) : load_qkv(given, made)) &&
          check_heads(&made->shape) && sequences_describe(given, made) &&
-         sequences_page(given, made) && bindings_create(given, made);
+         sequences_page(given, made) && key_lists_load(given, made) && bindings_create(given, made);
 }
 
 bool problem_load(const options *given, problem *made) {
@@ -148,6 +149,7 @@ void problem_free(problem *made) {
   free(made->call.k_scale.data);
   free(made->call.v_scale.data);
   free(made->call.page_table.data);
+  free(made->call.key_lists.indices.data);
   free((void *)made->call.keys.lengths);
   free((void *)made->call.queries.lengths);
   for (size_t i = 0; i < made->call.binding_count; i++) free(made->tensors[i].data);

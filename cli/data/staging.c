@@ -29,6 +29,11 @@ static bool upload_extent(const fm_extent *host, int64_t batch, fm_extent *devic
   return ok;
 }
 
+static bool upload_lists(const fm_key_lists *host, fm_key_lists *device) {
+  *device = *host;
+  return !host->indices.rank || upload(&host->indices, &device->indices);
+}
+
 static bool upload_bindings(const fm_call *host, staging *device) {
   device->call.bindings = device->bindings = calloc(host->binding_count + 1, sizeof(fm_binding));
   device->tensors = calloc(host->binding_count + 1, sizeof(fm_tensor));
@@ -92,7 +97,7 @@ bool staging_create(const problem *host, const fm_kernel_desc *desc, staging *de
       !upload_extent(&from->queries, host->shape.batch, &to->queries) ||
       !upload_extent(&from->keys, host->shape.batch, &to->keys) ||
       (from->page_table.rank && !upload(&from->page_table, &to->page_table)) ||
-      !upload_bindings(from, device)) {
+      !upload_lists(&from->key_lists, &to->key_lists) || !upload_bindings(from, device)) {
     return false;
   }
   if (!host->gradients.of.struct_size) return ready_kernel(host->mod, desc, to, &device->kernel);
@@ -137,6 +142,7 @@ void staging_free(staging *device) {
                     call->v_scale.data,
                     call->workspace,
                     call->page_table.data,
+                    call->key_lists.indices.data,
                     (void *)call->queries.lengths,
                     (void *)call->keys.lengths};
   for (size_t i = 0; i < sizeof memory / sizeof *memory; i++) fm_device_free(memory[i]);

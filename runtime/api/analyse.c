@@ -1,8 +1,9 @@
 /* How the kernel that a call would get treats its mask. */
 #include "runtime/api/census.h"
-#include "runtime/api/inspect.h"
+#include "runtime/api/list_census.h"
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
+#include "runtime/launch/key_lists.h"
 
 static fm_status analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call,
                          const fm_count_desc *count_desc, fm_analysis *analysis, fm_fault *fault) {
@@ -22,7 +23,12 @@ static fm_status analyse(fm_mod *mod, const fm_kernel_desc *desc, const fm_call 
   fm_analysis totals = {.tile_q = kernel->launch.tile_q,
                         .tile_kv = kernel->launch.tile_kv,
                         .notes = fm_variant_notes(set->variant)};
-  if (!fm_shape_is_empty(&checked.job.shape)) {
+  bool has_pairs = !fm_shape_is_empty(&checked.job.shape);
+  if (has_pairs && (checked.job.features & FM_FEATURE_KEY_LISTS)) {
+    totals.tile_q = fm_list_tile_queries(&kernel->launch, &checked.job.shape);
+    totals.tile_kv = fm_config_keys(&kernel->launch);
+    FM_TRY(fm_take_list_census(mod, &checked, &how, &totals, fault));
+  } else if (has_pairs) {
     totals.tile_q = fm_launch_tile_queries(&kernel->launch, &checked.job.shape);
     const fm_variant *variant = kernel->launch.ordered ? set->ordered : set->variant;
     FM_TRY(fm_take_census(kernel, variant, &checked, &how, &totals, fault));

@@ -1,5 +1,6 @@
 #include "runtime/api/inspect.h"
 
+#include "runtime/args/validate.h"
 #include "runtime/kernels/formulas.h"
 
 fm_status fm_inspect_select(fm_mod *mod, const fm_kernel_desc *desc, const fm_checked *checked,
@@ -45,7 +46,6 @@ void fm_inspect_set_head(fm_strip *strip, const fm_cpu_sequence *sequence, int64
 }
 
 fm_status fm_inspect_check(const fm_job *job, fm_fault *fault) {
-  if (!(job->features & FM_FEATURE_KEY_LISTS)) return FM_OK;
-  return FM_FAIL(fault, FM_ERROR_UNSUPPORTED,
-                 "samples and counts are of the mod alone, and take no key_lists");
+  const fm_tensor *lists = &job->call->key_lists.indices;
+  return lists->rank ? fm_validate_memory(lists, "key_lists.indices", fault) : FM_OK;
 }

@@ -22,7 +22,7 @@ fm_status fm_inspect_open_graph(fm_strip *strip, const fm_mod *mod, const fm_gra
 /* fm_strip_set_head, with the sequence's own Q_LEN and KV_LEN. */
 void fm_inspect_set_head(fm_strip *strip, const fm_cpu_sequence *sequence, int64_t h, float score);
 
-/* Fails for a call whose pairs the mod alone does not decide. */
+/* Checks the key lists, which are read beside the mod's tensors. */
 fm_status fm_inspect_check(const fm_job *job, fm_fault *fault);
 
 #endif

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "runtime/api/host_order.h"
+#include "runtime/api/list_census.h"
 #include "runtime/args/error.h"
 #include "runtime/args/validate.h"
 
@@ -84,6 +85,7 @@ static fm_status sample_area(fm_mod *mod, const fm_checked *checked, const fm_sa
   if (area->kept) {
     FM_TRY(sample_root(mod, checked, &sequence, area, order, false, fault));
     drop_padding(&sequence, area);
+    fm_drop_unlisted(&checked->job, &sequence, area);
   }
   return area->scores ? sample_root(mod, checked, &sequence, area, order, true, fault) : FM_OK;
 }

@@ -146,8 +146,10 @@ static fm_status check_list_sizes(const fm_job *job, fm_fault *fault) {
   int64_t lists =
       is_packed ? shape->packed_queries : fm_divide_up(shape->q_len, shape->query_block);
   int batch = is_packed ? 1 : shape->batch;
+  /* The lists may be sized for q, where max_length says that no sequence fills it. */
+  bool has_enough = sizes[2] == lists || (job->call->queries.max_length && sizes[2] > lists);
   if ((sizes[0] == 1 || sizes[0] == batch) && (sizes[1] == 1 || sizes[1] == shape->kv_heads) &&
-      sizes[2] == lists && sizes[3] >= 0) {
+      has_enough && sizes[3] >= 0) {
     return FM_OK;
   }
   return FM_FAIL(fault, FM_ERROR_ARGUMENT,

@@ -23,7 +23,7 @@ static fm_tiling tile_lists(const fm_launch_config *config, const fm_shape *shap
   int64_t sharing =
       shape->split_keys ? shape->query_block : fm_clamp(shape->q_len, 1, shape->query_block);
   bool has_one_list = !shape->split_keys && shape->q_len <= shape->query_block;
-  fm_tiling best = {0};
+  fm_tiling best = {.tile_queries = 1};
   int64_t fewest = INT64_MAX;
   for (int queries = 1; queries <= rows_of_tile(config) && queries <= sharing; queries++) {
     if (!has_one_list && shape->query_block % queries) continue;
@@ -40,6 +40,10 @@ static fm_tiling tile_lists(const fm_launch_config *config, const fm_shape *shap
   best.head_groups =
       (best.shares_rows ? 1L : shape->batch) * shape->kv_heads * best.groups_per_kv_head;
   return best;
+}
+
+int fm_list_tile_queries(const fm_launch_config *config, const fm_shape *shape) {
+  return tile_lists(config, shape).tile_queries;
 }
 
 static double longer(double a, double b) { return a > b ? a : b; }

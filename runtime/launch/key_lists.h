@@ -7,6 +7,8 @@
 
 fm_cost_model fm_estimate_list_cycles;
 
+int fm_list_tile_queries(const fm_launch_config *config, const fm_shape *shape);
+
 /* Fills in the lists and the work tiles, for either pass. */
 fm_status fm_schedule_lists(const fm_launch_config *config, const fm_job *job,
                             fm_forward_args *args, fm_fault *fault);

@@ -80,6 +80,18 @@ class ReplayTest(CommandTest):
             self.assertRegex(done.stdout, f"hopper sm_90 {label} .* taken from a bundle")
         self.assert_fails("bf16/e4m3", *run, "--kv-dtype=e4m3")
 
+    def test_a_bundle_serves_key_lists_and_only_those(self):
+        kernels = "--arch=sm_90", "--template=hopper", "--config=2", "--head-dim=32"
+        features = "--features", "key_lists,key_lists+backward"
+        self.environment["FLASHMOD_CACHE_DIR"] = os.environ.get("FLASHMOD_CACHE_DIR", "")
+        self.flashmod("build", example("dense"), *features, *kernels, "-o", "out")
+        self.environment |= NO_NVRTC
+        run = ["run", example("dense"), "--shape=1,4,1,64,64,32", "--no-jit", "--bundle", "out"]
+        done = self.flashmod(*run, "--key-lists=4,8", "--backward")
+        self.assertRegex(done.stdout, "template: .* key_lists .* taken from a bundle")
+        self.assertRegex(done.stdout, "backward: .* backward key_lists .* taken from a bundle")
+        self.assert_fails("with features plain", *run)
+
 
 if __name__ == "__main__":
     unittest.main()

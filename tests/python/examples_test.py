@@ -23,6 +23,14 @@ def test_the_speech_encoder_learns_as_it_does_with_sdpa(monkeypatch, capsys):
         assert float(ours[column]) == pytest.approx(float(sdpa[column]), abs=0.01)
 
 
+def test_top_k_matches_a_plain_softmax(monkeypatch, capsys):
+    share, error = run(
+        "top_k.py", "--device cpu --length 70 --block 8 --top 3", monkeypatch, capsys
+    )
+    assert "30.4%" in share
+    assert float(error.split()[-1]) < 2e-3
+
+
 def test_call_overhead_reports_each_case(monkeypatch, capsys):
     assert len(run("call_overhead.py", "cpu", monkeypatch, capsys)) == 6
 

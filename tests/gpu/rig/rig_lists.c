@@ -57,7 +57,4 @@ void rig_lists_write(rig *ready) {
   ready->call.key_lists.indices = ready->lists.view;
 }
 
-void rig_lists_free(rig *made) {
-  free(made->host.call.key_lists.indices.data);
-  buffer_free(&made->lists);
-}
+void rig_lists_free(rig *made) { buffer_free(&made->lists); }
