@@ -40,6 +40,8 @@ static int registers(const fm_config *config, const fm_traits *traits) {
   int mma = launch->spec.dtype == FM_F32 ? 64 + launch->tile_kv : launch->spec.arch < 80 ? 56 : 24;
   int mod = traits->held_registers + traits->score_registers + traits->mask_registers +
             traits->score_param_grads * (queries / 4 + 8) + 8 * fm_backward_has_dropout(launch);
+  /* The compiler starts the reads of several elements at once. */
+  if (traits->score_loads || traits->diagonal_words || traits->column_words) mod += queries;
   int ragged = launch->spec.features & FM_FEATURE_RAGGED ? 16 : 0;
   return fm_larger(dq + queries / 2 + mma + mod + ragged + LIST_WALK_REGISTERS,
                    LEAST_LISTED_REGISTERS);
@@ -56,7 +58,7 @@ static bool add_first_fit(const fm_kernel_spec *spec, const fm_traits *traits,
     config.any_layout = true;
     launch->threads = 32 * chosen->warps;
     launch->shared_bytes = shared_bytes(&config);
-    int needed = registers(&config, &unstaged);
+    int needed = registers(&config, traits);
     if (layouts == FEW_ROWS && needed > MOST_LISTED_REGISTERS) needed = MOST_LISTED_REGISTERS;
     if (needed > MOST_LISTED_REGISTERS || !fm_config_fits_shared(spec, launch)) continue;
     launch->resident_blocks = fm_config_resident_blocks(launch, needed);

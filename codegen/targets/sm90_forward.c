@@ -21,6 +21,7 @@ enum {
   MAX_SCORES_REGISTERS = 3,
   DROPOUT_REGISTERS = 12,
   STAGING_REGISTERS = 5,
+  UNSTAGED_REGISTERS = 16, /* with key lists, for several scores' reads at once */
   RAGGED_REGISTERS = 2,
   NO_OPERAND_REGISTERS = 32, /* the first 24 and the last 8, where ptxas puts no wgmma operand */
   KV_STEP = 16,
@@ -244,6 +245,15 @@ fm_status fm_configs_sm90_forward(const fm_kernel_spec *spec, const fm_traits *t
   return FM_OK;
 }
 
+/* It holds a tile's entries and places. Three warpgroups have 504 registers to share, and four have
+ * 512. */
+static int list_producer_registers(const fm_launch_config *launch) {
+  if (launch->tile_q == WARPGROUP_ROWS) return 104;
+  bool is_wide = launch->tile_kv == WIDEST_KV;
+  if (launch->spec.kv_dtype) return is_wide ? 96 : 64;
+  return is_wide ? 88 : 72;
+}
+
 /* A producer gathers the keys, in tiles whose width divides the usual lengths of a list. */
 static void add_for_lists(const fm_kernel_spec *spec, const fm_traits *traits, int consumer_count,
                           fm_config_list *list) {
@@ -251,14 +261,17 @@ static void add_for_lists(const fm_kernel_spec *spec, const fm_traits *traits, i
   fm_launch_config *launch = &config.launch;
   fm_traits packed = fm_config_pack_heads(&config, traits);
   launch->tile_q = consumer_count * WARPGROUP_ROWS;
-  /* The producer's registers hold a tile's entries, or half as many and their scales' places. */
-  launch->tile_kv = spec->features & FM_FEATURE_TOKEN_SCALES ? WIDEST_KV / 2 : WIDEST_KV;
+  launch->tile_kv = WIDEST_KV;
   launch->threads = (consumer_count + (spec->kv_dtype ? 2 : 1)) * WARPGROUP_THREADS;
-  config.producer_registers = !spec->kv_dtype ? 56 : consumer_count == 1 ? 80 : 64;
+  config.producer_registers = list_producer_registers(launch);
   config.q_stages = 1;
   config.kv_stages = 2;
   config.value_part = fm_round_up(spec->value_dim, 16);
-  while (!fits(&config, &packed) && launch->tile_kv > 2 * KV_STEP) launch->tile_kv /= 2;
+  if (traits->column_words || traits->diagonal_words) packed.score_registers += UNSTAGED_REGISTERS;
+  while (!fits(&config, &packed) && launch->tile_kv > 2 * KV_STEP) {
+    launch->tile_kv /= 2;
+    config.producer_registers = list_producer_registers(launch);
+  }
   if (!fits(&config, &packed) && consumer_count > 1) return;
   use_spare_room(&config, &packed);
   suit_short_products(&config, &packed);

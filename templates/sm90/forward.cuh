@@ -28,6 +28,11 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
   constexpr int kShare =
       (512 / config::kResidentBlocks - kProducerRegisters - kWidenerRegisters) / kConsumers / 8 * 8;
   constexpr int kConsumerRegisters = kShare < 248 ? kShare : 248;
+  constexpr int kWarpgroups = config::kThreads / 128;
+  static_assert(
+      !kTrades || kProducerRegisters + kWidenerRegisters + kConsumers * kConsumerRegisters <=
+                      512 / config::kResidentBlocks / kWarpgroups / 8 * 8 * kWarpgroups,
+      "a consumer would wait for ever for registers that the block was never given");
   int warp = warp_index();
   if (warp < 4) {
     if constexpr (kTrades) give_up_registers<kProducerRegisters>();
