@@ -15,6 +15,7 @@ typedef struct coordinate {
 
 typedef struct grid_side {
   fm_id base, periods[MOST_PERIODS];
+  bool wraps[MOST_PERIODS]; /* the period is a remainder's, and not a quotient's */
   int period_count;
 } grid_side;
 
@@ -36,7 +37,9 @@ static bool is_known_to_host(const fm_work *work, fm_id id) {
 static void add_period(fm_mask_grid *grid, fm_id id, coordinate of) {
   grid_side *side = &grid->sides[grid->work.facts[id].level == FM_LEVEL_COLUMN];
   if (!side->period_count) side->base = of.base;
-  if (side->period_count < MOST_PERIODS) side->periods[side->period_count++] = of.scale;
+  if (side->period_count == MOST_PERIODS) return;
+  side->wraps[side->period_count] = grid->work.graph.nodes[id].op == FM_OP_MOD;
+  side->periods[side->period_count++] = of.scale;
 }
 
 static coordinate follow(fm_mask_grid *grid, const coordinate *coordinates, fm_id id) {
@@ -138,21 +141,48 @@ static void evaluate(fm_grid_view *view, fm_needed nodes) {
   fm_eval_nodes(&view->grid->work.graph, nodes.ids, nodes.count, &view->environment, view->values);
 }
 
-/* Periods that do not divide each other make no grid. `middle` is where the base was evaluated. */
+/* The periods of a grid, which rise from the first and each divide the next. */
+typedef struct period_chain {
+  int count;
+  int periods[FM_ORDER_AXES];
+} period_chain;
+
+static void add_if_nested(period_chain *chain, int period) {
+  int place = 0;
+  while (place < chain->count && chain->periods[place] < period) place++;
+  if (chain->count == FM_ORDER_AXES || (place && period % chain->periods[place - 1]) ||
+      (place < chain->count &&
+       (chain->periods[place] == period || chain->periods[place] % period))) {
+    return;
+  }
+  for (int i = chain->count++; i > place; i--) chain->periods[i] = chain->periods[i - 1];
+  chain->periods[place] = period;
+}
+
+/* Where periods do not divide each other, those of remainders come first, and then the longest. */
+static period_chain nest_periods(const grid_side *side, const fm_value *values, int length) {
+  period_chain chain = {0};
+  for (int wraps = 1; wraps >= 0; wraps--) {
+    for (int64_t below = length / 2 + 1, next; below > 1; below = next) {
+      next = 1;
+      for (int i = 0; i < side->period_count; i++) {
+        int64_t period = values[side->periods[i]].i;
+        if (side->wraps[i] == wraps && period > next && period < below) next = period;
+      }
+      if (next > 1) add_if_nested(&chain, (int)next);
+    }
+  }
+  return chain;
+}
+
+/* `middle` is where the base was evaluated. */
 static fm_token_order axes_of(const grid_side *side, const fm_value *values, int length,
                               int64_t middle) {
-  fm_token_order order = {.line = 1};
-  for (;;) {
-    int64_t next = INT64_MAX;
-    for (int i = 0; i < side->period_count; i++) {
-      int64_t period = values[side->periods[i]].i;
-      if (period > order.line && period < next) next = period;
-    }
-    if (next > length / 2) break;
-    if (next % order.line || order.axes == FM_ORDER_AXES) return (fm_token_order){0};
-    order.sizes[order.axes] = order.widths[order.axes] = (int)next / order.line;
-    order.axes++;
-    order.line = (int)next;
+  period_chain chain = nest_periods(side, values, length);
+  fm_token_order order = {chain.count, .line = 1};
+  for (int axis = 0; axis < order.axes; axis++) {
+    order.sizes[axis] = order.widths[axis] = chain.periods[axis] / order.line;
+    order.line = chain.periods[axis];
   }
   if (!order.axes) return (fm_token_order){0};
   int64_t base = values[side->base].i;

@@ -151,6 +151,9 @@ static double count_tiles(fm_grid_view *view, const int *tile, bool may_turn, do
   double tiles[TURNS] = {0};
   for (int sample = 0; sample < SAMPLES && (tiles[0] < enough || tiles[1] < enough); sample++) {
     double straddling = 0;
+    /* All heads share an order, so it must suit each kind of them. */
+    int64_t heads = view->inputs[FM_INPUT_HEADS].i;
+    view->inputs[FM_INPUT_H].i = heads ? (heads / (2L * SAMPLES) * 2 * sample + sample) % heads : 0;
     row_count row = {
         view, keys,
         sample_queries(&order->sides[FM_ORDER_QUERIES], view->lengths[FM_ORDER_QUERIES],

@@ -105,7 +105,7 @@ static bool find_summary(fm_work *work, fm_id id, fm_interval *interval) {
   return false;
 }
 
-static fm_interval input_interval(fm_work *work, fm_id id, bool on_host) {
+static fm_interval input_interval(fm_work *work, fm_id id, bool is_first_head) {
   fm_id q_first = fm_index(work, FM_INPUT_Q_FIRST);
   fm_id q_last = fm_index(work, FM_INPUT_Q_LAST);
   fm_id kv_first = fm_index(work, FM_INPUT_KV_FIRST);
@@ -125,7 +125,7 @@ static fm_interval input_interval(fm_work *work, fm_id id, bool on_host) {
     }
     case FM_INPUT_B:
     case FM_INPUT_H:
-      return fm_interval_point(work, on_host ? fm_int(work, 0) : id);
+      return fm_interval_point(work, is_first_head ? fm_int(work, 0) : id);
     default:
       return fm_interval_point(work, id);
   }
@@ -167,7 +167,7 @@ static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host, interval_rul
       if (!live[id] || (!on_host && find_summary(work, id, &intervals[id]))) continue;
       fm_op op = work->graph.nodes[id].op;
       if (op == FM_OP_INPUT) {
-        intervals[id] = input_interval(work, id, on_host);
+        intervals[id] = input_interval(work, id, on_host && rule != in_grid_box);
       } else if ((on_host && needs_tensor(&work->graph.nodes[id])) || work->graph.count > limit) {
         intervals[id] = fm_interval_static(work, id);
       } else {

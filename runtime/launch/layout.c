@@ -15,7 +15,7 @@ enum {
 };
 
 static fm_tiling tiling_with(int heads, const fm_launch_config *config, const fm_shape *shape) {
-  int queries = config->tile_q / heads;
+  int queries = config->tile_q / heads;  // NOLINT(clang-analyzer-core.DivideZero): at least one
   if (config->pack_gqa && !shape->split_keys) queries = (int)fm_clamp(shape->q_len, 1, queries);
   fm_tiling tiling = {.packed_heads = heads,
                       .tile_queries = queries,
