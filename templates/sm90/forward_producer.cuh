@@ -1,5 +1,6 @@
 // The producer warpgroup: one warp walks the work tiles, and one or two load K and V. The last
-// writes empty rows or, in a kernel that splits, finds the work.
+// writes empty rows, after gathering any ordered queries, or, in a kernel that splits, finds the
+// work.
 #pragma once
 #include "templates/forward/gaps.cuh"
 #include "templates/forward/queries.cuh"
@@ -95,6 +96,7 @@ class Scheduler {
       Tile tile = tiles.next();
       if (!leads()) continue;
       Extent keys = work_tile.cols(problem);
+      prefetch_slots(keys, tile.col);
       int flags = first * Step::kFirst | tiles.done() * Step::kLast |
                   TileMask::is_needed(keys.end, tile) * Step::kMasked;
       request({{tile, flags},
@@ -152,7 +154,7 @@ FM_DEVICE void begin_block(const fm_forward_args &args, const fm_tensor_maps &ma
                            ForwardStorage &shared) {
   if (thread_index() == 0) {
     shared.init_tile_rings(1);
-    shared.request_ring.init(kLoaders * kLoaderLanes);
+    shared.request_ring.init((kLoaders + FM_ORDERED) * kLoaderLanes);
     if (FM_SPLITS) shared.assignment_ring.init(kArrivalsPerWarp);
   } else if (thread_index() == 32 && args.problem.kv_len) {
     if (!kConvertsQueries) prefetch_map(maps.q);
@@ -177,6 +179,7 @@ FM_DEVICE void produce(const fm_forward_args &args, const Words &mod, const fm_t
 #if FM_SPLITS
     assign_work(args, mod, shared);
 #else
+    if constexpr (FM_ORDERED) gather_queries(args, shared);
     if (FM_PLANNED || !args.problem.kv_len) {
       each_empty_work_tile(args, shared.assignment,
                            [&] { store_empty_work_tile(args, mod, shared.assignment.work_tile); });

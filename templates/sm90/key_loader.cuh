@@ -11,6 +11,15 @@ namespace fm {
 constexpr int kLoaderLanes = FM_RAGGED || FM_TOKEN_SCALES || FM_ORDERED ? 32 : 1;
 constexpr int kLoaders = (FM_RAGGED || FM_ORDERED) && !FM_LATENT ? 2 : 1;
 
+FM_DEVICE Request take_request(ForwardStorage &shared, unsigned count) {
+  if (kLoaderLanes > 1) sync_warp();
+  const auto at = Cursor<ForwardStorage::kRequests>::after(count);
+  shared.request_ring.wait(at);
+  const Request request = shared.requests[at.stage];
+  shared.request_ring.release_own(at);
+  return request;
+}
+
 // A tile starts at column `first` of a tensor whose rows end at `end`.
 struct Columns {
   int first, end;
@@ -126,15 +135,31 @@ struct SlotGatherer {
   }
 };
 
-// Gathering takes a whole warp, so K's loader does it for the scheduler.
-FM_DEVICE void gather_queries(const fm_forward_args &args, ForwardStorage &shared, unsigned begun) {
-  const WorkTile &work_tile = shared.work_tiles[begun % ForwardStorage::kWorkTiles];
-  const auto at = Cursor<config::kQStages>::after(begun);
-  const Extent queries = work_tile.rows(args.problem);
-  Box box = box_at(args.problem.queries, queries, work_tile.row, config::kTileM, work_tile.h,
-                   work_tile.b);
-  gather_slots(args.q, queries, box, shared.queries[at.stage],
-               [&]() -> Barrier & { return shared.query_ring.acquire(at); }, {0, config::kHeadDim});
+// An ordered kernel's third loader, which takes only the first request of each work tile. With
+// rows of a few tiles, K's loader would have no time for that.
+FM_DEVICE void gather_queries(const fm_forward_args &args, ForwardStorage &shared) {
+  for (unsigned count = 0, begun = 0;; ++count) {
+    const Step step = take_request(shared, count).step;
+    if (step.is_end()) return;
+    if (!step.is_first()) continue;
+    const WorkTile &work_tile = shared.work_tiles[begun % ForwardStorage::kWorkTiles];
+    const auto at = Cursor<config::kQStages>::after(begun++);
+    const Extent queries = work_tile.rows(args.problem);
+    Box box = box_at(args.problem.queries, queries, work_tile.row, config::kTileM, work_tile.h,
+                     work_tile.b);
+    gather_slots(args.q, queries, box, shared.queries[at.stage],
+                 [&]() -> Barrier & { return shared.query_ring.acquire(at); },
+                 {0, config::kHeadDim});
+  }
+}
+
+// The scheduler is two tiles ahead of the loaders, which then find the table in L1.
+FM_DEVICE void prefetch_slots([[maybe_unused]] const Extent &side, [[maybe_unused]] int first) {
+#if FM_ORDERED
+#pragma unroll
+  for (int i = 0; i < config::kTileN; i += 32)
+    prefetch_line(side.tokens + smaller(first + i, side.end - 1));
+#endif
 }
 
 // A row is walked from its end, so the next tile is as a rule the neighbour before this one.
@@ -159,14 +184,10 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
   using KeyCursor = Cursor<config::kKvStages>;
   auto leads = [] { return kLoaderLanes == 1 || opaque(thread_index()) % 32 == 0; };
   [[maybe_unused]] Box previous = {};
-  [[maybe_unused]] unsigned finished = 0;  // work tiles whose values, or queries, are on their way
+  [[maybe_unused]] unsigned finished = 0;  // work tiles whose values are on their way
   // One count stands for every ring's cursor, since a producer has few registers.
   for (unsigned count = 0;; ++count) {
-    if (kLoaderLanes > 1) sync_warp();
-    const auto at = Cursor<ForwardStorage::kRequests>::after(count);
-    shared.request_ring.wait(at);
-    const Request request = shared.requests[at.stage];
-    shared.request_ring.release_own(at);
+    const Request request = take_request(shared, count);
 
     if constexpr (kLoadsKeys) {
       auto acquire = [&]() -> Barrier & {
@@ -185,7 +206,6 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
         }
         Copier::load(args, args.k, maps.k, request.keys, shared.keys[KeyCursor::after(count).stage],
                      acquire, {0, config::kHeadDim});
-        if (FM_ORDERED && request.step.is_first()) gather_queries(args, shared, finished++);
       } else if (leads()) {
         acquire().arrive();
       }
