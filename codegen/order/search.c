@@ -137,6 +137,9 @@ static token_span sample_queries(const fm_token_order *order, int length, int ti
   }
   int64_t slots = slots_of(order, &at, length);
   int64_t index = (at.first_slot + (int64_t)(ALONG[sample] * (double)slots)) / tile;
+  /* In token order, the tiles of one line differ most, so each place among a few gets a sample. */
+  if (slots >= (int64_t)4 * SAMPLES * tile && slots >= length - order->line)
+    index += sample - index % SAMPLES;
   int64_t first = index * tile - at.first_slot;
   if (first < 0 || first + tile > slots) first = fm_clamp(first, 0, slots - tile);
   *straddling = slots % tile && slots < length - order->line ? (double)tile / (double)slots : 0;

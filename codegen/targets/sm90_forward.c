@@ -10,11 +10,12 @@ enum {
   TILED_REGISTERS = 4,
   DEAR_DIAGONAL = 24, /* instructions; anything cheaper is not worth a barrier */
   MULTIPROCESSOR_SHARED = 228 * 1024,
-  RESERVED_SHARED = 1024,   /* for each block */
-  L2_BYTES_PER_CYCLE = 40,  /* for each multiprocessor */
-  BOOKKEEPING_BYTES = 1024, /* HopperShared's steps, requests, work tiles and barriers */
-  STREAM_K_BYTES = 128,     /* for its larger work tiles */
-  WIDENER_BYTES = 64,       /* for its barriers */
+  RESERVED_SHARED = 1024,         /* for each block */
+  L2_BYTES_PER_CYCLE = 40,        /* for each multiprocessor */
+  BOOKKEEPING_BYTES = 1024,       /* HopperShared's steps, requests, work tiles and barriers */
+  PAIRED_BOOKKEEPING_BYTES = 768, /* the same more closely, since a third stage depends on it */
+  STREAM_K_BYTES = 128,           /* for its larger work tiles */
+  WIDENER_BYTES = 64,             /* for its barriers */
   WIDENER_REGISTERS = 32,
   TOKEN_SCALE_REGISTERS = 4,
   LOOP_REGISTERS = 20, /* the softmax's state, mask bits, counters and temporaries */
@@ -52,6 +53,8 @@ static int shared_bytes(const fm_config *config, const fm_traits *traits) {
   int rest = BOOKKEEPING_BYTES + (launch->splits || launch->pack_gqa) * STREAM_K_BYTES +
              fm_config_listed_bytes(launch, config->kv_stages + 1) +
              (launch->spec.kv_dtype ? WIDENER_BYTES : 0);
+  if (launch->resident_blocks > 1 && !(launch->spec.features & FM_FEATURE_RAGGED))
+    rest = PAIRED_BOOKKEEPING_BYTES;
   return fm_round_up(tiles + stages + rest, 1024);
 }
 
