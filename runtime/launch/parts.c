@@ -158,7 +158,7 @@ fm_status fm_enqueue_bounds(const fm_loaded *loaded, const fm_launch_config *con
                          .k = fm_view_of(&call->k),
                          .lse = fm_view_of(&call->lse),
                          .pages = fm_pages_of(&call->page_table, &call->k),
-                         .use_sink = !(call->flags & FM_CALL_NO_SINK)};
+                         .counts_sink = !(call->flags & FM_CALL_NO_SINK)};
   fm_kernel_launch step = {loaded->bound,
                            {layout->slices * layout->bounded_tiles, FM_BOUND_THREADS, 0},
                            {&args, (void *)job->words}};

@@ -119,7 +119,7 @@ typedef struct fm_bounds_args {
   fm_bounds_view bounds;
   fm_view q, k, lse;
   fm_pages pages;
-  int use_sink;
+  int counts_sink;
 } fm_bounds_args;
 
 /* Divides any n below 2^31, as n * multiplier >> shift. */

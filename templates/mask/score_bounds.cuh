@@ -187,7 +187,7 @@ class TileBounder {
         keeps_pair(scope_, q, kv) ? unless_nan(score_of_pair(scope_, q, kv, own_dot)) : -infinity();
 #pragma unroll
     for (int bit = 1; bit < kProbes; bit *= 2) best = larger(best, from_lane_xor(best, bit));
-    if (variant::kHasSink && args_.use_sink)
+    if (variant::kHasSink && args_.counts_sink)
       best = max_ignoring_nan(best, variant::sink(scope_, q));
     return best;
   }
