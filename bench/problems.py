@@ -1,9 +1,10 @@
 """A workload made concrete: seeded tensors, and the call that flashmod gets."""
 
+import contextlib
 import functools
 import itertools
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -104,6 +105,10 @@ class Problem:
     def flashmod_step(self, kind: str, pins: dict[str, Any]) -> Step:
         raise NotImplementedError
 
+    def made_even(self) -> contextlib.AbstractContextManager[None]:
+        """For a while, shares out the same pages evenly among the sequences."""
+        raise NotImplementedError
+
 
 class Batch(Problem):
     """q, k and v are [B, H, L, D] views of [B, L, H, D] storage, as a model's projections give."""
@@ -182,7 +187,9 @@ class Traffic(Problem):
         self.layers = min(max(ROTATED_BYTES // cache_bytes, 1), MOST_LAYERS)
         self.page_counts = [-(-length // row.page_size) for length in row.kv_lens]
         self.pages = torch.randperm(sum(self.page_counts), device=device).int()
-        self.table = torch.nn.utils.rnn.pad_sequence(self.pages.split(self.page_counts), True)
+        table = torch.nn.utils.rnn.pad_sequence(self.pages.split(self.page_counts), True)
+        spare = -(-row.max_length // row.page_size) - table.shape[1]
+        self.table = torch.nn.functional.pad(table, (0, spare))
         self.starts, self.lengths = self.starts_of(row.q_lens), self.ints(row.kv_lens)
         self.q = self.draw(sum(row.q_lens), row.heads, row.head_dim)
         self.caches = [self.draw_cache() for _ in range(self.layers)]
@@ -203,6 +210,16 @@ class Traffic(Problem):
         k, v = (pool[:, :, kv_head][pages].flatten(0, 1)[:length] for pool in self.caches[-1])
         return k, v
 
+    @contextlib.contextmanager
+    def made_even(self) -> Iterator[None]:
+        lengths, table = self.lengths.clone(), self.table.clone()
+        each = len(self.pages) // self.row.batch
+        self.lengths.fill_(each * self.row.page_size)
+        self.table[:, :each] = self.pages[: each * self.row.batch].view(-1, each)
+        yield
+        self.lengths.copy_(lengths)
+        self.table.copy_(table)
+
     def step(self, attention: Attention, caches: Sequence[tuple[Tensor, Tensor]] = ()) -> Step:
         def through_layers() -> tuple[Tensor, ...]:
             outs = [attention(self.q, k, v) for k, v in caches or self.caches]
@@ -214,7 +231,7 @@ class Traffic(Problem):
         attention = functools.partial(
             self.scaled_mod().pin(**pins),
             queries=flashmod.Extent(starts=self.starts, max_length=self.row.q_len),
-            keys=flashmod.Extent(lengths=self.lengths, max_length=self.row.kv_len),
+            keys=flashmod.Extent(lengths=self.lengths, max_length=self.row.max_length),
             page_table=self.table,
             queries_at_end=True,
         )

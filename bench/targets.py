@@ -53,6 +53,7 @@ CEILINGS = (
     Ceiling("forward", "paged_softcap", "decode_softcap", 1.1),
     Ceiling("forward", "document_packed", "document", 1.0),
     Ceiling("forward", "decode_head_reach", "decode_one_reach", 1.15),
+    Ceiling("forward", "graph_skewed", "graph_even", 1.1),
     Ceiling("forward", "prefill_page1", "prefill_page128", 1.25),
     Ceiling("forward", "decode_i8", "decode_fp8", 1.1),
     Ceiling("forward", "softcap_8k_e4m3", "softcap_8k", 1.0),

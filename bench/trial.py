@@ -71,6 +71,17 @@ def step_of(given: argparse.Namespace, problem: Problem, kind: str, peer: str) -
     return problem.flashmod_step(kind, pins)
 
 
+def capture(problem: Problem, step: Step, result: Result) -> Replays:
+    """A peer plans on the host, so only flashmod's graph can begin with other lengths."""
+    burst = GROUPS[problem.row.group].burst
+    if "once_even" not in problem.row.extras or result.peer != OURS:
+        return Replays(step, burst)
+    with problem.made_even():
+        replays = Replays(step, burst)
+        replays.graph.replay()
+    return replays
+
+
 def measure(given: argparse.Namespace, problem: Problem, step: Step, result: Result) -> None:
     row = problem.row
     if given.device == "cpu":
@@ -78,7 +89,7 @@ def measure(given: argparse.Namespace, problem: Problem, step: Step, result: Res
         outputs = step()
         microseconds = (time.perf_counter() - started) * 1e6
     else:
-        replays = Replays(step, GROUPS[row.group].burst)
+        replays = capture(problem, step, result)
         microseconds, outputs = replays.in_bursts(given.rounds), replays.outputs
         if row.name in given.sustained:
             result.sustained = replays.sustained() / problem.layers

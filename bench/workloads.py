@@ -55,7 +55,8 @@ class Workload:
     head_dim: int
     value_dim: int
     passes: tuple[str, ...]
-    # dropout, learned, deterministic, tolerance, packed, at_end, pages_N, latent, fp8 or i8
+    # dropout, learned, deterministic, tolerance, packed, at_end, pages_N, latent, fp8 or i8,
+    # room_N for a max_length, and once_even for a graph that began with an even batch
     extras: frozenset[str]
 
     @property
@@ -70,10 +71,18 @@ class Workload:
     def kv_len(self) -> int:
         return max(self.kv_lens)
 
+    def number_after(self, prefix: str) -> int:
+        found = [each.removeprefix(prefix) for each in self.extras if each.startswith(prefix)]
+        return int(found[0]) if found else 0
+
     @property
     def page_size(self) -> int:
-        sizes = [each.removeprefix("pages_") for each in self.extras if each.startswith("pages_")]
-        return int(sizes[0]) if sizes else 0
+        return self.number_after("pages_")
+
+    @property
+    def max_length(self) -> int:
+        """What the host knows of the keys' lengths."""
+        return self.number_after("room_") or self.kv_len
 
     def shrunk(self) -> "Workload":
         """The same variant at a size that the CPU back end runs in a moment."""
