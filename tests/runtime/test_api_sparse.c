@@ -58,7 +58,8 @@ static void tiles_follow_the_mask(void **state) {
     fm_mod *mod = parse(cases[i].mask);
     fm_call call = make_call(cases[i].length, cases[i].period);
     fm_analysis got = {.struct_size = sizeof got};
-    assert_ok(fm_mod_analyse(mod, &hopper, &call, &got));
+    fm_count_desc quickly = {sizeof quickly, .flags = FM_COUNT_MAY_ESTIMATE};
+    assert_ok(fm_mod_count(mod, &hopper, &call, &quickly, &got));
     double visits = (double)(got.full_tiles + got.partial_tiles) * got.tile_q * got.tile_kv /
                     (double)got.kept_pairs;
     if (visits > cases[i].most_visits || !strstr(got.order, cases[i].order) ||
