@@ -3,6 +3,9 @@
 #include "runtime/args/validate.h"
 #include "runtime/dispatch/block_cost.h"
 
+/* The time of blocks that were meant to run in pairs, when each has a multiprocessor to itself. */
+static const double LONE_BLOCKS = 1.6;
+
 int fm_query_shift(const fm_job *job) {
   const fm_call *call = job->call;
   bool at_end = (call->flags & FM_CALL_QUERIES_AT_END) || call->queries.positions;
@@ -101,6 +104,7 @@ int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_b
     double cycles = fm_target_of(config)->estimate_cycles(config, shape, multiprocessors,
                                                           rule ? may_keep_shifted : NULL, &shifted);
     cycles *= fm_block_share(config, job);
+    if (job->call->spare_multiprocessors && fm_config_pairs_blocks(config)) cycles *= LONE_BLOCKS;
     if (i == first || cycles < least) {
       best = i;
       least = cycles;

@@ -111,6 +111,8 @@ fm_status fm_enqueue(const fm_loaded *loaded, const fm_launch_config *config, co
   }
   fm_loaded on_fewer = *loaded;
   on_fewer.device.multiprocessors -= spare;
+  if (fm_config_pairs_blocks(config) && on_fewer.device.multiprocessors > 1)
+    on_fewer.device.multiprocessors /= config->resident_blocks;
   return launch_pass(&on_fewer, config, job, plan, fault);
 }
 

@@ -54,6 +54,13 @@ static inline bool fm_target_serves(const fm_target *target, const fm_kernel_spe
          target->is_backward == !!(spec->features & FM_FEATURE_BACKWARD);
 }
 
+/* Whether its persistent blocks share multiprocessors. They spread out before they pair up, so a
+ * call that spares some can launch only one for each of the others. */
+static inline bool fm_config_pairs_blocks(const fm_launch_config *config) {
+  return config->resident_blocks > 1 && fm_target_of(config)->is_persistent &&
+         fm_config_plans_patterns(config);
+}
+
 /* An ordered kernel holds the bytes from row to row in 32 bits. */
 static inline bool fm_call_has_near_rows(const fm_call *call) {
   const int64_t farthest = INT32_MAX / 2;
