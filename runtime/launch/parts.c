@@ -168,12 +168,12 @@ fm_status fm_enqueue_bounds(const fm_loaded *loaded, const fm_launch_config *con
 fm_kernel_launch fm_plan_launch(const fm_loaded *loaded, int arch, const fm_job *job,
                                 const fm_geometry *geometry, void *plan, fm_plan_args *args) {
   const fm_plan_layout *layout = &geometry->layout;
-  *args = (fm_plan_args){geometry->problem,
-                         fm_plan_view_of(layout, plan),
-                         (int)blocks_per_slice(&loaded->device, geometry),
-                         (int)(layout->slots * 256 / layout->rows),
-                         geometry->tiling.packed_heads,
-                         bounds_view_of(job, layout, plan)};
+  *args = (fm_plan_args){.problem = geometry->problem,
+                         .plan = fm_plan_view_of(layout, plan),
+                         .blocks_per_slice = (int)blocks_per_slice(&loaded->device, geometry),
+                         .slots_per_256_rows = (int)(layout->slots * 256 / layout->rows),
+                         .packed_heads = geometry->tiling.packed_heads,
+                         .bounds = bounds_view_of(job, layout, plan)};
   fm_grid grid = {layout->slices * args->blocks_per_slice, FM_PLAN_THREADS, 0};
   if (grid.blocks <= loaded->device.multiprocessors)
     grid.shared_bytes = fm_plan_spacer_bytes(arch, &loaded->device);

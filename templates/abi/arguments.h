@@ -1,4 +1,5 @@
-/* Kernel arguments and the layout of a plan. Plain C, shared by the host and the device. */
+/* Kernel arguments and the layout of a plan. Plain C, shared by the host and the device. Fields
+ * named `reserved` take the place of padding, so that equal calls have equal bytes. */
 #ifndef FM_TEMPLATES_ABI_ARGUMENTS_H
 #define FM_TEMPLATES_ABI_ARGUMENTS_H
 
@@ -86,6 +87,7 @@ typedef struct fm_plan_args {
   int blocks_per_slice;
   int slots_per_256_rows;
   int packed_heads;
+  int reserved;
   fm_bounds_view bounds;
 } fm_plan_args;
 
@@ -120,6 +122,7 @@ typedef struct fm_bounds_args {
   fm_view q, k, lse;
   fm_pages pages;
   int counts_sink;
+  int reserved;
 } fm_bounds_args;
 
 /* Divides any n below 2^31, as n * multiplier >> shift. */
@@ -183,6 +186,7 @@ typedef struct fm_stream_k {
   unsigned period, periods; /* the lengths of so many work tiles repeat, so many times */
   unsigned most_rounds;     /* of shares: a block takes one in each */
   unsigned least_share_log2, slot_rows;
+  int reserved;
 } fm_stream_k;
 
 /* An fm_key_lists. A list is a row of slots, one for each key that its entries could name. */

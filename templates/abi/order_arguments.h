@@ -77,6 +77,7 @@ typedef struct fm_order_args {
   int *tables[FM_ORDER_SIDES]; /* [slice][slot] */
   int lengths[FM_ORDER_SIDES];
   int blocks_per_table;
+  int reserved;
 } fm_order_args;
 
 /* The rows that one block of the gather copies. */

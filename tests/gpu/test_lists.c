@@ -4,7 +4,7 @@
 
 #define LISTS(...) .lists = {__VA_ARGS__}
 #define DENSE .example = "dense", .dtype = FM_BF16
-#define AT_END .flags = FM_CALL_QUERIES_AT_END | FM_CALL_FILL_GAPS
+#define AT_END .flags = (FM_CALL_QUERIES_AT_END | FM_CALL_FILL_GAPS)
 
 static void add_forward(const char *template_name, fm_backend backend) {
 #define ADD(name, ...) \

@@ -47,12 +47,12 @@ typedef struct gpu_case {
   float scale, tolerance;
   uint32_t flags;
   arrangement q_layout, kv_layout, out_layout, bound_layout;
+  int config; /* runs that configuration alone, or the last if there are fewer */
   bool without_lse;
   bool max_scores;
   bool gives_nans;
   bool heads_agree; /* B and H_KV are 1, and the first head's reference serves for all */
   bool once;        /* for the library's own choice alone, instead of for every configuration */
-  int config;       /* for that one alone, or for the last if there are fewer */
   bool for_short_sequences; /* for those configurations, which are otherwise left out */
   bool ordered;             /* likewise */
   bool without_reference;   /* too large for the CPU; its check takes samples */

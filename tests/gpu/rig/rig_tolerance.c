@@ -2,6 +2,7 @@
  * a weight that comes out as 0 was skipped, and the reference says how much it was. */
 #include "tests/gpu/rig/rig_tolerance.h"
 
+#include <assert.h>
 #include <math.h>
 
 #include "cli/data/array.h"
@@ -60,6 +61,7 @@ void seed_decay(problem *host) { seed_all(host, 1); }
 static void show_the_weights(const problem *host) {
   const fm_tensor *v = &host->call.v, *q = &host->call.q, *dout = &host->gradients.of.dout;
   int64_t width = v->sizes[3], group = q->sizes[1] / v->sizes[1];
+  assert(group > 0);
   for (int64_t i = 0; i < (int64_t)array_count(v); i++)
     array_store(v, (size_t)i, i / width % v->sizes[2] / KEYS_PER_COLUMN == i % width);
   for (int64_t i = 0; dout->rank && i < (int64_t)array_count(dout); i++) {
