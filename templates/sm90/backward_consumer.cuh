@@ -11,11 +11,11 @@ namespace fm {
 
 // LLVM, and NVRTC before 12.9, serialise a product that runs from one turn of a loop into the next,
 // unless it adds to its own last result. dQ then starts in the next step, and is wasted in a work
-// tile's first.
+// tile's first. Cramped registers have no room for that, so there dQ ends within its own step.
 #if defined(__clang__) || (__CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ < 9)
-constexpr bool kStartsDqLate = true;
+constexpr bool kStartsDqLate = !kCramped, kEndsDqEarly = kCramped;
 #else
-constexpr bool kStartsDqLate = false;
+constexpr bool kStartsDqLate = false, kEndsDqEarly = false;
 #endif
 
 class Consumer {
@@ -49,6 +49,7 @@ class Consumer {
       if constexpr (kSharesKeys && !kSpreadsDq) finish_dq(own, step);
       if (step.ends_work_tile()) break;
       if constexpr (!kSharesKeys && !kStartsDqLate) turn_to_dq(step, true);
+      if constexpr (kEndsDqEarly) finish_dq<0>(own, step);
     }
     finish_last_step(own, step);
     store_dk_and_dv(own);
@@ -85,7 +86,7 @@ class Consumer {
       wgmma_wait<1>();
       release_queries(last_queries, !first);
       if (kSpreadsDq && !first) put_quarter(last, 2);
-    } else {
+    } else if constexpr (!kEndsDqEarly) {
       finish_dq(own, last, !first);
     }
   }
@@ -290,7 +291,7 @@ class Consumer {
   unsigned parity_ = 1;  // of the latest step whose dS is stored
   WarpScores s_, dp_;
   PackedScores p_, ds_;
-  DqFragment dq_;
+  DqFragment dq_ = {};
   Fragment<kRestColumns> dq_rest_;
   DkFragment dk_ = {};
   DvFragment dv_ = {};
