@@ -72,6 +72,7 @@ class LatentPass {
   }
 
   static FM_DEVICE TileScales *scales(int stage) {
+    if (!FM_TOKEN_SCALES) return nullptr;
     return &in_shared<TileScales>(dynamic_shared_address() + kScales + stage * sizeof(TileScales));
   }
 
