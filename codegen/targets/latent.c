@@ -36,6 +36,7 @@ static fm_config start(const fm_kernel_spec *spec, const fm_traits *traits, int 
   config.launch.tile_kv = tile_kv;
   config.head_part = fm_round_up(spec->head_dim, FM_TMA_COLUMNS);
   config.kv_stages = 2;
+  config.launch.splits = true;
   *score_cost = fm_spec_has_lists(spec) ? fm_config_pack_heads(&config, traits).score_cost
                                         : fm_config_use_stream_k(&config, traits).score_cost;
   return config;
@@ -62,7 +63,7 @@ fm_status fm_configs_sm90_latent(const fm_kernel_spec *spec, const fm_traits *tr
     config.kv_stages = 2;
     if (fm_config_scale_bytes(launch)) return FM_OK;
   }
-  config.producer_registers = 56;
+  config.producer_registers = fm_spec_has_lists(spec) && spec->kv_dtype ? 64 : 56;
   launch->threads = (spec->kv_dtype ? 4 : 3) * WARPGROUP_THREADS;
   launch->shared_bytes = (config.q_stages + config.kv_stages) * tile_bytes + HOPPER_HANDOVER_BYTES;
   if (config.kv_stages > 2)

@@ -149,8 +149,12 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
   config.launch.tile_kv = chosen.tile_kv;
   config.launch.threads = chosen.warps * 32;
   config.launch.resident_blocks = chosen.resident_blocks;
-  *sized_by = splits ? fm_config_use_stream_k(&config, traits) : *traits;
-  if (fm_spec_has_lists(spec)) *sized_by = fm_config_pack_heads(&config, traits);
+  if (fm_spec_has_lists(spec)) {
+    config.launch.splits = splits;
+    *sized_by = fm_config_pack_heads(&config, traits);
+  } else {
+    *sized_by = splits ? fm_config_use_stream_k(&config, traits) : *traits;
+  }
   config.launch.shared_bytes = shared_bytes(spec, sized_by, &config);
   estimate_cycles(sized_by, chosen.warp_tiles_per_warp, &config);
   return config;
@@ -330,7 +334,7 @@ fm_status fm_configs_warp_lists(const fm_kernel_spec *spec, const fm_traits *tra
   if (!list->count) return FM_OK; /* the back end's main template has refused the spec */
   knobs chosen = {1, 1, 32, 1, spec->dtype != FM_F32 && spec->head_dim <= WIDEST_HELD_Q, 1, 0};
   fm_traits sized_by;
-  fm_config config = configure(spec, traits, chosen, 0, false, &sized_by);
+  fm_config config = configure(spec, traits, chosen, 0, true, &sized_by);
   fm_launch_config *launch = &config.launch;
   if (config.head_part < spec->head_dim || config.value_part < spec->value_dim) return FM_OK;
   launch->resident_blocks = fm_config_resident_blocks(launch, registers(spec, &sized_by, &config));

@@ -266,6 +266,7 @@ static void add_for_lists(const fm_kernel_spec *spec, const fm_traits *traits, i
   launch->tile_q = consumer_count * WARPGROUP_ROWS;
   launch->tile_kv = WIDEST_KV;
   launch->threads = (consumer_count + (spec->kv_dtype ? 2 : 1)) * WARPGROUP_THREADS;
+  launch->splits = consumer_count == 1;
   config.producer_registers = list_producer_registers(launch);
   config.q_stages = 1;
   config.kv_stages = 2;

@@ -18,15 +18,6 @@ bool fm_spec_may_order(const fm_kernel_spec *spec);
 fm_status fm_configs_add_ordered(const fm_kernel_spec *spec, const fm_traits *traits,
                                  fm_config_list *list, fm_fault *fault);
 
-/* The queries and the keys in a tile, whichever of them are its rows. */
-static inline int fm_config_queries(const fm_launch_config *config) {
-  return fm_config_is_backward(config) ? config->tile_kv : config->tile_q;
-}
-
-static inline int fm_config_keys(const fm_launch_config *config) {
-  return fm_config_is_backward(config) ? config->tile_q : config->tile_kv;
-}
-
 /* Such as "m128n128_split", in FM_CONFIG_NAME_SIZE bytes. Where earlier ones in the list would have
  * the same name, it ends in "_2", "_3" and so on. `number` is its place there, from 1. */
 void fm_config_name(const fm_launch_config *config, const fm_config_list *list, int number,

@@ -1,6 +1,7 @@
 /* A work tile is queries and heads that share one list. It holds them while their keys pass. */
 #include "runtime/launch/key_lists.h"
 
+#include "runtime/launch/stream_k.h"
 #include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
 
@@ -10,11 +11,14 @@ enum {
   LONE_GATHER_BYTES_PER_CYCLE = 50,
   ADDITION_BYTES = 6, /* that could be gathered in the time of adding to one element of dK or dV */
   UNHIDDEN_LOAD_CYCLES = 1500, /* for each tile of a block that has no producer */
+  JOIN_CYCLES = 5000,          /* to write the parts of lists, and merge them */
 };
 
-static int rows_of_tile(const fm_launch_config *config) {
-  return fm_config_is_backward(config) ? config->tile_kv : config->tile_q;
-}
+enum {
+  SPLIT_MULTIPROCESSORS = 132, /* a workspace's size must not depend on the device */
+  LEAST_PART_TILES = 2,
+  LEAST_SAVED_TILES = 4, /* or the merge costs more than it saves */
+};
 
 /* No tile may reach into the next list's queries. With split_keys, what a tile holds must not
  * depend on the batch. */
@@ -25,9 +29,9 @@ static fm_tiling tile_lists(const fm_launch_config *config, const fm_shape *shap
   bool has_one_list = !shape->split_keys && shape->q_len <= shape->query_block;
   fm_tiling best = {.tile_queries = 1};
   int64_t fewest = INT64_MAX;
-  for (int queries = 1; queries <= rows_of_tile(config) && queries <= sharing; queries++) {
+  for (int queries = 1; queries <= fm_config_queries(config) && queries <= sharing; queries++) {
     if (!has_one_list && shape->query_block % queries) continue;
-    int64_t groups = fm_divide_up(group, rows_of_tile(config) / queries);
+    int64_t groups = fm_divide_up(group, fm_config_queries(config) / queries);
     if (groups * fm_divide_up(sharing, queries) >= fewest) continue;
     fewest = groups * fm_divide_up(sharing, queries);
     best = (fm_tiling){.packed_heads = (int)fm_divide_up(group, groups),
@@ -46,6 +50,35 @@ int fm_list_tile_queries(const fm_launch_config *config, const fm_shape *shape) 
   return tile_lists(config, shape).tile_queries;
 }
 
+/* Where there are too few work tiles to fill the GPU, as in decoding, several share each list. With
+ * split_keys none do, since the parts would depend on the batch. */
+typedef struct list_parts {
+  int64_t count, tiles; /* of a list, and in each */
+  int64_t cuts, rows;   /* to merge, and in each part */
+  size_t weights, sums, bytes;
+} list_parts;
+
+static list_parts split_lists(const fm_launch_config *config, const fm_shape *shape,
+                              const fm_tiling *tiling) {
+  int64_t tiles = fm_divide_up(shape->listed_keys, fm_config_keys(config));
+  list_parts whole = {.count = 1, .tiles = tiles};
+  if (!config->splits || shape->split_keys || !tiling->head_groups || !tiling->rows) return whole;
+  int64_t room =
+      (int64_t)SPLIT_MULTIPROCESSORS * config->resident_blocks / tiling->head_groups / tiling->rows;
+  if (room < 2) return whole;
+  list_parts parts = {.tiles = fm_clamp(fm_divide_up(tiles, room), LEAST_PART_TILES, INT32_MAX),
+                      .cuts = tiling->head_groups * tiling->rows,
+                      .rows = (int64_t)tiling->packed_heads * tiling->tile_queries};
+  if (tiles - parts.tiles < LEAST_SAVED_TILES) return whole;
+  parts.count = fm_divide_up(tiles, parts.tiles);
+  int64_t rows = parts.cuts * parts.count * parts.rows;
+  parts.weights = fm_after(0, parts.cuts, sizeof(fm_cut));
+  parts.sums = fm_after(parts.weights, rows, sizeof(fm_row_weight));
+  parts.bytes =
+      fm_after(parts.sums, rows, (size_t)FM_PARTIAL_PITCH(config->spec.value_dim) * sizeof(float));
+  return parts;
+}
+
 static double longer(double a, double b) { return a > b ? a : b; }
 
 double fm_estimate_list_cycles(const fm_launch_config *config, const fm_shape *shape,
@@ -54,8 +87,9 @@ double fm_estimate_list_cycles(const fm_launch_config *config, const fm_shape *s
   (void)user;
   const fm_kernel_spec *spec = &config->spec;
   fm_tiling tiling = tile_lists(config, shape);
-  int keys = config->tile_q * config->tile_kv / rows_of_tile(config);
-  double tiles = (double)fm_divide_up(shape->listed_keys, keys);
+  list_parts parts = split_lists(config, shape, &tiling);
+  int keys = fm_config_keys(config);
+  double tiles = (double)parts.tiles;
   double element_bytes = fm_spec_kv_bytes(spec) + fm_config_is_backward(config) * ADDITION_BYTES;
   double bytes = element_bytes * keys * (spec->head_dim + (config->latent ? 0 : spec->value_dim));
   double in_a_crowd = config->row_cycles +
@@ -65,8 +99,8 @@ double fm_estimate_list_cycles(const fm_launch_config *config, const fm_shape *s
   double alone = config->row_cycles +
                  tiles * (longer(config->tile_cycles, bytes / LONE_GATHER_BYTES_PER_CYCLE) +
                           (fm_target_of(config)->is_persistent ? 0 : UNHIDDEN_LOAD_CYCLES));
-  double work_tiles = (double)tiling.head_groups * (double)tiling.rows;
-  return longer(alone, in_a_crowd * work_tiles / multiprocessors);
+  double work_tiles = (double)tiling.head_groups * (double)(tiling.rows * parts.count);
+  return longer(alone, in_a_crowd * work_tiles / multiprocessors) + (parts.cuts ? JOIN_CYCLES : 0);
 }
 
 static fm_list_args list_args_of(const fm_job *job, const fm_tiling *tiling) {
@@ -86,7 +120,8 @@ static fm_list_args list_args_of(const fm_job *job, const fm_tiling *tiling) {
                         .rows = fm_index_divisor_of(tiling->rows),
                         .slots = job->shape.listed_keys,
                         .is_wide = indices->dtype == FM_I64,
-                        .is_packed = tiling->shares_rows};
+                        .is_packed = tiling->shares_rows,
+                        .parts = fm_index_divisor_of(1)};
 }
 
 fm_status fm_schedule_lists(const fm_launch_config *config, const fm_job *job,
@@ -110,10 +145,20 @@ fm_status fm_schedule_lists(const fm_launch_config *config, const fm_job *job,
 }
 
 size_t fm_lists_workspace_size(const fm_launch_config *config, const fm_job *job, bool has_plan) {
-  (void)config;
-  (void)job;
   (void)has_plan;
-  return 0;
+  fm_tiling tiling = tile_lists(config, &job->shape);
+  return split_lists(config, &job->shape, &tiling).bytes;
+}
+
+static void deal_parts(const fm_launch_config *config, const list_parts *parts, char *workspace,
+                       fm_forward_args *args) {
+  args->schedule.work_tiles *= (unsigned)parts->count;
+  args->lists.parts = fm_index_divisor_of(parts->count);
+  args->lists.part_slots = (int)parts->tiles * config->tile_kv;
+  args->stream_k = (fm_stream_k){.cuts = (void *)workspace,
+                                 .weights = (void *)(workspace + parts->weights),
+                                 .sums = (void *)(workspace + parts->sums),
+                                 .slot_rows = (unsigned)parts->rows};
 }
 
 fm_status fm_launch_lists(const fm_loaded *loaded, const fm_launch_config *config,
@@ -127,6 +172,10 @@ fm_status fm_launch_lists(const fm_loaded *loaded, const fm_launch_config *confi
   args.pages = fm_pages_of(&call->page_table, &call->k);
   if (args.pages.table) args.gathered_page_size = fm_index_divisor_of(args.pages.size);
   args.fills_gaps = fm_call_fills_gaps(call);
+  fm_tiling tiling = tile_lists(config, &job->shape);
+  list_parts parts = split_lists(config, &job->shape, &tiling);
+  FM_TRY(fm_check_workspace(call, parts.bytes, fault));
+  if (parts.cuts) deal_parts(config, &parts, call->workspace, &args);
   fm_tensor_maps maps = {0};
   if (fm_target_of(config)->uses_tma && !config->spec.q_dtype) {
     FM_TRY(fm_encode_map(loaded->driver, config, &call->q, args.problem.tile_queries,
@@ -135,5 +184,9 @@ fm_status fm_launch_lists(const fm_loaded *loaded, const fm_launch_config *confi
   fm_kernel_launch launch = {loaded->main,
                              fm_main_grid(config, &loaded->device, args.schedule.work_tiles),
                              {&args, (void *)job->words, &maps}};
+  FM_TRY(fm_enqueue_kernel(loaded->driver, config->spec.arch, &launch, call->stream, fault));
+  if (!parts.cuts) return FM_OK;
+  fm_merge_cuts_args merge_args;
+  launch = fm_merge_cuts_launch(loaded, call, &args, parts.cuts, parts.rows, &merge_args);
   return fm_enqueue_kernel(loaded->driver, config->spec.arch, &launch, call->stream, fault);
 }

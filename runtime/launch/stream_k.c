@@ -86,6 +86,23 @@ static int64_t block_count(const fm_tiling *tiling, int64_t most, int64_t groups
   return blocks >= least ? blocks : most;
 }
 
+fm_kernel_launch fm_merge_cuts_launch(const fm_loaded *loaded, const fm_call *call,
+                                      const fm_forward_args *args, int64_t cuts, int64_t rows,
+                                      fm_merge_cuts_args *merge_args) {
+  int64_t tasks = rows * fm_divide_up(call->v.sizes[3], FM_MERGE_COLUMNS);
+  int64_t blocks_per_cut = fm_clamp(
+      (int64_t)MERGE_WAVES * FM_MERGE_RESIDENT_BLOCKS * loaded->device.multiprocessors / cuts, 1,
+      fm_divide_up(tasks, FM_MERGE_THREADS));
+  *merge_args = (fm_merge_cuts_args){.target = fm_merge_target_of(&call->out, &call->lse, 0),
+                                     .cuts = args->stream_k.cuts,
+                                     .weights = args->stream_k.weights,
+                                     .sums = args->stream_k.sums,
+                                     .blocks_per_cut = (unsigned)blocks_per_cut,
+                                     .max_scores = args->max_scores};
+  return (fm_kernel_launch){
+      loaded->merge, {cuts * blocks_per_cut, FM_MERGE_THREADS, 0}, {merge_args}};
+}
+
 fm_status fm_stream_k_prepare(const fm_loaded *loaded, const fm_launch_config *config,
                               const fm_job *job, const fm_tiling *tiling, size_t start,
                               fm_forward_args *args, fm_grid *grid, fm_merge_cuts_args *merge_args,
@@ -118,18 +135,6 @@ fm_status fm_stream_k_prepare(const fm_loaded *loaded, const fm_launch_config *c
                     .slot_rows = (unsigned)slot_rows(config, shape, tiling)};
 
   int64_t cuts = cut_count(config, shape, tiling, grid->blocks);
-  int64_t tasks = rows * fm_divide_up(config->spec.value_dim, FM_MERGE_COLUMNS);
-  int64_t blocks_per_cut =
-      fm_clamp((int64_t)MERGE_WAVES * FM_MERGE_RESIDENT_BLOCKS * multiprocessors / cuts, 1,
-               fm_divide_up(tasks, FM_MERGE_THREADS));
-  *merge_args =
-      (fm_merge_cuts_args){.target = fm_merge_target_of(&job->call->out, &job->call->lse, 0),
-                           .cuts = args->stream_k.cuts,
-                           .weights = args->stream_k.weights,
-                           .sums = args->stream_k.sums,
-                           .blocks_per_cut = (unsigned)blocks_per_cut,
-                           .max_scores = args->max_scores};
-  *merge =
-      (fm_kernel_launch){loaded->merge, {cuts * blocks_per_cut, FM_MERGE_THREADS, 0}, {merge_args}};
+  *merge = fm_merge_cuts_launch(loaded, job->call, args, cuts, rows, merge_args);
   return FM_OK;
 }

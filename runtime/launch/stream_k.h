@@ -20,4 +20,9 @@ fm_status fm_stream_k_prepare(const fm_loaded *loaded, const fm_launch_config *c
                               fm_forward_args *args, fm_grid *grid, fm_merge_cuts_args *merge_args,
                               fm_kernel_launch *merge, fm_fault *fault);
 
+/* The kernel that joins so many cuts of the arguments' fm_stream_k, of at most so many rows. */
+fm_kernel_launch fm_merge_cuts_launch(const fm_loaded *loaded, const fm_call *call,
+                                      const fm_forward_args *args, int64_t cuts, int64_t rows,
+                                      fm_merge_cuts_args *merge_args);
+
 #endif

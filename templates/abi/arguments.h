@@ -198,6 +198,9 @@ typedef struct fm_list_args {
   int slots;
   int is_wide;   /* whether an entry has 64 bits */
   int is_packed; /* whether the lists lie as packed queries do */
+  /* A kernel that splits shares each list among so many work tiles, which take so many slots. */
+  fm_index_divisor parts;
+  int part_slots;
 } fm_list_args;
 
 /* The shared memory for one tile of listed keys. */

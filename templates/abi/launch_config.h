@@ -115,6 +115,15 @@ static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;
 }
 
+/* The queries and the keys in a tile, whichever of them are its rows. */
+static inline int fm_config_queries(const fm_launch_config *config) {
+  return fm_config_is_backward(config) ? config->tile_kv : config->tile_q;
+}
+
+static inline int fm_config_keys(const fm_launch_config *config) {
+  return fm_config_is_backward(config) ? config->tile_q : config->tile_kv;
+}
+
 static inline bool fm_spec_has_lists(const fm_kernel_spec *spec) {
   return spec->features & FM_FEATURE_KEY_LISTS;
 }

@@ -63,6 +63,7 @@ FM_DEVICE void each_listed_key(const fm_list_args &lists, int b, int kv_head, co
 
 struct ListedWork : Assignment {
   const char *list;
+  int first_slot, end_slot;
   bool has_rows;  // false where it lies in no sequence
 };
 
@@ -77,11 +78,43 @@ FM_DEVICE int find_packed_sequence(const fm_problem &problem, int row) {
   return first;
 }
 
+#if FM_SPLITS
+// Narrows a work tile to one part of its list, and records the whole for the merge.
+FM_DEVICE void take_part(const fm_forward_args &args, Quotient index, ListedWork &found) {
+  const int parts = args.lists.parts.value, tile_queries = args.problem.tile_queries;
+  if (parts == 1) return;
+  WorkTile &work_tile = found.work_tile;
+  const Extent extent = work_tile.rows(args.problem);
+  const int heads = work_tile.tile_heads;
+  const int queries = found.has_rows ? clamped(extent.end - work_tile.row, 0, tile_queries) : 0;
+  const unsigned first_row = index.whole * parts * args.stream_k.slot_rows;
+  if (!index.rest && !thread_index()) {
+    args.stream_k.cuts[index.whole] = {queries ? parts : 0,
+                                       first_row,
+                                       work_tile.b,
+                                       work_tile.h,
+                                       work_tile.row + extent.row_offset,
+                                       heads,
+                                       queries,
+                                       smaller(extent.stop - work_tile.row, tile_queries),
+                                       0,
+                                       1};
+  }
+  found.has_rows &= queries || !index.rest;  // the first part writes padding
+  work_tile.split = index.rest;
+  work_tile.partial_queries = queries;
+  work_tile.partial_row = first_row + (index.rest * heads - work_tile.h) * queries - work_tile.row;
+  found.first_slot = index.rest * args.lists.part_slots;
+  found.end_slot = smaller(found.first_slot + args.lists.part_slots, found.end_slot);
+}
+#endif
+
 // The head groups of a list are neighbours, since they read the same keys.
 FM_DEVICE ListedWork find_listed_work(const fm_forward_args &args, unsigned index) {
   const fm_problem &problem = args.problem;
   const fm_list_args &lists = args.lists;
-  const auto [rows_before, head_group] = divide(index, args.schedule.groups_per_kv_head);
+  const Quotient part = FM_SPLITS ? divide(index, lists.parts) : Quotient{index, 0};
+  const auto [rows_before, head_group] = divide(part.whole, args.schedule.groups_per_kv_head);
   const auto [stream, row] = divide(rows_before, lists.rows);
   const auto [b, kv_head] = divide(stream, args.schedule.kv_heads);
   const bool is_packed = FM_RAGGED && lists.is_packed;
@@ -95,6 +128,10 @@ FM_DEVICE ListedWork find_listed_work(const fm_forward_args &args, unsigned inde
   work_tile.row = first_query + (is_packed ? -queries.row_offset : queries.first);
   found.has_rows = work_tile.row >= queries.first && work_tile.row < queries.stop;
   found.list = find_list(lists, b, kv_head, first_query);
+  found.end_slot = lists.slots;
+#if FM_SPLITS
+  take_part(args, part, found);
+#endif
   return found;
 }
 
@@ -131,14 +168,14 @@ class ListWalk {
         b_(found.work_tile.b),
         first_key_(keys_of(args.problem, found.work_tile).first),
         key_count_(keys_of(args.problem, found.work_tile).length()),
-        slot_(found.work_tile.row < queries_of(args.problem, found.work_tile).end
-                  ? 0
-                  : args.lists.slots) {
+        end_(found.end_slot),
+        slot_(found.work_tile.row < queries_of(args.problem, found.work_tile).end ? found.first_slot
+                                                                                  : end_) {
     read_entries();
   }
 
   FM_DEVICE bool done() {
-    for (; slot_ < args_.lists.slots; slot_ += kListedKeys, read_entries()) {
+    for (; slot_ < end_; slot_ += kListedKeys, read_entries()) {
       bool has_key = false;
 #pragma unroll
       for (int i = 0; i < kRounds; ++i) has_key |= key_at(i) >= 0;
@@ -176,8 +213,8 @@ class ListWalk {
   FM_DEVICE void read_entries() {
 #pragma unroll
     for (int i = 0; i < kRounds; ++i) {
-      entries_[i] = ListEntry::read(args_.lists, list_, own_slot(i),
-                                    is_in_tile(i) && own_slot(i) < args_.lists.slots);
+      entries_[i] =
+          ListEntry::read(args_.lists, list_, own_slot(i), is_in_tile(i) && own_slot(i) < end_);
     }
   }
 
@@ -196,7 +233,7 @@ class ListWalk {
 
   const fm_forward_args &args_;
   const char *list_;
-  int b_, first_key_, key_count_, slot_;
+  int b_, first_key_, key_count_, end_, slot_;
   ListEntry entries_[kRounds];
 };
 

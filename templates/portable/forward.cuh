@@ -30,7 +30,7 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
     // Values too wide for the registers take several passes, each of which finds the scores again.
 #pragma unroll 1
   for (int column = 0; column < config::kValueDim; column += config::kValuePart) {
-#if FM_SPLITS
+#if FM_SPLITS && !FM_KEY_LISTS
     StreamK(args, mod).each_assignment([&](const Assignment &found) {
       attend(args, mod, found, column);
       sync_block();

@@ -15,8 +15,8 @@ static void add_cases(const char *template_name, fm_backend backend, int config)
   ADD("packed", MODDED, .lists = {20, 6, 8}, .sequence_count = 2, .queries.starts = {0, 20, 31},
       .queries.lengths = {11, 11}, .keys.starts = {0, 70, 103}, .keys.position = 11,
       SHAPE(1, 3, 1, 31, 103, 24));
-  ADD("latent", .example = "dense", .latent = true, .config = LAST_CONFIG, .lists = {140},
-      SHAPE(1, 5, 1, 5, 330, 576, 512));
+  ADD("latent", .example = "dense", .latent = true, .config = LAST_CONFIG, .lists = {400},
+      SHAPE(1, 5, 1, 3, 330, 576, 512));
   ADD("8_bits", .example = "dense", .config = config, .dtype = FM_F32, .kv_dtype = FM_I8,
       .scales = SCALES_TOKEN, .lists = {100, .key_block = 3}, .page_size = 8,
       .has_stray_pages = true, .keys.lengths = {200, 5}, SHAPE(2, 4, 2, 3, 200, 144, 48));
@@ -38,6 +38,13 @@ int main(void) {
   if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;
   add_cases("hopper", FM_BACKEND_HOPPER, 1);
   add_cases("portable", FM_BACKEND_PORTABLE, LAST_CONFIG);
+#define SPLIT .source = POSITIONAL_MOD, .dropout = 0.25, .backend = FM_BACKEND_HOPPER
+  CASE("split_packed", SPLIT, .config = 2, .lists = {160, .key_block = 5}, .sequence_count = 3,
+       .queries.starts = {1, 4, 4, 6}, .queries.lengths = {2, 0, 2},
+       .keys.starts = {0, 70, 70, 103}, .flags = FM_CALL_QUERIES_AT_END | FM_CALL_FILL_GAPS,
+       SHAPE(1, 3, 1, 7, 103, 24));
+  CASE("split_padded", SPLIT, .config = 3, .lists = {50, 4, 5}, .queries.lengths = {6, 1},
+       SHAPE(2, 6, 2, 9, 100, 24));
   add_backward();
   return suite_run("emulated lists");
 }

@@ -14,19 +14,22 @@ static void add_forward(const char *template_name, fm_backend backend) {
   ADD("shared_blocks", DENSE, LISTS(7, 96, 100, .is_shared = true), SHAPE(2, 6, 2, 500, 950, 128));
   ADD("one_list", DENSE, LISTS(33, 1 << 20, 3), .bound_layout = {"3210", .reversed = 8},
       SHAPE(3, 2, 2, 131, 200, 128));
+  ADD("decode", DENSE, LISTS(2048), SHAPE(3, 16, 2, 1, 5000, 128));
   ADD("no_keys", DENSE, LISTS(5), SHAPE(1, 2, 1, 9, 0, 128));
 
 #define MODDED .source = POSITIONAL_MOD, .dropout = 0.25, .max_scores = true
   ADD("pages", MODDED, AT_END, LISTS(40, .key_block = 5), .page_size = 16, .has_stray_pages = true,
       .sequence_count = 4, .queries.starts = {1, 2, 2, 55, 58}, .keys.lengths = {400, 5, 300, 0},
       SHAPE(4, 10, 2, 60, 400, 72, 40));
+  ADD("padded_decode", MODDED, AT_END, LISTS(300, 2, 3), .queries.lengths = {3, 0, 5},
+      SHAPE(3, 6, 2, 5, 700, 72, 40));
   ADD("packed", MODDED, LISTS(20, 6, 8), .sequence_count = 3, .queries.starts = {0, 70, 70, 141},
       .queries.lengths = {61, 0, 71}, .keys.starts = {0, 130, 140, 203}, .keys.position = 11,
       SHAPE(1, 6, 2, 141, 203, 72, 40));
 
 #define LATENT .latent = true, .scale = 0.1F
   ADD("latent", DENSE, LATENT, LISTS(200), SHAPE(1, 128, 1, 150, 3000, 576, 512));
-  ADD("latent_pages", .source = SINK_WINDOW_MOD, LATENT, AT_END, LISTS(260), .page_size = 64,
+  ADD("latent_pages", .source = SINK_WINDOW_MOD, LATENT, AT_END, LISTS(700), .page_size = 64,
       .keys.lengths = {1500, 0, 70}, SHAPE(3, 20, 1, 3, 1500, 576, 512));
 
   ADD("8_bit_pages", DENSE, AT_END, LISTS(100, .key_block = 3), .kv_dtype = FM_I8,

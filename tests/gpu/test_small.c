@@ -43,7 +43,7 @@ static void add_cases(const char *template_name, fm_backend backend) {
       .learns = true, SHAPE(1, 2, 1, 197, 269, 64));
 #define LISTS .lists = {45, .key_block = 3}
   ADD("forward_lists", POSITIONAL, PAGED, LISTS, .config = 1, .page_size = 16);
-  ADD("forward_lists_by_warp", CAUSAL, LISTS, .config = 3, SHAPE(1, 4, 1, 7, 139, 64));
+  ADD("forward_lists_by_warp", CAUSAL, .lists = {200}, .config = 3, SHAPE(1, 4, 1, 7, 139, 64));
   ADD("forward_latent_lists", CAUSAL, LISTS, .latent = true, .config = LAST_CONFIG,
       SHAPE(1, 4, 1, 7, 139, 576, 512));
   ADD("backward_lists", CAUSAL, LISTS, .backward = true, .once = true, SHAPE(1, 4, 1, 7, 139, 64));
