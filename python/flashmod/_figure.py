@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from . import _library as c
-from ._launch import Numbers, Tensors
+from ._launch import KEY_LISTS, Numbers, Tensors
 from ._program import Program
 
 _DEFAULT_LENGTH = 1024
@@ -69,6 +69,8 @@ def _sizes_of_tensors(program: Program, tensors: Tensors) -> dict[str, int]:
 def _write_tensors(program: Program, tensors: Tensors, folder: pathlib.Path) -> None:
     import numpy  # PyTorch does not need it, so neither does the rest of the package
 
+    if KEY_LISTS in tensors:
+        numpy.save(folder / "key_lists.npy", tensors[KEY_LISTS].numpy(force=True))
     for each in _declarations(program):
         name = each.name.decode()
         if not each.rank:
@@ -78,6 +80,18 @@ def _write_tensors(program: Program, tensors: Tensors, folder: pathlib.Path) -> 
         values = tensors[name].detach().cpu()
         values = values.float() if values.dtype == torch.bfloat16 else values
         numpy.save(folder / f"{name}.npy", values.numpy(force=True))
+
+
+def _describe_lists(lists: torch.Tensor, numbers: Numbers, sizes: dict[str, int]) -> str:
+    """Gives their option, and adds the sizes that nothing else has given away."""
+    if lists.ndim != 4:
+        raise c.ArgumentError("a picture needs key lists of [B or 1, H_KV or 1, lists, entries]")
+    keys, queries = numbers[".key_lists.key_block"], numbers[".key_lists.query_block"]
+    sizes.setdefault("q", lists.shape[2] * queries)
+    for name, size in zip(("b", "kv_heads"), lists.shape, strict=False):
+        if size > 1:
+            sizes.setdefault(name, size)
+    return f"--key-lists={lists.shape[3]},{keys},{queries}"
 
 
 def draw(
@@ -93,7 +107,9 @@ def draw(
     title: str | None,
 ) -> Figure:
     drawn = [head] if isinstance(head, int) else list(head)
+    tensors = {name: each for name, each in tensors.items() if name[0] != "." or name == KEY_LISTS}
     sizes = _sizes_of_tensors(program, tensors)
+    lists = [_describe_lists(tensors[KEY_LISTS], numbers, sizes)] if KEY_LISTS in tensors else []
     if kv_len is None:
         kv_len = sizes.get("kv", q_len or sizes.get("q", _DEFAULT_LENGTH))
     if heads is None:
@@ -107,7 +123,8 @@ def draw(
         f"--batch={batch}",
         f"--title={stem if title is None else title}",
         *(f"--define={define}" for define in program.recipe.defines),
-        *(f"--set={name}={value}" for name, value in numbers.items()),
+        *(f"--set={name}={value}" for name, value in numbers.items() if name[0] != "."),
+        *lists,
         *(["--queries-at-end"] if queries_at_end else []),
         *(["--inputs=."] if tensors else []),
     ]

@@ -66,13 +66,7 @@ class Mod:
 
         Sizes that are left out follow from the bound tensors, or else are 1,024 tokens and 8 heads.
         """
-        if KEY_LISTS in self._tensors:
-            raise c.ArgumentError("a picture is of the mod alone: draw it without its key lists")
-        tensors, numbers = (
-            {name: value for name, value in each.items() if name[0] != "."}
-            for each in (self._tensors, self._numbers)
-        )
-        bound, sizes = (self._program, tensors, numbers), (q_len, kv_len, heads)
+        bound, sizes = (self._program, self._tensors, self._numbers), (q_len, kv_len, heads)
         return draw(*bound, *sizes, head, batch, queries_at_end, title)
 
     def _repr_svg_(self) -> str | None:

@@ -22,6 +22,13 @@ def test_a_figure_follows_defines_parameters_and_heads(tmp_path):
         figure.save(tmp_path / "a.pdf")
 
 
+def test_key_lists_are_drawn_at_their_own_size():
+    own_blocks = torch.arange(3).view(1, 1, 3, 1).expand(1, 2, 3, 1)
+    mod = flashmod.load(EXAMPLES / "causal.mod")
+    figure = mod.with_key_lists(own_blocks, query_block=4, key_block=4).show()
+    assert f"pairs: {2 * 3 * 10} kept" in figure.text
+
+
 def test_a_python_mod_is_drawn_at_the_size_of_what_it_captures():
     k, slopes = torch.arange(30) // 10, torch.ones(3, dtype=torch.bfloat16)
     mod = flashmod.trace(
