@@ -50,7 +50,9 @@ bool rig_gradients_compute(rig *made) {
   fm_floats_narrow(exact->out.data, array_count(&exact->out), host->out.dtype, host->out.data);
   if (host->lse.rank) memcpy(host->lse.data, exact->lse.data, array_bytes(&exact->lse));
   gradients_free(&made->gradients.reference);
-  return gradients_on_cpu(made->host.mod, host, &made->host.gradients, &made->gradients.reference);
+  fm_call call = *host;
+  call.v = exact->v; /* which may be a view of k */
+  return gradients_on_cpu(made->host.mod, &call, &made->host.gradients, &made->gradients.reference);
 }
 
 void rig_gradients_write(rig *ready) {
