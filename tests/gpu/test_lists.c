@@ -66,8 +66,8 @@ int main(void) {
   add_forward("portable", FM_BACKEND_PORTABLE);
   CASE("portable_f32", .source = BY_HEAD_MOD, .dtype = FM_F32, .once = true, LISTS(50, 2),
        .kv_layout = {"0132"}, SHAPE(1, 6, 2, 90, 90, 35));
-  CASE("portable_wide", .example = "causal", .once = true, LISTS(70, 32),
-       SHAPE(1, 2, 1, 170, 170, 512));
+  CASE("portable_wide", .example = "causal", .backend = FM_BACKEND_PORTABLE, .config = 1,
+       LISTS(70, 32), SHAPE(1, 2, 1, 170, 170, 512));
   CASE("values_are_keys", DENSE, LATENT, .once = true, LISTS(150), SHAPE(1, 64, 1, 70, 900, 512));
   add_backward();
   return suite_run("lists");

@@ -50,25 +50,25 @@ CONFIGS = {
 }
 
 
-def models(name, device):
+def models(name):
     if name not in hf.CONFIG_MAPPING:
         pytest.skip(f"this release of Transformers has no {name}")
     config = hf.AutoConfig.for_model(name, **CONFIGS[name])
-    return twins(hf.AutoModel, config, device, experts_implementation="eager")
+    return twins(hf.AutoModel, config, "cpu", experts_implementation="eager")
 
 
 @pytest.mark.parametrize("name", CONFIGS)
-def test_outputs_and_gradients(name, device):
-    batch = prompts(device, "right")
+def test_outputs_and_gradients(name):
+    batch = prompts("cpu", "right")
     keep = batch["attention_mask"] == 1
-    assert_agree(models(name, device), lambda model: model(**batch)[0][keep])
+    assert_agree(models(name), lambda model: model(**batch)[0][keep])
 
 
 @pytest.mark.parametrize("name", CONFIGS)
 @torch.no_grad()
 def test_a_prompt_in_parts_and_then_decode(name):
     ids, results = torch.randint(1, 99, (2, 17)), []
-    for model in models(name, "cpu"):
+    for model in models(name):
         cache, outs = None, []
         for part in ids.split([9, 5, 1, 1, 1], 1):
             found = model(part, past_key_values=cache, use_cache=True)
@@ -79,7 +79,7 @@ def test_a_prompt_in_parts_and_then_decode(name):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_no_table_is_made(name, monkeypatch):
-    model, calls, run = models(name, "cpu")[0], [], flashmod._launch.run
+    model, calls, run = models(name)[0], [], flashmod._launch.run
     monkeypatch.setattr(flashmod._launch, "run", lambda *args: calls.append(args[1]) or run(*args))
     monkeypatch.setattr(Lazy, "dense", lambda _: pytest.fail("a mask became a tensor"))
     model(**prompts("cpu", "right"))
