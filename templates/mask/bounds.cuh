@@ -19,11 +19,11 @@ struct Bounds {
     }
   }
 
-  // Over each aligned group of kLanes lanes.
-  template <int kLanes>
+  // Over each aligned group of kLanes lanes, or over those of them that are kStep apart.
+  template <int kLanes, int kStep = 1>
   FM_DEVICE void merge_lanes() {
 #pragma unroll
-    for (int bit = 1; bit < kLanes; bit *= 2) {
+    for (int bit = kStep; bit < kLanes; bit *= 2) {
 #pragma unroll
       for (int i = 0; i != kCount; ++i) {
         low[i] = smaller(low[i], from_lane_xor(low[i], bit));

@@ -274,12 +274,28 @@ class Planner {
                                                                       : FM_SLOT_EVALUATE;
   }
 
+  // Bounds that hold in the column block of the lane's own index. An ordered kernel's box says
+  // nothing of its tokens, so there two lanes find each block's own.
+  FM_DEVICE ColumnBounds block_bounds(int tile) const {
+    if constexpr (!FM_ORDERED || Scores::kBlocks > 16) {
+      return shared_.columns[tile];
+    } else {
+      constexpr int kEach = kBlockColumns / 2;
+      int first = first_n(tile) + lane_index() % 16 * kBlockColumns + lane_index() / 16 * kEach;
+      ColumnBounds bounds = column_bounds(first);
+#pragma unroll
+      for (int i = 1; i < kEach; ++i) bounds.merge(column_bounds(first + i));
+      bounds.template merge_lanes<32, 16>();
+      return bounds;
+    }
+  }
+
   FM_DEVICE void evaluate_warp_tile(int place, int warp_tile) {
     int row = shared_.undecided[place] / tiles_, tile = shared_.undecided[place] % tiles_;
     int m = first_m(row) + warp_tile * FM_WARP_TILE_ROWS, n = first_n(tile);
     int block = smaller(lane_index(), Scores::kBlocks - 1);
     fm_verdict verdict = test(m, FM_WARP_TILE_ROWS, shared_.warp_tiles[row][warp_tile],
-                              n + block * kBlockColumns, kBlockColumns, shared_.columns[tile]);
+                              n + block * kBlockColumns, kBlockColumns, block_bounds(tile));
     MaskBits bits;
     bits.settle(verdict, scope_, head_, m, n);
 
