@@ -29,6 +29,15 @@ static fm_id normalised_score(fm_work *work) {
   return fm_graph_input(&work->graph, FM_INPUT_SCORE, FM_TYPE_FLOAT);
 }
 
+/* A template can take a whole tile's sigmoids for less than the mod can take them one by one. */
+static void leave_sigmoid_to_template(fm_variant *variant) {
+  fm_id *weight = &variant->score.roots[0];
+  fm_node node = fm_work_node(&variant->work, *weight);
+  if (node.op != FM_OP_SIGMOID || variant->math != FM_MATH_FAST || variant->traits.backward) return;
+  *weight = fm_spread_factor(&variant->work, node.operands[0], (float)M_LOG2E);
+  variant->traits.sigmoid_weights = true;
+}
+
 static void optimise_score(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->score;
@@ -42,6 +51,7 @@ static void optimise_score(fm_variant *variant) {
   if (work->program->no_softmax) { /* and so no exponent for a factor to join */
     split->roots[0] = fm_scaled_whole(work, (fm_scaled){variant->factor, split->roots[0]});
     variant->factor = fm_float(work, 1);
+    leave_sigmoid_to_template(variant);
   }
   fm_stage_score(work, split);
   if (variant->math == FM_MATH_FAST) fm_split_steps(work, split);

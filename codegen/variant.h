@@ -16,7 +16,8 @@ typedef struct fm_traits {
   bool mask_is_linear; /* a few comparisons of sums of q, kv, sizes and parameters */
   fm_block_size row_blocks, column_blocks; /* where a tensor decides the mask block by block */
   bool has_sink;
-  bool no_softmax; /* the score is the weight itself */
+  bool no_softmax;      /* the score is the weight itself */
+  bool sigmoid_weights; /* but for its last step; see templates/abi/scope.h */
   bool backward;
   bool ordered;           /* q and kv are slots; see templates/abi/order_arguments.h */
   int word_count;         /* of the mod's kernel argument; see templates/abi/scope.h */

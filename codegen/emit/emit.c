@@ -338,6 +338,8 @@ void fm_variant_emit(const fm_variant *variant, fm_text *text) {
                  variant->work.summary_counts[FM_SIDE_ROW],
                  variant->work.summary_counts[FM_SIDE_COLUMN], traits->has_mask ? "true" : "false",
                  traits->has_sink ? "true" : "false", traits->no_softmax ? "false" : "true");
+  fm_text_format(text, "constexpr bool kSigmoidWeights = %s;\n",
+                 traits->sigmoid_weights ? "true" : "false");
   emit_score(variant, text);
   emit_mask(variant, text);
   emit_tile_test(variant, text);

@@ -87,9 +87,7 @@ static void print_float(const fm_printer *self, fm_id id) {
   } else {
     bool fast = !exact && variant->math == FM_MATH_FAST &&
                 has_fast_form(node->op, variant->work.facts[id].level);
-    bool sets_pace =
-        node->op == FM_OP_SIGMOID && variant->traits.no_softmax && !variant->traits.backward;
-    print_call(self, node, !fast ? "" : sets_pace ? "_weight" : "_fast");
+    print_call(self, node, fast ? "_fast" : "");
   }
 }
 

@@ -21,6 +21,9 @@ typedef struct fm_scaled {
 void fm_fold_scale(fm_work *work, const fm_id *roots, int count, fm_math math, fm_scaled *results);
 fm_id fm_scaled_whole(fm_work *work, fm_scaled scaled);
 
+/* id * factor, with the factor moved into the terms of a sum, where it can mostly be hoisted. */
+fm_id fm_spread_factor(fm_work *work, fm_id id, float factor);
+
 /* hoist.c: chooses the values that are worked out ahead of the function that runs for each element.
  */
 #define FM_MAX_HOISTED 12

@@ -102,6 +102,25 @@ fm_id fm_scaled_whole(fm_work *work, fm_scaled scaled) {
   return multiply(&(folder){.work = work, .one = fm_float(work, 1)}, scaled.value, scaled.factor);
 }
 
+static fm_id spread(fm_work *work, fm_id id, fm_id factor, int depth) {
+  fm_node node = fm_work_node(work, id);
+  bool is_sum = node.op == FM_OP_ADD || node.op == FM_OP_SUB;
+  if (!depth || !(is_sum || node.op == FM_OP_MUL) ||
+      fm_work_facts(work, id).level < FM_LEVEL_ELEMENT) {
+    return fm_op2(work, FM_OP_MUL, id, factor);
+  }
+  fm_id a = node.operands[0], b = node.operands[1];
+  bool a_is_steadier = fm_work_facts(work, a).level < fm_work_facts(work, b).level;
+  if (is_sum || a_is_steadier) a = spread(work, a, factor, depth - 1);
+  if (is_sum || !a_is_steadier) b = spread(work, b, factor, depth - 1);
+  return fm_op2(work, node.op, a, b);
+}
+
+fm_id fm_spread_factor(fm_work *work, fm_id id, float factor) {
+  enum { DEEPEST = 4 }; /* terms that are shared would otherwise be copied without end */
+  return spread(work, id, fm_float(work, factor), DEEPEST);
+}
+
 void fm_fold_scale(fm_work *work, const fm_id *roots, int count, fm_math math, fm_scaled *results) {
   fm_id one = fm_float(work, 1);
   int nodes = work->graph.count;

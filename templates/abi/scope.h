@@ -40,6 +40,7 @@
  * The rest.
  *   kHasSink;  float sink(scope, int q)
  *   kHasSoftmax    false where score() gives the weight itself, and score_factor() is 1
+ *   kSigmoidWeights  the weight is instead 1 / (1 + 2^-score()); never in a backward variant
  *   kWordCount
  *
  * An ordered kernel's variant takes slots for q and kv, as order_arguments.h explains. These alone

@@ -1,6 +1,7 @@
 // Applies score_mod to a warp tile, with each hoisted value worked out as seldom as it can be.
 #pragma once
 #include "templates/core/scales.cuh"
+#include "templates/core/sigmoid.cuh"
 #include "templates/core/tiled_read.cuh"
 
 namespace fm {
@@ -158,6 +159,7 @@ class ScoreMod {
         scores.values[i] = at(scope, row, col, stage, 0, i, scores.values[i]);
       }
     }
+    if constexpr (variant::kSigmoidWeights) take_sigmoids(scores);
   }
 
   // Follows apply(), and does nothing where the factor is left to the softmax.

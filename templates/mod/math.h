@@ -197,16 +197,6 @@ FM_DEVICE float fm_exp_fast(float a) { return fm_exp2_fast(a * (float)FM_LOG2_E)
 FM_DEVICE float fm_log_fast(float a) { return fm_log2_fast(a) * (float)FM_LN_2; }
 FM_DEVICE float fm_sigmoid_fast(float a) { return fm_reciprocal_fast(1.0F + fm_exp_fast(-a)); }
 
-/* For weights, to 1 part in 7,000. It takes the special-function unit once, as a softmax does: the
- * reciprocal is a guess from the bits, and one cubic step. tanh.approx would be cheaper still, but
- * its absolute error is as large as a usual weight, sigmoid(score - log(KV_LEN)). */
-FM_DEVICE float fm_sigmoid_weight(float a) {
-  const float sum = 1.0F + fm_exp2_fast(fm_min(a * (float)-FM_LOG2_E, 125.0F));
-  const float guess = fm_bits_float(0x7EF311C7 - fm_float_bits(sum));
-  const float error = fm_fma(-sum, guess, 1.0F);
-  return fm_fma(guess, fm_fma(error, error, error), guess);
-}
-
 FM_DEVICE float fm_log1p_fast(float a) {
   const float series = a + a * a * (-0.5F + a * (1.0F / 3 - 0.25F * a));
   return fm_abs(a) < 0x1p-5F ? series : fm_log_fast(1.0F + a);

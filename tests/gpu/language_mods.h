@@ -17,6 +17,10 @@
   "def weight_mod(score, b, h, q, kv): return sigmoid(score - log(KV_LEN))\n" MASK( \
       "kv <= q + 30 and q != 7")
 
+/* Tiles whose weights are all tiny, tiles with weights near 1, and every size between. */
+#define SLOPED_SIGMOID_MOD \
+  "def weight_mod(score, b, h, q, kv): return sigmoid(score + 0.125 * (kv // 16 - q) + 8 * h)\n"
+
 /* Weights that are negative, and zero where their derivative is not; after a score_mod. */
 #define WEIGHTS_MOD \
   "gain: f32[H]\nbias: f32[H, _]\n" SCORE("score * (kv % 5 > 0) + bias[h, kv]") \

@@ -22,6 +22,8 @@ int main(void) {
   CASES("weights", .source = WEIGHTS_MOD, .dropout = 0.2, SHAPE(2, 2, 1, 270, 301, 64));
   CASES("packed_sigmoid", .source = SIGMOID_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 64));
   CASE("sigmoid", .source = SIGMOID_MOD, SHAPE(2, 4, 2, 300, 700, 128));
+  CASE("sloped_sigmoid", .source = SLOPED_SIGMOID_MOD, .dtype = FM_BF16,
+       SHAPE(1, 2, 2, 260, 520, 128));
   CASE("sigmoid_backward", .source = SIGMOID_MOD, .backward = true, .dtype = FM_BF16,
        .dout_layout.offset = 1, SHAPE(2, 4, 2, 300, 700, 128));
   CASE("decode_sigmoid", .source = SIGMOID_MOD, .flags = FM_CALL_QUERIES_AT_END, .page_size = 16,
