@@ -195,6 +195,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_format(text, "#define FM_KEY_LISTS %d\n", fm_spec_has_lists(spec));
   fm_text_format(text, "#define FM_ORDERED %d\n", launch->ordered);
   fm_text_format(text, "#define FM_GATHERS_ROWS %d\n", fm_config_gathers_rows(launch));
+  fm_text_format(text, "#define FM_KEY_WARPS %d\n", config->key_warps);
   fm_text_format(text, "#define FM_LATENT %d\n", launch->latent);
   fm_text_format(text, "#define FM_SPLITS %d\n\n", launch->splits);
   fm_text_add(text, "namespace fm::config {\n");

@@ -18,6 +18,7 @@ typedef struct fm_config {
   int early_warp_tiles;   /* of a portable warp's: those whose exponentials do not overlap P.V */
 
   int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
+  int key_warps;  /* in the decode kernel: the warps that share out a tile's keys */
   int producer_registers;
   int bounded_scores;
   int late_weights;       /* whether even those are exponentiated after the mask, under P.V */

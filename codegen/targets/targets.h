@@ -19,6 +19,7 @@ fm_config_lister fm_configs_portable_forward;
 fm_config_lister fm_configs_portable_backward;
 fm_config_lister fm_configs_short_forward;
 fm_config_lister fm_configs_short_backward;
+fm_config_lister fm_configs_sm90_decode;
 fm_config_lister fm_configs_sm90_latent;
 fm_config_lister fm_configs_portable_latent;
 fm_config_lister fm_configs_sm90_lists;

@@ -148,3 +148,11 @@ double fm_estimate_short_cycles(const fm_launch_config *config, const fm_shape *
   return fm_estimate_cycles(config, shape, multiprocessors, NULL, user) +
          bytes / SHARED_BYTES_PER_CYCLE / multiprocessors + FM_SHORT_MARGIN_CYCLES;
 }
+
+/* With more rows than one of its tiles holds, it would read each key several times. */
+double fm_estimate_decode_cycles(const fm_launch_config *config, const fm_shape *shape,
+                                 int multiprocessors, fm_may_keep *may_keep, void *user) {
+  if ((int64_t)shape->q_len * shape->heads > (int64_t)config->tile_q * shape->kv_heads)
+    return INFINITY;
+  return fm_estimate_cycles(config, shape, multiprocessors, may_keep, user);
+}

@@ -35,6 +35,7 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
 /* What a kernel for short sequences must save, or it is not worth a compile of its own. */
 enum { FM_SHORT_MARGIN_CYCLES = 10000 };
 fm_cost_model fm_estimate_short_cycles;
+fm_cost_model fm_estimate_decode_cycles;
 fm_cost_model fm_estimate_backward_cycles; /* backward_cost.c */
 
 /* layout.c: the queries in one tile. Heads that share their keys fill the rest of its rows. */

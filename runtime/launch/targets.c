@@ -151,6 +151,19 @@ static const fm_target TARGETS[] = {
      LISTS_FORWARD(fm_configs_portable_latent, "templates/portable/latent.cuh")},
     {.backend = FM_BACKEND_HOPPER, .only_arch = 90, LISTS_BACKWARD},
     {.backend = FM_BACKEND_PORTABLE, LISTS_BACKWARD},
+    {.backend = FM_BACKEND_HOPPER,
+     .only_arch = 90,
+     .list_configs = LISTER(fm_configs_sm90_decode),
+     .check_layout = fm_check_mappable,
+     .estimate_cycles = fm_estimate_decode_cycles,
+     .main_file = "templates/sm90/decode.cuh",
+     .kernel_name = "fm_forward",
+     .config_prefix = "decode_",
+     .args_bytes = sizeof(fm_forward_args),
+     .uses_tma = true,
+     .is_persistent = true,
+     .workspace_size = fm_forward_workspace_size,
+     .launch = fm_launch_forward},
 };
 
 /* Fastest first. */

@@ -47,7 +47,7 @@ class Dropout {
   }
 
   // Each lane makes one key's word in every 32, and the warp shares them if it has one head.
-  template <int kFirst = 0, int kEnd = config::kTileN>
+  template <int kFirst = 0, int kEnd = kScoreColumns>
   FM_DEVICE void apply(const fm_dropout_args &dropout, int kv, Scores &weights) const {
     if constexpr (FM_DROPOUT && FM_PACK_GQA) {
 #pragma unroll

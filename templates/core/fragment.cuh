@@ -72,7 +72,9 @@ struct PackedFragment {
   }
 };
 
-using Scores = Fragment<config::kTileN>;
+// Of a tile's keys, those that one warp takes.
+constexpr int kScoreColumns = config::kTileN / kAtLeastOne<FM_KEY_WARPS>;
+using Scores = Fragment<kScoreColumns>;
 
 FM_DEVICE float quad_max(float x) {
   x = max_ignoring_nan(x, from_quad_xor(x, 1));

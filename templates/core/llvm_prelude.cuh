@@ -48,9 +48,10 @@ FM_BUILTIN T fm_shuffle_words(T value, Move move) {
 }
 
 template <class T>
-FM_BUILTIN T __shfl_sync(unsigned lanes, T value, int lane) {
+FM_BUILTIN T __shfl_sync(unsigned lanes, T value, int lane, int width = 32) {
+  const int segments = (32 - width) << 8 | 31;
   return fm_shuffle_words(
-      value, [=](int word) { return __nvvm_shfl_sync_idx_i32(lanes, word, lane, 31); });
+      value, [=](int word) { return __nvvm_shfl_sync_idx_i32(lanes, word, lane, segments); });
 }
 
 template <class T>

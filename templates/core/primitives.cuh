@@ -34,6 +34,11 @@ FM_DEVICE T from_lane(T value, int lane) {
   return __shfl_sync(kAllLanes, value, lane);
 }
 
+// From a lane of the caller's own aligned eight.
+FM_DEVICE int from_lane_of_eight(int value, int lane) {
+  return __shfl_sync(kAllLanes, value, lane, 8);
+}
+
 template <class T>
 FM_DEVICE T from_lane_xor(T value, int bits) {
   return __shfl_xor_sync(kAllLanes, value, bits);
@@ -100,7 +105,7 @@ FM_DEVICE void raise_count(unsigned *count) {
 FM_DEVICE void fence_device() { __threadfence(); }
 
 // A kernel may start while the one before it on the stream still runs. It must call this before it
-// touches global memory.
+// writes global memory, or trusts what it reads there.
 FM_DEVICE void wait_for_previous_kernel() {
 #if FM_ARCH >= 90
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -129,6 +134,15 @@ FM_DEVICE void start_partial_copy(void *to, const void *from, int bytes) {
                : "memory");
 }
 
+// The same for a whole vector, which is zero if `place` is negative.
+FM_DEVICE void start_vector_copy(unsigned to, const void *from, int place) {
+  asm volatile(
+      "{ .reg .pred p; setp.lt.s32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; "
+      "}" ::"r"(to),
+      "l"(from), "r"(place)
+      : "memory");
+}
+
 // The same for one float, which is 0 unless `inside`.
 FM_DEVICE void start_float_copy(float *to, const float *from, bool inside) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from),
@@ -143,6 +157,14 @@ FM_DEVICE void wait_for_committed_copies() { asm volatile("cp.async.wait_group 0
 // Loads four 8 x 8 matrices of 16-bit elements. Each lane names one row.
 FM_DEVICE void load_matrices(unsigned *half2s, unsigned address) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(half2s[0]), "=r"(half2s[1]), "=r"(half2s[2]), "=r"(half2s[3])
+               : "r"(address)
+               : "memory");
+}
+
+// load_matrices(), with each matrix transposed.
+FM_DEVICE void load_transposed(unsigned *half2s, unsigned address) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(half2s[0]), "=r"(half2s[1]), "=r"(half2s[2]), "=r"(half2s[3])
                : "r"(address)
                : "memory");
@@ -204,6 +226,12 @@ FM_DEVICE unsigned permute_bytes(unsigned low, unsigned high, unsigned selector)
 
 FM_DEVICE unsigned multiply_add_f16x2(unsigned a, unsigned b, unsigned c) {
   asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  return a;
+}
+
+// From sm_80 on.
+FM_DEVICE unsigned multiply_add_bf16x2(unsigned a, unsigned b, unsigned c) {
+  asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
   return a;
 }
 

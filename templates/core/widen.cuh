@@ -3,11 +3,11 @@
 #include "templates/core/common.cuh"
 
 // Whether K and V are widened, once they are in shared memory and in the tile that they arrive in.
-#define FM_WIDENS (FM_KV_STORED != 0)
+#define FM_WIDENS (FM_KV_STORED != 0 && !FM_KEY_WARPS)
 
 namespace fm {
 
-#if FM_WIDENS
+#if FM_KV_STORED
 using CacheElement = unsigned char;
 #else
 using CacheElement = Element;
@@ -35,9 +35,22 @@ FM_DEVICE unsigned pair_as_f16(unsigned word) {
   }
 }
 
+// Bytes 0 and 2 of a word, as two bf16s. Under an upper byte of 0x43, seven bits make 128 more than
+// themselves, and the sign bit makes 128 or 256, which is what must be taken off.
+FM_DEVICE unsigned even_i8_as_bf16(unsigned word) {
+  constexpr unsigned k128 = 0x43004300, kMinusOne = 0xbf80bf80;
+  const unsigned upper = opaque(k128);  // or each mask takes two instructions
+  return multiply_add_bf16x2((word & 0x00800080) | upper, kMinusOne, (word & 0x007f007f) | upper);
+}
+
 // Makes two pairs of Elements of a word's four bytes. With kScaled they are multiplied and rounded.
 template <int kStored, bool kScaled = false>
 FM_DEVICE void widen_bytes(unsigned word, unsigned *half2s, float scale = 1.0f) {
+  if constexpr (kStored == FM_STORED_I8 && config::kBfloat16 && !kScaled) {
+    half2s[0] = even_i8_as_bf16(permute_bytes(word, 0, 0x4140));
+    half2s[1] = even_i8_as_bf16(permute_bytes(word, 0, 0x4342));
+    return;
+  }
   half2s[0] = pair_as_f16<kStored, 0>(word);
   half2s[1] = pair_as_f16<kStored, 1>(word);
   if (!config::kBfloat16 && !kScaled) return;
@@ -45,6 +58,20 @@ FM_DEVICE void widen_bytes(unsigned word, unsigned *half2s, float scale = 1.0f) 
   for (int i = 0; i < 2; ++i) {
     float first = fm_widen_f16((unsigned short)half2s[i]), second = fm_widen_f16(half2s[i] >> 16);
     half2s[i] = kScaled ? pack_half2(first * scale, second * scale) : pack_half2(first, second);
+  }
+}
+
+// Makes one pair of bytes 0 and 2, and another of bytes 1 and 3.
+template <int kStored>
+FM_DEVICE void widen_interleaved(unsigned word, unsigned &even, unsigned &odd) {
+  if constexpr (kStored == FM_STORED_I8 && config::kBfloat16) {
+    even = even_i8_as_bf16(word);
+    odd = even_i8_as_bf16(word >> 8);
+  } else {
+    unsigned half2s[2];
+    widen_bytes<kStored>(permute_bytes(word, 0, 0x3120), half2s);
+    even = half2s[0];
+    odd = half2s[1];
   }
 }
 

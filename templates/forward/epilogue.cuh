@@ -7,8 +7,11 @@
 
 namespace fm {
 
+// Whether V's scales for each token go into the weights, and not into V as it is widened.
+constexpr bool kScalesWeights = FM_TOKEN_SCALES && (FM_LATENT || FM_KEY_WARPS > 0);
+
 // Whether a row's `shift` may be other than 1.
-constexpr bool kShiftsOutput = config::kMaxScores || (FM_LATENT && FM_TOKEN_SCALES);
+constexpr bool kShiftsOutput = config::kMaxScores || kScalesWeights;
 
 template <class T>
 FM_DEVICE T *row_address(const fm_problem &problem, const fm_view &view, const WarpTile &warp_tile,

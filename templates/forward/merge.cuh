@@ -50,8 +50,8 @@ FM_DEVICE void merge_cut(const fm_merge_cuts_args &args) {
   constexpr unsigned kWarps = FM_MERGE_THREADS / 32;
   const fm_cut *stored = args.cuts + block_index() / args.blocks_per_cut;
   const unsigned own_warp = block_index() % args.blocks_per_cut * kWarps + thread_index() / 32;
-  wait_for_previous_kernel();
   let_next_kernel_start();
+  wait_for_previous_kernel();
   const fm_cut cut = *stored;
   if (!cut.parts) return;
 

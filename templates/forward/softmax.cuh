@@ -115,7 +115,7 @@ class Softmax {
   }
 
   // Finds the weights of the columns from kFirst to kEnd. `weights` may be `scores`.
-  template <int kFirst = 0, int kEnd = config::kTileN>
+  template <int kFirst = 0, int kEnd = kScoreColumns>
   FM_DEVICE void exp_scores(const Scores &scores, Scores &weights, TileSums &sums) const {
 #pragma unroll
     for (int i = kFirst / 2; i != kEnd / 2; ++i) {

@@ -1,5 +1,5 @@
-// From a warp's Q.K to its weights in one step, for a kernel whose output is spread over several
-// warps. Each of them must learn of a new maximum before it adds to its share.
+// From a warp's Q.K to its weights in one step, for a kernel that must know of a new maximum
+// before it adds to its output.
 #pragma once
 #include "templates/core/score.cuh"
 #include "templates/forward/queries.cuh"
@@ -31,9 +31,10 @@ class TileSoftmax {
   // Turns the scores into weights. The output so far must then be multiplied by `corrections`,
   // which are 1 unless it returns true.
   FM_DEVICE bool find_weights(const WarpTile &warp_tile, int col, Scores &scores,
-                              float (&corrections)[2], const TileScales *scales = nullptr) {
+                              float (&corrections)[2], const TileScales *scales = nullptr,
+                              int first_scale = 0) {
     const Scope scope = warp_tile.scope(args_.problem, mod_);
-    if constexpr (FM_TOKEN_SCALES) scale_columns(scores, scales->keys);
+    if constexpr (FM_TOKEN_SCALES) scale_columns(scores, scales->keys + first_scale);
     ScoreStage unused;
     score_mod_.apply(scope, warp_tile.row, col, unused, scores);
     score_mod_.apply_factor(scope, scores);
@@ -48,7 +49,7 @@ class TileSoftmax {
     softmax_.add(sums);
     dropout_.apply(args_.dropout, col, scores);
     if constexpr (!kScalesWeights) return rescales;
-    const float change = scaler_.apply(scales->values, scores);
+    const float change = scaler_.apply(scales->values + first_scale, scores);
     for (float &correction : corrections) correction *= change;
     return rescales || change != 1.0f;
   }
@@ -60,8 +61,6 @@ class TileSoftmax {
   }
 
  private:
-  static constexpr bool kScalesWeights = FM_LATENT && FM_TOKEN_SCALES;
-
   const fm_forward_args &args_;
   const Words &mod_;
   ScoreMod score_mod_ = {};

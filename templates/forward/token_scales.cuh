@@ -1,7 +1,8 @@
 // The scales of an 8-bit cache that has one for each token and head.
 //
 // K's go into the scores, so that K stays exact: a rounded K would move a large score by much more
-// than a weight's own rounding. V's go into V as it is widened, unless it shares the tile of K.
+// than a weight's own rounding. V's go into V if it has a tile of its own to be widened in, and
+// otherwise into the weights.
 #pragma once
 #include "templates/core/sequence.cuh"
 

@@ -19,7 +19,7 @@ FM_DEVICE fm_box box_within(const Scope &scope, int row, int height, int col, in
 }
 
 struct MaskBits {
-  static constexpr int kWords = FM_MASK_WORDS(config::kTileN);
+  static constexpr int kWords = FM_MASK_WORDS(kScoreColumns);
   static constexpr int kWordBlocks = 32 / kBlockValues;
   static constexpr unsigned kAllBlocks = kAllLanes >> (32 - Scores::kBlocks);
   unsigned words[kWords];
@@ -152,7 +152,7 @@ class TileMask {
  public:
   static FM_DEVICE bool is_needed(int col_end, Tile tile) {
     if (FM_KEY_LISTS) return tile.slot != FM_SLOT_FULL;
-    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || col_end - tile.col < config::kTileN;
+    return (variant::kHasMask && tile.slot != FM_SLOT_FULL) || col_end - tile.col < kScoreColumns;
   }
 
   FM_DEVICE void fetch(const fm_forward_args &args, const Scope &scope, int row, int warp_tile,

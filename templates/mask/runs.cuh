@@ -14,15 +14,24 @@ constexpr int kUnplannedSlot =
     variant::kHasMask && config::kShortSequences ? FM_SLOT_EVALUATE : FM_SLOT_FULL;
 
 struct PlannedRuns {
+  static constexpr bool kIsScanned = false;
   const fm_run *end;
 
   FM_DEVICE fm_run previous() { return *--end; }
+};
+
+// How many tiles a row visits, and the run that its walk begins with.
+struct RowSurvey {
+  int tiles;
+  fm_run last_run;
 };
 
 // The runs of a mask of linear comparisons, found by testing intervals. A whole warp looks for
 // them together, unless it is told that each lane has a work tile of its own.
 class ScannedRuns {
  public:
+  static constexpr bool kIsScanned = true;
+
   FM_DEVICE ScannedRuns(const fm_problem &problem, const Words &mod, const WorkTile &work_tile)
       : scope_(make_scope(problem, mod, work_tile, 0)),
         first_row_(work_tile.row),
@@ -64,13 +73,19 @@ class ScannedRuns {
   }
 
   template <bool kTogether>
-  FM_DEVICE int count_tiles() const {
+  FM_DEVICE RowSurvey survey() const {
     ScannedRuns rest = *this;
-    int tiles = 0;
+    RowSurvey found = {};
 #pragma unroll 1
-    while (rest.end_) tiles += rest.previous<kTogether>().count;
-    return tiles;
+    while (rest.end_) {
+      const fm_run run = rest.previous<kTogether>();
+      if (!found.tiles) found.last_run = run;
+      found.tiles += run.count;
+    }
+    return found;
   }
+
+  FM_DEVICE void go_on_before(const fm_run &run) { end_ = run.first; }
 
  private:
   FM_DEVICE fm_verdict test(int first_tile) const {

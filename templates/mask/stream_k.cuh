@@ -12,14 +12,28 @@ namespace fm {
 
 #if FM_SPLITS
 
+// The extents as they stand, for a block that has waited for the kernel before it.
+struct SettledSequences {
+  static constexpr bool kAreEarly = false;
+
+  FM_DEVICE Sequence at(const fm_problem &problem, int b) const { return Sequence(problem, b); }
+  FM_DEVICE bool confirm() const { return true; }
+};
+
 // A whole warp uses it. Every block works out the same line for itself.
+template <class Sequences = SettledSequences>
 class StreamK {
  public:
-  FM_DEVICE StreamK(const fm_forward_args &args, const Words &mod) : args_(args), mod_(mod) {
+  FM_DEVICE StreamK(const fm_forward_args &args, const Words &mod, Sequences sequences = {})
+      : args_(args), mod_(mod), sequences_(sequences) {
     unsigned own = 0, first = lane_index() * span();
+    if (kKeepsSurveys && args.stream_k.period == 1) {
+      own = length_of(work_tile<true>(0, &survey_)) * !lane_index();
+    } else {
 #pragma unroll 1
-    for (unsigned i = first; i < smaller(first + span(), args.stream_k.period); ++i) {
-      own += length_of(work_tile<false>(i));
+      for (unsigned i = first; i < smaller(first + span(), args.stream_k.period); ++i) {
+        own += length_of(work_tile<false>(i, &survey_));
+      }
     }
     span_end_ = sum_up_to_lane(own);
     total_ = from_lane(span_end_, 31) * args.stream_k.periods;
@@ -34,16 +48,36 @@ class StreamK {
   // Calls use() with each of this block's assignments. Some may have rows, but no tiles.
   template <class Use>
   FM_DEVICE void each_assignment(Use use) const {
+    each_assignment(use, [](const Assignment &) {});
+  }
+
+  // For early sequences: foresee() hears of the first assignment before they are confirmed. Returns
+  // false, having written nothing, if they were out of date.
+  template <class Use, class Foresee>
+  FM_DEVICE bool each_assignment(Use use, Foresee foresee) const {
     unsigned share = block_index();
 #pragma unroll 1
     do {
-      if (!args_.schedule.split_tiles && lane_index() == 0) args_.stream_k.cuts[share].parts = 0;
-      if (share < shares_) walk_share(share, use);
+      bool has_begun = false;
+      auto begin = [&] {
+        if (has_begun || !sequences_.confirm()) return has_begun;
+        if (!args_.schedule.split_tiles && lane_index() == 0) args_.stream_k.cuts[share].parts = 0;
+        return has_begun = true;
+      };
+      auto may_use = [&](const Assignment &found) {
+        if (!has_begun) foresee(found);
+        return begin();
+      };
+      if (!Sequences::kAreEarly) begin();
+      if ((share < shares_ && !walk_share(share, may_use, use)) || !begin()) return false;
       share += block_count();
     } while (kHasRounds && share < args_.stream_k.most_rounds * block_count());
+    return true;
   }
 
  private:
+  // Where a lane measures one work tile at most, the decode kernel keeps what that has found.
+  static constexpr bool kKeepsSurveys = kScansRuns && FM_KEY_WARPS > 0;
   // Blocks that all take one long share would be in every key head at once, and overflow L2.
   static constexpr bool kHasRounds = config::kTileM > FM_MOST_DECODE_ROWS;
   static constexpr unsigned kRoundTiles = 192;
@@ -85,20 +119,33 @@ class StreamK {
     return share;
   }
 
+  // Whether first_shared_row(b) <= shared_row, without its division. b is neither 0 nor the batch.
+  FM_DEVICE bool starts_by(int b, int shared_row) const {
+    const fm_problem &problem = args_.problem;
+    return clamped(problem.queries.starts[b], 0, problem.queries.packed_rows) <
+           (shared_row - b + 1ll) * problem.tile_queries;
+  }
+
   // The sequence that owns a row of a packed batch.
   FM_DEVICE int sequence_at(int shared_row) const {
     int low = 0, high = args_.problem.batch;
 #pragma unroll 1
     while (high - low > 1) {
       int middle = (low + high) / 2;
-      (first_shared_row(args_.problem, middle) <= shared_row ? low : high) = middle;
+      (starts_by(middle, shared_row) ? low : high) = middle;
     }
     return low;
   }
 
-  // kTogether says that every lane has the same index.
+  FM_DEVICE RowSurvey survey_of(int lane) const {
+    const fm_run &run = survey_.last_run;
+    return {from_lane(survey_.tiles, lane),
+            {from_lane(run.first, lane), from_lane(run.count, lane), from_lane(run.slot, lane)}};
+  }
+
+  // kTogether says that every lane has the same index. The constructor's calls give `kept`.
   template <bool kTogether>
-  FM_DEVICE Assignment work_tile(unsigned index) const {
+  FM_DEVICE Assignment work_tile(unsigned index, RowSurvey *kept = nullptr) const {
     const fm_problem &problem = args_.problem;
     auto [head_group, in_head_group] = divide(index, args_.stream_k.work_tiles_per_group);
     auto [b, row] = divide(in_head_group, args_.stream_k.rows);
@@ -115,7 +162,7 @@ class StreamK {
     WorkTile &own = found.work_tile;
     auto [kv_head, in_kv_head] = divide(head_group, args_.schedule.groups_per_kv_head);
     set_heads(args_.schedule, kv_head, in_kv_head, found);
-    static_cast<Sequence &>(own) = Sequence(problem, b);
+    static_cast<Sequence &>(own) = sequences_.at(problem, b);
     Extent queries = own.rows(problem);
     own.row = queries.first + int(smaller<long long>((long long)row * problem.tile_queries,
                                                      queries.stop - queries.first));
@@ -124,7 +171,14 @@ class StreamK {
     if (own.row >= queries.end) {
       found.tiles = 0;
     } else if constexpr (kScansRuns) {
-      found.tiles = ScannedRuns(problem, mod_, own).count_tiles<kTogether>();
+      const RowSurvey survey = kKeepsSurveys && kTogether && !kept && span() == 1
+                                   ? survey_of(in_head_group)
+                                   : ScannedRuns(problem, mod_, own).survey<kTogether>();
+      if (kKeepsSurveys && kept) *kept = survey;
+      found.tiles = survey.tiles;
+#if FM_KEY_WARPS
+      found.last_run = survey.last_run;
+#endif
     } else if constexpr (kReadsRuns) {
       fm_row_size size = args_.plan.sizes[planned_row];
       found.runs.end = args_.plan.runs + planned_row * args_.plan.runs_per_row + size.runs;
@@ -153,8 +207,8 @@ class StreamK {
     return index;
   }
 
-  template <class Use>
-  FM_DEVICE void walk_share(unsigned share, Use use) const {
+  template <class MayUse, class Use>
+  FM_DEVICE bool walk_share(unsigned share, MayUse may_use, Use use) const {
     const unsigned from = start_of(share), to = start_of(share + 1);
     unsigned start;
 #pragma unroll 1
@@ -173,10 +227,12 @@ class StreamK {
         found.skipped = parts.tiles_each ? part * parts.tiles_each : first;
         found.tiles =
             parts.tiles_each ? smaller(parts.tiles_each, tiles - found.skipped) : end - first;
+        if (!may_use(found)) return false;
         direct_results(parts, part, parts.tiles_each ? index : share, found.work_tile);
         if (found.work_tile.row < found.work_tile.rows(args_.problem).stop) use(found);
       }
     }
+    return true;
   }
 
   // A work tile has a part in each share that it reaches. Their slots follow each other, and end
@@ -237,6 +293,8 @@ class StreamK {
 
   const fm_forward_args &args_;
   const Words &mod_;
+  Sequences sequences_;
+  RowSurvey survey_ = {};
   unsigned span_end_;  // where this lane's work tiles end, in a period
   unsigned total_, shares_, least_length_;
 };

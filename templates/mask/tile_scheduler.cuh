@@ -13,6 +13,9 @@ struct Assignment {
   PlannedRuns runs;
   int skipped;  // tiles at the row's end that belong to other parts
   int tiles;
+#if FM_KEY_WARPS
+  fm_run last_run;  // of a scanned mask, since a short step has no time to search twice
+#endif
 };
 
 struct Quotient {
@@ -126,6 +129,9 @@ class RunWalk {
         tiles_left_(assignment.tiles),
         first_col_(assignment.work_tile.cols(problem).first),
         run_{0, kReadsRuns ? 0 : tile_count(assignment.work_tile.cols(problem)), kUnplannedSlot} {
+#if FM_KEY_WARPS
+    if constexpr (Runs::kIsScanned) runs_.go_on_before(run_ = assignment.last_run);
+#endif
     if ((FM_SPLITS || (FM_BACKWARD && (config::kShortSequences || !FM_PLANNED))) && tiles_left_) {
       run_.count -= assignment.skipped;
       while (kReadsRuns && run_.count < 0) {

@@ -41,14 +41,6 @@ FM_DEVICE void wait_for_copies() {
 #endif
 }
 
-// load_matrices(), with each matrix transposed.
-FM_DEVICE void load_transposed(unsigned *half2s, unsigned address) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(half2s[0]), "=r"(half2s[1]), "=r"(half2s[2]), "=r"(half2s[3])
-               : "r"(address)
-               : "memory");
-}
-
 // Each of these adds a . b to c.
 
 FM_DEVICE void mma_m16n8k8(float *c, const unsigned *a, const unsigned *b) {

@@ -127,11 +127,42 @@ class Scheduler {
   unsigned work_tiles_ = 0;
 };
 
+#if FM_KEY_WARPS
+// Brings it as far as L2, which does no harm if the lengths or the pages then change.
+FM_DEVICE void prefetch_first_tile(const fm_forward_args &args, const Words &mod,
+                                   const fm_tensor_maps &maps, const Assignment &found) {
+  if (!found.tiles) return;
+  const fm_problem &problem = args.problem;
+  const Tile tile = walk_of(problem, mod, found).next();
+  Box box = box_at(problem.keys, found.work_tile.cols(problem), tile.col, config::kTileN,
+                   found.kv_head, found.work_tile.b);
+  const int first = lane_index() * args.box_rows;
+  if (first >= box.valid || args.gathered_page_size.value) return;
+  if (FM_RAGGED && args.pages.table) box = BoxCopier::box_in_page(args, box, first);
+  KeyTile::prefetch(maps.k, box);
+  ValueTile::prefetch(maps.v, box);
+}
+#endif
+
+// A loader that is still idle fetches what the search for work would otherwise wait for in turn.
+// The decode kernel has read the extents by now, and needs the page table next.
+FM_DEVICE void prefetch_batch(const fm_forward_args &args) {
+  const fm_problem &problem = args.problem;
+  const int first = lane_index() * 32, b = smaller(first, problem.batch - 1);  // of a line of ints
+  if (!FM_KEY_WARPS) {
+    if (problem.keys.lengths) prefetch_line(problem.keys.lengths + b);
+    if (problem.queries.starts) prefetch_line(problem.queries.starts + b);
+  } else if (args.pages.table && (long long)first * args.pages.size < problem.kv_len) {
+    prefetch_line(args.pages.table + first * args.pages.page_stride);
+  }
+}
+
 #if FM_SPLITS
 // Finds the block's next assignment while the scheduler walks this one.
-FM_DEVICE void assign_work(const fm_forward_args &args, const Words &mod, ForwardStorage &shared) {
+FM_DEVICE void assign_work(const fm_forward_args &args, const Words &mod,
+                           const fm_tensor_maps &maps, ForwardStorage &shared) {
   Cursor<1> at;
-  StreamK(args, mod).each_assignment([&](const Assignment &found) {
+  auto assign = [&](const Assignment &found) {
     if (lane_index() == 0) {
       Barrier &filled = shared.assignment_ring.acquire(at);
       shared.assignment = found;
@@ -139,7 +170,15 @@ FM_DEVICE void assign_work(const fm_forward_args &args, const Words &mod, Forwar
     }
     at = at.next();
     sync_warp();
-  });
+  };
+#if FM_KEY_WARPS
+  const EarlySequences sequences(args.problem, shared.sequences);
+  auto foresee = [&](const Assignment &found) { prefetch_first_tile(args, mod, maps, found); };
+#pragma unroll 1
+  while (!StreamK(args, mod, sequences).each_assignment(assign, foresee)) continue;
+#else
+  StreamK(args, mod).each_assignment(assign);
+#endif
   if (lane_index() == 0) {
     Barrier &filled = shared.assignment_ring.acquire(at);
     shared.assignment.tiles = kNoMoreWork;
@@ -168,6 +207,7 @@ FM_DEVICE void begin_block(const fm_forward_args &args, const fm_tensor_maps &ma
 
 FM_DEVICE void produce(const fm_forward_args &args, const Words &mod, const fm_tensor_maps &maps,
                        ForwardStorage &shared, int warp) {
+  if (FM_SPLITS && FM_RAGGED && warp == 1) prefetch_batch(args);
   if (warp == 0) {
     if (lane_index() < kSchedulerLanes) Scheduler(args, maps, shared).run(mod);
   } else if (warp == 1) {
@@ -177,7 +217,7 @@ FM_DEVICE void produce(const fm_forward_args &args, const Words &mod, const fm_t
     run_loader<false, true>(args, maps, shared);
   } else if (warp == kLoaders + 1) {
 #if FM_SPLITS
-    assign_work(args, mod, shared);
+    assign_work(args, mod, maps, shared);
 #else
     if constexpr (FM_ORDERED) gather_queries(args, shared);
     if (FM_PLANNED || !args.problem.kv_len) {

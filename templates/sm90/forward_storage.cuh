@@ -5,16 +5,20 @@
 #include "templates/forward/queries.cuh"
 #include "templates/forward/token_scales.cuh"
 #include "templates/lists/walk.cuh"
+#include "templates/sm90/early_sequences.cuh"
 #include "templates/sm90/panels.cuh"
 
 namespace fm {
 
 constexpr int kConsumers = config::kTileM / 64;  // warpgroups
-constexpr int kConsumerWarps = 4 * kConsumers;
+constexpr int kConsumerWarps = FM_KEY_WARPS ? FM_KEY_WARPS : 4 * kConsumers;
 
 using QueryTile = Panels<config::kTileM, config::kHeadDim>;
-using KeyTile = Panels<config::kTileN, config::kHeadDim, sizeof(CacheElement)>;
-using ValueTile = Panels<config::kTileN, config::kValuePart, sizeof(CacheElement)>;
+template <int kColumns>
+using CacheTile = Panels<config::kTileN, kColumns, sizeof(CacheElement),
+                         FM_WIDENS ? FM_TMA_COLUMNS : FM_TMA_BYTES / sizeof(CacheElement)>;
+using KeyTile = CacheTile<config::kHeadDim>;
+using ValueTile = CacheTile<config::kValuePart>;
 
 // With four warpgroups, a widener has no more than it needs.
 constexpr int kWidenerRegisters = !FM_WIDENS ? 0 : config::kThreads > 384 ? 32 : 120;
@@ -80,6 +84,9 @@ struct ForwardStorage {
   Request requests[kRequests];
   WorkTile work_tiles[kWorkTiles];
   Assignment assignment;  // the last producer warp's
+#if FM_KEY_WARPS
+  EarlySequences::Copy sequences;  // likewise
+#endif
   Ring<config::kQStages> query_ring;
   Ring<config::kKvStages, kKeyParts> key_ring;
   Ring<config::kKvStages> value_ring;

@@ -15,8 +15,8 @@ struct ScatteredRows {
   int places[kRounds];
 };
 
-// A whole warp calls it. A producer has few registers, so the loop
-// stays partly rolled.
+// A whole warp calls it. Its own chain of instructions sets the pace, so eight lanes take a row and
+// ask each other for its place. A producer has few registers, so the loop stays partly rolled.
 template <class Tile, int kRows>
 FM_DEVICE void gather(Tile &tile, ScatteredRows<kRows> rows) {
   constexpr int kRowLanes = Tile::kRowBytes / sizeof(Vector), kRowsAtOnce = 32 / kRowLanes;
@@ -24,26 +24,28 @@ FM_DEVICE void gather(Tile &tile, ScatteredRows<kRows> rows) {
   const unsigned lane = opaque(thread_index()) % 32;
   const unsigned own_row = lane / kRowLanes, own_byte = lane % kRowLanes * sizeof(Vector);
   const unsigned long long from = (unsigned long long)rows.base + own_byte;
-  // The swizzle gives rows 4 to 7 of every eight the other half of the line.
-  unsigned to = own_row * Tile::kRowBytes + (own_byte ^ own_row * 16);
+#pragma unroll
+  for (int &place : rows.places) place = from_lane(place, lane % kRowLanes * kRowsAtOnce + own_row);
+  unsigned to = shared_address(&tile) + own_row * Tile::kRowBytes + (own_byte ^ own_row * 16);
 #pragma unroll 1
-  for (unsigned row = own_row; row < kRows; row += kUnrolled * kRowsAtOnce) {
+  for (unsigned row = 0; row < kRows; row += kUnrolled * kRowsAtOnce) {
+    const int first = kUnrolled == 8 ? 0 : row % 32 / kRowsAtOnce;
+    // The swizzle gives rows 4 to 7 of every eight the other half of the line.
+    const unsigned halves[2] = {opaque(to), opaque(to ^ 64)};
+    const unsigned place_bytes = opaque(rows.place_bytes);  // or it is multiplied in 64 bits
     int places[kUnrolled];
 #pragma unroll
-    for (int i = 0; i < kUnrolled; ++i)
-      places[i] = from_lane(rows.places[0], row + i * kRowsAtOnce);
+    for (int i = 0; i < kUnrolled; ++i) places[i] = from_lane_of_eight(rows.places[0], first + i);
 #pragma unroll
     for (int i = 0; i < kUnrolled; ++i) {
-      const unsigned long long start =
-          from + (unsigned long long)unsigned(places[i]) * rows.place_bytes;
+      const unsigned long long start = from + (unsigned long long)unsigned(places[i]) * place_bytes;
 #pragma unroll
       for (int panel = 0; panel < Tile::kBoxes; ++panel) {
         const unsigned byte = panel * Tile::kRowBytes;
         const bool inside = byte + Tile::kRowBytes <= rows.bytes || byte + own_byte < rows.bytes;
-        start_partial_copy(tile.bytes[panel * Tile::kBoxPanels] + (to ^ i % 2 * 64) +
-                               i * kRowsAtOnce * Tile::kRowBytes,
-                           (const void *)(start + byte),
-                           places[i] >= 0 && inside ? sizeof(Vector) : 0);
+        start_vector_copy(halves[i % 2] + panel * Tile::kBoxPanels * Tile::kPanelBytes +
+                              i * kRowsAtOnce * Tile::kRowBytes,
+                          (const void *)(start + byte), inside ? places[i] : -1);
       }
     }
     to += kUnrolled * kRowsAtOnce * Tile::kRowBytes;

@@ -177,7 +177,8 @@ FM_DEVICE void load_scales(const fm_scales &scales, const fm_pages &pages, Box t
 }
 
 // V trails K by a step, which is the order in which consumers need them. V's own loader keeps to
-// that too, by waiting for the next K's buffer: the consumers' first wait for V relies on it.
+// that too, by waiting for the next K's buffer: the consumers' first wait for V relies on it. The
+// decode kernel needs V in K's own step.
 template <bool kLoadsKeys, bool kLoadsValues, class Copier>
 FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &maps,
                           ForwardStorage &shared) {
@@ -211,16 +212,18 @@ FM_DEVICE void load_tiles(const fm_forward_args &args, const fm_tensor_maps &map
       }
     }
 #if !FM_LATENT
-    if (kLoadsValues && count) {
+    constexpr unsigned kLag = !FM_KEY_WARPS;
+    if (kLoadsValues && (kLag ? count : !request.step.is_end())) {
+      const Box box = kLag ? previous : request.keys;
       auto acquire = [&]() -> Barrier & {
-        if (!kLoadsKeys) shared.key_ring.acquire(KeyCursor::after(opaque(count)));
-        return shared.acquire_values(KeyCursor::after(opaque(count) - 1));
+        if (kLag && !kLoadsKeys) shared.key_ring.acquire(KeyCursor::after(opaque(count)));
+        return shared.acquire_values(KeyCursor::after(opaque(count) - kLag));
       };
       if constexpr (FM_TOKEN_SCALES) {
-        load_scales(args.v_scale, args.pages, previous, acquire(),
-                    shared.scales_of(KeyCursor::after(count - 1).stage)->values);
+        load_scales(args.v_scale, args.pages, box, acquire(),
+                    shared.scales_of(KeyCursor::after(count - kLag).stage)->values);
       }
-      Copier::load(args, args.v, maps.v, previous, shared.values[KeyCursor::after(count - 1).stage],
+      Copier::load(args, args.v, maps.v, box, shared.values[KeyCursor::after(count - kLag).stage],
                    acquire, {first_value_column(finished), config::kValueDim});
       finished += request.step.is_first();
     }

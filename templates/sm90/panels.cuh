@@ -6,7 +6,7 @@ namespace fm {
 
 // A tile of Q, K or V, as panels that TMA fills one box at a time. A panel starts kStep columns
 // after the one before it. Elements of one byte land in every other panel, and wait there to be
-// widened.
+// widened, unless the step is a whole row of them.
 template <int kRows, int kColumns, int kStoredBytes = 2, int kStep = FM_TMA_COLUMNS>
 struct alignas(1024) Panels {
   static constexpr int kCount = (kColumns + kStep - 1) / kStep;
@@ -14,7 +14,8 @@ struct alignas(1024) Panels {
   static constexpr int kPanelBytes = kRows * kRowBytes;
   unsigned char bytes[kCount][kPanelBytes];
 
-  static constexpr int kBoxPanels = 2 / kStoredBytes;
+  static constexpr int kReadBytes = kStep > FM_TMA_COLUMNS ? 1 : 2;
+  static constexpr int kBoxPanels = kReadBytes / kStoredBytes;
   static constexpr int kBoxes = (kCount + kBoxPanels - 1) / kBoxPanels;  // across a row
 
   // Fills rows from `first` on with one of the boxes across.
@@ -42,7 +43,7 @@ struct alignas(1024) Panels {
   }
 
   static FM_DEVICE constexpr unsigned column_offset(int column) {
-    return column / kStep * kPanelBytes + column % kStep * 2;
+    return column / kStep * kPanelBytes + column % kStep * kReadBytes;
   }
 };
 

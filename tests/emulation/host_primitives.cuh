@@ -27,6 +27,10 @@ T from_lane(T value, int lane) {
   return value;
 }
 
+inline int from_lane_of_eight(int value, int lane) {
+  return from_lane(value, lane_index() / 8 * 8 + lane);
+}
+
 template <class T>
 T from_lane_xor(T value, int bits) {
   return from_lane(value, lane_index() ^ bits);
@@ -119,6 +123,14 @@ inline unsigned multiply_add_f16x2(unsigned a, unsigned b, unsigned c) {
   return half(0) | half(16);
 }
 
+inline unsigned multiply_add_bf16x2(unsigned a, unsigned b, unsigned c) {
+  auto half = [&](int shift) {
+    auto widened = [&](unsigned pair) { return float_of(pair >> shift << 16); };
+    return emulated_narrow(fmaf(widened(a), widened(b), widened(c)), true) << shift;
+  };
+  return half(0) | half(16);
+}
+
 constexpr bool kConvertsE4m3 = FM_ARCH >= 89;
 
 inline unsigned convert_e4m3x2(unsigned short bytes) {
@@ -152,6 +164,10 @@ inline void start_partial_copy(void *to, const void *from, int bytes) {
   Vector vector = {};
   if (bytes) memcpy(&vector, __builtin_assume_aligned(from, sizeof vector), bytes);
   emulated_start_copy(shared_address(to), &vector);
+}
+
+inline void start_vector_copy(unsigned to, const void *from, int place) {
+  start_partial_copy(&in_shared<Vector>(to), from, place >= 0 ? sizeof(Vector) : 0);
 }
 
 inline void start_float_copy(float *to, const float *from, bool inside) {

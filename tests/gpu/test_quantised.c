@@ -7,6 +7,7 @@
 #define CAUSAL .example = "causal"
 #define WINDOW .source = SINK_WINDOW_MOD
 #define DECODING .config = LAST_CONFIG
+#define FEW_ROWS DECODING, .for_few_rows = true
 #define UNEVEN .flags = FM_CALL_QUERIES_AT_END, .keys.lengths = {2500, 0, 65, 700}
 
 /* Each of the 256 bytes comes out of V as it stands, where a query sees one key alone. */
@@ -27,6 +28,8 @@ static void add_dtypes(void) {
                      SHAPE(4, 64, 64, 1, 1, 64)};
     const char *from = fm_dtype_name(spec.kv_dtype), *to = fm_dtype_name(spec.dtype);
     suite_add(spec, "every_%s_to_%s", from, to);
+    spec.for_few_rows = true;
+    if (spec.dtype == FM_BF16) suite_add(spec, "every_%s_to_%s_in_registers", from, to);
     spec.arch = 80;
     if (spec.kv_dtype == FM_E4M3) suite_add(spec, "every_%s_to_%s_on_sm_80", from, to);
   }
@@ -63,6 +66,10 @@ static void add_cases(const char *template_name, fm_backend backend) {
 int main(void) {
   add_dtypes();
   add_cases("default", FM_BACKEND_GPU);
+  CASE("few_rows", CAUSAL, E4M3, FEW_ROWS, UNEVEN, .scales = SCALES_HEAD, .page_size = 16,
+       SHAPE(4, 8, 2, 3, 2500, 128));
+  CASE("few_rows_token_scales", WINDOW, BY_TOKEN, .dtype = FM_F32, FEW_ROWS, UNEVEN, .page_size = 3,
+       .has_stray_pages = true, SHAPE(4, 6, 2, 2, 2500, 208, 144));
   add_cases("portable", FM_BACKEND_PORTABLE);
   CASE("portable_unaligned", CAUSAL, .backend = FM_BACKEND_PORTABLE, BY_TOKEN, .once = true,
        SHAPE(2, 2, 1, 70, 300, 72, 39));

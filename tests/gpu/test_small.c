@@ -68,6 +68,9 @@ static void add_cases(const char *template_name, fm_backend backend) {
 
 int main(void) {
   add_cases("default", FM_BACKEND_GPU);
+  CASE("default_serving_few_rows", CAUSAL, LAST, PAGED, .for_few_rows = true, .page_size = 16);
+  CASE("default_quantised_few_rows", CAUSAL, LAST, PAGED, BY_TOKEN, .for_few_rows = true,
+       .page_size = 3);
   add_cases("portable", FM_BACKEND_PORTABLE);
   CASE("portable_forward_f32", CAUSAL, .dtype = FM_F32, .once = true, SHAPE(1, 1, 1, 139, 77, 64));
   CASE("portable_backward_f32", CAUSAL, .dtype = FM_F32, .backward = true, .once = true,

@@ -1,7 +1,9 @@
 /* What a server sends: uneven batches, any grouping of heads, any page size, and latent attention.
  * Every case runs on both templates, with NaN wherever no kernel may look. */
 #include <stdio.h>
+#include <string.h>
 
+#include "tests/gpu/expect.h"
 #include "tests/gpu/language_mods.h"
 #include "tests/gpu/mods.h"
 #include "tests/gpu/rig/graph.h"
@@ -13,6 +15,7 @@
 #define BY_HEAD .source = BY_HEAD_MOD
 #define POSITIONAL .source = POSITIONAL_MOD
 #define DECODING .config = LAST_CONFIG
+#define FEW_ROWS DECODING, .for_few_rows = true
 #define TOKEN_MAJOR .q_layout.order = "0213", .kv_layout.order = "0213", .out_layout.order = "0213"
 
 #define STEP(...) ((gpu_case){.flags = FM_CALL_QUERIES_AT_END, __VA_ARGS__})
@@ -114,6 +117,21 @@ static void add_other_results(void) {
   }
 }
 
+/* Hopper's kernel for one warp tile, whose warps each take some of a tile's keys. */
+static void add_few_rows(void) {
+#define ADD(name, ...) suite_add(STEP(FEW_ROWS, __VA_ARGS__), "few_rows_" name)
+#define SOME_EMPTY .keys.lengths = {2500, 0, 3, 700}
+  ADD("window", WINDOW, SOME_EMPTY, TOKEN_MAJOR, .page_size = 16, SHAPE(4, 8, 2, 4, 2500, 64));
+  ADD("long_sequence", WINDOW, SHAPE(1, 4, 1, 1, 100000, 64));
+  ADD("mixed", WINDOW, MIXED, SHAPE(7, 3, 1, 410, 6000, 64));
+  ADD("pages_of_1", CAUSAL, SOME_EMPTY, .dtype = FM_BF16, .page_size = 1, .has_stray_pages = true,
+      SHAPE(4, 10, 2, 3, 2500, 136, 232));
+  ADD("mod_by_head", BY_HEAD, SOME_EMPTY, .dropout = 0.25, SHAPE(4, 12, 2, 2, 2500, 128));
+  ADD("weights", .source = WEIGHTS_MOD, SOME_EMPTY, SHAPE(4, 2, 1, 3, 2500, 64));
+  ADD("max_scores", .source = PEAKS_MOD, SOME_EMPTY, .max_scores = true,
+      SHAPE(4, 2, 1, 3, 2500, 40));
+}
+
 /* Even lengths give way to ever more skewed ones, and the long sequence moves. */
 static void skew(rig *ready, uint64_t *state) {
   int32_t *lengths = ready->spec.keys.lengths;
@@ -132,14 +150,50 @@ static void check_skewing(rig *ready, fm_kernel *kernel) {
   graph_check_replays(ready, kernel, skew);
 }
 
+/* The decode kernel reads the lengths before the kernel ahead of it has ended. Here that one writes
+ * them, slowly: it averages many rows of v whose bits are the lengths. */
+static void check_late_lengths(rig *ready, fm_kernel *kernel) {
+  enum { KEYS = 1 << 14, DIM = 64, ROW_BYTES = 2 * DIM };
+  static char rows[2 + KEYS][ROW_BYTES]; /* q, out, and then k and v */
+  for (int i = 2; i < 2 + KEYS; i++) memcpy(rows[i], ready->spec.keys.lengths, ROW_BYTES);
+  bool on_device = ready->q.on_device;
+  fm_tensor host = fm_tensor_contiguous(rows, FM_F16, 2, (const int64_t[]){2 + KEYS, DIM});
+  buffer placed;
+  assert_true(buffer_create(&host, (arrangement){0}, on_device, &placed));
+  buffer_write(&placed);
+  char(*memory)[ROW_BYTES] = placed.view.data;
+  const int64_t row[] = {1, 1, 1, DIM}, cache[] = {1, 1, KEYS, DIM};
+  fm_device_info device = {.struct_size = sizeof device, .multiprocessors = 1};
+  if (on_device) EXPECT_OK(fm_device_get_info(&device));
+  fm_call writer = {sizeof writer,
+                    .q = fm_tensor_contiguous(memory[0], FM_F16, 4, row),
+                    .out = fm_tensor_contiguous(memory[1], FM_F16, 4, row),
+                    .k = fm_tensor_contiguous(memory[2], FM_F16, 4, cache),
+                    .v = fm_tensor_contiguous(memory[2], FM_F16, 4, cache),
+                    .flags = FM_CALL_QUERIES_AT_END,
+                    .workspace = ready->call.workspace,
+                    .workspace_size = ready->call.workspace_size,
+                    .spare_multiprocessors = device.multiprocessors - 1};
+  fm_call reader = ready->call;
+  reader.keys.lengths = writer.out.data;
+  rig_clear_outputs(ready);
+  graph_launch_pair(ready, kernel, writer, reader);
+  rig_expect_outputs(ready, "lengths from the kernel before");
+  buffer_free(&placed);
+}
+
 int main(void) {
   add_uneven_batches();
   add_groupings();
   add_small_pages();
   add_latent();
   add_other_results();
-  ON_BOTH(STEP(WINDOW, DECODING, .page_size = 16, .keys.lengths = {1}, .check = check_skewing,
+  add_few_rows();
+  ON_BOTH(STEP(WINDOW, FEW_ROWS, .page_size = 16, .keys.lengths = {1}, .check = check_skewing,
                SHAPE(16, 8, 2, 1, 12000, 64)),
           "graph_from_even_to_skewed");
+  suite_add(
+      STEP(CAUSAL, FEW_ROWS, SOME_EMPTY, .check = check_late_lengths, SHAPE(4, 8, 2, 1, 20000, 64)),
+      "graph_with_late_lengths");
   return suite_run("traffic");
 }

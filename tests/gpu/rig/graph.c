@@ -32,6 +32,21 @@ static void *capture(void *driver, fm_kernel *kernel, fm_call call) {
   return end_capture(driver, call.stream, fm_launch(kernel, &call));
 }
 
+void graph_launch_pair(const rig *ready, fm_kernel *kernel, fm_call first, fm_call second) {
+  void *driver = ready->q.on_device ? open_driver() : NULL;
+  if (driver) first.stream = second.stream = begin_capture(driver);
+  fm_status status = fm_launch(kernel, &first);
+  if (status == FM_OK) status = fm_launch(kernel, &second);
+  if (!driver) {
+    EXPECT_OK(status);
+    return;
+  }
+  void *executable = end_capture(driver, first.stream, status);
+  DRIVER(driver, cuGraphLaunch, (void *, void *), executable, NULL);
+  DRIVER(driver, cuGraphExecDestroy, (void *), executable);
+  dlclose(driver);
+}
+
 void graph_check_first_use(rig *ready, fm_kernel *kernel) {
   void *driver = ready->q.on_device ? open_driver() : NULL;
   if (!driver) {

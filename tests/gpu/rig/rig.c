@@ -80,14 +80,15 @@ static bool compile_kernel(rig *made, fm_kernel_desc desc, int config) {
       fm_kernel_get(made->host.mod, &desc, NULL, &made->kernels[made->kernel_count++]));
 }
 
-/* Its source tells a configuration's kind, with no compile. */
+/* Whether the case is for a configuration's kind, which its source tells with no compile. */
 static fm_status find_kind(const rig *made, fm_kernel_desc desc, bool *is_wanted) {
   void *source = NULL;
   size_t size = 0;
   fm_status status = fm_emit(made->host.mod, &desc, FM_FORMAT_CUDA, &source, &size);
   *is_wanted = status == FM_OK &&
                !!strstr(source, "kShortSequences = true") == made->spec.for_short_sequences &&
-               !!strstr(source, "#define FM_ORDERED 1") == made->spec.ordered;
+               !!strstr(source, "#define FM_ORDERED 1") == made->spec.ordered &&
+               (made->spec.for_few_rows || strstr(source, "#define FM_KEY_WARPS 0"));
   fm_free(source);
   return status;
 }

@@ -55,6 +55,7 @@ typedef struct gpu_case {
   bool once;        /* for the library's own choice alone, instead of for every configuration */
   bool for_short_sequences; /* for those configurations, which are otherwise left out */
   bool ordered;             /* likewise */
+  bool for_few_rows;        /* adds Hopper's decode kernel, as the last configuration */
   bool without_reference;   /* too large for the CPU; its check takes samples */
 
   extent_spec queries, keys; /* rows that they leave out are NaN */
