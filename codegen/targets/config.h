@@ -30,6 +30,7 @@ typedef struct fm_config {
   int ds_stages;   /* buffers for dS */
   int stages_dq;   /* whether dQ leaves through shared memory */
   int overlap;     /* 1 if the weights go ahead of V.dO, and 2 if dV does too */
+  int staggers;    /* whether dQ trails by a step, so that the two consumers can drift apart */
   int cheap_score; /* whether masked tiles get their own copy of the score's code */
 } fm_config;
 

@@ -4,8 +4,8 @@
 
 enum {
   HOPPER_SHARED_LIMIT = 227 * 1024,
-  BOOKKEEPING_BYTES = 640, /* BackwardStorage's steps, work tiles and barriers */
-  RAGGED_BOOKKEEPING_BYTES = 896,
+  BOOKKEEPING_BYTES = 688, /* BackwardStorage's steps, work tiles and barriers */
+  RAGGED_BOOKKEEPING_BYTES = 944,
   CONSUMER_WARPS = 8,
   MAX_HEAD_DIM = 256,
   PRODUCTS_PER_CYCLE = 1600,
@@ -61,6 +61,15 @@ static void try_buffers(fm_config *config, const fm_traits *traits, int *count, 
   if (hopper_bytes(config, traits) > HOPPER_SHARED_LIMIT) *count = before;
 }
 
+/* It was timed on plain scores. With 64 queries in a tile it gained only under a mask. */
+static bool gains_by_staggering(const fm_config *config, const fm_traits *traits) {
+  const fm_launch_config *launch = &config->launch;
+  bool is_plain = !traits->score_cost && launch->spec.features == FM_FEATURE_BACKWARD;
+  bool has_room = config->overlap && config->stages_dq && config->ds_stages == 2;
+  return is_plain && has_room && config->query_parts == 1 && !is_cramped(config) &&
+         (launch->tile_kv == 128 || traits->has_mask);
+}
+
 static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *traits, int keys,
                                   int queries, bool owns_dq) {
   fm_config config = fm_backward_start(spec, traits, keys, queries, 128 / keys);
@@ -81,6 +90,8 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
   try_buffers(&config, traits, &config.stages_dq, !owns_dq);
   try_buffers(&config, traits, &config.kv_stages, 2);
   try_buffers(&config, traits, &config.q_stages, 3);
+  config.staggers = gains_by_staggering(&config, traits);
+  if (config.staggers) config.overlap = 1;
   config.launch.shared_bytes = hopper_bytes(&config, traits);
   return config;
 }

@@ -13,6 +13,7 @@ enum {
   LEAST_SHORT_STEPS = 4, /* of a block that shares its keys, or it is not worth the accumulators */
   LEARNED_PER_BLOCK = 4096, /* elements that one block clears or converts */
   MOST_LEARNED_BLOCKS = 2048,
+  FEW_KEYS = 32,
   MOST_COPIES = 256,
   INTERLEAVED_BYTES = 24 << 20,
   MOST_COPIED_TOTALS = 1 << 20,     /* of one table, so that they stay in L2 */
@@ -42,8 +43,16 @@ static void swap_axes(const fm_job *job, swapped_job *swapped) {
                                   .packed_keys = shape->packed_queries};
 }
 
+/* A mask's rows drift apart as they go through many heads, and each then reads queries of its own.
+ * A tile of few keys does too little with them to hide that. */
+static bool would_miss_l2(const fm_launch_config *config, const fm_tiling *tiling) {
+  return config->has_mask && config->tile_q <= FEW_KEYS && !config->short_sequences &&
+         !fm_spec_has_lists(&config->spec) &&
+         fm_backward_head_bytes(config, tiling) > INTERLEAVED_BYTES / tiling->groups_per_kv_head;
+}
+
 /* A work tile sums dK and dV over all of a key head's query heads, unless that leaves too few work
- * tiles. */
+ * tiles, or too much for L2. */
 static void group_heads(const fm_launch_config *config, fm_tiling *tiling) {
   int64_t group = tiling->groups_per_kv_head;
   if (group <= 1 || config->mask_uses_head) return;
@@ -53,6 +62,7 @@ static void group_heads(const fm_launch_config *config, fm_tiling *tiling) {
   if (work_tiles < WORK_TILES_THAT_FILL && !config->splits_tail && !config->owns_dq) {
     parts = fm_clamp(fm_divide_up(WORK_TILES_WHEN_SHARED, work_tiles ? work_tiles : 1), 1, group);
   }
+  if (would_miss_l2(config, tiling)) parts = group;
   if (config->short_sequences)
     parts = fm_clamp(group * tiling->kv_tiles / LEAST_SHORT_STEPS, 1, parts);
   tiling->packed_heads = (int)(group / parts);

@@ -18,7 +18,8 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, 1)
     shared.ending.init(1);
     shared.work_tile_ring.init(1);
     shared.query_ring.init(kConsumerWarps * kArrivalsPerWarp + kHasDqWriter);
-    shared.dq_ring.init(kConsumerWarps * kArrivalsPerWarp);
+    for (Ring<1> &ring : shared.dq_rings) ring.init(kConsumerWarps / kDqParts * kArrivalsPerWarp);
+    shared.score_ring.init(kConsumerWarps * kArrivalsPerWarp, kConsumerWarps * kArrivalsPerWarp);
     shared.key_ring.init(kConsumerWarps * kArrivalsPerWarp);
     shared.value_ring.init(kConsumerWarps * kArrivalsPerWarp);
   }

@@ -43,12 +43,14 @@ class Consumer {
     for (bool first = true;; first = false) {
       start_s(softmax, own, step, first);
       find_p_and_ds(softmax, step, first);
+      const Step last = step;
       step = release_values();
       start_dv_and_dk(step, first);
       softmax.close(step);
+      if constexpr (kStaggers) finish_dq(own, last, !first);
       if constexpr (kSharesKeys && !kSpreadsDq) finish_dq(own, step);
       if (step.ends_work_tile()) break;
-      if constexpr (!kSharesKeys && !kStartsDqLate) turn_to_dq(step, true);
+      if constexpr (!kDqFirst && !kStartsDqLate) turn_to_dq(step, true);
       if constexpr (kEndsDqEarly) finish_dq<0>(own, step);
     }
     finish_last_step(own, step);
@@ -60,11 +62,16 @@ class Consumer {
   // Each stretch of other work runs under a product. P is found under dP, dS under dV, and dQ
   // leaves under the next step's S. Consumers that share their keys start dQ first instead, and it
   // leaves under dV and dK.
+  //
+  // dQ needs the dS of both consumers, which keeps them in step, so that both find P at once while
+  // the tensor cores wait. Consumers that stagger make the dQ of the step before instead, just
+  // ahead of dV and dK. One can then run its products while the other finds P and dS.
+  static constexpr bool kStaggers = config::kStaggers, kDqFirst = kSharesKeys || kStaggers;
 
   // How much goes ahead of dP: nothing, P, or dV too. Each takes more registers.
   static constexpr bool kEarlyP = config::kOverlap >= 1;
   static constexpr bool kEarlyDv = config::kOverlap >= 2 || kCramped;
-  static_assert(!(kEarlyDv && kSharesKeys));
+  static_assert(!(kEarlyDv && kDqFirst));
 
   // Additions straight from registers take most of a step, and hold up the warp that makes them. So
   // a quarter goes after the start of each of the next four products.
@@ -75,14 +82,14 @@ class Consumer {
 
   // Also finishes the step before.
   FM_DEVICE void start_s(SoftmaxGrad &softmax, const KeyWorkTile &own, Step last, bool first) {
-    if constexpr (!kSharesKeys && kStartsDqLate) turn_to_dq(last, !first);
+    if constexpr (!kDqFirst && kStartsDqLate) turn_to_dq(last, !first);
     Cursor<config::kQStages> last_queries = queries_;
     queries_ = queries_.next();
     shared_.query_ring.wait(queries_);
     start_score_product(s_, shared_.keys[keys_.stage], shared_.queries[queries_.stage], group());
     Step step = shared_.steps[queries_.stage];
     softmax.open(step, shared_.stats[queries_.stage]);
-    if constexpr (kSharesKeys) {
+    if constexpr (kDqFirst) {
       wgmma_wait<1>();
       release_queries(last_queries, !first);
       if (kSpreadsDq && !first) put_quarter(last, 2);
@@ -162,6 +169,12 @@ class Consumer {
       }
       start_dk(first);
       if constexpr (kSpreadsDq) put_quarter(step, 1);
+    } else if constexpr (kStaggers) {
+      if (!first) shared_.score_ring.wait(scores_);
+      start_dq();
+      start_dv(first);
+      start_dk(first);
+      share_scores();
     } else {
       if constexpr (!kEarlyDv) start_dv(first);
       start_dk(first);
@@ -181,7 +194,7 @@ class Consumer {
       wgmma_wait<1>();
       pin(dq_);
       if (!is_real) return;
-      sender_.begin(parity_);
+      sender_.begin(scores_.stage);
       sender_.put(step, first_dq_column(), dq_);
     }
   }
@@ -194,6 +207,9 @@ class Consumer {
     }
     wgmma_wait<kStillRunning>();
     if (!is_real) return;
+    // Until a work tile's end, consumers that stagger have stored another dS since.
+    const unsigned stage = scores_.stage ^ (kStaggers && kStillRunning);
+    if constexpr (kStaggers) shared_.score_ring.release({stage});
     if constexpr (kCramped) {
       pin(dq_rest_);
       sender_.put(step, 128 + group() * kRestColumns, dq_rest_);
@@ -203,7 +219,7 @@ class Consumer {
       sender_.put_owned(own.work_tile, step, first_dq_column(), earlier);
     } else {
       pin(dq_);
-      sender_.begin(parity_);
+      sender_.begin(stage);
       sender_.put(step, first_dq_column(), dq_);
     }
     sender_.end();
@@ -211,13 +227,14 @@ class Consumer {
 
   FM_DEVICE void put_quarter(const Step &step, int quarter) {
     constexpr int kColumns = kSpreadsDq ? kOwnQueryColumns / 4 : kBlockColumns;
-    if (quarter == 0) sender_.begin(parity_);
+    if (quarter == 0) sender_.begin(scores_.stage);
     sender_.put(step, first_dq_column() + quarter * kColumns,
                 dq_.from<kColumns>(quarter * kColumns));
     if (quarter == 3) sender_.end();
   }
 
   FM_DEVICE void finish_last_step(const KeyWorkTile &own, const Step &step) {
+    if constexpr (kStaggers) shared_.score_ring.wait(scores_);
     if constexpr (!kSharesKeys) turn_to_dq(step, true);
     wgmma_wait<0>();
     if constexpr (kSharesKeys) release_queries(queries_);
@@ -233,7 +250,7 @@ class Consumer {
 
   FM_DEVICE int group() const { return warp_ / 4; }
   FM_DEVICE int first_dq_column() const { return kSharesQueries * group() * kOwnQueryColumns; }
-  FM_DEVICE ScoreTile &ds_tile() const { return shared_.scores[parity_ % config::kDsStages]; }
+  FM_DEVICE ScoreTile &ds_tile() const { return shared_.scores[scores_.stage % config::kDsStages]; }
   FM_DEVICE ScoreTile &p_tile() const { return (&ds_tile())[kSharesKeys * config::kDsStages]; }
 
   FM_DEVICE void start_dp() {
@@ -264,11 +281,12 @@ class Consumer {
   // Puts dS, and P if it is needed, where both consumers' products can read them.
   FM_DEVICE void share_scores() {
     if constexpr (config::kDsStages == 1) named_barrier_sync(kScoresFree);
-    parity_ ^= 1;
+    scores_ = scores_.next();
+    if constexpr (kStaggers) shared_.score_ring.acquire(scores_);
     store_scores(ds_tile(), ds_, warp_);
     if constexpr (kSharesKeys) store_scores(p_tile(), p_, warp_);
     fence_for_async_reads();
-    named_barrier_sync(kScoresStored);
+    kStaggers ? shared_.score_ring.announce(scores_) : named_barrier_sync(kScoresStored);
   }
 
   FM_DEVICE void store_dk_and_dv(const KeyWorkTile &own) const {
@@ -288,7 +306,7 @@ class Consumer {
   DqSender sender_;
   Cursor<config::kQStages> queries_ = Cursor<config::kQStages>::before_start();
   Cursor<config::kKvStages> keys_;
-  unsigned parity_ = 1;  // of the latest step whose dS is stored
+  Cursor<2> scores_ = Cursor<2>::before_start();  // the latest step whose dS is stored
   WarpScores s_, dp_;
   PackedScores p_, ds_;
   DqFragment dq_ = {};

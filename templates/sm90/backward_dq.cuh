@@ -14,10 +14,13 @@ namespace fm {
 class DqSender {
  public:
   FM_DEVICE DqSender(const fm_backward_args &args, BackwardStorage &shared, unsigned warp)
-      : args_(args), shared_(shared), warp_tile_(kSharesQueries ? warp % 4 : warp) {}
+      : args_(args),
+        shared_(shared),
+        warp_tile_(kSharesQueries ? warp % 4 : warp),
+        ring_(shared.dq_rings[warp / 4 % kDqParts]) {}
 
   FM_DEVICE void begin(unsigned parity) const {
-    if constexpr (kHasDqWriter) shared_.dq_ring.wait({0, parity});
+    if constexpr (kHasDqWriter) ring_.wait({0, parity});
   }
 
   template <int kColumns>
@@ -37,7 +40,7 @@ class DqSender {
     if constexpr (config::kStagesDq) fence_for_async_reads();
     if constexpr (kHasDqWriter) {
       sync_warp();
-      shared_.dq_ring.release({});
+      ring_.release({});
     }
   }
 
@@ -76,15 +79,36 @@ class DqSender {
   const fm_backward_args &args_;
   BackwardStorage &shared_;
   unsigned warp_tile_;
+  Ring<1> &ring_;
 };
+
+// Has TMA add one part of the stage to a tile's totals, and waits until it has been read.
+FM_DEVICE void add_staged(float *totals, const float *stage, int part) {
+  constexpr int kWarpTile = FM_WARP_TILE_ROWS * kHeadColumns;
+  if constexpr (kDqParts == 1 || !kSharesQueries) {
+    constexpr int kFloats = kTileQueries * kHeadColumns / kDqParts;
+    add_bytes(totals + part * kFloats, stage + part * kFloats, kFloats * sizeof(float));
+  } else {
+    constexpr int kFirst =
+        FM_WARP_TILE_ROWS * (kOwnQueryColumns < kHeadColumns ? kOwnQueryColumns : kHeadColumns);
+    if (part && kFirst == kWarpTile) return;
+#pragma unroll
+    for (int at = 0; at < 4 * kWarpTile; at += kWarpTile) {
+      add_bytes(totals + at + part * kFirst, stage + at + part * kFirst,
+                (part ? kWarpTile - kFirst : kFirst) * sizeof(float));
+    }
+  }
+  wait_for_bulk_reads();
+}
 
 // The producer's side. It follows the steps through their ring, and hands the consumers either an
 // empty stage or, where they add for themselves, their turn.
 FM_DEVICE void write_dq(const fm_backward_args &args, BackwardStorage &shared) {
   constexpr unsigned kTileFloats = kTileQueries * kHeadColumns;
-  Barrier &ready = shared.dq_ring.filled[0][0], &sent = shared.dq_ring.drained[0];
   const bool adds = is_last_pass(args), takes_turns = config::kOrdersDq && adds;
-  if constexpr (config::kStagesDq) ready.arrive();
+  if constexpr (config::kStagesDq) {
+    for (Ring<1> &ring : shared.dq_rings) ring.filled[0][0].arrive();
+  }
   Cursor<config::kQStages> at;
   for (unsigned parity = 0;; parity ^= 1, at = at.next()) {
     shared.query_ring.wait(at);
@@ -92,21 +116,25 @@ FM_DEVICE void write_dq(const fm_backward_args &args, BackwardStorage &shared) {
     if (step.flags & Step::kEndsBlock) break;
     shared.query_ring.release_own(at);
     if (takes_turns) wait_for_turn(args, step.number, step.turn());
-    if constexpr (!config::kStagesDq) ready.arrive();
-    sent.wait(parity);
     if constexpr (config::kStagesDq) {
       float *totals =
           static_cast<float *>(args.dq_accum.totals) + (long long)step.number * kTileFloats;
       if (takes_turns) fence_for_async_additions();
-      if (adds) add_bytes(totals, shared.dq, kTileFloats * sizeof(float));
-      wait_for_bulk_reads();
-      ready.arrive();
+#pragma unroll
+      for (int part = 0; part < kDqParts; ++part) {
+        shared.dq_rings[part].drained[0].wait(parity);
+        if (adds) add_staged(totals, shared.dq, part);
+        shared.dq_rings[part].filled[0][0].arrive();
+      }
       bool counts = kConvertsEarly && adds && args.early_tiles && step.flags & Step::kEndsHead;
       if (takes_turns || counts) {
         wait_for_bulk_writes();
         fence_for_async_additions();
       }
       if (counts) raise_count(keys_done(args, step.number));
+    } else {
+      shared.dq_rings[0].filled[0][0].arrive();
+      shared.dq_rings[0].drained[0].wait(parity);
     }
     if (takes_turns) end_turn(args, step.number, step.turn());
   }

@@ -37,6 +37,10 @@ constexpr int kRestColumns = 32;
 
 constexpr bool kHasDqWriter = config::kStagesDq || config::kOrdersDq;
 
+// Consumers that are out of step send their halves of dQ apart.
+constexpr int kDqParts = config::kStaggers ? 2 : 1;
+static_assert(!config::kStaggers || (config::kStagesDq && config::kDsStages == 2));
+
 // A transposed operand starts where a panel does, so K's second panel starts with its second half.
 using KeyTile = Panels<kTileKeys, config::kHeadDim, 2, kHalvesAt48 ? 48 : FM_TMA_COLUMNS>;
 using ValueTile = Panels<kTileKeys, config::kValueDim>;
@@ -72,7 +76,8 @@ struct BackwardStorage {
   StepWalk walk;
   Step step;
   Barrier ending;  // of the block's work
-  Ring<1> work_tile_ring, dq_ring;
+  Ring<1> work_tile_ring, dq_rings[kDqParts];
+  Ring<2> score_ring;  // of consumers that stagger
   Ring<config::kQStages> query_ring;
   Ring<config::kKvStages> key_ring, value_ring;
   ScoreStage stages[kConsumerWarps];

@@ -15,6 +15,7 @@ enum {
   ROW_BYTES = 128,
   ROW_ELEMENTS = ROW_BYTES / 2,
   MOST_RANK = 5,
+  MOST_ADDITIONS = 4,
   SWIZZLE_128B = 3,
   MAP_UINT8 = 0,
 };
@@ -46,10 +47,15 @@ typedef struct tensor_map {
   uint32_t box[MOST_RANK], rank;
 } tensor_map;
 
-static struct {
+typedef struct addition {
   float *to;
   const float *from;
   unsigned count;
+} addition;
+
+static struct {
+  addition started[MOST_ADDITIONS];
+  int count;
 } additions[MOST_THREADS];
 
 static uint16_t *swizzled(unsigned address) {
@@ -112,16 +118,15 @@ void emulated_stmatrix(unsigned address, const unsigned *pairs) {
 void emulated_start_adding(float *to, const float *from, unsigned bytes) {
   if (((uintptr_t)to | (uintptr_t)from | bytes) % 16) emulated_fault("a reduction is misaligned");
   int thread = emulated_self()->thread;
-  if (additions[thread].count) emulated_fault("a reduction was never waited for");
-  additions[thread].to = to;
-  additions[thread].from = from;
-  additions[thread].count = bytes / sizeof *to;
+  if (additions[thread].count == MOST_ADDITIONS) emulated_fault("a reduction was never waited for");
+  additions[thread].started[additions[thread].count++] = (addition){to, from, bytes / sizeof *to};
 }
 
 void emulated_finish_adding(void) {
   int thread = emulated_self()->thread;
-  for (unsigned i = 0; i < additions[thread].count; i++) {
-    additions[thread].to[i] += additions[thread].from[i];
+  for (int n = 0; n < additions[thread].count; n++) {
+    const addition *own = &additions[thread].started[n];
+    for (unsigned i = 0; i < own->count; i++) own->to[i] += own->from[i];
   }
   additions[thread].count = 0;
 }
