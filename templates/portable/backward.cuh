@@ -51,6 +51,10 @@ class BackwardPass {
     if (found_.tiles) visit_tiles();
     if (FM_RAGGED && holds_all_keys()) zero_unvisited_dq();
     if (!found_.tiles && args_.dk_accum.totals) return;
+    if constexpr (config::kShortSequences) {  // or their places take registers through the loop
+      dv_.locate(opaque(thread_index()) / 32);
+      dk_.locate(opaque(thread_index()) / 32);
+    }
     dv_.each_warp_tile([&](int warp_tile, int column, const DvAccum::Part &part) {
       value_gradient(args_).store(found_.work_tile, found_.kv_head, warp_tile, column, part);
     });

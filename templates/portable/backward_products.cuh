@@ -83,9 +83,12 @@ class WarpAccum {
   static_assert(kRowWarps * kColumnWarps == kWarps);
   using Part = Fragment<kColumns>;
 
-  FM_DEVICE explicit WarpAccum(unsigned warp)
-      : first_warp_tile_(warp % kRowWarps * kWarpTiles),
-        first_column_(warp / kRowWarps * kColumns) {}
+  FM_DEVICE explicit WarpAccum(unsigned warp) { locate(warp); }
+
+  FM_DEVICE void locate(unsigned warp) {
+    first_warp_tile_ = warp % kRowWarps * kWarpTiles;
+    first_column_ = warp / kRowWarps * kColumns;
+  }
 
   // Adds scores . right, summing over queries, or over keys if kTransposed.
   template <bool kTransposed>
