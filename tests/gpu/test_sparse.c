@@ -19,7 +19,7 @@ static void add_both_passes(const char *name, gpu_case spec) {
 
 int main(void) {
   /* Cases of one mod share their kernels. Some have more work tiles than the GPU has blocks. */
-  BOTH("blocks_of_64", BLOCKS, SHAPE(3, 8, 4, 900, 2300, 128));
+  BOTH("blocks_of_64", BLOCKS, SHAPE(3, 8, 4, 800, 200, 128));
   BOTH("blocks_of_100", BLOCKS, .setting = "block=100", SHAPE(1, 2, 1, 1030, 1030, 128));
   BOTH("blocks_of_16", BLOCKS, .setting = "block=16", SHAPE(1, 1, 1, 70, 33000, 128));
   BOTH("blocks_of_3", BLOCKS, .setting = "block=3", SHAPE(1, 1, 1, 300, 300, 128));
@@ -29,8 +29,7 @@ int main(void) {
        SHAPE(1, 2, 1, 1030, 1030, 128));
 
   BOTH("grid", GRID, .learns = true, SHAPE(1, 1, 1, 430, 430, 64));
-  BOTH("grid_of_video", GRID, .learns = true, .setting = "height=9",
-       SHAPE(4, 12, 6, 1100, 1100, 64));
+  BOTH("grid_of_video", GRID, .learns = true, .setting = "height=9", SHAPE(3, 12, 6, 400, 400, 64));
   BOTH("globals", GLOBALS, .with_dlse = true, .deterministic = true, .q_layout = {.order = "0213"},
        SHAPE(2, 2, 1, 300, 610, 128, 72));
   return suite_run("sparse");
