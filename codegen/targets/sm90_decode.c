@@ -4,6 +4,7 @@
 
 enum {
   WIDEST_HEAD = 256,
+  MOST_ROW_BYTES = 768, /* of K and V together; with more, the kernel spills */
   WIDEST_FOR_EIGHT_WARPS = 128,
   WARP_KEYS = 16,
   PRODUCER_THREADS = 128,
@@ -19,7 +20,8 @@ static int row_bytes(int columns, int element_bytes) {
 /* Every kernel costs a compile, so it is listed only for the calls that read a cache. */
 static bool suits(const fm_kernel_spec *spec) {
   return ((spec->features & FM_FEATURE_RAGGED) || spec->kv_dtype) &&
-         fm_larger(spec->head_dim, spec->value_dim) <= WIDEST_HEAD;
+         fm_larger(spec->head_dim, spec->value_dim) <= WIDEST_HEAD &&
+         (spec->head_dim + spec->value_dim) * fm_spec_kv_bytes(spec) <= MOST_ROW_BYTES;
 }
 
 fm_status fm_configs_sm90_decode(const fm_kernel_spec *spec, const fm_traits *traits,
