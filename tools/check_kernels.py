@@ -10,7 +10,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 # Spills and stack show as byte counts in the compiler's log; serialised wgmma is only a remark.
-SLOW = re.compile(r"\b[1-9]\d* bytes (stack|spill|cumulative)|wgmma.*seriali[sz]ed", re.IGNORECASE)
+SLOW = re.compile(r"\b[1-9]\d* bytes spill|wgmma.*seriali[sz]ed", re.IGNORECASE)
+STACK = re.compile(r"\b([1-9]\d*) bytes (?:stack|cumulative)")
 
 
 def check(given: argparse.Namespace, mod: str, arch: str, head_dim: str) -> tuple[int, list[str]]:
@@ -29,7 +30,11 @@ def check(given: argparse.Namespace, mod: str, arch: str, head_dim: str) -> tupl
         label = log.partition(",")[0]
         if "bytes spill stores" not in log:
             faults.append(f"{mod}, {label}: the compiler's log does not report spills")
-        faults += [f"{mod}, {label}: {line}" for line in log.splitlines() if SLOW.search(line)]
+        # An fp8 kernel may keep half of each of its sums in local memory, on purpose.
+        most_stack = int(head_dim) if "e4m3>" in label and "widened" not in label else 0
+        for line in log.splitlines():
+            if SLOW.search(line) or any(int(size) > most_stack for size in STACK.findall(line)):
+                faults.append(f"{mod}, {label}: {line}")
     return len(logs), faults
 
 

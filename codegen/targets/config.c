@@ -184,6 +184,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_format(text, "#define FM_KV_BYTES %d\n", fm_spec_kv_bytes(spec));
   fm_text_format(text, "#define FM_TOKEN_SCALES %d\n",
                  (spec->features & FM_FEATURE_TOKEN_SCALES) != 0);
+  fm_text_format(text, "#define FM_FP8 %d\n", launch->fp8_products);
   fm_text_format(text, "#define FM_ARCH %d\n", spec->arch);
   fm_text_format(text, "#define FM_RAGGED %d\n", ragged);
   fm_text_format(text, "#define FM_PLANNED %d\n", fm_config_has_plan(launch));
@@ -215,6 +216,8 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   emit_int(text, "kProducerRegisters", config->producer_registers);
   emit_int(text, "kEarlyWarpTiles", config->early_warp_tiles);
   emit_int(text, "kEarlyKeys", config->early_keys);
+  emit_int(text, "kPromotionTiles", config->promotion_tiles);
+  emit_bool(text, "kPromotesToMemory", config->promotes_to_memory);
   emit_int(text, "kQRegisterColumns", config->q_register_columns);
   emit_int(text, "kTiledColumns", tiled_columns(config));
   emit_bool(text, "kSharedDiagonals", config->shared_diagonals);

@@ -17,8 +17,10 @@ typedef struct fm_config {
   int shared_diagonals;   /* whether a warpgroup stages its diagonals together */
   int early_warp_tiles;   /* of a portable warp's: those whose exponentials do not overlap P.V */
 
-  int early_keys; /* of a tile, whose weights are found while the last P.V still runs */
-  int key_warps;  /* in the decode kernel: the warps that share out a tile's keys */
+  int early_keys;         /* of a tile, whose weights are found while the last P.V still runs */
+  int promotion_tiles;    /* with fp8 products: the tiles that the tensor cores sum by themselves */
+  int promotes_to_memory; /* whether what they sum is then kept in local memory, not registers */
+  int key_warps;          /* in the decode kernel: the warps that share out a tile's keys */
   int producer_registers;
   int bounded_scores;
   int late_weights;       /* whether even those are exponentiated after the mask, under P.V */

@@ -53,7 +53,7 @@ static inline int fm_config_scale_bytes(const fm_launch_config *launch) {
 
 /* What widening a tile's columns of an 8-bit cache takes of a multiprocessor's time. */
 static inline int fm_config_widening_cycles(const fm_launch_config *launch, int columns) {
-  return launch->spec.kv_dtype ? launch->tile_kv * columns / 48 : 0;
+  return fm_config_widens(launch) ? launch->tile_kv * columns / 48 : 0;
 }
 
 /* The size of one warp's ScoreStage is the sum of these two. */

@@ -101,7 +101,7 @@ void fm_config_label(const fm_launch_config *config, char *label) {
                  fm_backend_label(spec->backend), spec->arch,
                  fm_describe_dtypes(fm_spec_dtypes(spec)).text, spec->head_dim, value_dim,
                  prefix_of(config), fm_config_queries(config), fm_config_keys(config),
-                 spec->kv_dtype ? " widened" : "", config->splits ? " split" : "",
+                 fm_config_widens(config) ? " widened" : "", config->splits ? " split" : "",
                  spec->features & FM_FEATURE_RAGGED ? " ragged" : "",
                  spec->features & FM_FEATURE_DROPOUT ? " dropout" : "",
                  spec->features & FM_FEATURE_BACKWARD ? " backward" : "",

@@ -20,7 +20,7 @@ fm_status fm_launch_plan(const fm_loaded *loaded, const fm_launch_config *config
 static fm_status encode_forward_maps(const fm_driver *driver, const fm_launch_config *config,
                                      const fm_call *call, const fm_forward_args *args,
                                      fm_tensor_maps *maps, fm_fault *fault) {
-  if (!config->spec.q_dtype) {
+  if (!config->spec.q_dtype || config->fp8_products) {
     FM_TRY(fm_encode_map(driver, config, &call->q, args->problem.tile_queries,
                          args->schedule.packed_heads, &maps->q, fault));
   }

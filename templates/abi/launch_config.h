@@ -59,6 +59,7 @@ typedef struct fm_launch_config {
   int stream_k;        /* whether it splits by stream-K, and not evenly as in 0.1.0 */
   int pack_gqa;        /* whether heads fill a tile row by row, and not warp tile by warp tile */
   int latent;          /* whether it reads V from the first columns of K */
+  int fp8_products;    /* whether q, k and v go to the tensor cores in e4m3, and are not widened */
   /* Of a backward kernel. */
   int splits_tail;  /* whether it takes an fm_tail_split */
   int orders_dq;    /* whether it is repeatable by adding to dQ in turns, and not in fixed point */
@@ -109,7 +110,8 @@ typedef struct fm_launch_config {
   X(learns_score)           \
   X(ordered)                \
   X(row_blocks)             \
-  X(column_blocks)
+  X(column_blocks)          \
+  X(fp8_products)
 
 static inline bool fm_config_is_backward(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_BACKWARD;
@@ -126,6 +128,10 @@ static inline int fm_config_keys(const fm_launch_config *config) {
 
 static inline bool fm_spec_has_lists(const fm_kernel_spec *spec) {
   return spec->features & FM_FEATURE_KEY_LISTS;
+}
+
+static inline bool fm_config_widens(const fm_launch_config *config) {
+  return config->spec.kv_dtype && !config->fp8_products;
 }
 
 /* Whether a plan, which says what tiles to visit, may go before the kernel. */

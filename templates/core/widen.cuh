@@ -3,7 +3,7 @@
 #include "templates/core/common.cuh"
 
 // Whether K and V are widened, once they are in shared memory and in the tile that they arrive in.
-#define FM_WIDENS (FM_KV_STORED != 0 && !FM_KEY_WARPS)
+#define FM_WIDENS (FM_KV_STORED != 0 && !FM_KEY_WARPS && !FM_FP8)
 
 namespace fm {
 

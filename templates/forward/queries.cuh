@@ -5,7 +5,7 @@
 
 namespace fm {
 
-constexpr bool kConvertsQueries = FM_Q_STORED != 0;
+constexpr bool kConvertsQueries = FM_Q_STORED != 0 && !FM_FP8;
 
 FM_DEVICE DotScales dot_scales(const fm_forward_args &args, const WarpTile &warp_tile) {
   DotScales scales;

@@ -20,6 +20,13 @@ using CacheTile = Panels<config::kTileN, kColumns, sizeof(CacheElement),
 using KeyTile = CacheTile<config::kHeadDim>;
 using ValueTile = CacheTile<config::kValuePart>;
 
+using TransposedTile = Panels<config::kValuePart, config::kTileN>;  // of V, for fp8 products
+
+// Only a plain kernel's producer has time to spare, and one warp cannot keep up with wide values.
+constexpr bool kProducerTransposes =
+    FM_FP8 && !FM_RAGGED && !FM_SPLITS && config::kValuePart <= 128;
+constexpr int kTransposerWarps = kProducerTransposes ? 1 : kConsumerWarps;
+
 // With four warpgroups, a widener has no more than it needs.
 constexpr int kWidenerRegisters = !FM_WIDENS ? 0 : config::kThreads > 384 ? 32 : 120;
 
@@ -75,6 +82,10 @@ struct ForwardStorage {
 #else
   ValueTile values[config::kKvStages];
 #endif
+#if FM_FP8
+  TransposedTile transposed[config::kKvStages];
+  Ring<config::kKvStages> transposed_ring;
+#endif
 #if FM_KEY_LISTS
   // A consumer needs a tile's positions for one step after it has let go of K.
   static constexpr int kListedTiles = config::kKvStages + !FM_LATENT;
@@ -105,8 +116,11 @@ struct ForwardStorage {
     constexpr int kReaders = kConsumerWarps * kArrivalsPerWarp;
     const int writers = FM_WIDENS ? 4 * kArrivalsPerWarp : loaders;
     query_ring.init(kReaders);
-    key_ring.init((FM_LATENT ? 2 : 1) * kReaders, writers);
-    value_ring.init(kReaders, writers);
+    key_ring.init((FM_LATENT ? 2 : 1) * kReaders + kProducerTransposes * kArrivalsPerWarp, writers);
+    value_ring.init(kTransposerWarps * kArrivalsPerWarp, writers);
+#if FM_FP8
+    transposed_ring.init(kReaders, kTransposerWarps * kArrivalsPerWarp);
+#endif
 #if FM_WIDENS
     for (Barrier &landed : landed_keys) landed.init(loaders);
     for (Barrier &landed : landed_values) landed.init(loaders);

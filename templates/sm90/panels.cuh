@@ -4,13 +4,17 @@
 
 namespace fm {
 
+// Of an element that the tensor cores read.
+constexpr int kOperandBytes = FM_FP8 ? 1 : 2;
+
 // A tile of Q, K or V, as panels that TMA fills one box at a time. A panel starts kStep columns
 // after the one before it. Elements of one byte land in every other panel, and wait there to be
 // widened, unless the step is a whole row of them.
-template <int kRows, int kColumns, int kStoredBytes = 2, int kStep = FM_TMA_COLUMNS>
+template <int kRows, int kColumns, int kStoredBytes = kOperandBytes,
+          int kStep = FM_TMA_BYTES / kOperandBytes>
 struct alignas(1024) Panels {
   static constexpr int kCount = (kColumns + kStep - 1) / kStep;
-  static constexpr int kRowBytes = 2 * FM_TMA_COLUMNS;
+  static constexpr int kRowBytes = FM_TMA_BYTES;
   static constexpr int kPanelBytes = kRows * kRowBytes;
   unsigned char bytes[kCount][kPanelBytes];
 

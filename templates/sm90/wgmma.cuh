@@ -1,4 +1,4 @@
-// Warpgroup matrix products: 64 rows, 16 deep, and any multiple of 16 columns.
+// Warpgroup matrix products: 64 rows, 32 bytes deep, and any multiple of 16 columns.
 #pragma once
 #include "templates/core/fragment.cuh"
 
@@ -50,9 +50,18 @@ FM_DEVICE void wgmma_wait() {
 #define FM_VALUES_240 FM_VALUES_224, FM_EIGHT(112)
 #define FM_VALUES_256 FM_VALUES_240, FM_EIGHT(120)
 
+// An fp8 product cannot transpose its operands.
+#if FM_FP8
+#define FM_DEPTH_AND_TYPES "k32.f32.e4m3.e4m3"
+#define FM_TRANSPOSES(operand)
+#else
+#define FM_DEPTH_AND_TYPES "k16.f32." FM_PTX_TYPE "." FM_PTX_TYPE
+#define FM_TRANSPOSES(operand) ", %" #operand
+#endif
+
 #define FM_WGMMA(n, accumulate) \
   "{ .reg .pred p; setp.ne.b32 p, %" #accumulate ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
-  "k16.f32." FM_PTX_TYPE "." FM_PTX_TYPE " {" FM_NAMES_##n "}, "
+  FM_DEPTH_AND_TYPES " {" FM_NAMES_##n "}, "
 
 // d = a * b, plus d if `accumulate`. The left operand is in shared memory or in four registers.
 // Unless transposed, an operand is stored with the summed dimension along its rows, as K is.
@@ -60,7 +69,8 @@ FM_DEVICE void wgmma_wait() {
   template <bool kLeftTransposed = false, bool kTransposed = false> \
   FM_DEVICE void wgmma(Fragment<n> &d, unsigned long long a, unsigned long long b, \
                        int accumulate) { \
-    asm volatile(FM_WGMMA(n, i2) "%" #i0 ", %" #i1 ", p, 1, 1, %" #i3 ", %" #i4 "; }" \
+    asm volatile(FM_WGMMA(n, i2) "%" #i0 ", %" #i1 ", p, 1, 1" \
+                 FM_TRANSPOSES(i3) FM_TRANSPOSES(i4) "; }" \
                  : FM_VALUES_##n \
                  : "l"(a), "l"(b), "r"(accumulate), "n"(int(kLeftTransposed)), \
                    "n"(int(kTransposed))); \
@@ -68,7 +78,7 @@ FM_DEVICE void wgmma_wait() {
   template <bool kTransposed> \
   FM_DEVICE void wgmma(Fragment<n> &d, const unsigned *a, unsigned long long b, int accumulate) { \
     asm volatile(FM_WGMMA(n, i5) "{%" #i0 ", %" #i1 ", %" #i2 ", %" #i3 "}, %" #i4 \
-                 ", p, 1, 1, %" #i6 "; }" \
+                 ", p, 1, 1" FM_TRANSPOSES(i6) "; }" \
                  : FM_VALUES_##n \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(accumulate), \
                    "n"(int(kTransposed))); \

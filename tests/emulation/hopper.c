@@ -1,5 +1,6 @@
 #include "tests/emulation/hopper.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "base/half.h"
@@ -9,7 +10,8 @@ enum {
   MOST_WARPS = MOST_THREADS / WARP_LANES,
   NAMED_BARRIERS = 16,
   MOST_PRODUCTS = 64, /* under way in one warp */
-  DEPTH = 16,
+  DEPTH = 16,         /* in 16-bit words */
+  FP8_SUM_BITS = 13,
   SLAB_ROWS = 16,
   MOST_COLUMNS = 256,
   ROW_BYTES = 128,
@@ -134,7 +136,7 @@ void emulated_finish_adding(void) {
 /* ---- Products -------------------------------------------------------------------------------- */
 
 typedef struct operands {
-  float left[SLAB_ROWS][DEPTH], right[MOST_COLUMNS][DEPTH];
+  float left[SLAB_ROWS][2 * DEPTH], right[MOST_COLUMNS][2 * DEPTH];
 } operands;
 
 typedef struct running_product {
@@ -151,8 +153,32 @@ typedef struct warp_products {
 
 static warp_products warps[MOST_WARPS];
 
-static float widen(uint16_t bits, bool bfloat16) {
-  return bfloat16 ? fm_bf16_to_float(bits) : fm_f16_to_float(bits);
+unsigned emulated_e4m3(float value) { return fm_float_to_e4m3(value); }
+
+/* Word k of an operand's row holds one element, or two e4m3s. */
+static void widen(const emulated_product *product, uint16_t bits, size_t k, float *row) {
+  if (product->e4m3) {
+    row[2 * k] = fm_e4m3_to_float((uint8_t)bits);
+    row[2 * k + 1] = fm_e4m3_to_float((uint8_t)(bits >> 8));
+  } else {
+    row[k] = product->bfloat16 ? fm_bf16_to_float(bits) : fm_f16_to_float(bits);
+  }
+}
+
+/* The place of the last bit that an fp8 product keeps, beside a number this large. */
+static float last_place(float largest) { return ldexpf(1, ilogbf(largest) - FP8_SUM_BITS); }
+
+/* fp8 tensor cores truncate every term, the sum so far among them, and then their result. */
+static float add_fp8_terms(float sum, const float *row, const float *column) {
+  float largest = fabsf(sum), plain = sum;
+  for (int k = 0; k < 2 * DEPTH; k++) {
+    largest = fmaxf(largest, fabsf(row[k] * column[k]));
+    plain += row[k] * column[k];
+  }
+  if (!isfinite(plain) || largest < 0x1p-100F) return plain;
+  float place = last_place(largest), places = truncf(sum / place);
+  for (int k = 0; k < 2 * DEPTH; k++) places += truncf(row[k] * column[k] / place);
+  return places == 0 ? 0 : place * last_place(places) * truncf(places / last_place(places));
 }
 
 static uint16_t described_element(uint64_t descriptor, bool transposed, unsigned row, unsigned k) {
@@ -175,20 +201,21 @@ static uint64_t read_operands(const emulated_product *product, operands *read) {
                           ? described_element(product->right, product->right_transposed, i, k)
                           : described_element(product->left, product->left_transposed,
                                               first_row + i - columns, k);
-      row[k] = widen(bits, product->bfloat16);
+      widen(product, bits, k, row);
       checksum = checksum * 1000003 + bits;
     }
   }
   return checksum;
 }
 
-static void read_left_pairs(const unsigned char *lanes, bool bfloat16, operands *read) {
+static void read_left_pairs(const unsigned char *lanes, const emulated_product *product,
+                            operands *read) {
   for (size_t lane = 0; lane < WARP_LANES; lane++) {
     uint16_t bits[8];
     memcpy(bits, lanes + lane * EXCHANGE_BYTES, sizeof bits);
     for (size_t i = 0; i < 8; i++) {
-      read->left[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2] =
-          widen(bits[i], bfloat16);
+      widen(product, bits[i], i / 4 * 8 + lane % 4 * 2 + i % 2,
+            read->left[lane / 4 + i / 2 % 2 * 8]);
     }
   }
 }
@@ -205,11 +232,15 @@ void emulated_wgmma(float *sums, const emulated_product *product) {
     if (warp->end - warp->first == MOST_PRODUCTS) emulated_fault("too many products are under way");
     warp->running[warp->end++ % MOST_PRODUCTS] =
         (running_product){*product, warp->groups, read_operands(product, &read)};
-    if (product->left_pairs) read_left_pairs(lanes, product->bfloat16, &read);
+    if (product->left_pairs) read_left_pairs(lanes, product, &read);
   }
   for (int i = 0; i < product->columns / 2; i++) {
     const float *row = read.left[lane / 4 + i / 2 % 2 * 8];
     const float *column = read.right[i / 4 * 8 + lane % 4 * 2 + i % 2];
+    if (product->e4m3) {
+      sums[i] = add_fp8_terms(product->accumulate ? sums[i] : 0, row, column);
+      continue;
+    }
     float sum = 0;
     for (int k = 0; k < DEPTH; k++) sum += row[k] * column[k];
     sums[i] = product->accumulate ? sums[i] + sum : sum;

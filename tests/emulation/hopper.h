@@ -36,12 +36,15 @@ EMULATED int emulated_copy_tensor(unsigned to, const void *map, const int *corne
 
 EMULATED void emulated_stmatrix(unsigned address, const unsigned *pairs);
 
+EMULATED unsigned emulated_e4m3(float value);
+
 typedef struct emulated_product {
   int columns;
   bool bfloat16, accumulate;
   const unsigned *left_pairs; /* or else a descriptor */
   uint64_t left, right;
   bool left_transposed, right_transposed;
+  bool e4m3; /* in place of 16-bit operands */
 } emulated_product;
 
 EMULATED void emulated_wgmma(float *sums, const emulated_product *product);
