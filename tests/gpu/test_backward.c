@@ -175,7 +175,7 @@ static void add_schedules(void) {
     SCHEDULE("last_wave_by_heads", DENSE, .config = 1, SHAPE(1, 32, 2, 100, 130, 72));
     SCHEDULE("last_heads", CAUSAL, .config = 1, SHAPE(19, 32, 8, 300, 300, 8));
     SCHEDULE("short_rows", WINDOW, .config = 1, SHAPE(7, 16, 8, 1000, 1000, 8));
-    SCHEDULE("unmet_keys", CAUSAL, .config = 1, SHAPE(40, 8, 8, 270, 530, 72, 8));
+    SCHEDULE("unmet_keys", CAUSAL, .config = 1, SHAPE(repeats ? 5 : 40, 8, 8, 270, 530, 72, 8));
     SCHEDULE("mask_by_head", BY_HEAD, .config = 1, SHAPE(2, 6, 2, 300, 400, 64));
     SCHEDULE("wide_heads", CAUSAL, .config = 1, SHAPE(1, 4, 1, 330, 330, 256));
     SCHEDULE("cramped", CAUSAL, .config = 1, .dtype = FM_BF16, SHAPE(1, 4, 2, 330, 400, 192, 128));

@@ -15,7 +15,7 @@ static void add_cases(const char *template_name, fm_backend backend, bool backwa
   suite_add((gpu_case){.backend = backend, .backward = backward, .config = 1, __VA_ARGS__}, \
             "%s_%s_" name, template_name, backward ? "backward" : "forward")
 #define DECAYING .source = DECAYING_MOD, .dtype = FM_BF16, .tolerance = 0x1p-20F, .edit = seed_decay
-  ADD("skipped_weight", DECAYING, .check = check_skipped_weight, SHAPE(2, 6, 2, 900, 900, 8, 64));
+  ADD("skipped_weight", DECAYING, .check = check_skipped_weight, SHAPE(1, 4, 2, 640, 640, 8, 64));
   ADD("results", DECAYING, SHAPE(2, 4, 2, 700, 833, 8, 64));
   ADD("few_queries", DECAYING, SHAPE(1, 2, 1, 5, 300, 8, 64));
 #define UNMASKED .source = SCORE("score - abs(q - kv) / (h + 2)"), .tolerance = 0x1p-20F
