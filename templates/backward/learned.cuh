@@ -19,6 +19,37 @@ FM_DEVICE constexpr bool is_gathered(int read) {
   return variant::read_kind(read).level == FM_READ_ELEMENT && !variant::has_own_entries(read);
 }
 
+// Of two lanes that each hold the same two things, one is left with both firsts and one with both
+// seconds, the lower lane's before the other's.
+FM_DEVICE void transpose_pair(float &first, float &second, int lane_bit) {
+  bool is_upper = lane_index() & lane_bit;
+  float taken = from_lane_xor(is_upper ? first : second, lane_bit);
+  first = is_upper ? taken : first;
+  second = is_upper ? second : taken;
+}
+
+// Adds a fragment whose columns are contiguous in memory. An addition costs the same for four
+// neighbours as for one, so the lanes of four rows trade values until each has four of a column.
+template <int kColumns>
+FM_DEVICE void add_down_columns(float *corner, int column_stride,
+                                const Fragment<kColumns> &fragment, float factor) {
+  int row = lane_row();
+  float *own =
+      corner + (long long)(lane_column() + row % 2) * column_stride + (row & 4) + (row & 2) * 4;
+#pragma unroll
+  for (int block = 0; block < fragment.kBlocks; ++block) {
+    float four[kBlockValues];
+#pragma unroll
+    for (int i = 0; i < kBlockValues; ++i)
+      four[i] = fragment.values[block * kBlockValues + i] * factor;
+    transpose_pair(four[0], four[1], 4);
+    transpose_pair(four[2], four[3], 4);
+    transpose_pair(four[0], four[2], 8);
+    transpose_pair(four[1], four[3], 8);
+    atomic_add_four(own + (long long)block * kBlockColumns * column_stride, four);
+  }
+}
+
 using LearnedTotals = Totals<config::kDeterministic>;
 
 class LearnedAccum {
@@ -41,6 +72,13 @@ class LearnedAccum {
   FM_DEVICE void add_strided(const fm_scope &scope, int key, long long first, int row_stride,
                              int column_stride, const Fragment<kColumns> &gradients,
                              float factor) const {
+    if constexpr (kAddsFour && !config::kDeterministic && !config::kShortSequences) {
+      float *corner = accum_.floats() + index(copy(scope, key), first);
+      if (row_stride == 1 && column_stride % 4 == 0 && interleaved_ == 1 &&
+          (unsigned long long)corner % sizeof(Vector) == 0) {
+        return add_down_columns(corner, column_stride, gradients, factor);
+      }
+    }
     first += (long long)lane_row() * row_stride + (long long)lane_column() * column_stride;
     LearnedTotals rows[] = {accum_.from(index(copy(scope, key), first)),
                             accum_.from(index(copy(scope, key), first + 8ll * row_stride))};
