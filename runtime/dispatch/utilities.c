@@ -3,7 +3,7 @@
 #include "runtime/args/validate.h"
 #include "runtime/args/validate_merge.h"
 #include "runtime/launch/append.h"
-#include "runtime/launch/merge.h"
+#include "runtime/launch/splits/merge.h"
 
 const fm_utility *fm_utility_of(fm_utility_kind kind) {
   static const fm_utility all[FM_UTILITY_COUNT] = {

@@ -1,7 +1,7 @@
 /* Estimates a configuration's time from the shape, and from what the mask keeps in a few rows. */
 #include <math.h>
 
-#include "runtime/launch/even_splits.h"
+#include "runtime/launch/splits/even_splits.h"
 
 enum {
   SAMPLED_ROWS = 4,

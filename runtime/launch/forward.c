@@ -1,7 +1,7 @@
 /* The forward pass's launch. */
 
-#include "runtime/launch/even_splits.h"
-#include "runtime/launch/stream_k.h"
+#include "runtime/launch/splits/even_splits.h"
+#include "runtime/launch/splits/stream_k.h"
 #include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
 

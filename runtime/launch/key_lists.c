@@ -1,7 +1,7 @@
 /* A work tile is queries and heads that share one list. It holds them while their keys pass. */
 #include "runtime/launch/key_lists.h"
 
-#include "runtime/launch/stream_k.h"
+#include "runtime/launch/splits/stream_k.h"
 #include "runtime/launch/targets.h"
 #include "runtime/launch/tensor_maps.h"
 

@@ -1,6 +1,6 @@
 #include "runtime/launch/parts.h"
 
-#include "runtime/launch/even_splits.h"
+#include "runtime/launch/splits/even_splits.h"
 #include "templates/mod/dropout_bits.h"
 
 enum {

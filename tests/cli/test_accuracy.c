@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cli/data/accuracy.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 /* The last of three rows is under test; the others are right. */
 static accuracy compare_row(float out, float lse, float wanted_out, float wanted_lse,

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "runtime/kernels/configs.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 #define SCORE(expression) "def score_mod(score, b, h, q, kv): return " expression "\n"
 

@@ -4,7 +4,7 @@
 
 #include "runtime/kernels/configs.h"
 #include "runtime/launch/targets.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 static const fm_traits PLAIN = {.score_bound = INFINITY};
 static const fm_traits HEAVY = {.has_mask = true,

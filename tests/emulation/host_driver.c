@@ -12,7 +12,7 @@
 #include "tests/emulation/hopper.h"
 #include "tests/emulation/instructions.h"
 #include "tests/gpu/rig/buffer.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 enum { NEWEST_MAJOR = 12, MULTIPROCESSORS = 4, L2_BYTES = 1 << 20, FAILURE = 1, DEVICE_MEMORY = 2 };
 

@@ -1,9 +1,9 @@
 /* The portable backward kernel, and the parts that Hopper's shares with it, run on the host and
  * compared with the CPU back end. Each new mod or target costs a compile. */
 #include "tests/emulation/host_driver.h"
-#include "tests/gpu/expect.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 #define BACKWARD(name, ...) CASE(name, .backward = true, .once = true, __VA_ARGS__)
 

@@ -6,7 +6,7 @@
 #include "cli/data/array.h"
 #include "tests/gpu/language_mods.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define ONCE(name, ...) CASE(name, .once = true, __VA_ARGS__)
 #define BACKWARD(name, ...) ONCE(name, .backward = true, __VA_ARGS__)

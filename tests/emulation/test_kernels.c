@@ -2,8 +2,8 @@
  * Each new mod, target or configuration costs a compile, so cases share them where they can. */
 #include "runtime/kernels/mod.h"
 #include "tests/emulation/host_driver.h"
-#include "tests/gpu/expect.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 /* Everything at once: a mask from a tensor, staged columns and diagonals, and a sink. */
 #define BUSY_MOD \

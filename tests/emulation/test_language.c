@@ -1,6 +1,6 @@
 /* Sizes, lists, searches and loops in the portable template, run on the host. */
 #include "tests/gpu/language_mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define ONCE(name, ...) CASE(name, .once = true, .arch = 80, __VA_ARGS__)
 #define BACKWARD(name, ...) ONCE(name, .backward = true, .learns = true, __VA_ARGS__)

@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "tests/emulation/host_driver.h"
-#include "tests/gpu/expect.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 #define BLOCKS .source = BLOCKS_MOD, .config = LAST_CONFIG
 #define ORDERED .ordered = true, .config = 1

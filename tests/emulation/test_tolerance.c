@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "tests/gpu/rig/rig_tolerance.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 int main(void) {
   if (setenv("FLASHMOD_TEST_BACKEND", "hopper", 1)) return 1;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 static void add_cases(const char *template_name, fm_backend backend, int config, bool few_rows) {
 #define ADD(name, ...)                                                      \

@@ -10,8 +10,8 @@
 #include <unistd.h>
 
 #include "cli/data/files.h"
-#include "tests/gpu/expect.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 /* As in examples/ahead_of_time.c. */
 enum { HEADS = 4, LENGTH = 1000, DIM = 64, WINDOW = 200, TENSORS = 4 };

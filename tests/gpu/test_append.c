@@ -5,7 +5,7 @@
 
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 #include "tests/gpu/rig/rig.h"
 
 typedef struct append_case {

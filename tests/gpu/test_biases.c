@@ -1,6 +1,6 @@
 /* Biases that kernels stage ahead of the scores: tiled reads, and diagonals that warps share. */
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define ALIGNED SHAPE(2, 2, 1, 264, 400, 64)
 #define UNALIGNED SHAPE(1, 3, 3, 197, 397, 32)

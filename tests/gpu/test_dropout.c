@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "cli/data/array.h"
-#include "tests/gpu/expect.h"
 #include "tests/gpu/mods.h"
+#include "tests/gpu/rig/expect.h"
 #include "tests/gpu/rig/graph.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 /* With equal scores and V the identity, out shows which pairs are kept. */
 static void show_the_pattern(problem *host) {

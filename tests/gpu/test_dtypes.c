@@ -2,7 +2,7 @@
  * products. */
 #include "cli/data/array.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define ONCE(name, ...) CASE(name, .once = true, __VA_ARGS__)
 #define PAGED .page_size = 16, .keys.lengths = {700, 0, 17}, .flags = FM_CALL_QUERIES_AT_END

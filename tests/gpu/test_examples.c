@@ -3,9 +3,9 @@
 
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
-#include "tests/gpu/expect.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 static void add_examples(void) {
   static const gpu_case examples[] = EXAMPLE_MODS(200, 30, 190);

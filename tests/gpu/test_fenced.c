@@ -4,7 +4,7 @@
 
 #include "cli/data/array.h"
 #include "tests/gpu/rig/client_driver.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 /* Mapped bytes, between as many that are not. A multiple of the driver's granularity. */
 static const size_t FENCED_BYTES = 2 << 20;

@@ -1,6 +1,6 @@
 /* Sizes, lists, searches and loops, forward and backward, in both templates. */
 #include "tests/gpu/language_mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 static void add_cases(const char *name, gpu_case spec) {
   for (int i = 0; i < 4; i++) {

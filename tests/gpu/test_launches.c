@@ -4,9 +4,9 @@
 
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 #include "tests/gpu/rig/graph.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 static uint64_t compile_count(fm_runtime *runtime) {
   fm_runtime_stats stats = {.struct_size = sizeof stats};

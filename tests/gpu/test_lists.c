@@ -1,6 +1,6 @@
 /* Key lists as the source of keys, on both templates. Cases share their kernels where they can. */
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define LISTS(...) .lists = {__VA_ARGS__}
 #define DENSE .example = "dense", .dtype = FM_BF16

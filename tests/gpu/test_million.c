@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "cli/data/array.h"
-#include "tests/gpu/expect.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 enum { DOCUMENT = 333, SAMPLES = 6 };
 

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "cli/data/array.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define SMALL SHAPE(1, 2, 2, 200, 450, 64)
 

@@ -1,7 +1,7 @@
 /* Offsets past 2^31 elements. Only the parts that a kernel should read are ever written. */
 #include "cli/data/array.h"
-#include "tests/gpu/expect.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 /* Counts keys from the end, so that keys put in front change nothing. */
 static const char from_the_end[] =

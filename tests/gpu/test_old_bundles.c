@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/data/files.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define RECORDS "tests/compatibility/"
 

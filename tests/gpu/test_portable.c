@@ -3,7 +3,7 @@
 
 #include "cli/data/array.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

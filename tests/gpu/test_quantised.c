@@ -2,7 +2,7 @@
 #include "cli/data/array.h"
 #include "tests/gpu/language_mods.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define CAUSAL .example = "causal"
 #define WINDOW .source = SINK_WINDOW_MOD

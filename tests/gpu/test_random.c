@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 #include "tests/support/random_mod.h"
 
 #define PICK(seed, array) (array)[random_mod_below(seed, sizeof(array) / sizeof *(array))]

@@ -2,9 +2,9 @@
 #include <string.h>
 
 #include "cli/data/array.h"
-#include "tests/gpu/expect.h"
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 enum { LAUNCHES = 10000, BURSTS = 25, ALIGNMENT = 256 };
 

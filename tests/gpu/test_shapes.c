@@ -1,5 +1,5 @@
 /* Head dims, head counts, lengths and memory layouts. */
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 

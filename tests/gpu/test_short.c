@@ -1,7 +1,7 @@
 /* The kernels for short sequences. Each case runs them all, so a kernel also meets sequences that
  * are longer than its tile. */
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define CAUSAL .example = "causal"
 #define POSITIONAL .source = POSITIONAL_MOD

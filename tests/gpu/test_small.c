@@ -1,7 +1,7 @@
 /* Every kernel once, on shapes that end in the middle of a tile and are small enough for
  * compute-sanitizer. tools/sanitize_gpu.py runs the cases in groups, by their first two words. */
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 static void add_cases(const char *template_name, fm_backend backend) {
 #define ADD(name, ...) \

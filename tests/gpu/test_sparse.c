@@ -1,6 +1,6 @@
 /* The kernels whose tiles follow a mask: by its blocks, or by an order of tokens. */
 #include "tests/gpu/mods.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define BLOCKS .source = BLOCKS_MOD, LAST
 #define GRID .source = GRID_MOD, .ordered = true

@@ -8,7 +8,7 @@
 #include "cli/data/array.h"
 #include "runtime/launch/launch_graph.h"
 #include "tests/gpu/rig/client_driver.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 /* Some streams get no graph, and two threads share each stream. */
 enum { STREAMS = FM_GRAPH_STREAMS + 2, THREADS = 2 * STREAMS, VARIANTS = 12, NON_BLOCKING = 1 };

@@ -3,7 +3,7 @@
 
 #include "cli/data/array.h"
 #include "tests/gpu/rig/rig_tolerance.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 /* However far away it is, a key that is not finite spoils the rows that keep it. */
 static void spoil_a_key(problem *host) {

@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tests/gpu/expect.h"
 #include "tests/gpu/language_mods.h"
 #include "tests/gpu/mods.h"
+#include "tests/gpu/rig/expect.h"
 #include "tests/gpu/rig/graph.h"
 #include "tests/gpu/rig/rig_sequences.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #define CAUSAL .example = "causal"
 #define WINDOW .source = SINK_WINDOW_MOD

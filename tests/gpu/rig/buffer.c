@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "cli/data/array.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 typedef enum transfer { SCATTER, GATHER, ERASE } transfer;
 

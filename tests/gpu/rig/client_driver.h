@@ -4,7 +4,7 @@
 
 #include <dlfcn.h>
 
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 /* NULL where kernels run on the host. */
 static inline void *open_driver(void) { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_NOLOAD); }

@@ -9,7 +9,7 @@
 #include "cli/data/array.h"
 #include "cli/data/files.h"
 #include "cli/report.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 #include "tests/gpu/rig/rig_gradients.h"
 #include "tests/gpu/rig/rig_lists.h"
 #include "tests/gpu/rig/rig_sequences.h"

@@ -6,7 +6,7 @@
 #include "cli/data/accuracy.h"
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 bool rig_gradients_seed(rig *made, const options *given) {
   const fm_call *call = &made->host.call;

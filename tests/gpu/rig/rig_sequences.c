@@ -6,7 +6,7 @@
 
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 enum { SPARE_PAGES = 3 };
 

@@ -7,8 +7,8 @@
 
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
-#include "tests/gpu/expect.h"
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 enum { KEYS_PER_COLUMN = 16, ALIGNMENT = 64, ROUNDS = 4 };
 

@@ -1,6 +1,6 @@
-#include "runtime/launch/stream_k.h"
+#include "runtime/launch/splits/stream_k.h"
 
-#include "runtime/launch/merge.h"
+#include "runtime/launch/splits/merge.h"
 
 enum {
   MOST_MULTIPROCESSORS = 192, /* that a workspace has room for */

@@ -1,6 +1,6 @@
 /* The host's side of stream-K: the room for parts of work tiles, the grid, and the merge. */
-#ifndef FM_RUNTIME_LAUNCH_STREAM_K_H
-#define FM_RUNTIME_LAUNCH_STREAM_K_H
+#ifndef FM_RUNTIME_LAUNCH_SPLITS_STREAM_K_H
+#define FM_RUNTIME_LAUNCH_SPLITS_STREAM_K_H
 
 #include "runtime/launch/parts.h"
 #include "templates/abi/merge_arguments.h"

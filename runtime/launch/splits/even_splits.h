@@ -1,7 +1,7 @@
 /* Kernels of release 0.1.0 that split their keys, which bundles may still hold. They cut every row
  * into the same number of parts, and write them all to the workspace. */
-#ifndef FM_RUNTIME_LAUNCH_EVEN_SPLITS_H
-#define FM_RUNTIME_LAUNCH_EVEN_SPLITS_H
+#ifndef FM_RUNTIME_LAUNCH_SPLITS_EVEN_SPLITS_H
+#define FM_RUNTIME_LAUNCH_SPLITS_EVEN_SPLITS_H
 
 #include "runtime/launch/parts.h"
 #include "templates/abi/merge_arguments.h"

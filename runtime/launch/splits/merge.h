@@ -1,6 +1,6 @@
 /* Enqueues the kernels that merge partial results. */
-#ifndef FM_RUNTIME_LAUNCH_MERGE_H
-#define FM_RUNTIME_LAUNCH_MERGE_H
+#ifndef FM_RUNTIME_LAUNCH_SPLITS_MERGE_H
+#define FM_RUNTIME_LAUNCH_SPLITS_MERGE_H
 
 #include "runtime/launch/launch.h"
 #include "templates/abi/merge_arguments.h"

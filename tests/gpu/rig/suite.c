@@ -1,6 +1,6 @@
 /* Prepares cases on every core, since compiling and the reference take most of the time, and then
  * launches them one by one. */
-#include "tests/gpu/suite.h"
+#include "tests/gpu/rig/suite.h"
 
 #include <fnmatch.h>
 #include <pthread.h>
@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tests/gpu/expect.h"
+#include "tests/gpu/rig/expect.h"
 
 enum { MOST_CASES = 256, MOST_THREADS = 32 };
 enum { CASES_DEALT_AT_ONCE = 12 }; /* to a shard, since neighbours often share their kernels */

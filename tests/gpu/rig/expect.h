@@ -1,6 +1,6 @@
 /* cmocka, and an assertion that shows the library's own message. */
-#ifndef FM_TESTS_GPU_EXPECT_H
-#define FM_TESTS_GPU_EXPECT_H
+#ifndef FM_TESTS_GPU_RIG_EXPECT_H
+#define FM_TESTS_GPU_RIG_EXPECT_H
 
 #include <setjmp.h>
 #include <stdarg.h>

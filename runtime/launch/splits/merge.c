@@ -1,5 +1,5 @@
 /* The merge kernels' arguments and grids. */
-#include "runtime/launch/merge.h"
+#include "runtime/launch/splits/merge.h"
 
 #include "runtime/launch/layout.h"
 #include "runtime/launch/parts.h"

@@ -6,8 +6,8 @@
  *   FLASHMOD_TEST_SHRINK   divides the longest lengths and counts, for a slow back end
  *   FLASHMOD_TEST_SHARD    which shard of the cases to run, from 1 to FLASHMOD_TEST_SHARDS
  *   FLASHMOD_REQUIRE_GPU   fail without a GPU, instead of skipping */
-#ifndef FM_TESTS_GPU_SUITE_H
-#define FM_TESTS_GPU_SUITE_H
+#ifndef FM_TESTS_GPU_RIG_SUITE_H
+#define FM_TESTS_GPU_RIG_SUITE_H
 
 #include "tests/gpu/rig/rig.h"
 

@@ -1,6 +1,6 @@
-#include "runtime/launch/even_splits.h"
+#include "runtime/launch/splits/even_splits.h"
 
-#include "runtime/launch/merge.h"
+#include "runtime/launch/splits/merge.h"
 
 enum {
   MOST_WORK_TILES = 1024,
