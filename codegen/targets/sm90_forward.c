@@ -24,10 +24,12 @@ enum {
   STAGING_REGISTERS = 5,
   UNSTAGED_REGISTERS = 16, /* with key lists, for several scores' reads at once */
   RAGGED_REGISTERS = 2,
+  PART_REGISTERS = 6,        /* to store a part of the widest out */
   NO_OPERAND_REGISTERS = 32, /* the first 24 and the last 8, where ptxas puts no wgmma operand */
   KV_STEP = 16,
   PRODUCT_BYTES = 32,
-  WIDEST_KV = 128, /* wider tiles measured no faster */
+  WIDEST_KV = 128,         /* wider tiles measured no faster */
+  WIDEST_UNSTAGED_KV = 64, /* ptxas starts all of a tile's reads by distance at once */
   EARLY_KEYS = 32,
   MOST_KV_STAGES = 4,
   FP8_REGISTERS = 3,     /* for the count of tiles, and the corrections that wait for a promotion */
@@ -96,6 +98,7 @@ static int spare_registers(const fm_config *config, const fm_traits *traits) {
   if (config->copies_tiles) loop += TILED_REGISTERS * traits->tiled_read_count;
   int others = loop + traits->held_registers + busiest;
   if (launch->spec.features & FM_FEATURE_RAGGED) budget -= RAGGED_REGISTERS;
+  if (launch->stream_k && config->value_part == WIDEST_PRODUCT) budget -= PART_REGISTERS;
   return budget - operands - (others > NO_OPERAND_REGISTERS ? others : NO_OPERAND_REGISTERS);
 }
 
@@ -189,6 +192,10 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, layo
   launch->threads = (consumer_count + (fm_config_widens(launch) ? 2 : 1)) * WARPGROUP_THREADS;
   launch->scans_mask = traits->mask_is_linear && !(launch->spec.features & FM_FEATURE_RAGGED);
   fm_traits adjusted = splits ? fm_config_use_stream_k(&config, traits) : *traits;
+  if (launch->pack_gqa && traits->diagonal_words) {
+    launch->tile_kv = WIDEST_UNSTAGED_KV;
+    adjusted.score_registers += 3 * UNSTAGED_REGISTERS;
+  }
   traits = &adjusted;
   config.producer_registers = splits ? 56 : consumer_count == 3 ? 32 : 40;
   config.q_stages = 1;

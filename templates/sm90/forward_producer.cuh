@@ -115,16 +115,16 @@ class Scheduler {
   }
 
   FM_DEVICE void load_queries(const WorkTile &work_tile) {
-    start_queries(args_, maps_.q, work_tile, shared_.queries[queries_at_.stage],
-                  shared_.query_ring.acquire(queries_at_));
-    queries_at_ = queries_at_.next();
+    // A cursor of its own would take registers that a ragged producer lacks.
+    const auto at = Cursor<config::kQStages>::after(opaque(work_tiles_) - 1);
+    start_queries(args_, maps_.q, work_tile, shared_.queries[at.stage],
+                  shared_.query_ring.acquire(at));
   }
 
   const fm_forward_args &args_;
   const fm_tensor_maps &maps_;
   ForwardStorage &shared_;
   Cursor<ForwardStorage::kRequests> requests_at_;
-  Cursor<config::kQStages> queries_at_;
   unsigned work_tiles_ = 0;
 };
 
