@@ -88,6 +88,7 @@ static fm_status find_kind(const rig *made, fm_kernel_desc desc, bool *is_wanted
   *is_wanted = status == FM_OK &&
                !!strstr(source, "kShortSequences = true") == made->spec.for_short_sequences &&
                !!strstr(source, "#define FM_ORDERED 1") == made->spec.ordered &&
+               (made->spec.latent || strstr(source, "#define FM_LATENT 0")) &&
                (made->spec.for_few_rows || strstr(source, "#define FM_KEY_WARPS 0"));
   fm_free(source);
   return status;
