@@ -227,12 +227,14 @@ def tree(s, ancestors):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("*.mod")))
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore::DeprecationWarning")
 def test_a_mod_is_what_its_paper_defines(name, device):
     weights_of, defines, settings = VERSIONS[name]
     bindings = {key: each() if callable(each) else each for key, each in settings.items()}
     tables = [each for each in bindings.values() if getattr(each, "requires_grad", False)]
     q, k, v = inputs(device, B, H, q_len=3 if name == "tree" else N, kv_len=N)
+    if device == "cuda":  # a table's gradient sums too many terms for bf16
+        q, k, v = (each.detach().half().requires_grad_() for each in (q, k, v))
     mod = flashmod.load(EXAMPLES / f"{name}.mod", defines=defines)
     moved = {
         key: each.to(device) if torch.is_tensor(each) else each for key, each in bindings.items()

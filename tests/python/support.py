@@ -55,7 +55,7 @@ def with_gradients(out, leaves):
 
 
 def assert_same(out, expected, leaves, expected_leaves=None):
-    """In value and in every gradient."""
+    """In value and in every gradient, to the tolerance of the device that worked them out."""
     wanted = with_gradients(expected, expected_leaves or leaves)
     for actual, right in zip(with_gradients(out, leaves), wanted, strict=True):
-        assert_near(actual, right)
+        assert_near(actual.to(out.device), right)

@@ -184,7 +184,11 @@ def generate_batch(model, prompts):
     config = hf.GenerationConfig(max_new_tokens=6, do_sample=False, eos_token_id=-1, pad_token_id=0)
     names = inspect.signature(hf.ContinuousBatchingConfig).parameters
     page_size = {"page_size" if "page_size" in names else "block_size": 4}
-    sizes = hf.ContinuousBatchingConfig(num_blocks=64, max_batch_tokens=12, **page_size)
+    # Transformers' eager experts wait for the device, which no CUDA graph can.
+    graphs = False if hasattr(model.config, "num_local_experts") else None
+    sizes = hf.ContinuousBatchingConfig(
+        num_blocks=64, max_batch_tokens=12, use_cuda_graph=graphs, **page_size
+    )
     results = model.generate_batch(prompts, config, sizes, progress_bar=False)
     found = {tuple(each.prompt_ids): each.generated_tokens for each in results.values()}
     return [found[tuple(each)] for each in prompts]
