@@ -108,7 +108,7 @@ class KeptCall:
         return c_void_p.from_buffer(owner, getattr(type(owner), field).offset)
 
     def _set_numbers(self, numbers: Numbers) -> None:
-        self.numbers = None
+        self.numbers, self.zeros = None, []
         for (owner, field), (name, value) in zip(self.fields, numbers.items(), strict=True):
             try:
                 setattr(owner, field, value)
@@ -119,10 +119,10 @@ class KeptCall:
                 fits = isinstance(stored, float) or stored == value
             if not fits:
                 raise c.ArgumentError(f"{name.lstrip('.')} cannot be {value!r}")
+            if not value and type(value) is float:
+                self.zeros.append((name, math.copysign(1, value)))
         self.prepare()
         self.numbers = dict(numbers)
-        zeros = (name for name, value in numbers.items() if type(value) is float and not value)
-        self.zeros = [(name, math.copysign(1, numbers[name])) for name in zeros]
 
     def prepare(self) -> None:
         """Called when the numbers have changed."""
@@ -175,6 +175,7 @@ class _Launch(KeptCall):
         library = c.library
         if self.checks_reads:
             c.check(library.fm_mod_check_reads(self.mod, self.call_pointer))
+            self.checks_reads = False  # only the layouts decide, and a kept call has one set
         c.check(
             library.fm_kernel_get(self.mod, byref(self.desc), self.call_pointer, byref(self.kernel))
         )
@@ -245,7 +246,7 @@ def run(
             address = tensor.data_ptr()
             addresses.append(address)
             is_aligned = not address % _TMA_ALIGNMENT
-            layouts += tensor.shape, tensor.stride(), tensor.dtype, tensor.device, is_aligned
+            layouts += tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), is_aligned
             if not address or tensor.is_neg():
                 is_lazy = may_be_lazy
     except RuntimeError:
@@ -260,7 +261,8 @@ def run(
     for tensor in results.values():
         addresses.append(tensor.data_ptr())
         layouts.append(tensor.dtype)
-    key = (*layouts, len(set(addresses)))  # a latent kernel needs v to start where k does
+    layouts.append(addresses[1:2] == addresses[2:3])  # a latent kernel needs v to start at k
+    key = tuple(layouts)
     launch = owner.launches.get(key)
     if launch is None:
         if len(owner.launches) >= _KEPT_LAUNCHES:
@@ -272,12 +274,12 @@ def run(
 
 def new_out(q: Tensor, v: Tensor, numbers: Numbers) -> Tensor:
     """Orders its dimensions in memory as q does."""
-    width, dtype = v.shape[-1], q.dtype
-    if dtype in c.FP8_DTYPES:
+    width, dtype = v.shape[-1], None  # naming q's own dtype would slow every call
+    if q.dtype in c.FP8_DTYPES:
         is_f16 = numbers.get(OUT_DTYPE) == c.DTYPES[torch.float16]
         dtype = torch.float16 if is_f16 else torch.bfloat16
     if q.shape[-1] == width:
-        return torch.empty_like(q, dtype=dtype)
+        return torch.empty_like(q, dtype=dtype) if dtype else torch.empty_like(q)
     if q.ndim == 4 and q.stride(1) < q.stride(2):
         return q.new_empty((q.shape[0], q.shape[2], q.shape[1], width), dtype=dtype).transpose(1, 2)
     return q.new_empty((*q.shape[:-1], width), dtype=dtype)
