@@ -9,7 +9,7 @@ enum {
   SHORT_STEP_LATENCY = 3700, /* of a step's loads, which only other blocks can hide */
   /* For each of dQ's totals: it is cleared, added to and read. */
   ACCUM_TRAFFIC_BYTES = 16,
-  OWNED_STEP_CYCLES = 1000, /* for a block that owns its dQ to read and write its sums */
+  OWNED_STEP_CYCLES = 3200, /* for a block that owns its dQ to read and write its sums */
 };
 
 double fm_estimate_backward_cycles(const fm_launch_config *config, const fm_shape *shape,
