@@ -27,6 +27,7 @@ OUT_DTYPE = ".out_dtype"  # a number that only new_out reads
 SCALES = (".q_scale", ".k_scale", ".v_scale")
 _BY_LSE = (".lse", ".gradients.dlse")
 _KEPT_LAUNCHES = 512
+_LATEST = ()  # a second key for the launch that was last used
 _TMA_ALIGNMENT = 16  # the choice of kernel depends on it
 _fm_launch = c.library.fm_launch
 _cuda: Any = torch._C  # the public wrappers of these calls cost more than the launch
@@ -166,24 +167,23 @@ class _Launch(KeptCall):
             self.desc = program.gpu_kernel(self.is_backward)
         self.mod, self.checks_reads = program.handle, recipe.checks_reads
         self.key, self.forget_others = program.key, program.launches.clear
-        self.kernel = c_void_p()
-        self.workspace_size = 0
+        self.kernel, self.workspace_size = c_void_p(), c_size_t()
+        self.kernel_query = self.mod, byref(self.desc), self.call_pointer, byref(self.kernel)
+        self.size_query = self.kernel, self.call_pointer, byref(self.workspace_size)
 
     def prepare(self) -> None:
         """Chooses the kernel again, since a window's width can change which is best."""
-        size = c_size_t()
         library = c.library
         if self.checks_reads:
             c.check(library.fm_mod_check_reads(self.mod, self.call_pointer))
             self.checks_reads = False  # only the layouts decide, and a kept call has one set
-        c.check(
-            library.fm_kernel_get(self.mod, byref(self.desc), self.call_pointer, byref(self.kernel))
-        )
-        c.check(library.fm_workspace_size(self.kernel, self.call_pointer, byref(size)))
-        self.workspace_size = size.value
+        if status := library.fm_kernel_get(*self.kernel_query) or library.fm_workspace_size(
+            *self.size_query
+        ):
+            raise c.failure(status)
 
     def enqueue(self, stream: int | None) -> None:
-        call, size = self.call, self.workspace_size
+        call, size = self.call, self.workspace_size.value
         if stream is None:
             status = _fm_launch(self.kernel, self.call_pointer)
         elif size:
@@ -209,7 +209,7 @@ class _Launch(KeptCall):
 
     def _tune(self) -> bool:
         """Tunes the call that has just run, unless this block has met it or nothing can be."""
-        block, identity = _kernels.tunings[-1], (self.key, self.layouts, repr(self.numbers))
+        block, identity = _kernels.tunings[-1], (self.key, *self.layouts, repr(self.numbers))
         if identity in block.met:
             return False
         block.met.add(identity)
@@ -262,13 +262,16 @@ def run(
         addresses.append(tensor.data_ptr())
         layouts.append(tensor.dtype)
     layouts.append(addresses[1:2] == addresses[2:3])  # a latent kernel needs v to start at k
-    key = tuple(layouts)
-    launch = owner.launches.get(key)
-    if launch is None:
-        if len(owner.launches) >= _KEPT_LAUNCHES:
-            owner.launches.clear()
-        launch = owner.launches[key] = kind(owner, tensors | results, numbers)
-        launch.layouts = key
+    launch = owner.launches.get(_LATEST)
+    if launch is None or launch.layouts != layouts:  # comparing costs less than hashing
+        key = tuple(layouts)
+        launch = owner.launches.get(key)
+        if launch is None:
+            if len(owner.launches) >= _KEPT_LAUNCHES:
+                owner.launches.clear()
+            launch = owner.launches[key] = kind(owner, tensors | results, numbers)
+            launch.layouts = layouts
+        owner.launches[_LATEST] = launch
     launch.run(addresses, numbers)
 
 
