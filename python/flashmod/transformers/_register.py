@@ -55,6 +55,17 @@ def _answer_for_flash_attention() -> None:
     _replace_everywhere("is_flash_attention_requested", original, is_requested)
 
 
+def _fill_class_tables(model: Any) -> None:
+    """Some layers are picked from a table of classes by name, and never call the interface."""
+    for name, table in vars(sys.modules[type(model).__module__]).items():
+        if name.endswith("_ATTENTION_CLASSES"):
+            table.setdefault(NAME, table["eager"])
+            warn(
+                f"some layers of {type(model).__name__} do not call Transformers' attention "
+                "interface, so they cannot use flashmod, and keep eager attention"
+            )
+
+
 def _look_at_each_model() -> None:
     """Passes over those with attention of their own, and readies DeepSeek V4."""
     original = PreTrainedModel.get_correct_attn_implementation
@@ -68,6 +79,8 @@ def _look_at_each_model() -> None:
                 "cannot use flashmod, and keeps eager attention"
             )
             requested_attention = "eager"
+        if requested_attention == NAME and is_built_in:
+            _fill_class_tables(self)
         if requested_attention == NAME and self.config.model_type == "deepseek_v4":
             keep_selections_lazy(sys.modules[type(self).__module__])
         return original(self, requested_attention, *args, **keywords)
