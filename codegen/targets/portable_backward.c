@@ -101,11 +101,14 @@ static void add_short_sequences(const fm_kernel_spec *spec, const fm_traits *tra
     chosen.query_parts = chosen.queries / FM_WARP_TILE_ROWS;
     config = configure(spec, traits, chosen, true);
   }
+  if (accum_registers(&config) > 2 * SHORT_ACCUM_REGISTERS) return; /* it would spill */
   fm_launch_config *launch = &config.launch;
   int for_stats =
       accum_registers(&config) + STATS_REGISTERS + traits->held_registers + traits->score_registers;
+  /* Before sm_90, ptxas needs more room at wide heads. */
+  int margin = spec->arch < 90 && spec->head_dim > 64 ? spec->head_dim / 4 : 0;
   launch->resident_blocks =
-      fm_config_resident_blocks(launch, fm_larger(registers(&config, traits), for_stats));
+      fm_config_resident_blocks(launch, fm_larger(registers(&config, traits), for_stats) + margin);
   launch->short_sequences = launch->scans_mask = true;
   launch->row_cycles = 0; /* it falls under other blocks' loads */
   if (launch->resident_blocks) fm_config_list_add(list, &config);

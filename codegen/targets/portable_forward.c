@@ -32,6 +32,7 @@ enum {
   SEQUENCE_REGISTERS = 12, /* a ragged kernel's extents and pages */
   TF32_REGISTERS = 22,     /* sums on their way to the accumulators, and gaps between operands */
   STREAM_K_REGISTERS = 40, /* the block's place in its share */
+  CRAMPED_STREAM_K_REGISTERS = 40, /* more, where ptxas otherwise spills beside a wide out */
   WIDENING_REGISTERS = 8,
   TOKEN_SCALE_REGISTERS = 8,
   LIST_REGISTERS = 14, /* the place in a list, and the next entries */
@@ -160,6 +161,11 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
   return config;
 }
 
+static int stream_k_registers(const fm_kernel_spec *spec) {
+  bool is_cramped = fm_config_uses_tf32(spec) || spec->arch < FIRST_AMPERE || spec->arch >= 100;
+  return STREAM_K_REGISTERS + is_cramped * CRAMPED_STREAM_K_REGISTERS;
+}
+
 /* An estimate, fitted to what the compiler reports. */
 static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const fm_config *config) {
   const fm_launch_config *launch = &config->launch;
@@ -186,7 +192,7 @@ static int registers(const fm_kernel_spec *spec, const fm_traits *traits, const 
   if (spec->kv_dtype) total += WIDENING_REGISTERS;
   if (spec->features & FM_FEATURE_TOKEN_SCALES) total += TOKEN_SCALE_REGISTERS;
   if (fm_spec_has_lists(spec)) total += LIST_REGISTERS;
-  if (launch->stream_k) total += STREAM_K_REGISTERS;
+  if (launch->stream_k) total += stream_k_registers(spec);
   if (traits->score_cost) total += OVERLAP_REGISTERS * (warp_tiles - config->early_warp_tiles);
   return spec->arch < FIRST_AMPERE ? total + COPY_REGISTERS : total;
 }
