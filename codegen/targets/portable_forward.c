@@ -162,7 +162,8 @@ static fm_config configure(const fm_kernel_spec *spec, const fm_traits *traits, 
 }
 
 static int stream_k_registers(const fm_kernel_spec *spec) {
-  bool is_cramped = fm_config_uses_tf32(spec) || spec->arch < FIRST_AMPERE || spec->arch >= 100;
+  bool is_cramped = fm_config_uses_tf32(spec) || spec->arch < FIRST_AMPERE || spec->arch >= 100 ||
+                    (spec->kv_dtype && spec->value_dim > 128);
   return STREAM_K_REGISTERS + is_cramped * CRAMPED_STREAM_K_REGISTERS;
 }
 

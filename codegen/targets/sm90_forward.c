@@ -29,7 +29,7 @@ enum {
   KV_STEP = 16,
   PRODUCT_BYTES = 32,
   WIDEST_KV = 128,         /* wider tiles measured no faster */
-  WIDEST_UNSTAGED_KV = 64, /* ptxas starts all of a tile's reads by distance at once */
+  WIDEST_UNSTAGED_KV = 64, /* ptxas starts all of a tile's reads or draws at once */
   EARLY_KEYS = 32,
   MOST_KV_STAGES = 4,
   FP8_REGISTERS = 3,     /* for the count of tiles, and the corrections that wait for a promotion */
@@ -192,7 +192,7 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, layo
   launch->threads = (consumer_count + (fm_config_widens(launch) ? 2 : 1)) * WARPGROUP_THREADS;
   launch->scans_mask = traits->mask_is_linear && !(launch->spec.features & FM_FEATURE_RAGGED);
   fm_traits adjusted = splits ? fm_config_use_stream_k(&config, traits) : *traits;
-  if (launch->pack_gqa && traits->diagonal_words) {
+  if (launch->pack_gqa && (traits->diagonal_words || spec->features & FM_FEATURE_DROPOUT)) {
     launch->tile_kv = WIDEST_UNSTAGED_KV;
     adjusted.score_registers += 3 * UNSTAGED_REGISTERS;
   }
