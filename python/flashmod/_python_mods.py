@@ -69,7 +69,8 @@ class _Indexing(TorchFunctionMode):
 
 def _inline(mods: tuple[Function, ...], q: Tensor) -> list[Any]:
     results = []
-    for mod, parameters in zip(mods, SIGNATURES.values(), strict=False):
+    # PyTorch 2.8's Dynamo takes any `strict` for True.
+    for mod, parameters in zip(mods, list(SIGNATURES.values())[: len(mods)], strict=True):
         arguments = [] if mod is None else [_argument(name, q) for name in parameters]
         with _Indexing():
             results.append(None if mod is None else mod(*arguments))

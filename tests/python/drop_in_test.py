@@ -71,9 +71,8 @@ def test_flex_options_and_pytorchs_own_combinators(device):
         pytorch.noop_mask,
     )
     mask = flashmod.create_block_mask(mask_mod, 2, None, 19, 19, device=device).to(device)
-    out, aux = flashmod.flex_attention(
-        q, k, v, None, mask, 0.1, True, return_aux=pytorch.AuxRequest(lse=True)
-    )
+    request = getattr(pytorch, "AuxRequest", flashmod.AuxRequest)(lse=True)  # new in PyTorch 2.9
+    out, aux = flashmod.flex_attention(q, k, v, None, mask, 0.1, True, return_aux=request)
     expected, lse = dense(q, k, v, mask_mod=mask_mod, scale=0.1, with_lse=True)
     assert_near(aux.lse, lse)
     assert_same(out, expected, [q, k, v])

@@ -4,7 +4,7 @@ import pytest
 import torch
 import transformers as hf
 from support import assert_near
-from transformers_test import DECODER, SIZES, TOLERANCE, assert_agree, prompts, twins
+from transformers_test import DECODER, IS_OLDEST, SIZES, TOLERANCE, assert_agree, prompts, twins
 
 import flashmod.transformers
 from flashmod.transformers._lazy import Lazy
@@ -67,6 +67,8 @@ def test_outputs_and_gradients(name):
 @pytest.mark.parametrize("name", CONFIGS)
 @torch.no_grad()
 def test_a_prompt_in_parts_and_then_decode(name):
+    if IS_OLDEST:
+        pytest.skip("in this release, the indexer forgets its keys at each part of a prompt")
     ids, results = torch.randint(1, 99, (2, 17)), []
     for model in models(name):
         cache, outs = None, []
@@ -79,6 +81,8 @@ def test_a_prompt_in_parts_and_then_decode(name):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_no_table_is_made(name, monkeypatch):
+    if IS_OLDEST:
+        pytest.skip("in this release, the model's own code makes the table")
     model, calls, run = models(name)[0], [], flashmod._launch.run
     monkeypatch.setattr(flashmod._launch, "run", lambda *args: calls.append(args[1]) or run(*args))
     monkeypatch.setattr(Lazy, "dense", lambda _: pytest.fail("a mask became a tensor"))

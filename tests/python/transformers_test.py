@@ -29,6 +29,7 @@ DECODERS = {
         **DECODER, sliding_window=5, num_local_experts=2, num_experts_per_tok=2
     ),
 }
+IS_OLDEST = hf.__version__.startswith("5.4.")
 TOLERANCE = 2e-4  # f32 through two layers, with large weights
 
 
@@ -158,6 +159,7 @@ def test_flattened_documents_run_packed_and_apart(device, use_cache, with_starts
     assert counts == [3, 3]
 
 
+@pytest.mark.skipif("gemma4_text" not in hf.CONFIG_MAPPING, reason="this release has no Gemma 4")
 def test_gemma4_slices_its_mask():
     config = hf.AutoConfig.for_model(
         "gemma4_text",
@@ -196,6 +198,8 @@ def generate_batch(model, prompts):
 
 @pytest.mark.parametrize("name", DECODERS)
 def test_continuous_batching(name, device):
+    if name == "gpt_oss" and IS_OLDEST:
+        pytest.skip("in this release, its own paged eager attention disagrees with generate")
     ours, eager = decoders(name, device)
     prompts = [torch.randint(1, 99, (length,)).tolist() for length in (14, 3, 9)]
     expected = [
