@@ -111,7 +111,8 @@ def work(rank, store):
     check_dtensors(1, kv_heads=1, heads=3)
     check_dtensors(1, wrap=torch.compile(fullgraph=True, backend="aot_eager"))
     check_data_parallel(DistributedDataParallel)
-    check_data_parallel(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (2,))))
+    if torch.__version__ >= "2.9":  # over gloo, 2.8's FSDP sums where it should average
+        check_data_parallel(lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (2,))))
     dist.destroy_process_group()
 
 
