@@ -159,7 +159,7 @@ static void replay_merge(const char *name, fm_runtime *runtime, fm_dtype dtype, 
 }
 
 static void replay_plan(void) {
-  fm_call call = plain(3, 8, 2, 500, 900);
+  fm_call call = plain(64, 8, 2, 500, 900); /* a kernel that splits would need no plan */
   call.keys.lengths = address();
   const fm_binding bindings[] = {{"register", NULL, 300}, {"NULL", NULL, 0.25}, {"call", NULL, 1}};
   fm_call bound = call;

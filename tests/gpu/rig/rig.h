@@ -57,13 +57,13 @@ typedef struct gpu_case {
   bool ordered;             /* likewise */
   bool for_few_rows;        /* adds Hopper's decode kernel, as the last configuration */
   bool without_reference;   /* too large for the CPU; its check takes samples */
+  bool latent;              /* v is a view of the first columns of k */
+  bool has_stray_pages;     /* some valid keys' pages are outside the pool */
 
   extent_spec queries, keys; /* rows that they leave out are NaN */
   lists_spec lists;
   int sequence_count, split_keys;
-  int page_size;        /* deals the keys to shuffled pages of a pool, whose other rows are NaN */
-  bool latent;          /* v is a view of the first columns of k */
-  bool has_stray_pages; /* some valid keys' pages are outside the pool */
+  int page_size; /* deals the keys to shuffled pages of a pool, whose other rows are NaN */
 
   /* Tests the backward pass, given the reference's out and lse. */
   bool backward, deterministic, with_dlse;
