@@ -8,11 +8,7 @@
 
 static void add_both_passes(const char *name, gpu_case spec) {
   spec.for_short_sequences = true;
-  gpu_case forward = spec;
-  forward.learns = forward.with_dlse = forward.deterministic = false;
-  suite_add(forward, "forward_%s", name);
-  spec.backward = true;
-  suite_add(spec, "backward_%s", name);
+  suite_add_both_passes(name, spec);
 }
 
 #define BOTH(name, ...) add_both_passes(name, (gpu_case){__VA_ARGS__})

@@ -7,15 +7,7 @@
 #define GLOBALS .source = GLOBAL_TOKENS_MOD, .ordered = true
 #define LAST .config = LAST_CONFIG
 
-static void add_both_passes(const char *name, gpu_case spec) {
-  gpu_case forward = spec;
-  forward.learns = forward.with_dlse = forward.deterministic = false;
-  suite_add(forward, "forward_%s", name);
-  spec.backward = true;
-  suite_add(spec, "backward_%s", name);
-}
-
-#define BOTH(name, ...) add_both_passes(name, (gpu_case){__VA_ARGS__})
+#define BOTH(name, ...) suite_add_both_passes(name, (gpu_case){__VA_ARGS__})
 
 int main(void) {
   /* Cases of one mod share their kernels. Some have more work tiles than the GPU has blocks. */

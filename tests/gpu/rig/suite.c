@@ -51,6 +51,14 @@ void suite_add(gpu_case spec, const char *name_format, ...) {
   rigs[case_count++].spec = spec;
 }
 
+void suite_add_both_passes(const char *name, gpu_case spec) {
+  gpu_case forward = spec;
+  forward.learns = forward.with_dlse = forward.deterministic = false;
+  suite_add(forward, "forward_%s", name);
+  spec.backward = true;
+  suite_add(spec, "backward_%s", name);
+}
+
 static fm_kernel_desc chosen_kernel(void) {
   static const char *const backends[] = {[FM_BACKEND_GPU] = "gpu",
                                          [FM_BACKEND_HOPPER] = "hopper",

@@ -13,6 +13,9 @@
 
 void suite_add(gpu_case spec, const char *name_format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Adds the case as forward_NAME, and as backward_NAME. */
+void suite_add_both_passes(const char *name, gpu_case spec);
+
 #define CASE(name, ...) suite_add((gpu_case){__VA_ARGS__}, "%s", name)
 
 /* The positive number in an environment variable; 1 by default. */
