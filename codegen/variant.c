@@ -43,12 +43,8 @@ static bool learns_pair_bias(const fm_variant *variant) {
   const fm_traits *traits = &variant->traits;
   if (!variant->param_grads || !traits->additive_reads || traits->score_param_grads != 1)
     return false;
-  for (int i = 0; i < traits->tiled_read_count; i++) {
-    const fm_tiled_read *read = &traits->tiled_reads[i];
-    if (variant->tiled_loads[i] == variant->param_grads[0].load)
-      return read->q_steps[read->rank - 1] == 1 && !read->kv_steps[read->rank - 1];
-  }
-  return false;
+  const fm_tiled_read *read = fm_variant_tiled_read(variant, variant->param_grads[0].load);
+  return read && read->q_steps[read->rank - 1] == 1 && !read->kv_steps[read->rank - 1];
 }
 
 static void optimise_score(fm_variant *variant) {
@@ -112,8 +108,10 @@ static void optimise_mask(fm_variant *variant) {
   traits->has_mask = variant->keeps != always;
   traits->mask_uses_batch = (uses & FM_USES_BATCH) != 0;
   traits->mask_uses_head = (uses & FM_USES_HEAD) != 0;
-  traits->mask_is_linear = traits->has_mask && fm_mask_is_linear(work, variant->keeps, true);
-  traits->mask_clamps = !fm_mask_is_linear(work, variant->keeps, false);
+  fm_linearity linearity =
+      traits->has_mask ? fm_mask_linearity(work, variant->keeps) : FM_NONLINEAR;
+  traits->mask_is_linear = linearity != FM_NONLINEAR;
+  traits->mask_clamps = linearity == FM_LINEAR_WITH_CLAMPS;
   traits->mask_registers = fm_split_cost(work, split, FM_MATH_PRECISE).registers +
                            split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
 }

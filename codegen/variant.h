@@ -20,24 +20,23 @@ typedef struct fm_traits {
   bool no_softmax;      /* the score is the weight itself */
   bool sigmoid_weights; /* but for its last step; see templates/abi/scope.h */
   bool backward;
-  bool ordered;           /* q and kv are slots; see templates/abi/order_arguments.h */
-  int word_count;         /* of the mod's kernel argument; see templates/abi/scope.h */
-  int column_words;       /* 32-bit values staged for each key */
-  int diagonal_words;     /* and for each kv - q */
-  int diagonal_cost;      /* instructions for those of one kv - q */
-  int held_registers;     /* for one Head and two Rows */
-  int score_registers;    /* live at once while one score is worked out */
-  int score_cost;         /* instructions for each score, after hoisting */
-  int score_special_ops;  /* those of them that use the special-function unit */
-  int score_loads;        /* tensor reads for each score, after staging */
-  int mask_registers;     /* live at once while one element is tested, hoisted values included */
-  bool bounded_gradients; /* backward: a finite score has finite derivatives */
-  bool unit_dscore;       /* backward: d score_mod / d score is a constant */
-  bool additive_reads;    /* backward: and so is the derivative by each learned read */
-  int score_param_grads;  /* backward: reads of learned tensors in score_mod */
-  int sink_param_grads;   /* and in sink_mod */
-  bool
-      learns_pair_bias; /* whether the only such read is added to the score, as in bias[h, q, kv] */
+  bool ordered;            /* q and kv are slots; see templates/abi/order_arguments.h */
+  int word_count;          /* of the mod's kernel argument; see templates/abi/scope.h */
+  int column_words;        /* 32-bit values staged for each key */
+  int diagonal_words;      /* and for each kv - q */
+  int diagonal_cost;       /* instructions for those of one kv - q */
+  int held_registers;      /* for one Head and two Rows */
+  int score_registers;     /* live at once while one score is worked out */
+  int score_cost;          /* instructions for each score, after hoisting */
+  int score_special_ops;   /* those of them that use the special-function unit */
+  int score_loads;         /* tensor reads for each score, after staging */
+  int mask_registers;      /* live at once while one element is tested, hoisted values included */
+  bool bounded_gradients;  /* backward: a finite score has finite derivatives */
+  bool unit_dscore;        /* backward: d score_mod / d score is a constant */
+  bool additive_reads;     /* backward: and so is the derivative by each learned read */
+  int score_param_grads;   /* backward: reads of learned tensors in score_mod */
+  int sink_param_grads;    /* and in sink_mod */
+  bool learns_pair_bias;   /* whether the only such read is like `+ bias[h, q, kv]` */
   bool learns_by_diagonal; /* whether the first such read is staged for each kv - q */
   float score_bound;       /* |score_mod| never exceeds this, NaN aside; INFINITY when unknown */
   int tiled_read_count;    /* those of score_loads that a template can copy ahead */

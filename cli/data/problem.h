@@ -23,8 +23,7 @@ const char *problem_misuse(const options *given);
 const char *training_misuse(const options *given);
 
 /* Completes a zeroed problem that has been given its mod and on_cpu. Leaves out and lse absent, and
- * under
- * --shape gives q, k and v sizes but no data yet. Free the problem either way. */
+ * under --shape gives q, k and v sizes but no data yet. Free the problem either way. */
 bool problem_describe(const options *given, problem *made);
 
 /* The same, with data in q, k and v. */

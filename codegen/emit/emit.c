@@ -208,10 +208,7 @@ static void emit_tile_test(const fm_variant *variant, fm_text *text) {
 }
 
 static bool is_affine(const fm_variant *variant, fm_id load) {
-  bool found = false;
-  for (int i = 0; i < variant->traits.tiled_read_count; i++)
-    found |= variant->tiled_loads[i] == load;
-  return found;
+  return fm_variant_tiled_read(variant, load) != NULL;
 }
 
 static bool has_own_entries(const fm_variant *variant, fm_id load) {

@@ -50,8 +50,11 @@ static bool is_linear(fm_work *work, fm_id id, budget *left) {
   return true;
 }
 
-bool fm_mask_is_linear(fm_work *work, fm_id mask, bool may_clamp) {
-  budget left = {MOST_OPERATIONS, may_clamp ? MOST_CLAMPS : 0};
-  return !fm_work_facts(work, mask).uses && !work->summary_counts[FM_SIDE_ROW] &&
-         !work->summary_counts[FM_SIDE_COLUMN] && is_linear(work, mask, &left);
+fm_linearity fm_mask_linearity(fm_work *work, fm_id mask) {
+  budget left = {MOST_OPERATIONS, MOST_CLAMPS};
+  if (fm_work_facts(work, mask).uses || work->summary_counts[FM_SIDE_ROW] ||
+      work->summary_counts[FM_SIDE_COLUMN] || !is_linear(work, mask, &left)) {
+    return FM_NONLINEAR;
+  }
+  return left.clamps < MOST_CLAMPS ? FM_LINEAR_WITH_CLAMPS : FM_LINEAR;
 }

@@ -50,6 +50,7 @@ void fm_variant_fold_derivatives(fm_variant *variant, fm_id score);
 
 /* tiled_reads.c: after hoisting. */
 void fm_variant_find_tiled_reads(fm_variant *variant);
+const fm_tiled_read *fm_variant_tiled_read(const fm_variant *variant, fm_id load); /* or NULL */
 
 /* blocks.c: once the mask is normalised. */
 void fm_variant_find_blocks(fm_variant *variant);

@@ -90,8 +90,10 @@ fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask);
  * between those of its first and its last. It is only an estimate. */
 fm_tile_test fm_derive_grid_test(fm_work *work, fm_id mask);
 
-/* linear.c: after the summaries are chosen. A sum with a parameter may pass 32 bits, so a
- * comparison clamps it first. */
-bool fm_mask_is_linear(fm_work *work, fm_id mask, bool may_clamp);
+/* A sum with a parameter may pass 32 bits, so a comparison clamps it first. */
+typedef enum fm_linearity { FM_NONLINEAR, FM_LINEAR_WITH_CLAMPS, FM_LINEAR } fm_linearity;
+
+/* linear.c: after the summaries are chosen. */
+fm_linearity fm_mask_linearity(fm_work *work, fm_id mask);
 
 #endif

@@ -88,3 +88,10 @@ void fm_variant_find_tiled_reads(fm_variant *variant) {
   free(all);
   free(live);
 }
+
+const fm_tiled_read *fm_variant_tiled_read(const fm_variant *variant, fm_id load) {
+  for (int i = 0; i < variant->traits.tiled_read_count; i++) {
+    if (variant->tiled_loads[i] == load) return &variant->traits.tiled_reads[i];
+  }
+  return NULL;
+}

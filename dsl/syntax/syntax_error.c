@@ -5,6 +5,7 @@
 #include "parser.h"
 
 #define NO_LOOPS "there are no loops; write 'sum(term for i in range(N))', or 'any' or 'all'"
+#define NO_MEMBERSHIP "there is no 'in' test; write 'low <= x < high' or 'x == a or x == b'"
 #define NO_BRANCHES "there are no 'if' statements; write 'a if condition else b'"
 
 static const struct {
@@ -23,7 +24,7 @@ static const struct {
     {"lambda", "there is no 'lambda'; write a 'def' at the top level"},
     {"pass", "there is no 'pass'; a 'def' must end with a 'return'"},
     {"is", "there is no 'is'; compare with '==' or '!='"},
-    {"in", "there is no 'in' test; write 'low <= x < high' or 'x == a or x == b'"},
+    {"in", NO_MEMBERSHIP},
     {"\u2264", "write '<=' for '\u2264'"},
     {"\u2265", "write '>=' for '\u2265'"},
     {"\u2260", "write '!=' for '\u2260'"},
@@ -72,6 +73,7 @@ static const char *advice_for(const fm_parser *parser, int kind, const char *exp
   if (kind == ':' && strcmp(expected, "']'") == 0) return "; a tensor cannot be sliced";
   if (kind == ',' && strcmp(expected, "'in'") == 0)
     return "; a 'for' takes one name, so index it, as in 'pair[0]'";
+  if (kind == TOKEN_NOT && strcmp(expected, "a value") != 0) return "; " NO_MEMBERSHIP;
   bool joins = kind == TOKEN_AND || kind == TOKEN_OR || kind == '&' || kind == '|';
   if (joins && strcmp(expected, "a value") == 0) return "; lines continue only inside brackets";
   return "";

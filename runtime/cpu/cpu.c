@@ -39,10 +39,11 @@ typedef struct worker {
 
 static int thread_count(const crew *all) {
   const fm_shape *shape = &all->job->shape;
-  double count = fm_processor_count();
   double elements = (double)shape->batch * shape->heads * shape->q_len * shape->kv_len;
+  double count = elements / ELEMENTS_PER_THREAD;
+  if (count < 2) return 1; /* spares a tiny call the system call below */
   double bytes = all->derivative ? fm_cpu_backward_bytes(all->job, all->derivative) : 0;
-  double bounds[] = {MAX_THREADS, (double)all->tasks, elements / ELEMENTS_PER_THREAD,
+  double bounds[] = {MAX_THREADS, fm_processor_count(), (double)all->tasks,
                      BACKWARD_BUDGET_BYTES / (bytes + 1)};
   for (size_t i = 0; i < sizeof bounds / sizeof *bounds; i++) {
     if (count > bounds[i]) count = bounds[i];
@@ -50,8 +51,7 @@ static int thread_count(const crew *all) {
   return count > 1 ? (int)count : 1;
 }
 
-/* A backward pass deals its tasks out in advance, so that its sums have the same order each time.
- */
+/* A backward pass deals its tasks out in advance, so that its sums always have one order. */
 static void work(void *workers, size_t index) {
   worker *self = (worker *)workers + index;
   crew *all = self->all;

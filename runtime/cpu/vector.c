@@ -19,9 +19,8 @@ void fm_cpu_block_clear(fm_cpu_block block, int64_t first, int64_t count) {
   memset(fm_cpu_row(block, first), 0, (size_t)(count * block.width) * sizeof(double));
 }
 
-double fm_cpu_load(const fm_tensor *tensor, int64_t offset) {
-  const void *data = tensor->data;
-  switch (tensor->dtype) {
+static inline double load(fm_dtype dtype, const void *data, int64_t offset) {
+  switch (dtype) {
     case FM_F32:
       return ((const float *)data)[offset];
     case FM_F16:
@@ -37,9 +36,12 @@ double fm_cpu_load(const fm_tensor *tensor, int64_t offset) {
   }
 }
 
-void fm_cpu_store(const fm_tensor *tensor, int64_t offset, double value) {
-  void *data = tensor->data;
-  switch (tensor->dtype) {
+double fm_cpu_load(const fm_tensor *tensor, int64_t offset) {
+  return load(tensor->dtype, tensor->data, offset);
+}
+
+static inline void store(fm_dtype dtype, void *data, int64_t offset, double value) {
+  switch (dtype) {
     case FM_F32:
       ((float *)data)[offset] = (float)value;
       break;
@@ -60,6 +62,10 @@ void fm_cpu_store(const fm_tensor *tensor, int64_t offset, double value) {
   }
 }
 
+void fm_cpu_store(const fm_tensor *tensor, int64_t offset, double value) {
+  store(tensor->dtype, tensor->data, offset, value);
+}
+
 float *fm_cpu_scale(const fm_tensor *scales, int64_t sequence, int64_t h, fm_cpu_place place) {
   float *data = scales->data;
   if (scales->rank == 3) return data + fm_cpu_offset(scales, place.batch, h, place.row);
@@ -70,12 +76,12 @@ float *fm_cpu_scale(const fm_tensor *scales, int64_t sequence, int64_t h, fm_cpu
 
 void fm_cpu_load_row(const fm_tensor *tensor, int64_t offset, double *row) {
   for (int64_t d = 0; d < tensor->sizes[3]; d++)
-    row[d] = fm_cpu_load(tensor, offset + d * tensor->strides[3]);
+    row[d] = load(tensor->dtype, tensor->data, offset + d * tensor->strides[3]);
 }
 
 void fm_cpu_store_row(const fm_tensor *tensor, int64_t offset, const double *row, double factor) {
   for (int64_t d = 0; d < tensor->sizes[3]; d++) {
-    fm_cpu_store(tensor, offset + d * tensor->strides[3], row ? factor * row[d] : 0);
+    store(tensor->dtype, tensor->data, offset + d * tensor->strides[3], row ? factor * row[d] : 0);
   }
 }
 

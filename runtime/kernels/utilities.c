@@ -17,11 +17,11 @@ void fm_utility_label(fm_utility_key key, char *label) {
 static fm_jit_source source_of(fm_utility_key key, char *variant) {
   int arch = key.arch;
   fm_dtype dtype = (fm_dtype)key.dtype;
-  (void)snprintf(variant, VARIANT_SIZE,
-                 "#pragma once\n#include \"templates/mod/basics.h\"\n#define FM_ARCH %d\n#define "
-                 "FM_ELEMENT_BYTES %zu\n#define FM_PTX_TYPE \"%s\"\n"
-                 "namespace fm::config {\nconstexpr bool kBfloat16 = %d;\n}\n",
-                 arch, fm_dtype_size(dtype), dtype == FM_BF16 ? "bf16" : "f16", dtype == FM_BF16);
+  (void)snprintf(
+      variant, VARIANT_SIZE,
+      "#pragma once\n#include \"templates/mod/basics.h\"\n#define FM_ARCH %d\n#define "
+      "FM_ELEMENT_BYTES %zu\nnamespace fm::config {\nconstexpr bool kBfloat16 = %d;\n}\n",
+      arch, fm_dtype_size(dtype), dtype == FM_BF16);
   return (fm_jit_source){.main_file = fm_utility_of(key.kind)->main_file,
                          .variant = variant,
                          .files = fm_templates,

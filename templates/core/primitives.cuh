@@ -179,11 +179,19 @@ FM_DEVICE void load_transposed(unsigned *half2s, unsigned address) {
 }
 
 // Adds a . b to c, from Ampere on.
+template <bool kBfloat16 = config::kBfloat16>
 FM_DEVICE void mma_m16n8k16(float *c, const unsigned *a, const unsigned *b) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." FM_PTX_TYPE "." FM_PTX_TYPE
-               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#define FM_MMA(type)                                                                  \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                       \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (kBfloat16) {
+    FM_MMA("bf16");
+  } else {
+    FM_MMA("f16");
+  }
+#undef FM_MMA
 }
 
 FM_DEVICE unsigned bits_of(float x) { return __float_as_uint(x); }

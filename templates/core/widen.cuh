@@ -44,10 +44,10 @@ FM_DEVICE unsigned even_i8_as_bf16(unsigned word) {
   return multiply_add_bf16x2((word & 0x00800080) | upper, kMinusOne, (word & 0x007f007f) | upper);
 }
 
-// Makes two pairs of Elements of a word's four bytes. With kScaled they are multiplied and rounded.
-template <int kStored, bool kScaled = false>
+// Makes two 16-bit pairs of a word's four bytes. With kScaled they are multiplied and rounded.
+template <int kStored, bool kScaled = false, bool kBfloat16 = config::kBfloat16Operands>
 FM_DEVICE void widen_bytes(unsigned word, unsigned *half2s, float scale = 1.0f) {
-  if constexpr (kStored == FM_STORED_I8 && config::kBfloat16Operands && !kScaled) {
+  if constexpr (kStored == FM_STORED_I8 && kBfloat16 && !kScaled) {
     half2s[0] = even_i8_as_bf16(permute_bytes(word, 0, 0x4140));
     half2s[1] = even_i8_as_bf16(permute_bytes(word, 0, 0x4342));
     return;
@@ -56,7 +56,7 @@ FM_DEVICE void widen_bytes(unsigned word, unsigned *half2s, float scale = 1.0f) 
   half2s[1] = pair_as_f16<kStored, 1>(word);
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    if (!config::kBfloat16Operands && !kScaled) break;
+    if (!kBfloat16 && !kScaled) break;
     float first = fm_widen_f16((unsigned short)half2s[i]), second = fm_widen_f16(half2s[i] >> 16);
     half2s[i] = kScaled ? pack_half2(first * scale, second * scale) : pack_half2(first, second);
   }

@@ -46,20 +46,8 @@ FM_DEVICE void load_warp_queries(const QueryTile &tile, WarpQueries &queries) {
   }
 }
 
-// V may be in f16 beside a bf16 q, but K cannot, since q may lie outside the range of f16.
-FM_DEVICE void add_key_bytes(float *block, const unsigned *queries, unsigned bytes) {
-  unsigned wide[2];
-  widen_bytes<FM_KV_STORED>(bytes, wide);
-  if constexpr (config::kBfloat16 == config::kBfloat16Operands) {
-    mma_m16n8k16(block, queries, wide);
-  } else {
-    for (unsigned &pair : wide)
-      pair = pack_half2(fm_widen_f16((unsigned short)pair), fm_widen_f16(pair >> 16));
-    mma_m16n8k16_bf16(block, queries, wide);
-  }
-}
-
-// Q.K for the tile's keys from `first` on.
+// Q.K for the tile's keys from `first` on. V may be in f16 beside a bf16 q, but K cannot, since q
+// may lie outside the range of f16.
 FM_DEVICE Scores find_scores(const WarpQueries &queries, const KeyTile &tile, int first) {
   const unsigned row = first + lane_index() % 8 + lane_index() / 16 * 8;
   Scores scores = {};
@@ -73,7 +61,9 @@ FM_DEVICE Scores find_scores(const WarpQueries &queries, const KeyTile &tile, in
       for (int i = 0; i < 4; ++i) {
         float *block = scores.values + key / 2 + i / 2 * kBlockValues;
         if constexpr (kHasBytes) {
-          add_key_bytes(block, queries.half2s + (k + i % 2 * kDepth) / 4, words[i]);
+          unsigned wide[2];
+          widen_bytes<FM_KV_STORED, false, config::kBfloat16>(words[i], wide);
+          mma_m16n8k16(block, queries.half2s + (k + i % 2 * kDepth) / 4, wide);
         } else if (i % 2 == 0) {
           mma_m16n8k16(block, queries.half2s + k / 4, words + i);
         }
@@ -102,8 +92,8 @@ FM_DEVICE void add_values(const PackedFragment<kScoreColumns> &weights, const Va
           unsigned even[2], odd[2];
           widen_interleaved<FM_KV_STORED>(words[i], even[0], odd[0]);
           widen_interleaved<FM_KV_STORED>(words[i + 1], even[1], odd[1]);
-          mma_m16n8k16(block, left, even);
-          mma_m16n8k16(block + kBlockValues, left, odd);
+          mma_m16n8k16<config::kBfloat16Operands>(block, left, even);
+          mma_m16n8k16<config::kBfloat16Operands>(block + kBlockValues, left, odd);
         } else {
           mma_m16n8k16(block, left, words + i);
         }

@@ -140,7 +140,7 @@ FM_DEVICE void prefetch_first_tile(const fm_forward_args &args, const Words &mod
   Box box = box_at(problem.keys, found.work_tile.cols(problem), tile.col, config::kTileN,
                    found.kv_head, found.work_tile.b);
   const int first = lane_index() * args.box_rows;
-  if (first >= box.valid || args.gathered_page_size.value) return;
+  if (first >= box.valid || gathers_pages(args)) return;
   if (FM_RAGGED && args.pages.table) box = BoxCopier::box_in_page(args, box, first);
   KeyTile::prefetch(maps.k, box);
   ValueTile::prefetch(maps.v, box);

@@ -182,10 +182,13 @@ FM_DEVICE void load_scales(const fm_scales &scales, const fm_pages &pages, Box t
   sync_warp();
 }
 
+FM_DEVICE bool gathers_pages(const fm_forward_args &args) {
+  return FM_RAGGED && args.gathered_page_size.value;
+}
+
 // The arrivals that complete the load of a tile of K or V.
 FM_DEVICE int loader_arrivals(const fm_forward_args &args) {
-  const bool gathers = FM_ORDERED || (FM_RAGGED && args.gathered_page_size.value);
-  return gathers || FM_TOKEN_SCALES ? kGatherArrivals : 1;
+  return FM_ORDERED || gathers_pages(args) || FM_TOKEN_SCALES ? kGatherArrivals : 1;
 }
 
 // V trails K by a step, which is the order in which consumers need them. V's own loader keeps to
@@ -257,7 +260,7 @@ FM_DEVICE void run_loader(const fm_forward_args &args, const fm_tensor_maps &map
                           ForwardStorage &shared) {
   if constexpr (FM_ORDERED) {
     load_tiles<kLoadsKeys, kLoadsValues, SlotGatherer>(args, maps, shared);
-  } else if (FM_RAGGED && args.gathered_page_size.value) {
+  } else if (gathers_pages(args)) {
     load_tiles<kLoadsKeys, kLoadsValues, Gatherer>(args, maps, shared);
   } else {
     load_tiles<kLoadsKeys, kLoadsValues, BoxCopier>(args, maps, shared);

@@ -179,15 +179,6 @@ FM_DEVICE void store_matrices(unsigned address, const unsigned *half2s) {
                : "memory");
 }
 
-// mma_m16n8k16() in bf16, for a kernel whose other operands are f16.
-FM_DEVICE void mma_m16n8k16_bf16(float *c, const unsigned *a, const unsigned *b) {
-  asm volatile(
-      "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32"
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
 // Named barriers between two warpgroups. Barrier 0 is sync_block()'s.
 FM_DEVICE void named_barrier_sync(int id) {
   asm volatile("bar.sync %0, 256;" ::"r"(id) : "memory");

@@ -15,7 +15,7 @@ FM_DEVICE void widen_panels(Tile &tile, const TileScales *scales) {
   struct alignas(8) Narrow {
     unsigned words[2];
   };
-  constexpr int kRoomySteps = kScaled && FM_KEY_LISTS ? 4 : 8;  // or it spills
+  constexpr int kRoomySteps = kScaled ? 4 : 8;  // scales take registers too
   constexpr int kRowStep = 16, kBatchRows = kRowStep * (kWidenerRegisters > 64 ? kRoomySteps : 2);
   const unsigned group = thread_index() % 128 / 8, lane = thread_index() % 8;
   const unsigned own_row = (group & 8) | (group & 1) << 2 | (group >> 1 & 3);

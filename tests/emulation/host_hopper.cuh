@@ -1,4 +1,4 @@
-// Takes the place of hopper_primitives.cuh and wgmma.cuh. It follows fragment.cuh.
+// Takes the place of sm90/primitives.cuh and sm90/wgmma.cuh. It follows fragment.cuh.
 #pragma once
 #include "tests/emulation/hopper.h"
 
@@ -65,9 +65,6 @@ inline void prefetch_map(const fm_tensor_map &) {}
 inline void prefetch_bytes(const void *, unsigned) {}
 inline void prefetch_tensor(const fm_tensor_map &, Corner) {}
 inline void fence_for_async_reads() {}
-inline void mma_m16n8k16_bf16(float *c, const unsigned *a, const unsigned *b) {
-  emulated_mma_m16n8(16, true, c, a, b);
-}
 
 inline void named_barrier_sync(int id) { emulated_named_barrier(id, 256, true); }
 inline void sync_warpgroup(int id) { emulated_named_barrier(id, 128, true); }

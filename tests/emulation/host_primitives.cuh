@@ -1,4 +1,4 @@
-// Takes the place of primitives.cuh and portable_primitives.cuh. It follows variant.cuh.
+// Takes the place of core/primitives.cuh and portable/primitives.cuh. It follows variant.cuh.
 #pragma once
 #include "tests/emulation/instructions.h"
 
@@ -193,11 +193,10 @@ inline void load_transposed(unsigned *half2s, unsigned address) {
   emulated_ldmatrix(half2s, address, true);
 }
 
-#ifdef FM_FP8  // only an attention kernel's configuration says what its operands are
-inline void mma_m16n8k16(float *c, const unsigned *a, const unsigned *b) {
-  emulated_mma_m16n8(16, config::kBfloat16Operands, c, a, b);
+template <bool kBfloat16 = config::kBfloat16>
+void mma_m16n8k16(float *c, const unsigned *a, const unsigned *b) {
+  emulated_mma_m16n8(16, kBfloat16, c, a, b);
 }
-#endif
 inline void mma_m16n8k8(float *c, const unsigned *a, const unsigned *b) {
   emulated_mma_m16n8(8, false, c, a, b);
 }
