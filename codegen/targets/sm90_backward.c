@@ -138,6 +138,14 @@ static fm_status follow_blocks(const fm_config *usual, const fm_traits *traits,
   return fm_backward_add(&config, list, fault);
 }
 
+/* A block takes a key head's tiles in a row, so each key head must have the same number, and all of
+ * its query heads one mask. */
+static bool can_own_dq(const fm_config *usual) {
+  const fm_launch_config *launch = &usual->launch;
+  return !(launch->spec.features & FM_FEATURE_RAGGED) && !launch->mask_uses_head &&
+         !launch->ordered && usual->query_parts == 1 && !is_cramped(usual);
+}
+
 fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *traits,
                                    fm_config_list *list, fm_fault *fault) {
   FM_TRY(fm_config_check_hopper(spec, fault));
@@ -151,9 +159,7 @@ fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *
   fm_backward_estimate(&config, traits, PRODUCTS_PER_CYCLE);
   FM_TRY(fm_backward_add(&config, list, fault));
   if (fm_config_follows_blocks(spec, traits)) FM_TRY(follow_blocks(&config, traits, list, fault));
-  /* Every tile of keys must meet every tile of queries, so that the first and last are known. */
-  if (fm_config_has_plan(&config.launch) || config.query_parts > 1 || is_cramped(&config))
-    return FM_OK;
+  if (!can_own_dq(&config)) return FM_OK;
   /* Staged diagonals leave no registers for the earlier sums of 128 queries. */
   int queries = traits->diagonal_words ? 64 : config.launch.tile_kv;
   config = configure_hopper(spec, traits, 128, queries, true);

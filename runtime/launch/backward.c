@@ -182,7 +182,7 @@ static int64_t dk_tiles(const fm_launch_config *config, const fm_tiling *tiling,
 
 static int64_t turn_columns(const fm_launch_config *config, const fm_shape *shape,
                             const tile_counts *queries) {
-  if (!config->orders_dq || !config->has_mask) return 0;
+  if (!(config->orders_dq || config->owns_dq) || !config->has_mask) return 0;
   if (config->mask_uses_head) return queries->stored;
   bool by_batch = config->mask_uses_batch || (config->spec.features & FM_FEATURE_RAGGED);
   return by_batch || !shape->batch ? queries->per_head : queries->per_sequence;
@@ -404,10 +404,11 @@ static bool runs_in_pass(const fm_launch_config *config, int pass) {
   return pass || !is_deterministic(config) || has_fixed_point_tiles(config) || config->learns_score;
 }
 
-/* A block that owns its dQ leaves the last kernel only learned tensors, or a dQ without keys. */
+/* A block that owns its dQ leaves the last kernel only learned tensors, and the queries that meet
+ * no key. */
 static bool converts(const backward_launch *self) {
   return !self->config->owns_dq || self->layout.bytes > self->layout.learned ||
-         !self->args.walk.schedule.work_tiles;
+         !self->args.walk.schedule.work_tiles || self->args.follows_plan;
 }
 
 static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {

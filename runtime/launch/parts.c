@@ -206,7 +206,7 @@ fm_schedule fm_schedule_of(const fm_device *device, const fm_launch_config *conf
       fm_divide_up((int64_t)TAIL_WAVES * device->multiprocessors * config->resident_blocks,
                    tiling->rows * tiling->groups_per_kv_head);
   int64_t cached = device->l2_bytes / 3L * 2 / (stream_bytes + 1);
-  bool uneven = config->has_mask || fm_config_has_plan(config);
+  bool uneven = (config->has_mask || fm_config_has_plan(config)) && !config->owns_dq;
   int64_t tail = uneven ? fm_clamp(fm_clamp(wanted, 1, cached), 1, streams) : 1;
   int64_t splits = fm_even_split_count(config, shape, tiling, device->multiprocessors);
   return (fm_schedule){

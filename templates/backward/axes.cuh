@@ -88,10 +88,13 @@ FM_DEVICE QueryStats &stats_of(const fm_backward_args &args, unsigned tile) {
   return static_cast<QueryStats *>(args.stats)[tile];
 }
 
-// Heads and sequences that the mask does not tell apart share their turns.
+constexpr bool kPlansByBatch = config::kMaskUsesBatch || FM_RAGGED;
+
+// Heads and sequences that the mask does not tell apart share their turns. For a block that owns
+// its dQ, a turn is the step's kFirstKeys and kLastKeys.
 FM_DEVICE unsigned short &planned_turn(const fm_backward_args &args, Sequence sequence, int h,
                                        int row, int query) {
-  if (!config::kMaskUsesBatch && !FM_RAGGED) sequence.b = 0;
+  if (!kPlansByBatch) sequence.b = 0;
   unsigned column = query_tile_number(args, sequence, config::kMaskUsesHead ? h : 0, query);
   return args.turns[(long long)row * args.turn_columns + column];
 }
@@ -103,7 +106,7 @@ struct alignas(16) Step {
     kEndsHead = 2,
     kEndsWorkTile = 4,
     kMasked = 8,
-    kFirstKeys = 16,  // of the head, in a block that owns its dQ
+    kFirstKeys = 16,  // to meet these queries, in a block that owns its dQ
     kLastKeys = 32,
     kEndsBlock = 64,  // not a step
     kFlagBits = 7,
@@ -137,16 +140,19 @@ class StepWalk {
       step.flags |= Step::kMasked;
     }
     Extent keys = work_tile.rows(args.walk.problem);
-    if constexpr (config::kOwnsDq) {
+    [[maybe_unused]] auto turn = [&]() -> unsigned {
+      const unsigned row = unsigned(work_tile.row - keys.first) / kTileKeys;
+      return kReadsRuns ? planned_turn(args, work_tile, step.head(work_tile), row, step.tile.col)
+                        : row;
+    };
+    if constexpr (config::kOwnsDq && kReadsRuns) {
+      step.flags |= turn();
+    } else if constexpr (config::kOwnsDq) {
       step.flags |= (work_tile.row == keys.first) * Step::kFirstKeys |
                     (keys.end - work_tile.row <= kTileKeys) * Step::kLastKeys;
     }
 #if FM_ORDERS_DQ
-    step.own_turn = unsigned(work_tile.row - keys.first) / kTileKeys;
-    if constexpr (kReadsRuns) {
-      step.own_turn =
-          planned_turn(args, work_tile, step.head(work_tile), step.own_turn, step.tile.col);
-    }
+    step.own_turn = turn();
 #endif
     flags_ &= ~Step::kStartsHead;
     if (!tiles_.done()) return step;

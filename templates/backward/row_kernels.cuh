@@ -57,9 +57,8 @@ FM_DEVICE void prepare_queries(const fm_backward_args &args, const Words &mod,
   Preparation<FM_ROW_THREADS>(args, mod, task.sequence, task.head).run(first, stats_of(args, tile));
   if (QueryStats &stats = stats_of(args, tile); thread_index() == 0)
     stats.turns_taken = stats.keys_done = stats.is_converted = 0;
-  if constexpr (config::kOrdersDq) {
-    if (kReadsRuns && args.follows_plan && thread_index() < 32)
-      deal_turns(args, task.sequence, task.head, first);
+  if constexpr (FM_FOLLOWS_KEYS && kReadsRuns) {
+    if (args.follows_plan && thread_index() < 32) deal_turns(args, task.sequence, task.head, first);
   }
 }
 
@@ -157,8 +156,12 @@ FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &tas
   if (FM_KEY_LISTS) return;
   Extent queries = task.sequence.cols(args.walk.problem);
   int first = queries.first + task.offset;
-  // A block that owns its dQ has written it, unless there were no keys.
-  if (first >= queries.stop || (config::kOwnsDq && args.walk.schedule.work_tiles)) return;
+  if (first >= queries.stop) return;
+  // A block that owns its dQ has written every tile that met some keys.
+  if (config::kOwnsDq && args.walk.schedule.work_tiles &&
+      (!kReadsRuns || Visitors(args, task.sequence, task.head, first).exist())) {
+    return;
+  }
   unsigned tile = query_tile_number(args, task.sequence, task.head, first);
   if (kConvertsEarly && stats_of(args, tile).is_converted) return;
   convert_tile<kTileQueries, config::kHeadDim>(args.dq_accum, tile,

@@ -132,7 +132,7 @@ struct RowSorter {
       return fm_row_size{size.tiles, size.runs};
     };
 
-    if constexpr (FM_ORDERS_DQ) {  // its turns follow the keys
+    if constexpr (FM_FOLLOWS_KEYS) {  // see backward/turns.cuh
       for (int row = thread_index(); row < rows.count; row += FM_PLAN_THREADS) {
         plan.order[rows.first + row] = {b, row, size_of(row)};
       }

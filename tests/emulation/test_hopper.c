@@ -62,6 +62,8 @@ int main(void) {
            SHAPE(1, 2, 1, 1100, 20, 16));
   CASE("backward_whole_heads", .example = "dense", .backward = true, .config = 2,
        SHAPE(2, 4, 2, 70, 260, 72));
+  CASE("backward_whole_heads_masked", .source = GAPS_MOD, .backward = true, .config = 2,
+       SHAPE(3, 2, 1, 270, 390, 72));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   ONCE("language_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
   ONCE("language_sigmoid", .source = SIGMOID_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));

@@ -92,6 +92,12 @@
       "score + sin(0.3 * (q - kv)) + (kv - q) / 64 + keys[kv] + gain[h] * " \
       "sum(tanh(score * (1 + i / 32) - i / 16) for i in range(60)) / 128")
 
+/* Tiles of queries begin and end at different tiles of keys, and some of each meet none. */
+#define GAPS_MOD                                                                                   \
+  MASK(                                                                                            \
+      "(q // 128 + kv // 128 + b) % 3 < 2 and q // 128 != b % 4 and kv // 128 != 2 - b and q % 7 " \
+      "> 0")
+
 #define DENSE_BIAS_MOD "bias: bf16[B, H, Q_LEN, KV_LEN]\n" SCORE("score + bias[b, h, q, kv]")
 
 /* Two tiled reads: one runs backwards and wraps at the diagonal, and one is of single bytes. */

@@ -180,10 +180,15 @@ static void add_schedules(void) {
     SCHEDULE("wide_heads", CAUSAL, .config = 1, SHAPE(1, 4, 1, 330, 330, 256));
     SCHEDULE("cramped", CAUSAL, .config = 1, .dtype = FM_BF16, SHAPE(1, 4, 2, 330, 400, 192, 128));
     SCHEDULE("whole_heads", DENSE, .config = 2, SHAPE(50, 6, 3, 140, 270, 8));
+    SCHEDULE("whole_heads_causal", CAUSAL, .config = 2, SHAPE(50, 6, 3, 270, 400, 8));
+    SCHEDULE("whole_heads_with_gaps", .source = GAPS_MOD, .config = 2,
+             SHAPE(70, 4, 2, 400, 520, 8));
     SCHEDULE("whole_heads_learned", .source = SHARED_TABLES_MOD, .learns = true, .config = 2,
              SHAPE(2, 2, 1, 140, 270, 72));
   }
   BACKWARD("whole_heads_without_keys", DENSE, .config = 2, SHAPE(2, 2, 1, 70, 0, 8));
+  BACKWARD("whole_heads_of_many_tiles", .source = GAPS_MOD, .config = 2,
+           SHAPE(3, 1, 1, 400, 4500, 8));
   BACKWARD("whole_heads_of_one_tile", DENSE, .config = 2, SHAPE(2, 2, 1, 300, 77, 8));
 }
 
