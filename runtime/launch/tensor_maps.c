@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 /* Values of the Driver API's enums. */
-enum { MAP_UINT8 = 0, MAP_UINT16 = 1, MAP_SWIZZLE_128B = 3, MAP_L2_PROMOTION_128B = 2 };
+enum { MAP_UINT8 = 0, MAP_UINT16 = 1, MAP_SWIZZLE_128B = 3 };
+enum { MAP_L2_PROMOTION_64B = 1, MAP_L2_PROMOTION_128B, MAP_L2_PROMOTION_256B };
 
 static int element_bytes(const fm_tensor *tensor) {
   return (int)fm_dtype_size((fm_dtype)tensor->dtype);
@@ -72,6 +73,13 @@ static void add_dimension(map_shape *map, int64_t size, int64_t stride, int box)
   map->box[map->rank++] = (uint32_t)box;
 }
 
+/* L2 fetches the largest pieces that a row is made of. */
+static int l2_promotion(const fm_tensor *tensor) {
+  int64_t row = element_bytes(tensor) * tensor->sizes[3];
+  if (row % 256 == 0) return MAP_L2_PROMOTION_256B;
+  return row % 128 == 0 ? MAP_L2_PROMOTION_128B : MAP_L2_PROMOTION_64B;
+}
+
 fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
                         const fm_tensor *tensor, int rows, int heads, fm_tensor_map *map,
                         fm_fault *fault) {
@@ -98,5 +106,5 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
   return FM_CU(driver, fault, cuTensorMapEncodeTiled, map,
                element_bytes(tensor) == 1 ? MAP_UINT8 : MAP_UINT16, shape.rank, tensor->data,
                shape.sizes, shape.strides + 1, shape.box, steps, 0, MAP_SWIZZLE_128B,
-               MAP_L2_PROMOTION_128B, 0);
+               l2_promotion(tensor), 0);
 }
