@@ -17,10 +17,8 @@ static int row_bytes(int columns, int element_bytes) {
   return fm_round_up(columns * element_bytes, FM_TMA_BYTES);
 }
 
-/* Every kernel costs a compile, so it is listed only for the calls that read a cache. */
 static bool suits(const fm_kernel_spec *spec) {
-  return ((spec->features & FM_FEATURE_RAGGED) || spec->kv_dtype) &&
-         fm_larger(spec->head_dim, spec->value_dim) <= WIDEST_HEAD &&
+  return fm_larger(spec->head_dim, spec->value_dim) <= WIDEST_HEAD &&
          (spec->head_dim + spec->value_dim) * fm_spec_kv_bytes(spec) <= MOST_ROW_BYTES;
 }
 
