@@ -22,14 +22,17 @@ static int panel_bytes(int rows, int columns) {
 /* BackwardStorage. */
 static int hopper_bytes(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
-  int row = panel_bytes(1, launch->spec.head_dim) + panel_bytes(1, launch->spec.value_dim);
+  int key_row = panel_bytes(1, launch->spec.head_dim),
+      value_row = panel_bytes(1, launch->spec.value_dim);
+  int keys = launch->tile_q *
+             ((config->kv_stages + config->spare_keys) * key_row + config->kv_stages * value_row);
   int scores =
       config->query_parts * config->ds_stages * panel_bytes(launch->tile_q, launch->tile_kv);
   int dq = config->stages_dq * launch->tile_kv * config->head_part * 4;
   int places = config->stages_places * 8 * (launch->tile_kv + FM_WARP_TILE_ROWS);
   int stats = fm_backward_stats_bytes(launch);
-  return fm_round_up(config->kv_stages * launch->tile_q * row +
-                         config->q_stages * (launch->tile_kv * row + stats) + scores + dq +
+  return fm_round_up(keys + config->q_stages * (launch->tile_kv * (key_row + value_row) + stats) +
+                         scores + dq +
                          CONSUMER_WARPS * (fm_config_stage_bytes(traits, launch->tile_kv) +
                                            fm_config_tiled_bytes(config, traits) + places) +
                          (launch->spec.features & FM_FEATURE_RAGGED ? RAGGED_BOOKKEEPING_BYTES
@@ -62,12 +65,18 @@ static void try_buffers(fm_config *config, const fm_traits *traits, int *count, 
   if (hopper_bytes(config, traits) > HOPPER_SHARED_LIMIT) *count = before;
 }
 
-/* It was timed on plain scores. */
+/* It was timed to gain on plain scores, and on those that read no tensor for each pair where tiles
+ * of 64 queries leave the registers. Ragged and deterministic kernels gained nothing. */
 static bool gains_by_staggering(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
-  bool is_plain = !traits->score_cost && launch->spec.features == FM_FEATURE_BACKWARD;
-  bool has_room = config->overlap && config->stages_dq && config->ds_stages == 2;
-  return is_plain && has_room && config->query_parts == 1 && !is_cramped(config);
+  if (!config->stages_dq || config->ds_stages < 2 || config->query_parts > 1 ||
+      is_cramped(config) || (launch->spec.features & ~FM_FEATURE_DROPOUT) != FM_FEATURE_BACKWARD) {
+    return false;
+  }
+  bool is_plain = !traits->score_cost && config->overlap;
+  bool reads = traits->score_loads || traits->score_param_grads || traits->column_words ||
+               traits->diagonal_words;
+  return is_plain || (!reads && launch->tile_kv == 64 && config->cheap_score);
 }
 
 /* Wider heads cannot spare the producer the registers. */
@@ -103,8 +112,10 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
     try_buffers(&config, traits, &config.stages_places, 1);
   try_buffers(&config, traits, &config.kv_stages, 2);
   try_buffers(&config, traits, &config.q_stages, 3);
+  /* K is needed until a work tile's last product, and V is free some products earlier. */
+  if (config.kv_stages == 1) try_buffers(&config, traits, &config.spare_keys, 1);
   config.staggers = gains_by_staggering(&config, traits);
-  if (config.staggers) config.overlap = 1;
+  if (config.staggers) config.overlap = fm_smaller(config.overlap, 1);
   config.launch.shared_bytes = hopper_bytes(&config, traits);
   return config;
 }

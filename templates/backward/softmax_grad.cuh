@@ -125,7 +125,8 @@ class SoftmaxGrad {
  private:
   // Each has its own copy of the loop over elements, and takes whatever the one before it takes.
   enum Care { kFullTile, kMaskedTile, kAnyScore };
-  static constexpr bool kHoldsOffsets = config::kStaggers && kWarpQueries == 64;  // has the room
+  static constexpr bool kHoldsOffsets =
+      config::kStaggers && config::kOverlap && kWarpQueries == 64;  // has the room
   static constexpr bool kHasMaskedForm = variant::kHasMask && config::kCheapScore;
 
   FM_DEVICE Scope scope() const { return make_scope(args_.walk.problem, mod_, work_tile_, h_); }
