@@ -28,6 +28,7 @@ typedef struct fm_config {
   int long_score; /* whether the score's code runs in a loop, instead of being copied for each */
   /* Backward kernels. */
   int query_parts;     /* warps that share a warp tile of keys */
+  int overlaps_half;   /* whether, with no overlap, half of P goes ahead of dP all the same */
   int spare_keys;      /* whether K has a stage more than V */
   int ds_stages;       /* buffers for dS */
   int stages_dq;       /* whether dQ leaves through shared memory */

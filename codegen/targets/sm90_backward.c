@@ -100,6 +100,7 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
                   fm_backward_has_dropout(&config.launch);
   config.overlap = one_pass ? 0 : config.query_parts == 1 ? 2 : 1;
   while (config.overlap && !fits_consumer(&config, traits)) --config.overlap;
+  config.overlaps_half = !one_pass && !config.overlap && config.cheap_score && !is_cramped(&config);
   config.q_stages = 2;
   config.kv_stages = config.ds_stages = 1;
   try_buffers(&config, traits, &config.copies_tiles, fm_config_may_copy_tiles(spec, traits));
