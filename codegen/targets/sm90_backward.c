@@ -150,12 +150,13 @@ static fm_status follow_blocks(const fm_config *usual, const fm_traits *traits,
   return fm_backward_add(&config, list, fault);
 }
 
-/* A block takes a key head's tiles in a row, so each key head must have the same number, and all of
- * its query heads one mask. */
+/* A block takes a key head with all of its query heads, so those must share their mask. A ragged
+ * kernel's consumers have fewer registers, and spill at a head dim of 128. */
 static bool can_own_dq(const fm_config *usual) {
   const fm_launch_config *launch = &usual->launch;
-  return !(launch->spec.features & FM_FEATURE_RAGGED) && !launch->mask_uses_head &&
-         !launch->ordered && usual->query_parts == 1 && !is_cramped(usual);
+  bool is_ragged = launch->spec.features & FM_FEATURE_RAGGED;
+  return !launch->mask_uses_head && !launch->ordered && usual->query_parts == 1 &&
+         !is_cramped(usual) && !(is_ragged && usual->head_part + usual->value_part > 192);
 }
 
 fm_status fm_configs_sm90_backward(const fm_kernel_spec *spec, const fm_traits *traits,

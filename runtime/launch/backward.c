@@ -408,7 +408,7 @@ static bool runs_in_pass(const fm_launch_config *config, int pass) {
  * no key. */
 static bool converts(const backward_launch *self) {
   return !self->config->owns_dq || self->layout.bytes > self->layout.learned ||
-         !self->args.walk.schedule.work_tiles || self->args.follows_plan;
+         !self->args.walk.schedule.work_tiles || fm_config_has_plan(self->config);
 }
 
 static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {

@@ -12,8 +12,8 @@ enum {
   OWNED_STEP_CYCLES = 3200, /* for a block that owns its dQ to read and write its sums */
 };
 
-/* Under a mask, the share of those steps that is taken to remain. */
-static const double MASKED_SHARE = 0.7;
+/* Under a mask or with uneven lengths, the share of those steps that is taken to remain. */
+static const double SKIPPING_SHARE = 0.7;
 
 double fm_estimate_backward_cycles(const fm_launch_config *config, const fm_shape *shape,
                                    int multiprocessors, fm_may_keep *may_keep, void *user) {
@@ -33,7 +33,8 @@ double fm_estimate_backward_cycles(const fm_launch_config *config, const fm_shap
     bytes += heads * query_tiles * config->tile_kv * spec->head_dim * ACCUM_TRAFFIC_BYTES;
   double step = config->tile_cycles;
   if (config->owns_dq)
-    step += OWNED_STEP_CYCLES * (config->has_mask ? MASKED_SHARE : 1) * (key_tiles - 1) / key_tiles;
+    step += OWNED_STEP_CYCLES * (fm_config_has_plan(config) ? SKIPPING_SHARE : 1) *
+            (key_tiles - 1) / key_tiles;
   if (config->short_sequences) step += (double)SHORT_STEP_LATENCY / config->resident_blocks;
   double cycles = heads * key_tiles * query_tiles * step +
                   kv_heads * key_tiles * config->row_cycles + bytes / BYTES_PER_CYCLE;

@@ -22,7 +22,8 @@ static fm_tiling tiling_with(int heads, const fm_launch_config *config, const fm
                       .kv_tiles = fm_divide_up(shape->kv_len, config->tile_kv)};
   tiling.rows = fm_divide_up(shape->q_len, tiling.tile_queries);
   int64_t shared_rows = (int64_t)shape->packed_queries / tiling.tile_queries + shape->batch;
-  tiling.shares_rows = shape->packed_queries && shared_rows < tiling.rows * shape->batch;
+  tiling.shares_rows =
+      shape->packed_queries && shared_rows < tiling.rows * shape->batch && !config->owns_dq;
   if (tiling.shares_rows) tiling.rows = shared_rows;
   if (shape->kv_heads)
     tiling.groups_per_kv_head = fm_divide_up(shape->heads / shape->kv_heads, heads);

@@ -112,7 +112,7 @@ struct alignas(16) Step {
     kFlagBits = 7,
   };
   Tile tile;
-  unsigned number;  // of the tile
+  unsigned number;  // of the tile, in the workspace
   unsigned flags;   // under the head's place in the work tile
 #if FM_ORDERS_DQ
   unsigned own_turn;

@@ -158,7 +158,7 @@ FM_DEVICE void convert_queries(const fm_backward_args &args, const TileTask &tas
   int first = queries.first + task.offset;
   if (first >= queries.stop) return;
   // A block that owns its dQ has written every tile that met some keys.
-  if (config::kOwnsDq && args.walk.schedule.work_tiles &&
+  if (config::kOwnsDq && first < queries.end && task.sequence.rows(args.walk.problem).length() &&
       (!kReadsRuns || Visitors(args, task.sequence, task.head, first).exist())) {
     return;
   }

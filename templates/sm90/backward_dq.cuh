@@ -10,6 +10,14 @@
 
 namespace fm {
 
+// A block that owns its dQ has totals of its own, which each of its key heads uses in turn.
+FM_DEVICE unsigned owned_tile_number(const fm_backward_args &args, const WorkTile &work_tile,
+                                     const Step &step) {
+  unsigned head = block_index() * args.walk.schedule.group + (step.flags >> Step::kFlagBits);
+  unsigned query = step.tile.col - work_tile.cols(args.walk.problem).first;
+  return head * args.query_tiles.per_sequence + query / kTileQueries;
+}
+
 // One consumer warp's side. Each step's columns are put between a begin() and an end().
 class DqSender {
  public:
@@ -47,7 +55,7 @@ class DqSender {
   template <int kColumns>
   FM_DEVICE Fragment<kColumns> fetch_owned(const Step &step, int first_column) const {
     if (step.flags & Step::kFirstKeys) return {};
-    return read_fragment<kColumns>(Accum(args_.dq_accum, 0), owned_offset(step, first_column),
+    return read_fragment<kColumns>(Accum(args_.dq_accum, 0), offset(step.number, first_column),
                                    kHeadColumns - first_column);
   }
 
@@ -55,7 +63,7 @@ class DqSender {
   FM_DEVICE void put_owned(const WorkTile &work_tile, const Step &step, int first_column,
                            const Fragment<kColumns> &dq) const {
     if (!(step.flags & Step::kLastKeys)) {
-      float *sums = Accum(args_.dq_accum, 0).floats() + owned_offset(step, first_column);
+      float *sums = Accum(args_.dq_accum, 0).floats() + offset(step.number, first_column);
       return write_fragment(sums, dq, kHeadColumns - first_column);
     }
     Extent queries = work_tile.cols(args_.walk.problem);
@@ -67,12 +75,6 @@ class DqSender {
  private:
   FM_DEVICE long long offset(unsigned tile, int column) const {
     return warp_tile_offset<kTileQueries, kHeadColumns>(tile, warp_tile_, column);
-  }
-
-  FM_DEVICE long long owned_offset(const Step &step, int column) const {
-    unsigned head = block_index() * args_.walk.schedule.group + (step.flags >> Step::kFlagBits);
-    return offset(head * args_.query_tiles.per_sequence + unsigned(step.tile.col) / kTileQueries,
-                  column);
   }
 
   const fm_backward_args &args_;

@@ -12,13 +12,15 @@ FM_DEVICE void load_queries(const fm_backward_args &args, const fm_backward_maps
                             BackwardStorage &shared, Cursor<config::kQStages> at) {
   Barrier &filled = shared.query_ring.acquire(at);
   const WorkTile &work_tile = shared.found.work_tile;
-  const Step &step = shared.steps[at.stage] = shared.step;
+  Step &step = shared.steps[at.stage] = shared.step;
+  if constexpr (config::kOwnsDq) step.number = owned_tile_number(args, work_tile, step);
   Box box = box_at(args.walk.problem.keys, work_tile.cols(args.walk.problem), step.tile.col,
                    kTileQueries, step.head(work_tile), work_tile.b);
   filled.arrive_expecting(sizeof(QueryTile) + sizeof(DoutTile) + sizeof(QueryStats));
   shared.queries[at.stage].copy(maps.inputs.q, box, filled);
   shared.douts[at.stage].copy(maps.dout, box, filled);
-  copy_bytes(&shared.stats[at.stage], &stats_of(args, step.number), sizeof(QueryStats), filled);
+  copy_bytes(&shared.stats[at.stage], &stats_of(args, shared.step.number), sizeof(QueryStats),
+             filled);
 }
 
 FM_DEVICE void schedule_work_tiles(const fm_backward_args &args, const fm_backward_maps &maps,

@@ -64,6 +64,10 @@ int main(void) {
        SHAPE(2, 4, 2, 70, 260, 72));
   CASE("backward_whole_heads_masked", .source = GAPS_MOD, .backward = true, .config = 2,
        SHAPE(3, 2, 1, 270, 390, 72));
+  CASE("backward_whole_heads_packed", .example = "dense", .backward = true, .config = 2,
+       .sequence_count = 4, .queries.starts = {0, 140, 140, 170, 200},
+       .queries.lengths = {70, 0, 30, 30}, .queries.position = 100,
+       .keys.starts = {0, 270, 280, 280, 300}, SHAPE(1, 2, 1, 200, 300, 72));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   ONCE("language_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
   ONCE("language_sigmoid", .source = SIGMOID_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));

@@ -153,7 +153,7 @@ static void add_sequences(void) {
   BACKWARD("packed_at_end", CAUSAL, PACKED, SHAPE(1, 2, 2, 380, 500, 128), .dtype = FM_BF16,
            .flags = FM_CALL_QUERIES_AT_END);
   BACKWARD("padded", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64));
-  BACKWARD("padded_dense", .example = "dense", PADDED, SHAPE(4, 2, 2, 150, 210, 64), .once = true);
+  BACKWARD("padded_dense", .example = "dense", PADDED, SHAPE(4, 2, 2, 150, 210, 64));
   BACKWARD("positions", POSITIONAL, SMALL,
            .queries = {.positions = {1033, 960}, .global_length = 5000}, .keys.position = 907);
   BACKWARD("graph", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64), .check = check_replays);
