@@ -107,8 +107,9 @@ static fm_id chain_rule(fm_graph *graph, const fm_node *node, int k, fm_id y, fm
       return times(graph, adjoint, fm_graph_select(graph, is_zero(graph, square), square, slope));
     }
     case FM_OP_DETACH:
-    case FM_OP_SUM: /* derivative.c goes through its term */
-                    /* These need a guard too, which fm_flow_through() gives them. */
+    /* derivative.c goes through its term. */
+    case FM_OP_SUM:
+    /* These need a guard too, which fm_flow_through() gives them. */
     case FM_OP_SELECT:
     case FM_OP_MIN:
     case FM_OP_MAX:

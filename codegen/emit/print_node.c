@@ -161,12 +161,11 @@ static void print_parameter(const fm_printer *self, const fm_node *node) {
 /* Goes before the plain load, which serves a kernel that copies no tiles. */
 static void print_tiled_choice(const fm_printer *self, fm_id id) {
   const fm_variant *variant = self->variant;
-  for (int i = 0; self->tiled && i < variant->traits.tiled_read_count; i++) {
-    if (variant->tiled_loads[i] != id) continue;
-    int dtype = variant->work.program->declarations[variant->work.graph.nodes[id].index].dtype;
-    fm_text_format(self->text, "element.tiled ? fm_tiled_%s(element.tiled[%d]) :\n      ",
-                   fm_dtype_name((fm_dtype)dtype), i);
-  }
+  const fm_tiled_read *read = self->tiled ? fm_variant_tiled_read(variant, id) : NULL;
+  if (!read) return;
+  int dtype = variant->work.program->declarations[variant->work.graph.nodes[id].index].dtype;
+  fm_text_format(self->text, "element.tiled ? fm_tiled_%s(element.tiled[%td]) :\n      ",
+                 fm_dtype_name((fm_dtype)dtype), read - variant->traits.tiled_reads);
 }
 
 /* Steps along the axes that change least often first, so that the compiler shares those steps. */

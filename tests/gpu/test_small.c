@@ -64,8 +64,7 @@ static void add_cases(const char *template_name, fm_backend backend) {
 #define SHORT .for_short_sequences = true, .config = 2
   ADD("forward_short_sequences", CAUSAL, SHORT, SHAPE(3, 2, 1, 49, 49, 32));
   ADD("backward_short_sequences", CAUSAL, SHORT, .backward = true, SHAPE(3, 2, 1, 49, 49, 32));
-  ADD("backward_whole_heads", .example = "dense", .backward = true, .config = 2,
-      SHAPE(1, 2, 1, 141, 269, 72));
+  ADD("backward_whole_heads", CAUSAL, .backward = true, .config = 2, SHAPE(1, 2, 1, 141, 269, 72));
   ADD("backward_cramped", CAUSAL, .backward = true, .config = 1,
       SHAPE(1, 2, 1, 141, 141, 192, 128));
   ADD("backward_packed", POSITIONAL, PACKED, .backward = true, .once = true, .learns = true,

@@ -124,6 +124,11 @@ static void add_few_rows(void) {
   ADD("window", WINDOW, SOME_EMPTY, TOKEN_MAJOR, .page_size = 16, SHAPE(4, 8, 2, 4, 2500, 64));
   ADD("long_sequence", WINDOW, SHAPE(1, 4, 1, 1, 100000, 64));
   ADD("mixed", WINDOW, MIXED, SHAPE(7, 3, 1, 410, 6000, 64));
+#define PLAIN(name, ...) CASE("few_rows_plain_" name, FEW_ROWS, __VA_ARGS__)
+  PLAIN("dense", .example = "dense", TOKEN_MAJOR, .dtype = FM_BF16, SHAPE(3, 14, 2, 1, 2500, 128));
+  PLAIN("no_keys", .example = "dense", .dtype = FM_BF16, SHAPE(2, 4, 2, 1, 0, 128));
+  PLAIN("every_level", .source = EVERY_LEVEL_MOD, SHAPE(40, 4, 2, 5, 700, 96));
+  PLAIN("with_a_plan", .example = "key_padding", .dropout = 0.25, SHAPE(5, 8, 2, 3, 1300, 64));
   ADD("pages_of_1", CAUSAL, SOME_EMPTY, .dtype = FM_BF16, .page_size = 1, .has_stray_pages = true,
       SHAPE(4, 10, 2, 3, 2500, 136, 232));
   ADD("mod_by_head", BY_HEAD, SOME_EMPTY, .dropout = 0.25, SHAPE(4, 12, 2, 2, 2500, 128));
