@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cli/data/files.h"
+#include "tests/gpu/rig/expect.h"
 #include "tests/gpu/rig/suite.h"
 
 #define RECORDS "tests/compatibility/"
@@ -20,9 +21,17 @@ static fm_runtime *runtime_with(const char *path) {
   return runtime;
 }
 
+static void the_bundles_need_sm_90(void **state) {
+  (void)state;
+  skip();
+}
+
 int main(void) {
   fm_device_info device = {.struct_size = sizeof device};
-  if (fm_device_get_info(&device) == FM_OK && device.arch != 90) return suite_run("old_bundles");
+  if (fm_device_get_info(&device) == FM_OK && device.arch != 90) {
+    const struct CMUnitTest tests[] = {cmocka_unit_test(the_bundles_need_sm_90)};
+    return cmocka_run_group_tests_name("old_bundles", tests, NULL, NULL);
+  }
   char *source = file_read(RECORDS "sample.mod", SIZE_MAX, &(size_t){0});
   fm_runtime *sample = runtime_with(RECORDS "0.1.0/sample.fmb");
   fm_runtime *split = runtime_with(RECORDS "0.1.0-kernels/split.fmb");
