@@ -252,9 +252,7 @@ static void damage_is_refused(void **state) {
   fm_text_free(&bytes);
 }
 
-/* A checksum does not vouch for the writer: no size or launch config may lead a read or a launch
- * astray.
- */
+/* A checksum does not vouch for the writer: no field may lead a read or a launch astray. */
 static void sealed_nonsense_is_contained(void **state) {
   (void)state;
   fake_new_context(0, 80);

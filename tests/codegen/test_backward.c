@@ -104,9 +104,11 @@ static void expect_fit(fm_kernel_spec spec, int kilobytes) {
   }
 }
 
+/* An architecture, and the kilobytes of shared memory that one block may ask for. */
+static const int limits[][2] = {{70, 96}, {75, 64}, {80, 163}, {86, 99}, {90, 227}};
+
 static void tiles_fit_every_head_dim(void **state) {
   (void)state;
-  static const int limits[][2] = {{70, 96}, {75, 64}, {80, 163}, {86, 99}, {90, 227}};
   for (int head_dim = 8; head_dim <= 256; head_dim += 8) {
     for (int value_dim = 8; value_dim <= 256; value_dim += 8) {
       expect_fit((fm_kernel_spec){FM_BACKEND_HOPPER, 90, FM_F16, head_dim, .value_dim = value_dim},
@@ -131,7 +133,6 @@ static void expect_refusal(fm_kernel_spec spec, const char *reason) {
 
 static void the_widest_heads_fit_or_are_refused(void **state) {
   (void)state;
-  static const int limits[][2] = {{70, 96}, {75, 64}, {80, 163}, {86, 99}, {90, 227}};
   for (size_t i = 0; i < sizeof limits / sizeof *limits; i++) {
     int arch = limits[i][0], widest_f32 = arch == 75 ? 448 : 512;
     expect_fit((fm_kernel_spec){FM_BACKEND_PORTABLE, arch, FM_F16, 512, .value_dim = 512},

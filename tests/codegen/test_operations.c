@@ -1,19 +1,13 @@
 /* Checks the device's own float functions against libm in double, and its int divisions against the
  * evaluator. Being C11, this also shows that mod/ops.h serves ahead-of-time output. */
 #include <float.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* After the headers that it needs. */
-#include <cmocka.h>
-
 #define FM_OWN_MATH
 #include "templates/mod/ops.h"
+#include "tests/support/api.h"
 #include "tests/support/random_mod.h"
 
 enum { SAMPLES = 100000 };

@@ -1,16 +1,10 @@
 /* Pins what the optimiser makes of typical mods. */
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* After the headers that it needs. */
-#include <cmocka.h>
-
+#include "tests/support/api.h"
 #include "tests/support/host_mod.h"
 
 #define DECLARATIONS \

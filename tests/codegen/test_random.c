@@ -2,17 +2,11 @@
  * sound. `test_random SEED` tries other mods. */
 #include <dlfcn.h>
 #include <math.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* After the headers that it needs. */
-#include <cmocka.h>
-
+#include "tests/support/api.h"
 #include "tests/support/host_mod.h"
 #include "tests/support/random_mod.h"
 

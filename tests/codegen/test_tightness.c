@@ -2,17 +2,11 @@
  * masks and on other spellings of them. */
 #include <dlfcn.h>
 #include <glob.h>
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-/* After the headers that it needs. */
-#include <cmocka.h>
-
+#include "tests/support/api.h"
 #include "tests/support/host_mod.h"
 
 enum { LENGTH = 1000, TILE_ROWS = 32, TILE_COLUMNS = 16, MAX_MODS = 96 };

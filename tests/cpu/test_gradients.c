@@ -169,8 +169,7 @@ static void rows_of_several_blocks_match_finite_differences(void **state) {
   check_differences("t: f32[H, _]\n" MASK("(q + kv) % 3 > 0") SCORE("s + t[h, kv % 3]"), &step);
 }
 
-/* Q = 0, V = [0, 1] and loss = out[0], so that d loss / d logit is [-0.25, 0.25] for equal logits.
- */
+/* Q = 0, V = [0, 1] and loss = out[0], so equal logits have the gradients -0.25 and 0.25. */
 static void expect_dt(const char *expression, float t, float first, float second) {
   char source[256];
   snprintf(source, sizeof source, "t: f32[2]\n" SCORE("%s"), expression);

@@ -1,5 +1,4 @@
-/* What the tests of the language and of the CPU back end share. They run from the project's root.
- */
+/* Shared by the tests of the language and the CPU back end, which run from the project's root. */
 #ifndef FM_TESTS_DSL_DSL_TEST_H
 #define FM_TESTS_DSL_DSL_TEST_H
 

@@ -1,8 +1,8 @@
 /* Files that are large are taken, and files past a limit are refused by name: on a small stack,
  * and within a bound on memory. */
+#include <string.h>
 #include <sys/resource.h>
 
-#include <string.h>
 #include "base/stack.h"
 #include "base/text.h"
 #include "dsl/ir/limits.h"

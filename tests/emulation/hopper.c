@@ -12,7 +12,7 @@ enum {
   MOST_PRODUCTS = 64, /* under way in one warp */
   DEPTH = 16,         /* in 16-bit words */
   FP8_SUM_BITS = 13,
-  SLAB_ROWS = 16,
+  WARP_TILE_ROWS = 16,
   MOST_COLUMNS = 256,
   ROW_BYTES = 128,
   ROW_ELEMENTS = ROW_BYTES / 2,
@@ -136,7 +136,7 @@ void emulated_finish_adding(void) {
 /* ---- Products -------------------------------------------------------------------------------- */
 
 typedef struct operands {
-  float left[SLAB_ROWS][2 * DEPTH], right[MOST_COLUMNS][2 * DEPTH];
+  float left[WARP_TILE_ROWS][2 * DEPTH], right[MOST_COLUMNS][2 * DEPTH];
 } operands;
 
 typedef struct running_product {
@@ -189,10 +189,10 @@ static uint16_t described_element(uint64_t descriptor, bool transposed, unsigned
 
 /* Reads this warp's operands in shared memory, and returns their checksum. */
 static uint64_t read_operands(const emulated_product *product, operands *read) {
-  unsigned first_row = (unsigned)emulated_self()->thread / WARP_LANES % 4 * SLAB_ROWS;
+  unsigned first_row = (unsigned)emulated_self()->thread / WARP_LANES % 4 * WARP_TILE_ROWS;
   unsigned columns = (unsigned)product->columns;
   uint64_t checksum = 0;
-  for (unsigned i = 0; i < columns + (product->left_pairs ? 0 : SLAB_ROWS); i++) {
+  for (unsigned i = 0; i < columns + (product->left_pairs ? 0 : WARP_TILE_ROWS); i++) {
     float *row = i < columns ? read->right[i] : read->left[i - columns];
     for (unsigned k = 0; k < DEPTH; k++) {
       uint16_t bits = i < columns

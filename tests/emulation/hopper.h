@@ -12,7 +12,7 @@
 
 void emulated_begin_hopper(void);
 
-/* cuTensorMapEncodeTiled, for 16-bit elements and the 128-byte swizzle. */
+/* cuTensorMapEncodeTiled, for elements of 8 or 16 bits and the 128-byte swizzle. */
 int emulated_encode_map(void *map, int dtype, unsigned rank, void *address, const uint64_t *sizes,
                         const uint64_t *byte_strides, const uint32_t *box,
                         const uint32_t *element_strides, int interleave, int swizzle,
@@ -28,7 +28,7 @@ typedef struct emulated_barrier {
 /* `bytes` is positive for bytes now expected, and negative for bytes that have landed. */
 EMULATED void emulated_arrive(emulated_barrier *barrier, int arrivals, int bytes);
 
-/* bar.sync or bar.arrive, for 256 threads. */
+/* bar.sync if it waits, and otherwise bar.arrive. */
 EMULATED void emulated_named_barrier(int id, unsigned threads, bool waits);
 
 /* Returns the bytes copied. */

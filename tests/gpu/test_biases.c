@@ -6,9 +6,9 @@
 #define UNALIGNED SHAPE(1, 3, 3, 197, 397, 32)
 
 static void add_both_passes(gpu_case spec, const char *name) {
-  suite_add(spec, "forward_%s", name);
-  spec.backward = spec.learns = true;
-  suite_add(spec, "backward_%s", name);
+  spec.learns = true;
+  suite_add_both_passes(name, spec);
+  spec.backward = true;
   spec.backend = FM_BACKEND_PORTABLE;
   suite_add(spec, "portable_backward_%s", name);
 }

@@ -37,15 +37,10 @@ static void check_statistics(rig *ready, fm_kernel *kernel) {
   }
 }
 
-static void check_replays(rig *ready, fm_kernel *kernel) {
-  graph_check_replays(ready, kernel, graph_change_everything);
-}
-
 static void add_both_passes(gpu_case spec, const char *name) {
   if (spec.dropout == 0) spec.dropout = 0.3;
-  suite_add(spec, "%s_forward", name);
-  spec.backward = spec.learns = true;
-  suite_add(spec, "%s_backward", name);
+  spec.learns = true;
+  suite_add_both_passes(name, spec);
 }
 
 #define BOTH(name, ...) add_both_passes((gpu_case){__VA_ARGS__}, name)
@@ -68,6 +63,7 @@ int main(void) {
        .with_dlse = true, .sequence_count = 3,
        .queries = {.starts = {0, 131, 131, 200}, .position = 1001},
        .keys = {.starts = {0, 150, 170, 300}, .positions = {993, 0, 941}});
-  BOTH("graph_with_a_moving_offset", DENSE, SHAPE(1, 2, 1, 100, 140, 64), .check = check_replays);
+  BOTH("graph_with_a_moving_offset", DENSE, SHAPE(1, 2, 1, 100, 140, 64),
+       .check = graph_check_changes);
   return suite_run("dropout");
 }

@@ -1,4 +1,4 @@
-/* Every example mod in both dtypes, and masks and scores that stretch the compiler. */
+/* Example mods in both dtypes, and masks and scores that stretch the compiler. */
 #include <string.h>
 
 #include "cli/data/array.h"

@@ -1,5 +1,4 @@
 /* Inputs that touch unmapped memory, before or after, so that any stray read faults. */
-#include <string.h>
 #include <sys/mman.h>
 
 #include "cli/data/array.h"
@@ -50,11 +49,7 @@ static void check_fenced(rig *ready, fm_kernel *kernel) {
       size_t bytes = array_bytes(inputs[i]->host);
       assert_true(bytes <= FENCED_BYTES);
       views[i]->data = fenced[i] + (at_end ? FENCED_BYTES - bytes : 0);
-      if (driver) {
-        EXPECT_OK(fm_device_write(views[i]->data, inputs[i]->host->data, bytes));
-      } else {
-        memcpy(views[i]->data, inputs[i]->host->data, bytes);
-      }
+      memory_write(driver != NULL, views[i]->data, inputs[i]->host->data, bytes);
     }
     rig_check(ready, kernel);
   }

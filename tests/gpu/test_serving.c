@@ -165,12 +165,8 @@ static void add_decoding(void) {
        .keys.lengths = {2000, 1111, 5, 900, 1999, 64, 700, 2000, 300, 1, 1500, 256});
 }
 
-static void check_replays(rig *ready, fm_kernel *kernel) {
-  graph_check_replays(ready, kernel, graph_change_everything);
-}
-
 static void add_graphs(void) {
-#define REPLAYED POSITIONAL, .check = check_replays
+#define REPLAYED POSITIONAL, .check = graph_check_changes
   CASE("graph_of_decode", REPLAYED, AT_END, .page_size = 16, SHAPE(3, 4, 2, 1, 1500, 64),
        .keys.lengths = {9, 1500, 3});
   CASE("graph_of_padding", REPLAYED, SHAPE(2, 2, 1, 140, 200, 64),

@@ -1,5 +1,5 @@
 /* What a server sends: uneven batches, any grouping of heads, any page size, and latent attention.
- * Every case runs on both templates, with NaN wherever no kernel may look. */
+ * Most cases run on both templates, with NaN wherever no kernel may look. */
 #include <stdio.h>
 #include <string.h>
 

@@ -22,7 +22,8 @@ static bool keeps(size_t mask, int b, int h, int q, int kv) {
   const bool results[] = {true,
                           kv <= q,
                           abs(q - kv) < 20 + 150 * h,
-                          kv<ends[b], q> 299 - 200 * b,
+                          (kv < ends[b]),
+                          (q > 299 - 200 * b),
                           (q + kv) % 7 == 0 || (q > 2 * kv && q != 250),
                           b == 1};
   return results[mask];

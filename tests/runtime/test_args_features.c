@@ -1,5 +1,4 @@
-/* Bad extents, pages, dropout, gradients and merges are refused by name, and so are misfit kernels.
- */
+/* Bad extents, pages, dropout, gradients and merges, and misfit kernels, are refused by name. */
 #include <math.h>
 
 #include "runtime/args/validate.h"

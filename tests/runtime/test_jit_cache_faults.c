@@ -90,8 +90,7 @@ static void the_disk_may_fill_at_any_point(void **state) {
   assert_true(passing > 10);
 }
 
-/* Root writes anywhere unless it gives that up. It may still read, as the build may be another's.
- */
+/* Stops root from writing just anywhere. It may still read, as the build may be another's. */
 static bool obey_permissions(void) {
   struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
   struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};

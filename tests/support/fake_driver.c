@@ -153,7 +153,7 @@ static fm_cu_result launch_graph(void *executable, void *stream) {
   return is_valid ? 0 : INVALID_VALUE;
 }
 
-/* For 16-bit elements and the 128-byte swizzle, which are all that the library uses. */
+/* It takes only 16-bit elements and the 128-byte swizzle. */
 static fm_cu_result encode_map(void *map, int dtype, unsigned rank, void *address,
                                const uint64_t *sizes, const uint64_t *strides, const uint32_t *box,
                                const uint32_t *steps, int interleave, int swizzle, int promotion,
@@ -220,7 +220,8 @@ static fm_cu_result encode_map(void *map, int dtype, unsigned rank, void *addres
   X(cuEventCreate, (void **event, unsigned flags), open_handle(event)) \
   X(cuEventRecord, (void *event, void *stream), (void)0) \
   X(cuEventSynchronize, (void *event), (void)0) \
-  X(cuEventElapsedTime, (float *time, void *start, void *end), *time = fake.milliseconds > 0 ? fake.milliseconds : FAKE_MILLISECONDS)
+  X(cuEventElapsedTime, (float *time, void *start, void *end), \
+    *time = fake.milliseconds > 0 ? fake.milliseconds : FAKE_MILLISECONDS)
 
 /* These release something, and do so even when they report a failure. */
 #define FAKE_RELEASES(X) \

@@ -2,17 +2,14 @@
 #include "tests/support/host_mod.h"
 
 #include <dlfcn.h>
-#include <setjmp.h>
 #include <spawn.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* After the headers that it needs. */
-#include <cmocka.h>
+#include "tests/support/api.h"
 
 void host_mod_open(host_mod *mod, const char *source, fm_math math) {
   *mod = (host_mod){.source = strdup(source)};

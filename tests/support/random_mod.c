@@ -112,10 +112,8 @@ static float any_float(uint64_t *seed, int extreme_odds) {
 
 /* Values come in runs, so that some tiles see only one. Little-endian. */
 static void fill(uint64_t *seed, const fm_declaration *declaration, char *bytes) {
-  static const size_t sizes[] = {
-      [FM_BF16] = 2, [FM_F16] = 2, [FM_F32] = 4, [FM_BOOL] = 1, [FM_I8] = 1,
-      [FM_U8] = 1,   [FM_I16] = 2, [FM_I32] = 4, [FM_I64] = 8};
   int dtype = declaration->dtype;
+  size_t width = fm_dtype_size((fm_dtype)dtype);
   bool is_bias = declaration->rank == 3;
   int run = is_bias ? 1 : 1 + random_mod_below(seed, 12);
   fm_value value = {0};
@@ -126,7 +124,7 @@ static void fill(uint64_t *seed, const fm_declaration *declaration, char *bytes)
       if (dtype == FM_F32) value.f = any_float(seed, is_bias ? INT32_MAX : 8);
       if (dtype == FM_F16 || dtype == FM_BF16) value.i = random_mod_below(seed, 65536);
     }
-    memcpy(bytes + (size_t)i * sizes[dtype], &value, sizes[dtype]);
+    memcpy(bytes + (size_t)i * width, &value, width);
   }
 }
 

@@ -34,8 +34,7 @@ typedef struct buffer {
   bool on_device;
 } buffer;
 
-/* Touches only the host, so any thread may call it. A broadcast changes the host's values to match.
- */
+/* Touches only the host, so any thread may call it. A broadcast also changes the host's values. */
 bool buffer_create(const fm_tensor *host, arrangement layout, bool on_device, buffer *made);
 void buffer_free(buffer *made);
 

@@ -120,3 +120,7 @@ void graph_change_everything(rig *ready, uint64_t *state) {
     if (tensor && dtype_is_float(tensor->dtype)) fill_normal(state, 1, tensor);
   }
 }
+
+void graph_check_changes(rig *ready, fm_kernel *kernel) {
+  graph_check_replays(ready, kernel, graph_change_everything);
+}

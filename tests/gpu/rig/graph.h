@@ -15,6 +15,9 @@ void graph_check_first_use(rig *ready, fm_kernel *kernel);
 /* A change of all that can change: valid lengths, positions, pages, dropout and declared floats. */
 void graph_change_everything(rig *ready, uint64_t *state);
 
+/* A case's `check`: replays across that change. */
+void graph_check_changes(rig *ready, fm_kernel *kernel);
+
 /* Launches both calls in one graph, where the second's blocks may start while the first's run. */
 void graph_launch_pair(const rig *ready, fm_kernel *kernel, fm_call first, fm_call second);
 
