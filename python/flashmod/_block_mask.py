@@ -187,10 +187,8 @@ def _listed_mod(block_mask: Any, device: torch.device) -> MaskMod:
     """
     mask_mod, (q_size, kv_size) = block_mask.mask_mod, block_mask.BLOCK_SIZE
     columns = -(-block_mask.seq_lengths[1] // kv_size)
-    partial, full = (
-        _as_table(block_mask.kv_num_blocks, block_mask.kv_indices, columns, device),
-        None,
-    )
+    partial = _as_table(block_mask.kv_num_blocks, block_mask.kv_indices, columns, device)
+    full = None
     if block_mask.full_kv_num_blocks is not None:
         full = _as_table(block_mask.full_kv_num_blocks, block_mask.full_kv_indices, columns, device)
     has_b, has_h = partial.shape[0] != 1, partial.shape[1] != 1

@@ -10,8 +10,8 @@ from torch import Tensor
 from . import _library as c
 from ._attend import as_number, attend
 from ._autograd import is_direct
-from ._extent import Extent, add_extents
-from ._launch import SCALES
+from ._extent import Extent, add_extents, as_batch
+from ._launch import KEY_LISTS, SCALES
 from ._mod import Mod
 from ._program import parse, program_of
 from ._scales import named_scales, pack_scales
@@ -124,6 +124,8 @@ def flash(
     if right > 0:
         numbers["_window_right"] = min(right, c.MAX_LENGTH)
     if slopes is not None:
+        if slopes.ndim not in (1, 2):
+            raise c.ArgumentError(f"alibi_slopes has rank {slopes.ndim}; expected [H] or [B, H]")
         tensors["_alibi_slopes"] = slopes.float()
     if options.left_padding is not None:
         tensors["_cache_leftpad"] = options.left_padding
@@ -148,6 +150,8 @@ def flash(
         tensors |= scales_of(options, q.shape[-2] // max(k.shape[-2], 1))
     if is_packed:
         pack_scales(tensors, q=q, k=k, v=v)
+        if KEY_LISTS in tensors:
+            tensors[KEY_LISTS] = as_batch(tensors[KEY_LISTS])
     q, k, v = ((each if each.ndim == 4 else each[None]).transpose(1, 2) for each in (q, k, v))
     add_extents(queries, keys, q.shape[0], tensors, numbers)
     if page_table is not None:

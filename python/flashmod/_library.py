@@ -40,6 +40,7 @@ DTYPES = {
     torch.float8_e4m3fn: 10,
     torch.float8_e5m2: 11,
 }
+WIDE_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 FP8_DTYPES = (torch.float8_e4m3fn, torch.float8_e5m2)
 QUANTISED_DTYPES = (*FP8_DTYPES, torch.int8)
 GPU_BACKENDS = {"auto": 0, "hopper": 1, "portable": 2}

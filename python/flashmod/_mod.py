@@ -48,7 +48,11 @@ class Mod:
         return self.source
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the .mod text."""
+        """Writes the .mod text, which holds neither `defines` nor what was bound later."""
+        if defines := self._program.recipe.defines:
+            c.warn(
+                f"the saved text lacks the defines {', '.join(defines)}: give them again with it"
+            )
         pathlib.Path(path).write_text(self.source, encoding="utf-8")
 
     def show(

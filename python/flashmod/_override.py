@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ._library import WIDE_DTYPES
 from ._sdpa import scaled_dot_product_attention
 
-_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 _WIDEST_HEAD = 256  # that every GPU takes in both passes
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor, *args: Any, **keywords: Any) -> Any:
     is_taken = (
-        q.dtype in _DTYPES
+        q.dtype in WIDE_DTYPES
         and min(q.numel(), k.numel(), v.numel()) > 0
         and max(q.shape[-1], v.shape[-1]) <= _WIDEST_HEAD
     )

@@ -10,8 +10,6 @@ import torch
 from . import _library as c
 from ._program import Program
 
-_WIDE_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-
 
 def _listed(given: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
@@ -32,7 +30,7 @@ def _describe(
     bits = _feature_bits(features)
     is_backward = bool(bits & c.FEATURES["backward"])
     sizes = _listed(dims)
-    if dtype not in (*_WIDE_DTYPES, *c.FP8_DTYPES):
+    if dtype not in (*c.WIDE_DTYPES, *c.FP8_DTYPES):
         raise c.ArgumentError(
             f"dtypes has {dtype!r}; expected bfloat16, float16 or float32, or an 8-bit float"
         )
@@ -59,7 +57,7 @@ def precompile(
     names = [name.encode() for name in _listed(learned)]
     combinations = itertools.product(_listed(dtypes), _listed(head_dims), _listed(features))
     descs = [_describe(program, *each, names) for each in combinations]
-    if kv_dtype not in (None, *_WIDE_DTYPES, *c.QUANTISED_DTYPES):
+    if kv_dtype not in (None, *c.WIDE_DTYPES, *c.QUANTISED_DTYPES):
         raise c.ArgumentError(f"kv_dtype is {kv_dtype!r}, which no cache can be")
     for desc in descs:
         desc.kv_dtype, desc.out_dtype = c.DTYPES.get(kv_dtype, 0), out_code

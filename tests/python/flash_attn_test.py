@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 import torch
-from support import assert_near, assert_same, dense, randn
+from support import assert_near, assert_same, dense, ints, randn
 
 import flashmod
 from flashmod import flash_attn as fa
@@ -22,10 +22,6 @@ EVEN_KEYS = flashmod.load(
     "def mask_mod(b, h, q, kv): return kv % 2 == 0 or kv == q\n"
     "def score_mod(s, b, h, q, kv): return gain * s + b * kv / 9\n"
 ).bind(gain=0.5)
-
-
-def ints(values, device):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 def with_slopes(options, device):
@@ -237,6 +233,7 @@ def test_refusals():
         "with cache_seqlens": lambda: fa.flash_attn_with_kvcache(q, q, q, q, q),
         "flashmod.trace": lambda: fa.flash_attn_func(q, q, q, mod=flashmod.noop_mask),
         "alibi_slopes": lambda: fa.flash_attn_func(q, q, q, alibi_slopes=torch.ones(3)),
+        "alibi_slopes has rank 0": lambda: fa.flash_attn_func(q, q, q, alibi_slopes=torch.ones(())),
         r"expected \(left, right\)": lambda: fa.flash_attn_func(q, q, q, window_size=2),
         "has 3 rows": lambda: fa.flash_attn_varlen_func(*[q[0]] * 3, starts, starts, 3, 2),
         "given as 2": lambda: varlen.varlen_attn(*[q[0]] * 3, starts, starts, 2, 3),

@@ -2,9 +2,10 @@
 
 import pytest
 import torch
-from support import EXAMPLES, assert_near
+from support import EXAMPLES, assert_near, ints
 
 import flashmod
+from flashmod.flash_attn import flash_attn_varlen_func
 
 SLOPED = """
 def mask_mod(b, h, q, kv): return kv <= q + 9
@@ -60,6 +61,15 @@ def test_packed_queries_over_pages(device):
         rows, *pools, queries=flashmod.Extent(starts=starts), page_table=table.int().view(2, 31)
     )
     assert_near(out, by_counts(q, k, v, indices, 1, 1).transpose(1, 2).flatten(0, 1))
+
+
+def test_flash_attn_takes_packed_lists():
+    qkv, indices = inputs("cpu"), torch.randint(-1, 31, (2, 2, 23, 7))
+    *rows, lists = (each.transpose(1, 2).flatten(0, 1) for each in (*qkv, indices))
+    starts = ints([0, 23, 46], "cpu"), ints([0, 31, 62], "cpu")
+    plain = flashmod.load("")
+    out = flash_attn_varlen_func(*rows, *starts, 23, 31, mod=plain.with_key_lists(lists))
+    assert_near(out, plain.with_key_lists(indices)(*qkv).transpose(1, 2).flatten(0, 1))
 
 
 def test_lists_may_be_made_in_a_compiled_function(device):

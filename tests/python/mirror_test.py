@@ -18,6 +18,7 @@ STRUCTS = {
     "fm_binding": c.Binding,
     "fm_extent": c.Extent,
     "fm_dropout": c.Dropout,
+    "fm_key_lists": c.KeyLists,
     "fm_gradients": c.Gradients,
     "fm_call": c.Call,
     "fm_kernel_desc": c.KernelDesc,

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import EXAMPLES, assert_near, assert_same, dense, inputs, randn, with_gradients
+from support import EXAMPLES, assert_near, assert_same, dense, inputs, ints, randn, with_gradients
 from torch.utils.checkpoint import checkpoint
 
 import flashmod
@@ -26,10 +26,6 @@ plain = flashmod.load("")
 
 def is_causal(b, h, q, kv):
     return kv <= q
-
-
-def ints(values, device):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 @pytest.mark.parametrize("window", [None, 3])
@@ -180,6 +176,13 @@ def test_copies_defines_and_names_that_are_also_options():
         mod(q, k, v, scale=2.0)
     for twin in copy.deepcopy(mod), pickle.loads(pickle.dumps(mod)):
         assert_near(twin.bind(scale=2.0)(q, k, v, scale=0.01), dense(q, k, v, scale=0.06))
+
+
+def test_saving_says_that_defines_are_left_out(tmp_path):
+    mod = flashmod.load(EXAMPLES / "softcap.mod", defines={"CAP": 2.0})
+    with pytest.warns(UserWarning, match=r"lacks the defines CAP=2\.0"):
+        mod.save(tmp_path / "saved.mod")
+    assert (tmp_path / "saved.mod").read_text() == mod.source
 
 
 def test_pinning_a_kernel_and_learning_which_ran(device):

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import EXAMPLES, assert_near, dense, dtype_on, inputs
+from support import EXAMPLES, assert_near, dense, dtype_on, inputs, ints
 
 import flashmod
 from flashmod import Extent
@@ -23,10 +23,6 @@ def rotated(x, positions, cos, sin, interleaved=False):
     turned = torch.complex(real, imaginary) * torch.complex(cos, sin)[positions]
     part = torch.stack([turned.real, turned.imag], -1 if interleaved else -2).flatten(-2)
     return torch.cat([part, rest], -1)
-
-
-def ints(values, device):
-    return torch.tensor(values, dtype=torch.int32, device=device)
 
 
 @pytest.mark.parametrize("interleaved", [False, True])

@@ -17,6 +17,10 @@ def randn(*shape, device="cpu"):
     return torch.randn(shape).bfloat16().to(device, dtype_on(device)).requires_grad_()
 
 
+def ints(values, device):
+    return torch.tensor(values, dtype=torch.int32, device=device)
+
+
 def inputs(device, batch=2, heads=4, kv_heads=None, q_len=19, kv_len=None, dim=64):
     keys = (batch, kv_heads or heads, kv_len or q_len, dim)
     return [randn(*shape, device=device) for shape in ((batch, heads, q_len, dim), keys, keys)]
