@@ -164,7 +164,6 @@ static void emit_backward(const fm_config *config, fm_text *text) {
   emit_bool(text, "kOverlapsHalf", config->overlaps_half);
   emit_bool(text, "kStaggers", config->staggers);
   emit_bool(text, "kAddsBiasApart", config->adds_bias_apart);
-  emit_int(text, "kKeyStages", config->kv_stages + config->spare_keys);
   emit_bool(text, "kStagesDq", config->stages_dq);
   emit_bool(text, "kSplitsTail", config->launch.splits_tail);
   emit_bool(text, "kOrdersDq", config->launch.orders_dq);

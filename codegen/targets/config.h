@@ -29,7 +29,6 @@ typedef struct fm_config {
   /* Backward kernels. */
   int query_parts;     /* warps that share a warp tile of keys */
   int overlaps_half;   /* whether, with no overlap, half of P goes ahead of dP all the same */
-  int spare_keys;      /* whether K has a stage more than V */
   int ds_stages;       /* buffers for dS */
   int stages_dq;       /* whether dQ leaves through shared memory */
   int overlap;         /* 1 if the weights go ahead of V.dO, and 2 if dV does too */

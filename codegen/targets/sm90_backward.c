@@ -22,17 +22,14 @@ static int panel_bytes(int rows, int columns) {
 /* BackwardStorage. */
 static int hopper_bytes(const fm_config *config, const fm_traits *traits) {
   const fm_launch_config *launch = &config->launch;
-  int key_row = panel_bytes(1, launch->spec.head_dim),
-      value_row = panel_bytes(1, launch->spec.value_dim);
-  int keys = launch->tile_q *
-             ((config->kv_stages + config->spare_keys) * key_row + config->kv_stages * value_row);
+  int row = panel_bytes(1, launch->spec.head_dim) + panel_bytes(1, launch->spec.value_dim);
   int scores =
       config->query_parts * config->ds_stages * panel_bytes(launch->tile_q, launch->tile_kv);
   int dq = config->stages_dq * launch->tile_kv * config->head_part * 4;
   int places = config->stages_places * 8 * (launch->tile_kv + FM_WARP_TILE_ROWS);
   int stats = fm_backward_stats_bytes(launch);
-  return fm_round_up(keys + config->q_stages * (launch->tile_kv * (key_row + value_row) + stats) +
-                         scores + dq +
+  return fm_round_up(config->kv_stages * launch->tile_q * row +
+                         config->q_stages * (launch->tile_kv * row + stats) + scores + dq +
                          CONSUMER_WARPS * (fm_config_stage_bytes(traits, launch->tile_kv) +
                                            fm_config_tiled_bytes(config, traits) + places) +
                          (launch->spec.features & FM_FEATURE_RAGGED ? RAGGED_BOOKKEEPING_BYTES
@@ -113,8 +110,6 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
     try_buffers(&config, traits, &config.stages_places, 1);
   try_buffers(&config, traits, &config.kv_stages, 2);
   try_buffers(&config, traits, &config.q_stages, 3);
-  /* K is needed until a work tile's last product, and V is free some products earlier. */
-  if (config.kv_stages == 1) try_buffers(&config, traits, &config.spare_keys, 1);
   config.staggers = gains_by_staggering(&config, traits);
   if (config.staggers) config.overlap = fm_smaller(config.overlap, 1);
   config.launch.shared_bytes = hopper_bytes(&config, traits);

@@ -29,7 +29,7 @@ class Consumer {
       shared_.key_ring.wait(keys_);
       const KeyWorkTile &own = shared_.work_tiles[work_tiles % BackwardStorage::kWorkTiles];
       if (own.kv_head < 0) break;
-      shared_.value_ring.wait(values_with(keys_));
+      shared_.value_ring.wait(keys_);
       differentiate(own);
     }
   }
@@ -167,7 +167,7 @@ class Consumer {
   // Returns the step, which is read again to spare its registers meanwhile.
   FM_DEVICE Step release_values() {
     Step step = shared_.steps[queries_.stage];
-    shared_.value_ring.release(values_with(keys_), step.ends_work_tile());
+    shared_.value_ring.release(keys_, step.ends_work_tile());
     return step;
   }
 
@@ -269,8 +269,7 @@ class Consumer {
   FM_DEVICE ScoreTile &p_tile() const { return (&ds_tile())[kSharesKeys * config::kDsStages]; }
 
   FM_DEVICE void start_dp() {
-    start_score_product(dp_, shared_.values[values_with(keys_).stage],
-                        shared_.douts[queries_.stage], group());
+    start_score_product(dp_, shared_.values[keys_.stage], shared_.douts[queries_.stage], group());
   }
 
   FM_DEVICE void start_dv(bool first) {
@@ -322,7 +321,7 @@ class Consumer {
   unsigned warp_;
   DqSender sender_;
   Cursor<config::kQStages> queries_ = Cursor<config::kQStages>::before_start();
-  Cursor<config::kKeyStages> keys_;
+  Cursor<config::kKvStages> keys_;
   Cursor<2> scores_ = Cursor<2>::before_start();  // the latest step whose dS is stored
   WarpScores s_, dp_;
   PackedScores p_, ds_;

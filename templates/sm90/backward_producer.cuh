@@ -59,7 +59,7 @@ FM_DEVICE void schedule_work_tiles(const fm_backward_args &args, const fm_backwa
 
 FM_DEVICE void load_keys(const fm_backward_args &args, const fm_tensor_maps &maps,
                          BackwardStorage &shared) {
-  Cursor<config::kKeyStages> keys;
+  Cursor<config::kKvStages> keys;
   for (unsigned work_tiles = 0;; ++work_tiles, keys = keys.next()) {
     shared.work_tile_ring.wait({0, work_tiles % 2});
     const KeyWorkTile &own = shared.work_tiles[work_tiles % BackwardStorage::kWorkTiles];
@@ -67,14 +67,12 @@ FM_DEVICE void load_keys(const fm_backward_args &args, const fm_tensor_maps &map
     Box box = box_at(args.walk.problem.queries, own.work_tile.rows(args.walk.problem),
                      own.work_tile.row, kTileKeys, own.kv_head, own.work_tile.b);
     // With one stage they must wait for the last work tile's end, and can come only as far as L2.
-    if constexpr (config::kKeyStages == 1) KeyTile::prefetch(maps.k, box);
-    if constexpr (config::kKvStages == 1) ValueTile::prefetch(maps.v, box);
-    auto load_k = [&] { shared.keys[keys.stage].load(maps.k, box, shared.key_ring.acquire(keys)); };
-    // Whichever has a free stage sooner goes first.
-    if constexpr (config::kKeyStages > config::kKvStages) load_k();
-    const auto values = values_with(keys);
-    shared.values[values.stage].load(maps.v, box, shared.value_ring.acquire(values));
-    if constexpr (config::kKeyStages == config::kKvStages) load_k();
+    if constexpr (config::kKvStages == 1) {
+      KeyTile::prefetch(maps.k, box);
+      ValueTile::prefetch(maps.v, box);
+    }
+    shared.values[keys.stage].load(maps.v, box, shared.value_ring.acquire(keys));
+    shared.keys[keys.stage].load(maps.k, box, shared.key_ring.acquire(keys));
     shared.work_tile_ring.release_own({});
   }
 }

@@ -55,22 +55,16 @@ struct alignas(16) KeyWorkTile {
   int slot;
 };
 
-// K may have two stages where V has one.
-FM_DEVICE Cursor<config::kKvStages> values_with(Cursor<config::kKeyStages> keys) {
-  if (config::kKeyStages == config::kKvStages) return {keys.stage, keys.parity};
-  return {0, keys.stage};
-}
-
 struct BackwardStorage {
   // The producer gets ahead of a consumer's epilogue by at most one work tile more than K's stages,
   // and ahead of the warps that add to a bias by Q's stages.
-  static constexpr int kWorkTiles = config::kAddsBiasApart ? 4 : config::kKeyStages + 2;
+  static constexpr int kWorkTiles = config::kAddsBiasApart ? 4 : config::kKvStages + 2;
   static constexpr int kScoreTiles = config::kQueryParts * config::kDsStages;
   static constexpr int kStagedDq = config::kStagesDq ? kTileQueries * kHeadColumns : 4;
 
   // Half of a head dim may reach one panel past its tile, into the next buffer. Nothing keeps the
   // columns that come of it.
-  KeyTile keys[config::kKeyStages];
+  KeyTile keys[config::kKvStages];
   ValueTile values[config::kKvStages];
   QueryTile queries[config::kQStages];
   DoutTile douts[config::kQStages];
@@ -87,8 +81,7 @@ struct BackwardStorage {
   Ring<1> work_tile_ring, dq_rings[kDqParts];
   Ring<2> score_ring;  // of consumers that stagger, or for the warps that add to a bias
   Ring<config::kQStages> query_ring;
-  Ring<config::kKeyStages> key_ring;
-  Ring<config::kKvStages> value_ring;
+  Ring<config::kKvStages> key_ring, value_ring;
   ScoreStage stages[kConsumerWarps];
 };
 

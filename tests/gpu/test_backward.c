@@ -1,4 +1,4 @@
-/* Gradients: every example mod, shapes and layouts, learned tensors, and the deterministic mode. */
+/* Gradients: example mods, shapes and layouts, learned tensors, and the deterministic mode. */
 #include <math.h>
 #include <string.h>
 
@@ -10,6 +10,7 @@
 
 #define BACKWARD(name, ...) CASE(name, .backward = true, __VA_ARGS__)
 #define CAUSAL .example = "causal"
+#define BY_HEAD .source = MASK("(q + 37 * h) % 200 >= kv % 170")
 #define POSITIONAL .source = POSITIONAL_MOD, .learns = true
 #define SMALL SHAPE(2, 2, 1, 150, 210, 64)
 
@@ -125,7 +126,7 @@ static void add_mods(void) {
   LEARNED("every_level", EVERY_LEVEL_MOD, SMALL, .with_dlse = true);
   LEARNED("every_level_d128", EVERY_LEVEL_MOD, SHAPE(1, 2, 1, 150, 210, 128));
   BACKWARD("huge_logits", .source = HUGE_LOGITS_MOD, .once = true, SMALL);
-  BACKWARD("mask_by_head", .source = MASK("(q + 37 * h) % 200 >= kv % 170"), .once = true, SMALL);
+  BACKWARD("mask_by_head", BY_HEAD, .once = true, SMALL);
   BACKWARD("not_learned", .example = "relative_bias", .once = true, SMALL);
   BACKWARD("long_score", .source = LONG_MOD, .learns = true, SMALL);
   BACKWARD("long_score_d256", .source = LONG_MOD, SHAPE(1, 2, 1, 140, 150, 256));
@@ -140,10 +141,6 @@ static void add_mods(void) {
            .check = check_own_choice);
 }
 
-static void check_replays(rig *ready, fm_kernel *kernel) {
-  graph_check_replays(ready, kernel, graph_change_everything);
-}
-
 static void add_sequences(void) {
 #define PACKED                                                              \
   .sequence_count = 6, .queries.starts = {0, 130, 130, 131, 300, 317, 380}, \
@@ -156,13 +153,12 @@ static void add_sequences(void) {
   BACKWARD("padded_dense", .example = "dense", PADDED, SHAPE(4, 2, 2, 150, 210, 64));
   BACKWARD("positions", POSITIONAL, SMALL,
            .queries = {.positions = {1033, 960}, .global_length = 5000}, .keys.position = 907);
-  BACKWARD("graph", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64), .check = check_replays);
+  BACKWARD("graph", POSITIONAL, PADDED, SHAPE(4, 2, 1, 150, 210, 64), .check = graph_check_changes);
 }
 
 /* More work tiles than a GPU has blocks, so that the last are split and others wait for turns. */
 static void add_schedules(void) {
 #define DENSE .example = "dense"
-#define BY_HEAD .source = MASK("(q + 37 * h) % 200 >= kv % 170")
 #define WINDOW .example = "window", .setting = "window=129"
   for (int repeats = 0; repeats < 2; repeats++) {
 #define SCHEDULE(name, ...)                                            \
