@@ -88,11 +88,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(len(runs)) as pool:
         os.environ.setdefault("FLASHMOD_CACHE_DIR", cache)
         log = given.logs / "plain.log"  # this run compiles for all the others
-        if run([str(given.program.absolute())], "*", log, given.timeout) != 0:
+        status = run([str(given.program.absolute())], "*", log, given.timeout)
+        if status != 0:
             print(f"without a sanitizer: FAILED\n{log.read_text(errors='replace')[-1000:]}")
         results = list(pool.map(lambda each: check(given, *each), runs))
     print(f"{sum(results)} of {len(results)} runs are clean; their logs are in {given.logs}")
-    sys.exit(not all(results))
+    sys.exit(status != 0 or not all(results))
 
 
 if __name__ == "__main__":

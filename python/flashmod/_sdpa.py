@@ -129,7 +129,10 @@ def scaled_dot_product_attention(
     if attn_mask is not None and isinstance(attn_mask, CausalBias):
         if is_causal:
             raise ArgumentError("attn_mask is a CausalBias, so is_causal must be False")
-        causal = _LOWER_RIGHT if attn_mask.variant == CausalVariant.LOWER_RIGHT else _UPPER_LEFT
+        # To PyTorch, a square bias starts at the first key whatever the tensors' lengths are.
+        is_square = attn_mask.seq_len_q == attn_mask.seq_len_kv
+        is_lower = attn_mask.variant == CausalVariant.LOWER_RIGHT and not is_square
+        causal = _LOWER_RIGHT if is_lower else _UPPER_LEFT
         attn_mask = None
     elif attn_mask is not None and type(attn_mask) is not Tensor:
         require_tensor(".attn_mask", attn_mask)

@@ -13,7 +13,7 @@ SHAPE = ("--shape", "1,2,1,64,64,16")
 class Usage(CommandTest):
     def test_every_command_has_help(self):
         overview = self.flashmod("--help").stdout
-        for name in ("check", "emit", "run", "show", "bench", "build", "info", "cache"):
+        for name in ("check", "emit", "run", "show", "bench", "tune", "build", "info", "cache"):
             self.assertIn(f"\n  {name} ", overview)
             self.assertIn(f"Usage: flashmod {name}", self.flashmod(name, "--help").stdout)
             self.assertIn(f"Usage: flashmod {name}", self.flashmod("help", name).stdout)

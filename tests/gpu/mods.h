@@ -4,7 +4,7 @@
 
 #include "tests/gpu/rig/rig.h"
 
-/* A case for each file of examples/, with its reach cut to suit a test's lengths. */
+/* A case for each kind of example mod, with its reach cut to suit a test's lengths. */
 /* clang-format off */
 #define EXAMPLE_MODS(window, side, prefix) { \
     {.example = "alibi"}, \

@@ -61,6 +61,8 @@ def test_a_causal_bias():
     qkv = inputs("cpu", q_len=5, kv_len=9)
     out = flashmod.scaled_dot_product_attention(*qkv, causal_lower_right(5, 9))
     assert_same(out, dense(*qkv, mask_mod=lambda b, h, q, kv: kv <= q + 4), qkv)
+    out = flashmod.scaled_dot_product_attention(*qkv, causal_lower_right(9, 9))
+    assert_same(out, dense(*qkv, mask_mod=lambda b, h, q, kv: kv <= q), qkv)
 
 
 def test_flex_options_and_pytorchs_own_combinators(device):

@@ -94,6 +94,13 @@ def test_an_unknown_tensor_is_named_once():
         assert_near(attend(*qkv, key_decay=torch.ones(3), use_cache=True, **known), out)
 
 
+@pytest.mark.parametrize("names", [["block_table"], ["indices", "block_indices"]])
+def test_keywords_that_cannot_be_honoured_are_refused(names):
+    keywords = dict.fromkeys(names, torch.zeros(2, 19, 1, dtype=torch.int32))
+    with pytest.raises(flashmod.ArgumentError, match=names[-1]):
+        attend(*inputs("cpu"), **keywords)
+
+
 def test_an_old_release_is_refused_at_import(monkeypatch):
     monkeypatch.setattr(sys.modules["transformers"], "__version__", "5.3.0")
     monkeypatch.delitem(sys.modules, "flashmod.transformers")

@@ -161,6 +161,8 @@ def attention(
 
     # Sparse models put their indexer's choice in the mask only for eager attention and SDPA.
     picks = None
+    if indices is not None and block_indices is not None:
+        raise c.ArgumentError("the model passed both indices and block_indices; expected one")
     if indices is not None:
         picks = Picks(indices[:, None] if indices.ndim == 3 else indices)
     elif block_indices is not None:

@@ -10,7 +10,7 @@ from torch.compiler import is_compiling
 from .._append import append
 from .._extent import Extent, add_extents
 from .._launch import Numbers, Tensors
-from .._library import CALL_QUERIES_AT_END
+from .._library import CALL_QUERIES_AT_END, ArgumentError
 from ._mask import LazyMask
 
 
@@ -53,12 +53,13 @@ def _extent(starts: Tensor, max_length: Any, device: torch.device) -> Extent:
 
 def from_keywords(keywords: dict[str, Any], device: torch.device) -> Packing | None:
     q_starts, kv_starts = keywords.get("cu_seq_lens_q"), keywords.get("cu_seq_lens_k")
+    if keywords.get("block_table") is not None:
+        if q_starts is None or kv_starts is None:
+            raise ArgumentError("block_table needs both cu_seq_lens_q and cu_seq_lens_k")
+        queries = _extent(q_starts, keywords.get("max_length_q"), device)
+        return Packing(queries, Extent(lengths=kv_starts.diff().int()), keywords["block_table"])
     if q_starts is None and kv_starts is None:
         return None
-    if keywords.get("block_table") is not None:
-        queries = _extent(keywords["cu_seq_lens_q"], keywords.get("max_length_q"), device)
-        keys = Extent(lengths=keywords["cu_seq_lens_k"].diff().int())
-        return Packing(queries, keys, keywords["block_table"])
     if q_starts is None or kv_starts is None or q_starts is kv_starts:
         side = "k" if q_starts is None else "q"
         both = _extent(keywords[f"cu_seq_lens_{side}"], keywords.get(f"max_length_{side}"), device)

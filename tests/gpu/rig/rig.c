@@ -306,7 +306,11 @@ void rig_check(rig *ready, fm_kernel *kernel) {
 const fm_tensor *rig_host_output(const rig *ready, size_t index) {
   if (ready->spec.backward) return gradients_output(&ready->host.gradients.of, index).tensor;
   const fm_call *host = &ready->host.call;
-  return !index ? &host->out : index == 1 && host->lse.rank ? &host->lse : NULL;
+  const fm_tensor *outputs[] = {&host->out, &host->lse, &host->max_scores};
+  for (size_t i = 0; i < sizeof outputs / sizeof(fm_tensor *); i++) {
+    if (outputs[i]->rank && !index--) return outputs[i];
+  }
+  return NULL;
 }
 
 void rig_check_repeatable(rig *ready, fm_kernel *kernel) {

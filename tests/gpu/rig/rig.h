@@ -150,7 +150,7 @@ void rig_run_forward(rig *ready);
 /* Waits, and then checks the guard bands and every row. */
 void rig_expect_outputs(rig *ready, const char *label);
 
-/* out and lse, or the gradients, as last read back; NULL past the last. */
+/* out, lse and max_scores, or the gradients, as last read back; NULL past the last. */
 const fm_tensor *rig_host_output(const rig *ready, size_t index);
 
 /* Checks many launches, and expects the same bits from each. */
