@@ -161,7 +161,6 @@ static void emit_backward(const fm_config *config, fm_text *text) {
   emit_int(text, "kQueryParts", config->query_parts);
   emit_int(text, "kDsStages", config->ds_stages);
   emit_int(text, "kOverlap", config->overlap);
-  emit_bool(text, "kOverlapsHalf", config->overlaps_half);
   emit_bool(text, "kStaggers", config->staggers);
   emit_bool(text, "kAddsBiasApart", config->adds_bias_apart);
   emit_bool(text, "kStagesDq", config->stages_dq);

@@ -23,12 +23,11 @@ typedef struct fm_config {
   int producer_registers;
   int bounded_scores;
   int late_weights;       /* whether even those are exponentiated after the mask, under P.V */
-  int polynomial_weights; /* whether half of the weights spare the special-function unit */
+  int polynomial_weights; /* whether some of the weights spare the special-function unit */
   int long_turns;         /* whether a consumer's turn lasts until its scores are masked */
   int long_score; /* whether the score's code runs in a loop, instead of being copied for each */
   /* Backward kernels. */
   int query_parts;     /* warps that share a warp tile of keys */
-  int overlaps_half;   /* whether, with no overlap, half of P goes ahead of dP all the same */
   int ds_stages;       /* buffers for dS */
   int stages_dq;       /* whether dQ leaves through shared memory */
   int overlap;         /* 1 if the weights go ahead of V.dO, and 2 if dV does too */

@@ -97,7 +97,6 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
                   fm_backward_has_dropout(&config.launch);
   config.overlap = one_pass ? 0 : config.query_parts == 1 ? 2 : 1;
   while (config.overlap && !fits_consumer(&config, traits)) --config.overlap;
-  config.overlaps_half = !one_pass && !config.overlap && config.cheap_score && !is_cramped(&config);
   config.q_stages = 2;
   config.kv_stages = config.ds_stages = 1;
   try_buffers(&config, traits, &config.copies_tiles, fm_config_may_copy_tiles(spec, traits));
@@ -110,6 +109,9 @@ static fm_config configure_hopper(const fm_kernel_spec *spec, const fm_traits *t
     try_buffers(&config, traits, &config.stages_places, 1);
   try_buffers(&config, traits, &config.kv_stages, 2);
   try_buffers(&config, traits, &config.q_stages, 3);
+  /* With narrow heads and no overlap, a soft cap waits for the special-function unit. */
+  config.polynomial_weights =
+      config.bounded_scores && traits->score_special_ops && !config.overlap && queries == 128;
   config.staggers = gains_by_staggering(&config, traits);
   if (config.staggers) config.overlap = fm_smaller(config.overlap, 1);
   config.launch.shared_bytes = hopper_bytes(&config, traits);

@@ -1,6 +1,7 @@
 // The weight at one query and one key.
 #pragma once
 #include "templates/backward/axes.cuh"
+#include "templates/core/exp2.cuh"
 
 namespace fm {
 
@@ -16,8 +17,10 @@ struct Weight {
   float value, slope;  // by the score, but for the softmax's sum
   float dscores[kDerivatives];
 
-  FM_DEVICE void set(float score, float exponent, bool kept) {
-    float weight = variant::kHasSoftmax ? fast_exp2(exponent) : score;
+  FM_DEVICE void set(float score, float exponent, bool kept, bool by_polynomial = false) {
+    float weight = !variant::kHasSoftmax ? score
+                   : by_polynomial       ? polynomial_exp2(fm_max(exponent, -126.0f), 1.0f)
+                                         : fast_exp2(exponent);
     value = kept ? weight : 0.0f;
     slope = variant::kHasSoftmax ? value : kept;
   }

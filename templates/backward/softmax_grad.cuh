@@ -64,21 +64,18 @@ class SoftmaxGrad {
   }
 
   // The two halves of differentiate(), so that the first can run while V . dO is still under way.
-  // It leaves P * dscore in `dots`. They take no dropout, and only additive reads. They may take
-  // only the values before kEnd, and leave the rest to differentiate().
-  template <int kEnd = WarpScores::kValues>
+  // It leaves P * dscore in `dots`. They take no dropout, and only additive reads.
   FM_DEVICE void find_p(WarpScores &dots, PackedScores &weights) const {
-    each_weight<0, kEnd>(dots, [&](int i, const Weight(&both)[2]) {
+    each_weight(dots, [&](int i, const Weight(&both)[2]) {
       set_half2(weights, i, {both[0].value, both[1].value});
       dots.values[i] = both[0].times(both[0].slope, 0);
       dots.values[i + 1] = both[1].times(both[1].slope, 0);
     });
   }
 
-  template <int kEnd = WarpScores::kValues>
   FM_DEVICE void find_ds(const WarpScores &p, const WarpScores &dp, PackedScores &gradients) {
 #pragma unroll
-    for (int i = 0; i < kEnd; i += 2) {
+    for (int i = 0; i < WarpScores::kValues; i += 2) {
       Neighbours<float> deltas = deltas_at(i);
       ds_.values[i] = p.values[i] * (dp.values[i] - deltas.of[0]);
       ds_.values[i + 1] = p.values[i + 1] * (dp.values[i + 1] - deltas.of[1]);
@@ -86,11 +83,10 @@ class SoftmaxGrad {
     }
   }
 
-  template <int kFirst = 0>
   FM_DEVICE void differentiate(const WarpScores &dots, const WarpScores &dp, PackedScores &weights,
                                PackedScores &gradients) {
     param_grads_.begin_tile();
-    each_weight<kFirst, WarpScores::kValues>(dots, [&](int i, const Weight(&both)[2]) {
+    each_weight(dots, [&](int i, const Weight(&both)[2]) {
       Neighbours<float> deltas = deltas_at(i);
       float kept[2], ds[2];
 #pragma unroll
@@ -129,8 +125,8 @@ class SoftmaxGrad {
  private:
   // Each has its own copy of the loop over elements, and takes whatever the one before it takes.
   enum Care { kFullTile, kMaskedTile, kAnyScore };
-  static constexpr bool kHoldsOffsets =
-      config::kStaggers && config::kOverlap && kWarpQueries == 64;  // has the room
+  // Only these kernels both call fetch_offsets() and have the registers.
+  static constexpr bool kHoldsOffsets = config::kStaggers && config::kOverlap && kWarpQueries == 64;
   static constexpr bool kHasMaskedForm = variant::kHasMask && config::kCheapScore;
 
   FM_DEVICE Scope scope() const { return make_scope(args_.walk.problem, mod_, work_tile_, h_); }
@@ -178,14 +174,14 @@ class SoftmaxGrad {
     return bits;
   }
 
-  template <int kFirst, int kEnd, class Use>
+  template <class Use>
   FM_DEVICE void each_weight(const WarpScores &dots, Use use) const {
     score_mod_.wait_for_tiles();
     if constexpr (config::kLongScore) {
       float all_dscores[WarpScores::kValues][kDerivatives];
       const WarpScores scores =
           score_mod_.in_a_loop(scope(), key_, query_, stage_, column_, dots, all_dscores);
-      each_weight_with<kAnyScore, kFirst, kEnd>(use, [&](int i, float(&dscores)[kDerivatives]) {
+      each_weight_with<kAnyScore>(use, [&](int i, float(&dscores)[kDerivatives]) {
 #pragma unroll
         for (int s = 0; s < kDerivatives; ++s) dscores[s] = all_dscores[i][s];
         return scores.values[i];
@@ -195,22 +191,22 @@ class SoftmaxGrad {
         return score_mod_.at(scope(), key_, query_, stage_, column_, i, dots.values[i], dscores);
       };
       if (!(is_masked_ | is_extreme_)) {
-        each_weight_with<kFullTile, kFirst, kEnd>(use, find_score);
+        each_weight_with<kFullTile>(use, find_score);
       } else if (kHasMaskedForm && !is_extreme_) {
-        each_weight_with<kMaskedTile, kFirst, kEnd>(use, find_score);
+        each_weight_with<kMaskedTile>(use, find_score);
       } else {
-        each_weight_with<kAnyScore, kFirst, kEnd>(use, find_score);
+        each_weight_with<kAnyScore>(use, find_score);
       }
     }
   }
 
   // Calls use(i, both) for values i and i + 1.
-  template <Care kCare, int kFirst, int kEnd, class Use, class FindScore>
+  template <Care kCare, class Use, class FindScore>
   FM_DEVICE void each_weight_with(Use use, FindScore find_score) const {
     float factor = score_mod_.whole_factor(scope());
     MaskBits bits = own_mask();
 #pragma unroll
-    for (int i = kFirst; i < kEnd; i += 2) {
+    for (int i = 0; i < WarpScores::kValues; i += 2) {
       Neighbours<float> offsets =
           kHoldsOffsets ? offsets_[i / kBlockValues] : stats_->offsets[place(i)];
       Neighbours<float> log_sums = stats_->log_sums[place(i)];
@@ -222,7 +218,8 @@ class SoftmaxGrad {
                              ? careful_exponent(multiply_unfused(score, factor), offsets.of[c],
                                                 log_sums.of[c], is_extreme_)
                              : multiply_add(score, factor * kLog2E, offsets.of[c]);
-        both[c].set(score, exponent, kCare == kFullTile || bits.keeps(i + c));
+        bool by_polynomial = config::kPolynomialWeights && kCare == kFullTile && (i + c) % 8 == 0;
+        both[c].set(score, exponent, kCare == kFullTile || bits.keeps(i + c), by_polynomial);
       }
       use(i, both);
     }

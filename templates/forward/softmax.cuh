@@ -1,5 +1,6 @@
 // The online softmax, in fp32, for a thread's two rows.
 #pragma once
+#include "templates/core/exp2.cuh"
 #include "templates/core/fragment.cuh"
 
 namespace fm {
@@ -23,16 +24,6 @@ struct TileSums {
 
   FM_DEVICE float row(int r) const { return chains[2 * r] + chains[2 * r + 1]; }
 };
-
-// 2^(a * b) without the special-function unit, to 1 part in 13,000, for |a * b| under 126.
-FM_DEVICE float polynomial_exp2(float a, float b) {
-  constexpr float kRounder = 0x1.8p23f + 127.0f;  // leaves the biased exponent in the lowest bits
-  float rounded = multiply_add(a, b, kRounder);
-  float rest = multiply_add(a, b, kRounder - rounded);
-  float power = multiply_add(0.05517168f, rest, 0.24261117f);
-  power = multiply_add(multiply_add(power, rest, 0.69326099f), rest, 0.99992807f);
-  return power * float_of(bits_of(rounded) << 23);
-}
 
 // A weight is 2^(score * factor * log2(e) - offset): one FMA and one ex2. The offset need not be
 // the row's maximum, only near enough to it that no weight overflows, so most tiles rescale nothing

@@ -107,8 +107,6 @@ class Consumer {
     if (kSpreadsDq && !first) put_quarter(last, 3);
     if constexpr (kEarlyP) {
       find_overlapped(softmax, first);
-    } else if constexpr (config::kOverlapsHalf) {
-      find_half_overlapped(softmax);
     } else {
       wgmma_wait<0>();
       pin(s_);
@@ -136,18 +134,6 @@ class Consumer {
     pin(dp_);
     softmax.find_ds(s_, dp_, ds_);
     if constexpr (kPacksLate) p_.pack(s_);
-  }
-
-  // Registers that cannot hold all of P beside S and dP may hold half of it.
-  FM_DEVICE void find_half_overlapped(SoftmaxGrad &softmax) {
-    constexpr int kHalf = WarpScores::kValues / 2;
-    wgmma_wait<1>();
-    pin(s_);
-    softmax.find_p<kHalf>(s_, p_);
-    wgmma_wait<0>();
-    pin(dp_);
-    softmax.find_ds<kHalf>(s_, dp_, ds_);
-    softmax.differentiate<kHalf>(s_, dp_, p_, ds_);
   }
 
   // dP takes the registers of S, so dS comes from the rounded P.

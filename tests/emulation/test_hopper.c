@@ -44,6 +44,8 @@ int main(void) {
   CASE("backward_converts_early", .example = "causal", .backward = true, .config = 1,
        SHAPE(3, 4, 4, 150, 300, 72, 8));
   BACKWARD("backward_d128", .example = "softcap", SHAPE(1, 6, 2, 200, 100, 128, 72));
+  CASE("backward_polynomial_weights", .source = CAPPED_SINK_MOD, .dtype = FM_BF16, .backward = true,
+       .config = 1, SHAPE(1, 2, 1, 140, 130, 64));
   BACKWARD("backward_d256", .example = "causal", SHAPE(1, 2, 2, 130, 130, 192, 128));
   ONCE("forward_long_score", .source = LONG_MOD, SHAPE(1, 1, 1, 70, 140, 16));
   BACKWARD("backward_long_score", .source = LONG_MOD, .learns = true, SHAPE(1, 1, 1, 70, 140, 16));

@@ -98,6 +98,9 @@
       "(q // 128 + kv // 128 + b) % 3 < 2 and q // 128 != b % 4 and kv // 128 != 2 - b and q % 7 " \
       "> 0")
 
+/* The second head's sink leaves its weights smaller than a float can hold. */
+#define CAPPED_SINK_MOD SCORE("30 * tanh(score / 30)") "def sink_mod(b, h, q): return 200.0 * h\n"
+
 #define DENSE_BIAS_MOD "bias: bf16[B, H, Q_LEN, KV_LEN]\n" SCORE("score + bias[b, h, q, kv]")
 
 /* Two tiled reads: one runs backwards and wraps at the diagonal, and one is of single bytes. */

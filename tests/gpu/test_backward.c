@@ -126,6 +126,8 @@ static void add_mods(void) {
   LEARNED("every_level", EVERY_LEVEL_MOD, SMALL, .with_dlse = true);
   LEARNED("every_level_d128", EVERY_LEVEL_MOD, SHAPE(1, 2, 1, 150, 210, 128));
   BACKWARD("huge_logits", .source = HUGE_LOGITS_MOD, .once = true, SMALL);
+  BACKWARD("polynomial_weights", .source = CAPPED_SINK_MOD, .dtype = FM_BF16,
+           SHAPE(1, 2, 1, 300, 390, 64));
   BACKWARD("mask_by_head", BY_HEAD, .once = true, SMALL);
   BACKWARD("not_learned", .example = "relative_bias", .once = true, SMALL);
   BACKWARD("long_score", .source = LONG_MOD, .learns = true, SMALL);
