@@ -35,7 +35,7 @@ FM_DEVICE bool row_visits(const fm_plan_view &plan, long long row, int tile) {
   return visits;
 }
 
-// The tiles of keys that the plan has meet the tile from `query` on. A whole warp uses it.
+// The tiles of keys that, by the plan, meet the tile from `query` on. A whole warp uses it.
 class Visitors {
  public:
   FM_DEVICE Visitors(const fm_backward_args &args, const Sequence &sequence, int h, int query)
