@@ -81,6 +81,9 @@ class Planner {
   // Whether a slice is a whole head group, whose heads the mask tells apart.
   static constexpr bool kUnitesHeads = FM_PACK_GQA && config::kMaskUsesHead;
 
+  // MaskBits holds the keys of one warp, and the decode kernel's warps share out each tile's.
+  static constexpr int kWarpsAcross = config::kTileN / kScoreColumns;
+
   // The last block to arrive sees all that the others wrote.
   FM_DEVICE bool is_last(const Counter &arrivals) const {
     fence_device();
@@ -122,9 +125,11 @@ class Planner {
     int place = list_undecided(!seen, undecided_count);
     // Often one warp tile holds all of a row's hard work, so each warp tile's tiles go to different
     // warps.
-    for (int task = warp_index(); task < undecided_count * warp_tiles_;
+    for (int task = warp_index(); task < undecided_count * warp_tiles_ * kWarpsAcross;
          task += PlanShared::kWarps) {
-      evaluate_warp_tile(task % undecided_count, task / undecided_count);
+      const int part = task / undecided_count;
+      evaluate_warp_tile(task % undecided_count, part / kWarpsAcross,
+                         part % kWarpsAcross * kScoreColumns);
     }
     sync_block();
 
@@ -290,9 +295,9 @@ class Planner {
     }
   }
 
-  FM_DEVICE void evaluate_warp_tile(int place, int warp_tile) {
+  FM_DEVICE void evaluate_warp_tile(int place, int warp_tile, int first_column) {
     int row = shared_.undecided[place] / tiles_, tile = shared_.undecided[place] % tiles_;
-    int m = first_m(row) + warp_tile * FM_WARP_TILE_ROWS, n = first_n(tile);
+    int m = first_m(row) + warp_tile * FM_WARP_TILE_ROWS, n = first_n(tile) + first_column;
     int block = smaller(lane_index(), Scores::kBlocks - 1);
     fm_verdict verdict = test(m, FM_WARP_TILE_ROWS, shared_.warp_tiles[row][warp_tile],
                               n + block * kBlockColumns, kBlockColumns, block_bounds(tile));

@@ -40,6 +40,8 @@ int main(void) {
   add_cases("hopper_decode", FM_BACKEND_HOPPER, LAST_CONFIG, true);
   add_cases("hopper_tall", FM_BACKEND_HOPPER, 4, false);
   add_cases("portable", FM_BACKEND_PORTABLE, LAST_CONFIG, false);
+  CASE("hopper_decode_plain", .source = SCATTERED_KEYS_MOD, .config = LAST_CONFIG,
+       .for_few_rows = true, SHAPE(2, 4, 2, 3, 400, 24));
   CASE("hopper_latent_i8", WINDOW, .config = LAST_CONFIG, .latent = true, .kv_dtype = FM_I8,
        .scales = SCALES_TOKEN, .page_size = 2, .flags = FM_CALL_QUERIES_AT_END,
        SHAPE(2, 5, 1, 1, 200, 320, 256), .keys.lengths = {200, 70});

@@ -101,6 +101,9 @@
 /* The second head's sink leaves its weights smaller than a float can hold. */
 #define CAPPED_SINK_MOD SCORE("30 * tanh(score / 30)") "def sink_mod(b, h, q): return 200.0 * h\n"
 
+/* In each 128 keys, the first 40 are all kept or all dropped, and the rest are the reverse. */
+#define SCATTERED_KEYS_MOD MASK("(kv % 128 < 40) == ((kv // 128 + b) % 2 == 0)")
+
 #define DENSE_BIAS_MOD "bias: bf16[B, H, Q_LEN, KV_LEN]\n" SCORE("score + bias[b, h, q, kv]")
 
 /* Two tiled reads: one runs backwards and wraps at the diagonal, and one is of single bytes. */

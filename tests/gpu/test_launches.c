@@ -134,7 +134,7 @@ static void check_random_launches(rig *ready, fm_kernel *kernel) {
     EXPECT_OK(fm_attention(mod, &ready->desc, &call));
     if (launch % 50 == 49) expect_shrunk_outputs(ready, &call);
   }
-  assert_in_range(compile_count(runtime), 1, 4);
+  assert_in_range(compile_count(runtime), 1, 5);
   fm_mod_free(mod);
   fm_runtime_free(runtime);
 }

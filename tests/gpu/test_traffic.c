@@ -129,6 +129,19 @@ static void add_few_rows(void) {
   PLAIN("no_keys", .example = "dense", .dtype = FM_BF16, SHAPE(2, 4, 2, 1, 0, 128));
   PLAIN("every_level", .source = EVERY_LEVEL_MOD, SHAPE(40, 4, 2, 5, 700, 96));
   PLAIN("with_a_plan", .example = "key_padding", .dropout = 0.25, SHAPE(5, 8, 2, 3, 1300, 64));
+  /* What a mask keeps of a tile's first keys says nothing of the other warps' keys. */
+#define SCATTERED .source = SCATTERED_KEYS_MOD, SHAPE(4, 8, 2, 3, 2500, 64)
+  PLAIN("scattered_keys", SCATTERED);
+  ADD("scattered_keys", SCATTERED, SOME_EMPTY, .page_size = 16);
+  ADD("scattered_keys_in_i8", SCATTERED, .kv_dtype = FM_I8, .scales = SCALES_HEAD);
+  static const gpu_case examples[] = EXAMPLE_MODS(300, 18, 90);
+  for (size_t i = 0; i < sizeof examples / sizeof *examples; i++) {
+    gpu_case spec = examples[i];
+    spec.config = LAST_CONFIG;
+    spec.for_few_rows = true;
+    memcpy(spec.sizes, (int64_t[7]){2, 4, 2, 277, 301, 64}, sizeof spec.sizes);
+    suite_add(spec, "few_rows_%s_example", spec.example);
+  }
   ADD("pages_of_1", CAUSAL, SOME_EMPTY, .dtype = FM_BF16, .page_size = 1, .has_stray_pages = true,
       SHAPE(4, 10, 2, 3, 2500, 136, 232));
   ADD("mod_by_head", BY_HEAD, SOME_EMPTY, .dropout = 0.25, SHAPE(4, 12, 2, 2, 2500, 128));
