@@ -400,8 +400,8 @@ static int64_t main_blocks(const backward_launch *self) {
 }
 
 /* Fixed point needs a first pass. A kernel that has none in its tiles needs it only to learn. */
-static bool runs_in_pass(const fm_launch_config *config, int pass) {
-  return pass || !is_deterministic(config) || has_fixed_point_tiles(config) || config->learns_score;
+static bool needs_first_pass(const fm_launch_config *config) {
+  return has_fixed_point_tiles(config) || config->learns_score;
 }
 
 /* A block that owns its dQ leaves the last kernel only learned tensors, and the queries that meet
@@ -416,10 +416,10 @@ static fm_status enqueue_passes(backward_launch *self, fm_fault *fault) {
   fm_grid work_tiles = fm_main_grid(config, &self->loaded->device, main_blocks(self));
   bool sinks = config->learns_sink && self->args.walk.use_sink;
   fm_grid sink_tiles = {sinks ? self->layout.queries.tasks : 0, FM_ROW_THREADS, 0};
-  for (; self->args.pass <= (is_deterministic(config) && has_accumulators(self));
-       ++self->args.pass) {
+  int last = is_deterministic(config) && has_accumulators(self);
+  for (; self->args.pass <= last; ++self->args.pass) {
     FM_TRY(enqueue_stage(self, self->loaded->sinks, sink_tiles, fault));
-    if (!runs_in_pass(config, self->args.pass)) continue;
+    if (self->args.pass < last && !needs_first_pass(config)) continue;
     FM_TRY(enqueue_stage(self, self->loaded->main, work_tiles, fault));
   }
   return FM_OK;

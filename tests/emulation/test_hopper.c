@@ -70,6 +70,8 @@ int main(void) {
        .sequence_count = 4, .queries.starts = {0, 140, 140, 170, 200},
        .queries.lengths = {70, 0, 30, 30}, .queries.position = 100,
        .keys.starts = {0, 270, 280, 280, 300}, SHAPE(1, 2, 1, 200, 300, 72));
+  CASE("backward_deterministic_without_sums", .example = "dense", .backward = true, .config = 2,
+       .deterministic = true, SHAPE(1, 2, 1, 140, 77, 16));
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   ONCE("language_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
   ONCE("language_sigmoid", .source = SIGMOID_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));

@@ -183,11 +183,13 @@ static void add_schedules(void) {
              SHAPE(70, 4, 2, 400, 520, 8));
     SCHEDULE("whole_heads_learned", .source = SHARED_TABLES_MOD, .learns = true, .config = 2,
              SHAPE(2, 2, 1, 140, 270, 72));
+    /* These have no sums in the workspace. */
+    SCHEDULE("whole_heads_without_keys", DENSE, .config = 2, SHAPE(2, 2, 1, 70, 0, 8));
+    SCHEDULE("whole_heads_of_one_tile", DENSE, .config = 2, SHAPE(2, 2, 1, 300, 77, 8));
+    SCHEDULE("no_queries", DENSE, .config = 1, SHAPE(2, 2, 1, 0, 77, 8));
   }
-  BACKWARD("whole_heads_without_keys", DENSE, .config = 2, SHAPE(2, 2, 1, 70, 0, 8));
   BACKWARD("whole_heads_of_many_tiles", .source = GAPS_MOD, .config = 2,
            SHAPE(3, 1, 1, 400, 4500, 8));
-  BACKWARD("whole_heads_of_one_tile", DENSE, .config = 2, SHAPE(2, 2, 1, 300, 77, 8));
 }
 
 static void check_after_forward(rig *ready, fm_kernel *kernel) {
