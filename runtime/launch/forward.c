@@ -24,8 +24,8 @@ static fm_status encode_forward_maps(const fm_driver *driver, const fm_launch_co
     FM_TRY(fm_encode_map(driver, config, &call->q, args->problem.tile_queries,
                          args->schedule.packed_heads, &maps->q, fault));
   }
-  FM_TRY(fm_encode_map(driver, config, &call->k, args->box_rows, 1, &maps->k, fault));
-  return fm_encode_map(driver, config, &call->v, args->box_rows, 1, &maps->v, fault);
+  FM_TRY(fm_encode_cache_map(driver, config, &call->k, args->box_rows, &maps->k, fault));
+  return fm_encode_cache_map(driver, config, &call->v, args->box_rows, &maps->v, fault);
 }
 
 /* A workspace holds the counter of claimed work tiles, the plan, and then the parts of split rows.

@@ -73,16 +73,9 @@ static void add_dimension(map_shape *map, int64_t size, int64_t stride, int box)
   map->box[map->rank++] = (uint32_t)box;
 }
 
-/* L2 fetches the largest pieces that a row is made of. */
-static int l2_promotion(const fm_tensor *tensor) {
-  int64_t row = element_bytes(tensor) * tensor->sizes[3];
-  if (row % 256 == 0) return MAP_L2_PROMOTION_256B;
-  return row % 128 == 0 ? MAP_L2_PROMOTION_128B : MAP_L2_PROMOTION_64B;
-}
-
-fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
-                        const fm_tensor *tensor, int rows, int heads, fm_tensor_map *map,
-                        fm_fault *fault) {
+static fm_status encode_promoted(const fm_driver *driver, const fm_launch_config *config,
+                                 const fm_tensor *tensor, int rows, int heads, int promotion,
+                                 fm_tensor_map *map, fm_fault *fault) {
   map_shape shape = {0};
   int64_t row_stride = byte_stride(tensor, 2);
   add_dimension(&shape, tensor->sizes[3], element_bytes(tensor),
@@ -105,6 +98,21 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
   static const uint32_t steps[] = {1, 1, 1, 1, 1};
   return FM_CU(driver, fault, cuTensorMapEncodeTiled, map,
                element_bytes(tensor) == 1 ? MAP_UINT8 : MAP_UINT16, shape.rank, tensor->data,
-               shape.sizes, shape.strides + 1, shape.box, steps, 0, MAP_SWIZZLE_128B,
-               l2_promotion(tensor), 0);
+               shape.sizes, shape.strides + 1, shape.box, steps, 0, MAP_SWIZZLE_128B, promotion, 0);
+}
+
+fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
+                        const fm_tensor *tensor, int rows, int heads, fm_tensor_map *map,
+                        fm_fault *fault) {
+  return encode_promoted(driver, config, tensor, rows, heads, MAP_L2_PROMOTION_128B, map, fault);
+}
+
+fm_status fm_encode_cache_map(const fm_driver *driver, const fm_launch_config *config,
+                              const fm_tensor *tensor, int rows, fm_tensor_map *map,
+                              fm_fault *fault) {
+  int64_t row = element_bytes(tensor) * tensor->sizes[3];
+  int promotion = row % 256 == 0   ? MAP_L2_PROMOTION_256B
+                  : row % 128 == 0 ? MAP_L2_PROMOTION_128B
+                                   : MAP_L2_PROMOTION_64B;
+  return encode_promoted(driver, config, tensor, rows, 1, promotion, map, fault);
 }

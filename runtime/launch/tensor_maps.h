@@ -15,4 +15,10 @@ fm_status fm_encode_map(const fm_driver *driver, const fm_launch_config *config,
                         const fm_tensor *tensor, int rows, int heads, fm_tensor_map *map,
                         fm_fault *fault);
 
+/* The same for the forward pass's k or v, which a decode step reads once from memory. L2 then
+ * fetches the largest pieces that a row is made of. */
+fm_status fm_encode_cache_map(const fm_driver *driver, const fm_launch_config *config,
+                              const fm_tensor *tensor, int rows, fm_tensor_map *map,
+                              fm_fault *fault);
+
 #endif
