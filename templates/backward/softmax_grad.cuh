@@ -76,7 +76,8 @@ class SoftmaxGrad {
   FM_DEVICE void find_ds(const WarpScores &p, const WarpScores &dp, PackedScores &gradients) {
 #pragma unroll
     for (int i = 0; i < WarpScores::kValues; i += 2) {
-      Neighbours<float> deltas = deltas_at(i);
+      // Zeros are subtracted too, since ptxas spills where staggered consumers multiply dP itself.
+      Neighbours<float> deltas = stats_->deltas[place(i)];
       ds_.values[i] = p.values[i] * (dp.values[i] - deltas.of[0]);
       ds_.values[i + 1] = p.values[i + 1] * (dp.values[i + 1] - deltas.of[1]);
       set_half2(gradients, i, {ds_.values[i], ds_.values[i + 1]});
@@ -87,7 +88,7 @@ class SoftmaxGrad {
                                PackedScores &gradients) {
     param_grads_.begin_tile();
     each_weight(dots, [&](int i, const Weight(&both)[2]) {
-      Neighbours<float> deltas = deltas_at(i);
+      auto deltas = variant::kHasSoftmax ? stats_->deltas[place(i)] : Neighbours<float>{};
       float kept[2], ds[2];
 #pragma unroll
       for (int c = 0; c < 2; ++c) {
@@ -134,10 +135,6 @@ class SoftmaxGrad {
 
   // Of value i's query and its neighbour, in a QueryStats.
   FM_DEVICE int place(int i) const { return column_ / 2 + quad_lane() + column_step(i) / 2; }
-
-  FM_DEVICE Neighbours<float> deltas_at(int i) const {
-    return variant::kHasSoftmax ? stats_->deltas[place(i)] : Neighbours<float>{};
-  }
 
   FM_DEVICE void begin_head(int h) {
     h_ = h;
