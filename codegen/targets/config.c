@@ -192,7 +192,7 @@ void fm_config_emit(const fm_config *config, const fm_variant *variant, fm_text 
   fm_text_format(text, "#define FM_TOLERANCE %d\n", fm_config_has_tolerance(launch));
   fm_text_format(text, "#define FM_BACKWARD %d\n", backward);
   fm_text_format(text, "#define FM_ORDERS_DQ %d\n", launch->orders_dq);
-  fm_text_format(text, "#define FM_FOLLOWS_KEYS %d\n", launch->orders_dq || launch->owns_dq);
+  fm_text_format(text, "#define FM_FOLLOWS_KEYS %d\n", fm_config_follows_keys(launch));
   fm_text_format(text, "#define FM_DROPOUT %d\n",
                  (launch->spec.features & FM_FEATURE_DROPOUT) != 0);
   fm_text_format(text, "#define FM_PACK_GQA %d\n", launch->pack_gqa);

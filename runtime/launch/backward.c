@@ -182,7 +182,7 @@ static int64_t dk_tiles(const fm_launch_config *config, const fm_tiling *tiling,
 
 static int64_t turn_columns(const fm_launch_config *config, const fm_shape *shape,
                             const tile_counts *queries) {
-  if (!(config->orders_dq || config->owns_dq) || !config->has_mask) return 0;
+  if (!fm_config_follows_keys(config) || !config->has_mask) return 0;
   if (config->mask_uses_head) return queries->stored;
   bool by_batch = config->mask_uses_batch || (config->spec.features & FM_FEATURE_RAGGED);
   return by_batch || !shape->batch ? queries->per_head : queries->per_sequence;

@@ -141,6 +141,11 @@ static inline bool fm_config_has_plan(const fm_launch_config *config) {
   return (config->has_mask && !config->scans_mask) || deals_rows;
 }
 
+/* Whether a backward kernel's additions to each tile of dQ go in the order of the keys. */
+static inline bool fm_config_follows_keys(const fm_launch_config *config) {
+  return config->orders_dq || config->owns_dq;
+}
+
 static inline bool fm_config_has_tolerance(const fm_launch_config *config) {
   return config->spec.features & FM_FEATURE_TOLERANCE;
 }
