@@ -13,6 +13,8 @@ int main(void) {
   BACKWARD("weights_backward", .source = WEIGHTS_MOD, SHAPE(1, 2, 1, 70, 90, 16));
   ONCE("sloped_sigmoid", .source = SLOPED_SIGMOID_MOD, .dtype = FM_BF16,
        SHAPE(1, 2, 1, 170, 90, 16));
+  ONCE("extreme_sigmoid", .source = EXTREME_SIGMOID_MOD, .dtype = FM_BF16,
+       SHAPE(1, 1, 1, 70, 90, 16));
   ONCE("split_sigmoid", .source = SIGMOID_MOD, .split_keys = 128, .flags = FM_CALL_QUERIES_AT_END,
        .keys.lengths = {400, 17, 0}, SHAPE(3, 2, 1, 2, 400, 16));
   ONCE("max_scores", .source = PEAKS_MOD, .max_scores = true, SHAPE(1, 2, 1, 90, 200, 16));

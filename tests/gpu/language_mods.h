@@ -21,6 +21,12 @@
 #define SLOPED_SIGMOID_MOD \
   "def weight_mod(score, b, h, q, kv): return sigmoid(score + 0.125 * (kv // 16 - q) + 8 * h)\n"
 
+/* Rows of weights that are exactly 0 or 1 beside ordinary ones, and a NaN that the mask drops. */
+#define EXTREME_SIGMOID_MOD                                                       \
+  "def weight_mod(score, b, h, q, kv):\n"                                         \
+  "    bias = -inf if q % 4 == 0 else inf if q % 4 == 1 else 30 * (kv % 7 - 3)\n" \
+  "    return sigmoid(score + (float('nan') if kv == 8 else bias))\n" MASK("kv != 8")
+
 /* Weights that are negative, and zero where their derivative is not; after a score_mod. */
 #define WEIGHTS_MOD \
   "gain: f32[H]\nbias: f32[H, _]\n" SCORE("score * (kv % 5 > 0) + bias[h, kv]") \
