@@ -111,7 +111,7 @@ static void optimise_mask(fm_variant *variant) {
   fm_linearity linearity =
       traits->has_mask ? fm_mask_linearity(work, variant->keeps) : FM_NONLINEAR;
   traits->mask_is_linear = linearity != FM_NONLINEAR;
-  traits->mask_clamps = linearity == FM_LINEAR_WITH_CLAMPS;
+  traits->mask_is_rough = linearity == FM_LINEAR_BUT_ROUGH;
   traits->mask_registers = fm_split_cost(work, split, FM_MATH_PRECISE).registers +
                            split->at[FM_LEVEL_HEAD].words + 2 * split->at[FM_LEVEL_ROW].words;
 }

@@ -14,7 +14,7 @@ typedef struct fm_traits {
   bool has_mask; /* false too when the mask folds to True */
   bool mask_uses_batch, mask_uses_head;
   bool mask_is_linear; /* a few comparisons of sums of q, kv, sizes and parameters */
-  bool mask_clamps;    /* whether a linear mask clamps any of those sums */
+  bool mask_is_rough;  /* whether a linear mask's tiles may be mostly partial */
   fm_block_size row_blocks, column_blocks; /* where a tensor decides the mask block by block */
   bool has_sink;
   bool no_softmax;      /* the score is the weight itself */

@@ -27,7 +27,7 @@ static void note_mask(fm_variant *variant) {
   }
   int rows = variant->work.summary_counts[FM_SIDE_ROW];
   int columns = variant->work.summary_counts[FM_SIDE_COLUMN];
-  if (traits->mask_is_linear && !traits->mask_clamps)
+  if (traits->mask_is_linear && !traits->mask_is_rough)
     fm_text_add(text, "mask: linear, so Hopper needs no plan for it\n");
   fm_text_add(text, "mask: tiles are tested by intervals");
   if (rows + columns > 0) {

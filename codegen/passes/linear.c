@@ -5,6 +5,7 @@ enum { MOST_OPERATIONS = 10, MOST_CLAMPS = 8 };
 
 typedef struct budget {
   int operations, clamps;
+  bool has_global_queries;
 } budget;
 
 /* Spends one of what is `left` on each operation that changes from element to element, so it
@@ -32,6 +33,8 @@ static bool is_linear(fm_work *work, fm_id id, budget *left) {
     case FM_OP_AND:
     case FM_OP_OR:
       if (node.type != FM_TYPE_BOOL) return false;
+      for (int i = 0; node.op == FM_OP_OR && i < 2; i++)
+        left->has_global_queries |= fm_work_facts(work, node.operands[i]).level == FM_LEVEL_ROW;
       break;
     case FM_OP_NEG:
     case FM_OP_ABS:
@@ -51,10 +54,10 @@ static bool is_linear(fm_work *work, fm_id id, budget *left) {
 }
 
 fm_linearity fm_mask_linearity(fm_work *work, fm_id mask) {
-  budget left = {MOST_OPERATIONS, MOST_CLAMPS};
+  budget left = {MOST_OPERATIONS, MOST_CLAMPS, false};
   if (fm_work_facts(work, mask).uses || work->summary_counts[FM_SIDE_ROW] ||
       work->summary_counts[FM_SIDE_COLUMN] || !is_linear(work, mask, &left)) {
     return FM_NONLINEAR;
   }
-  return left.clamps < MOST_CLAMPS ? FM_LINEAR_WITH_CLAMPS : FM_LINEAR;
+  return left.clamps < MOST_CLAMPS || left.has_global_queries ? FM_LINEAR_BUT_ROUGH : FM_LINEAR;
 }

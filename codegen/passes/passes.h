@@ -90,8 +90,9 @@ fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask);
  * between those of its first and its last. It is only an estimate. */
 fm_tile_test fm_derive_grid_test(fm_work *work, fm_id mask);
 
-/* A sum with a parameter may pass 32 bits, so a comparison clamps it first. */
-typedef enum fm_linearity { FM_NONLINEAR, FM_LINEAR_WITH_CLAMPS, FM_LINEAR } fm_linearity;
+/* A rough mask may have mostly partial tiles. It keeps some queries whatever the key, or it has a
+ * window of any width, which shows as a clamp: a sum with a parameter may pass 32 bits. */
+typedef enum fm_linearity { FM_NONLINEAR, FM_LINEAR_BUT_ROUGH, FM_LINEAR } fm_linearity;
 
 /* linear.c: after the summaries are chosen. */
 fm_linearity fm_mask_linearity(fm_work *work, fm_id mask);

@@ -194,8 +194,8 @@ static bool add_config(const fm_kernel_spec *spec, const fm_traits *traits, layo
   launch->resident_blocks = 1 + wanted.paired;
   launch->fp8_products = suits_fp8(spec);
   launch->threads = (consumer_count + (spec->kv_dtype ? 2 : 1)) * WARPGROUP_THREADS;
-  /* A window of any width may be so narrow that every tile is masked, where a plan's bits win. */
-  launch->scans_mask = traits->mask_is_linear && !traits->mask_clamps &&
+  /* A plan's bits win where most tiles are partial, and only a plan finds the long rows. */
+  launch->scans_mask = traits->mask_is_linear && !traits->mask_is_rough &&
                        !(launch->spec.features & FM_FEATURE_RAGGED);
   fm_traits adjusted = splits ? fm_config_use_stream_k(&config, traits) : *traits;
   if (launch->fp8_products && spec->value_dim > WIDEST_KV) launch->tile_kv = WIDEST_BESIDE_WIDE_OUT;

@@ -4,6 +4,7 @@
 // into parts. The parts of one add their dK and dV to a slot of an accumulator.
 #pragma once
 #include "templates/backward/axes.cuh"
+#include "templates/mask/long_rows.cuh"
 
 namespace fm {
 
@@ -92,6 +93,8 @@ FM_DEVICE Part find_part(const fm_backward_args &args, unsigned index) {
 FM_DEVICE void find_work(const fm_backward_args &args, unsigned index, KeyAssignment &found) {
   const fm_schedule &schedule = args.walk.schedule;
   if constexpr (config::kOrdersDq) index = interleave(args, index);
+  index = long_rows_first(args.walk, index, work_count(args),
+                          args.tail.abreast ? args.tail.abreast : schedule.tail_groups.value);
   int part = -1;
   if (config::kSplitsTail && index >= args.tail.first) {
     Part own = find_part(args, index - args.tail.first);

@@ -7,6 +7,7 @@
 // finds the queries' statistics itself, and each step's dQ is final.
 #include "templates/backward/gradients.cuh"
 #include "templates/backward/query_stats.cuh"
+#include "templates/mask/long_rows.cuh"
 #include "templates/portable/backward_storage.cuh"
 
 #ifndef FM_HELPERS_APART
@@ -18,7 +19,7 @@ namespace fm {
 // Where there are few keys in all, several blocks share out a work tile's queries.
 FM_DEVICE Assignment find_own_work(const fm_backward_args &args) {
   if (!config::kShortSequences || args.query_splits == 1)
-    return find_work_tile(args.walk, block_index());
+    return find_work_tile(args.walk, long_rows_first(args.walk, block_index()));
   unsigned splits = args.query_splits;
   Assignment found = find_work_tile(args.walk, block_index() / splits);
   int share = (found.tiles + splits - 1) / splits;

@@ -1,6 +1,7 @@
 // The portable forward kernel: a block takes one work tile, or its share of them all, and its warps
 // all load and compute.
 #include "templates/forward/gaps.cuh"
+#include "templates/mask/long_rows.cuh"
 #include "templates/mask/stream_k.cuh"
 #include "templates/portable/forward_pass.cuh"
 
@@ -46,8 +47,8 @@ extern "C" __global__ void __launch_bounds__(fm::config::kThreads, fm::config::k
     if (column) sync_block();
     // Found again for each pass, so that it holds no registers through the one before.
     bool repeats = config::kValuePart < config::kValueDim;
-    attend(args, mod, find_work_tile(args, repeats ? opaque(block_index()) : block_index()),
-           column);
+    unsigned turn = repeats ? opaque(block_index()) : block_index();
+    attend(args, mod, find_work_tile(args, long_rows_first(args, turn)), column);
 #endif
   }
 }

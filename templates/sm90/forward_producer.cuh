@@ -4,6 +4,7 @@
 #pragma once
 #include "templates/forward/gaps.cuh"
 #include "templates/forward/queries.cuh"
+#include "templates/mask/long_rows.cuh"
 #include "templates/mask/stream_k.cuh"
 #include "templates/mask/tile_scan.cuh"
 #include "templates/sm90/key_loader.cuh"
@@ -61,7 +62,7 @@ class Scheduler {
     bool backwards = config::kScansMask && TileScan(problem, mod).rows_grow();
     for (unsigned index = block_index(); index < args_.schedule.work_tiles;
          index = claim_after(index)) {
-      Assignment found = find_work_tile(args_, index);
+      Assignment found = find_work_tile(args_, long_rows_first(args_, index));
       if (!found.tiles) continue;
       if constexpr (config::kScansMask) {
         if (backwards)

@@ -162,6 +162,10 @@ static void traits_describe_the_mask(void **state) {
   optimise(MASK("kv < ids[b] + h - h"));
   assert_true(traits.has_mask && traits.mask_uses_batch && !traits.mask_uses_head);
   assert_int_equal(traits.word_count, 1 + 1 + 3 + 5 + 9 + 3);
+  optimise(MASK("abs(q - kv) <= 64 or kv < 4"));
+  assert_true(traits.mask_is_linear && !traits.mask_is_rough);
+  optimise(MASK("abs(q - kv) <= 64 or q < 4"));
+  assert_true(traits.mask_is_linear && traits.mask_is_rough);
 }
 
 static void a_long_chain_is_optimised(void **state) {

@@ -62,5 +62,8 @@ int main(void) {
        SHAPE(2, 2, 1, 140, 200, 16));
   CASE("globals_portable", .source = GLOBAL_TOKENS_MOD, ORDERED, .backend = FM_BACKEND_PORTABLE,
        SHAPE(2, 2, 1, 300, 700, 16), .check = check_visits);
+  CASE("long_rows", .source = LONG_ROWS_MOD, .config = 1, SHAPE(1, 4, 4, 6200, 700, 16));
+  CASE("long_rows_backward", .source = LONG_ROWS_MOD, .config = 1, .backward = true,
+       SHAPE(1, 12, 6, 600, 4200, 16));
   return suite_run("emulated sparse");
 }

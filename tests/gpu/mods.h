@@ -48,6 +48,10 @@
       "abs(q - kv) <= 90 and (q - kv) % step == 0 or rank[b, q] > 1.5 or rank[b, kv] < -2") \
       SCORE("score + (kv - q) / 256")
 
+/* Along the longer axis, a few rows of tiles are full, and the rest hold a tile or two. */
+#define LONG_ROWS_MOD \
+  MASK("(q < 200 or q // 11 == kv) if Q_LEN > KV_LEN else (kv < 200 or kv // 11 == q)")
+
 /* A table of blocks for each head, whose size need not suit any tile, under a causal edge. */
 #define BLOCKS_MOD                                                                    \
   "block: int = 64\nworth: f32[H, 16, 80]\n" MASK(                                    \

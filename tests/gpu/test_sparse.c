@@ -5,6 +5,8 @@
 #define BLOCKS .source = BLOCKS_MOD, LAST
 #define GRID .source = GRID_MOD, .ordered = true
 #define GLOBALS .source = GLOBAL_TOKENS_MOD, .ordered = true
+#define LONG_ROWS .source = LONG_ROWS_MOD, .config = 1
+#define PORTABLE .backend = FM_BACKEND_PORTABLE
 #define LAST .config = LAST_CONFIG
 
 #define BOTH(name, ...) suite_add_both_passes(name, (gpu_case){__VA_ARGS__})
@@ -24,5 +26,14 @@ int main(void) {
   BOTH("grid_of_video", GRID, .learns = true, .setting = "height=9", SHAPE(3, 12, 6, 400, 400, 64));
   BOTH("globals", GLOBALS, .with_dlse = true, .deterministic = true, .q_layout = {.order = "0213"},
        SHAPE(2, 2, 1, 300, 610, 128, 72));
+
+  /* Long rows move ahead of every key head, or of the last ones alone, whole or in parts. */
+  CASE("long_rows", LONG_ROWS, SHAPE(1, 60, 60, 6200, 700, 16));
+  CASE("long_rows_portable", LONG_ROWS, PORTABLE, SHAPE(1, 48, 48, 4200, 600, 16));
+  CASE("long_rows_backward", LONG_ROWS, .backward = true, SHAPE(1, 50, 50, 600, 4200, 16));
+  CASE("long_rows_in_parts", LONG_ROWS, .backward = true, SHAPE(1, 30, 10, 600, 4200, 16));
+  CASE("long_rows_partly_whole", LONG_ROWS, .backward = true, SHAPE(1, 32, 16, 600, 4200, 16));
+  CASE("long_rows_portable_backward", LONG_ROWS, PORTABLE, .backward = true,
+       SHAPE(1, 48, 24, 600, 4200, 16));
   return suite_run("sparse");
 }
