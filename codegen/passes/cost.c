@@ -93,6 +93,7 @@ fm_cost fm_node_cost(const fm_work *work, fm_id id, bool precise) {
     case FM_OP_BIT_LENGTH:
       return special(3, 1);
     case FM_OP_ATAN:
+      return precise ? special(80, 8) : special(13, 1);
     case FM_OP_ATAN2:
       return precise ? special(80, 8) : special(24, 1);
     case FM_OP_SUM:

@@ -217,7 +217,16 @@ FM_DEVICE float fm_atan2_fast(float y, float x) {
   return fm_with_sign_of(y, fm_float_bits(x) >> 31 ? (float)FM_PI - angle : angle);
 }
 
-FM_DEVICE float fm_atan_fast(float a) { return fm_atan2_fast(a, 1.0F); }
+/* A minimax polynomial on [-1, 1], and beyond that the complement of the reciprocal's angle. */
+FM_DEVICE float fm_atan_fast(float a) {
+  const bool steep = fm_abs(a) > 1;
+  const float t = steep ? fm_reciprocal_fast(a) : a, square = t * t;
+  float series = -0.0602027439F + square * (0.024733752F + square * -0.00482243625F);
+  series = -0.14041321F + square * (0.0996844992F + square * series);
+  series = -0.333323926F + square * (0.199742138F + square * series);
+  const float angle = t * (1.0F + square * series);
+  return steep ? fm_with_sign_of(a, (float)(FM_PI / 2)) - angle : angle;
+}
 
 #if !FM_CUDA || (defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 750)
 FM_UNARY(fm_tanh_fast, "tanh.approx.f32", tanhf(a))
