@@ -69,9 +69,8 @@ const char *fm_variant_notes(const fm_variant *variant);
 void fm_variant_emit(const fm_variant *variant, fm_text *text);
 
 /* The tile test for a host that cannot see tensors, which guides the choice of tile sizes: false
- * only if the mask drops every element in the box for b = 0 and h = 0, whatever the
- * tensors hold. The environment gives sizes and parameters. `scratch` holds
- * fm_variant_scratch_count() values. */
+ * only if the mask drops every element in the box, whatever the tensors hold. The environment gives
+ * b, h, sizes and parameters. `scratch` holds fm_variant_scratch_count() values. */
 bool fm_variant_may_keep(const fm_variant *variant, const fm_environment *environment, fm_box box,
                          fm_value *scratch);
 /* Likewise, true only if it keeps every element. */

@@ -83,11 +83,11 @@ fm_tile_test fm_derive_tile_test(fm_work *work, fm_id mask);
  * summaries. */
 fm_id fm_derive_score_test(fm_work *work, fm_id score);
 
-/* For b = 0 and h = 0, over the box alone, with no tensor read. */
+/* Over the box alone, with no tensor read. */
 fm_tile_test fm_derive_host_tile_test(fm_work *work, fm_id mask);
 
-/* The same for any b and h, and for a box of a grid, which holds the tokens whose every digit lies
- * between those of its first and its last. It is only an estimate. */
+/* The same for a box of a grid, which holds the tokens whose every digit lies between those of
+ * its first and its last. It is only an estimate. */
 fm_tile_test fm_derive_grid_test(fm_work *work, fm_id mask);
 
 /* A rough mask may have mostly partial tiles. It keeps some queries whatever the key, or it has a

@@ -105,7 +105,7 @@ static bool find_summary(fm_work *work, fm_id id, fm_interval *interval) {
   return false;
 }
 
-static fm_interval input_interval(fm_work *work, fm_id id, bool is_first_head) {
+static fm_interval input_interval(fm_work *work, fm_id id) {
   fm_id q_first = fm_index(work, FM_INPUT_Q_FIRST);
   fm_id q_last = fm_index(work, FM_INPUT_Q_LAST);
   fm_id kv_first = fm_index(work, FM_INPUT_KV_FIRST);
@@ -123,9 +123,6 @@ static fm_interval input_interval(fm_work *work, fm_id id, bool is_first_head) {
       fm_id reach = fm_graph_input(&work->graph, FM_INPUT_REACH, FM_TYPE_FLOAT);
       return fm_interval_between(work, fm_op1(work, FM_OP_NEG, reach), reach);
     }
-    case FM_INPUT_B:
-    case FM_INPUT_H:
-      return fm_interval_point(work, is_first_head ? fm_int(work, 0) : id);
     default:
       return fm_interval_point(work, id);
   }
@@ -167,7 +164,7 @@ static fm_tile_test derive(fm_work *work, fm_id mask, bool on_host, interval_rul
       if (!live[id] || (!on_host && find_summary(work, id, &intervals[id]))) continue;
       fm_op op = work->graph.nodes[id].op;
       if (op == FM_OP_INPUT) {
-        intervals[id] = input_interval(work, id, on_host && rule != in_grid_box);
+        intervals[id] = input_interval(work, id);
       } else if ((on_host && needs_tensor(&work->graph.nodes[id])) || work->graph.count > limit) {
         intervals[id] = fm_interval_static(work, id);
       } else {

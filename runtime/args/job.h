@@ -13,6 +13,7 @@ typedef struct fm_shape {
   int split_keys;
   /* With key lists: the queries that share one, and the most keys that it names. Else 0. */
   int query_block, listed_keys;
+  int is_even; /* set only for a cost model, where no array tells the sequences apart */
 } fm_shape;
 
 /* A call that has passed validation, with its defaults and bindings resolved. */

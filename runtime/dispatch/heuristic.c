@@ -3,6 +3,8 @@
 #include "runtime/args/validate.h"
 #include "runtime/dispatch/block_cost.h"
 
+enum { NARROWEST_WINDOW = 64, MOST_PROBED_HEADS = 256 };
+
 /* The time of blocks that were meant to run in pairs, when each has a multiprocessor to itself. */
 static const double LONE_BLOCKS = 1.6;
 
@@ -12,6 +14,16 @@ int fm_query_shift(const fm_job *job) {
   int shift =
       at_end ? job->shape.kv_len - job->shape.q_len : call->queries.position - call->keys.position;
   return shift > 0 ? shift : 0;
+}
+
+static bool varies(const fm_extent *side) {
+  return side->starts || side->lengths || side->positions;
+}
+
+/* Whether a call needs a ragged kernel only for its pages, or for an offset that all share. */
+static bool is_even_but_ragged(const fm_job *job) {
+  return (job->features & FM_FEATURE_RAGGED) && !varies(&job->call->queries) &&
+         !varies(&job->call->keys);
 }
 
 uint64_t fm_choice_key(const fm_interface *interface, const fm_job *job, int multiprocessors) {
@@ -34,6 +46,7 @@ uint64_t fm_choice_key(const fm_interface *interface, const fm_job *job, int mul
   if (shape->listed_keys) {
     key = fm_choice_mix(fm_choice_mix(key, shape->query_block), shape->listed_keys);
   }
+  if (is_even_but_ragged(job)) key = fm_choice_mix(key, 1);
   for (int i = 0, word = 0; i < interface->count; i++) {
     const fm_declaration *declared = &interface->declarations[i];
     if (interface->mask_reads[i] && !declared->rank) key = fm_choice_mix(key, job->words[word].i);
@@ -54,6 +67,22 @@ static bool may_keep_shifted(void *user, fm_box box) {
   box.q_first += shifted->shift;
   box.q_last += shifted->shift;
   return shifted->rule(shifted->user, &shifted->scope, box);
+}
+
+/* Heads may have windows of their own. The one that sees furthest back stands for them all, since
+ * a kernel that suits it can do the others little harm. */
+static int widest_head(const shifted_rule *shifted) {
+  fm_scope scope = shifted->scope;
+  int widest = 0, last = (scope.q_len < scope.kv_len ? scope.q_len : scope.kv_len) - 1;
+  int distance = NARROWEST_WINDOW;
+  for (scope.h = 0; scope.h < scope.heads && scope.h < MOST_PROBED_HEADS; scope.h++) {
+    for (; distance <= last / 2; distance *= 2) {
+      fm_box box = {last, last, last - distance - distance / 2, last - distance};
+      if (!shifted->rule(shifted->user, &scope, box)) break;
+      widest = scope.h;
+    }
+  }
+  return widest;
 }
 
 static int next_candidate(const fm_candidates *candidates, int index) {
@@ -85,7 +114,8 @@ int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_b
       next_candidate(candidates, first + 1) == candidates->count) {
     return first;
   }
-  const fm_shape *shape = &job->shape;
+  fm_shape sizes = job->shape, *shape = &sizes;
+  sizes.is_even = is_even_but_ragged(job);
   int fixed = shape->split_keys ? pick_for_split_keys(candidates) : -1;
   if (fixed >= 0) return fixed;
   int shift = fm_query_shift(job);
@@ -98,6 +128,8 @@ int fm_heuristic_pick(const fm_candidates *candidates, int multiprocessors, fm_b
                     .head_dim = (int)job->call->q.sizes[3],
                     .q_offset = shift};
   shifted_rule shifted = {rule, user, scope, shift};
+  if (rule && fm_candidate(candidates, first)->mask_uses_head)
+    shifted.scope.h = widest_head(&shifted);
   double least = 0;
   for (int i = first; i < candidates->count; i = next_candidate(candidates, i + 1)) {
     const fm_launch_config *config = fm_candidate(candidates, i);

@@ -12,6 +12,8 @@ enum { STACK_VALUES = 1024 };
 
 void fm_scope_inputs(const fm_scope *scope, fm_value *inputs) {
   memset(inputs, 0, FM_INPUT_COUNT * sizeof *inputs);
+  inputs[FM_INPUT_B].i = scope->b;
+  inputs[FM_INPUT_H].i = scope->h;
   inputs[FM_INPUT_BATCH].i = scope->batch;
   inputs[FM_INPUT_HEADS].i = scope->heads;
   inputs[FM_INPUT_KV_HEADS].i = scope->kv_heads;

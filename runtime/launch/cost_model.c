@@ -14,10 +14,11 @@ enum {
   SHARED_BYTES_PER_CYCLE = 14,
   MOST_BYTES_PER_CYCLE = 40,
   MOST_SHORT_KEYS = 128,
+  FEW_QUERIES = 1 << 14, /* in all heads: one wave of work tiles */
 };
 
-/* The lengths of a ragged batch are on the device. They are taken to average this share of the
- * longest. */
+/* Where the lengths of rows are known only on the device, they are taken to average this share of
+ * the longest. */
 static const double RAGGED_FILL = 0.6;
 
 /* Without stream-K, a batch over a cache may wait for one long sequence. That is taken to cost this
@@ -65,6 +66,27 @@ static int64_t count_kept_tiles(row_probe *probe, int64_t tiles) {
 
 static double larger(double a, double b) { return a > b ? a : b; }
 
+static bool reads_cache(const fm_launch_config *config, const fm_shape *shape) {
+  return !fm_config_is_backward(config) && shape->kv_len / 2 > shape->q_len;
+}
+
+/* A mask can make a cache as uneven as lengths do, by padding or by a window for each head. Enough
+ * queries even that out. */
+static bool is_uneven(const fm_launch_config *config, const fm_shape *shape) {
+  bool has_lengths = (config->spec.features & FM_FEATURE_RAGGED) && !shape->is_even;
+  if (has_lengths && shape->batch > 1) return true;
+  return reads_cache(config, shape) && !config->short_sequences &&
+         (double)shape->batch * shape->heads * shape->q_len <= FEW_QUERIES &&
+         (config->mask_uses_head || (config->mask_uses_batch && shape->batch > 1));
+}
+
+/* The most rows of tiles in a sequence for which the keys' bytes are counted. In an uneven batch,
+ * a second row of full height may belong to one sequence alone. */
+static int few_rows(const fm_launch_config *config, const fm_shape *shape) {
+  if (config->short_sequences) return 1;
+  return config->tile_q > FM_MOST_DECODE_ROWS && is_uneven(config, shape) ? 1 : 2;
+}
+
 /* The tiles that a row visits. */
 typedef struct row_lengths {
   double mean, longest, shortest;
@@ -86,7 +108,7 @@ static row_lengths sample_rows(const fm_launch_config *config, const fm_shape *s
     found.longest = larger(found.longest, tiles);
     if (tiles < found.shortest) found.shortest = tiles;
   }
-  if ((config->spec.features & FM_FEATURE_RAGGED) && shape->batch > 1) {
+  if (is_uneven(config, shape)) {
     found.mean *= RAGGED_FILL;
     found.shortest *= 2 * RAGGED_FILL - 1;
   }
@@ -103,14 +125,17 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
   double work_tiles = (double)tiling.head_groups * (double)tiling.rows * splits;
   double waves = work_tiles / multiprocessors;
 
-  /* Where one tile takes all of a sequence's queries, each key comes from device memory. */
+  /* With few rows of tiles, device memory may set the pace. Rows that run side by side share their
+   * keys, which those of stream-K do not. */
   double tile = config->tile_cycles;
-  if (shape->q_len <= tiling.tile_queries) {
+  int64_t sequence_rows = fm_divide_up(shape->q_len, tiling.tile_queries);
+  if (sequence_rows <= few_rows(config, shape)) {
     double bytes = (double)fm_spec_kv_bytes(&config->spec) * config->tile_kv *
                    (config->spec.head_dim + (config->latent ? 0 : config->spec.value_dim));
     double busy = config->stream_k ? waves * rows.mean : waves;
     if (busy > 1) busy = 1;
-    double shared = bytes * busy / (double)tiling.groups_per_kv_head / SHARED_BYTES_PER_CYCLE;
+    int64_t readers = tiling.groups_per_kv_head * (config->stream_k ? 1 : sequence_rows);
+    double shared = bytes * busy / (double)readers / SHARED_BYTES_PER_CYCLE;
     double loading = larger(shared, bytes / MOST_BYTES_PER_CYCLE);
     tile = larger(tile, loading + tile * UNHIDDEN_WORK);
   }
@@ -129,10 +154,9 @@ double fm_estimate_cycles(const fm_launch_config *config, const fm_shape *shape,
   double total = (waves * rows.mean + idle * rows.shortest) / splits * tile +
                  (waves + idle) * config->row_cycles;
   double longest = rows.longest / splits * tile;
-  bool reads_cache = (config->spec.features & FM_FEATURE_RAGGED) && shape->batch > 1 &&
-                     !fm_config_is_backward(config) && shape->kv_len / 2 > shape->q_len;
   double lateness = rows.longest < LONG_ROW_TILES ? rows.longest / LONG_ROW_TILES : 1;
-  if (reads_cache) total += STRAGGLING_WHOLE * lateness * total + STRAGGLING_ROW * longest;
+  if (reads_cache(config, shape) && is_uneven(config, shape))
+    total += STRAGGLING_WHOLE * lateness * total + STRAGGLING_ROW * longest;
   return larger(total, longest + config->row_cycles) + helpers;
 }
 

@@ -136,12 +136,8 @@ static void check_tile(host_mod *mod, int q, int kv) {
   bool may_keep = host_mod_may_keep(mod, box);
   expect(may_keep == mod->calls->may_keep(&mod->scope, q, box.q_last, kv, box.kv_last),
          "emitted may_keep", mod, q, kv);
-  const fm_traits *traits = fm_variant_traits(mod->variant);
-  bool first_head = (mod->scope.b == 0 || !traits->mask_uses_batch) &&
-                    (mod->scope.h == 0 || !traits->mask_uses_head);
-  expect(!host_mod_keeps_all(mod, box) || truth == FM_TILE_FULL || !first_head, "keeps_all", mod, q,
-         kv);
-  expect(may_keep || truth == FM_TILE_EMPTY || !first_head, "may_keep", mod, q, kv);
+  expect(!host_mod_keeps_all(mod, box) || truth == FM_TILE_FULL, "keeps_all", mod, q, kv);
+  expect(may_keep || truth == FM_TILE_EMPTY, "may_keep", mod, q, kv);
 }
 
 static void tile_tests_are_sound(void **state) {

@@ -1,4 +1,6 @@
 /* The table of targets, the names of configurations, and kernels that other releases built. */
+#include <string.h>
+
 #include "runtime/kernels/configs.h"
 #include "runtime/launch/targets.h"
 #include "templates/abi/backward_arguments.h"
@@ -129,6 +131,39 @@ static void a_persistent_kernel_leaves_spare_multiprocessors(void **state) {
   fm_runtime_free(runtime);
 }
 
+static void a_decode_step_splits_the_keys_of_any_long_head(void **state) {
+  (void)state;
+  fake_new_context(0, 90);
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, "def mask_mod(b, h, q, kv): return h >= 28 or q - kv < 256");
+  for (int64_t batch = 1; batch <= 16; batch *= 4) {
+    fm_call call = api_call((api_shape){batch, 32, 8, 1, 65536, 128}, FM_BF16, fake_memory);
+    call.flags = FM_CALL_QUERIES_AT_END;
+    fm_kernel *kernel = NULL;
+    assert_ok(fm_kernel_get(mod, NULL, &call, &kernel));
+    assert_non_null(strstr(fm_kernel_get_info(kernel)->config_name, "_split"));
+  }
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
+static void an_offset_alone_does_not_make_a_batch_uneven(void **state) {
+  (void)state;
+  fake_new_context(0, 90);
+  fm_runtime *runtime = api_runtime(NULL);
+  fm_mod *mod = api_parse(runtime, "def mask_mod(b, h, q, kv): return q >= kv");
+  fm_call call = api_call((api_shape){16, 16, 16, 128, 2048, 128}, FM_BF16, fake_memory);
+  call.flags = FM_CALL_QUERIES_AT_END;
+  fm_kernel *kernel = NULL;
+  assert_ok(fm_kernel_get(mod, NULL, &call, &kernel));
+  assert_string_equal(fm_kernel_get_info(kernel)->config_name, "m128n128");
+  call.keys.lengths = (const int32_t *)fake_memory;
+  assert_ok(fm_kernel_get(mod, NULL, &call, &kernel));
+  assert_string_equal(fm_kernel_get_info(kernel)->config_name, "m128n128_split");
+  fm_mod_free(mod);
+  fm_runtime_free(runtime);
+}
+
 int main(void) {
   fake_driver_install(99000);
   nvrtc = fake_nvrtc_install();
@@ -137,6 +172,8 @@ int main(void) {
       cmocka_unit_test(appended_arguments_are_left_out_for_an_older_kernel),
       cmocka_unit_test(namesakes_are_numbered),
       cmocka_unit_test(a_name_pins_what_its_number_does),
+      cmocka_unit_test(a_decode_step_splits_the_keys_of_any_long_head),
+      cmocka_unit_test(an_offset_alone_does_not_make_a_batch_uneven),
       cmocka_unit_test(a_gpu_that_nvrtc_does_not_know_gets_its_generation_s_cubin),
       cmocka_unit_test(a_persistent_kernel_leaves_spare_multiprocessors),
   };
