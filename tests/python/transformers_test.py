@@ -8,6 +8,7 @@ import pytest
 import torch
 import transformers as hf
 from support import assert_near
+from transformers.generation.continuous_batching.input_outputs import ContinuousBatchingAsyncIOs
 
 import flashmod.transformers
 
@@ -196,10 +197,7 @@ def generate_batch(model, prompts):
     return [found[tuple(each)] for each in prompts]
 
 
-@pytest.mark.parametrize("name", DECODERS)
-def test_continuous_batching(name, device):
-    if name == "gpt_oss" and IS_OLDEST:
-        pytest.skip("in this release, its own paged eager attention disagrees with generate")
+def assert_batches_agree(name, device):
     ours, eager = decoders(name, device)
     prompts = [torch.randint(1, 99, (length,)).tolist() for length in (14, 3, 9)]
     expected = [
@@ -209,6 +207,27 @@ def test_continuous_batching(name, device):
     with flashmod.record_kernels() as kernels:
         assert generate_batch(ours, prompts) == [each[0, -6:].tolist() for each in expected]
     assert kernels
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_continuous_batching(name, device):
+    if name == "gpt_oss" and IS_OLDEST:
+        pytest.skip("in this release, its own paged eager attention disagrees with generate")
+    assert_batches_agree(name, device)
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_continuous_batching_on_a_busy_gpu(device, monkeypatch):
+    """Where other processes share the GPU, kernels wait for their turn, and copies do not."""
+    reset = ContinuousBatchingAsyncIOs.reset
+
+    def reset_late(self):
+        torch.cuda._sleep(500_000_000)
+        reset(self)
+        self.compute_stream.wait_stream(torch.cuda.current_stream())
+
+    monkeypatch.setattr(ContinuousBatchingAsyncIOs, "reset", reset_late)
+    assert_batches_agree("llama", device)
 
 
 def test_a_vision_tower_makes_one_call_for_each_layer():

@@ -1,11 +1,13 @@
 """What continuous batching (`generate_batch`) needs beyond the attention function."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.generation.continuous_batching.input_outputs import ContinuousBatchingIOs
 
 from ..flash_attn import flash_attn_varlen_func, flash_attn_with_kvcache
 from ._attention import attention
@@ -25,6 +27,22 @@ def offer_block_tables(names: tuple[str, ...]) -> None:
         if home.startswith("transformers.generation.continuous_batching."):
             for function in found.keys() & vars(module).keys():
                 setattr(module, function, answering(getattr(module, function), found[function]))
+
+
+def wait_for_resets() -> None:
+    """Older releases clear the inputs on one stream, and then send a batch on another at once.
+
+    On a busy GPU the clearing can come second. Only attention that needs no mask takes that path.
+    """
+    original = ContinuousBatchingIOs.reset
+
+    @functools.wraps(original)
+    def reset(self: Any) -> None:
+        original(self)
+        if self.device.type == "cuda":
+            torch.cuda.current_stream(self.device).synchronize()
+
+    ContinuousBatchingIOs.reset = reset
 
 
 @torch.compiler.disable

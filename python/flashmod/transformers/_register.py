@@ -12,7 +12,7 @@ from transformers.utils import generic
 
 from .._library import warn
 from ._attention import attention
-from ._continuous import attention_with_cache, offer_block_tables
+from ._continuous import attention_with_cache, offer_block_tables, wait_for_resets
 from ._mask import create_mask
 from ._picks import keep_selections_lazy
 
@@ -92,6 +92,7 @@ def register() -> None:
     _answer_for_flash_attention()
     _look_at_each_model()
     offer_block_tables((NAME, _PAGED_NAME))
+    wait_for_resets()
     AttentionInterface.register(NAME, attention)
     AttentionInterface.register(_PAGED_NAME, attention_with_cache)
     AttentionMaskInterface.register(NAME, create_mask)
