@@ -18,36 +18,54 @@ FM_DEVICE float newton_reciprocal(float x) {
   return multiply_add(multiply_add(error, error, error), guess, guess);
 }
 
+// e / (1 + e), where the first half holds e = 2^x already and the second half holds x.
+template <int kTerms, int kColumns>
+FM_DEVICE void take_series(Fragment<kColumns> &scores) {
+#pragma unroll
+  for (int i = 0; i < scores.kValues; ++i) {
+    const float e = i < scores.kValues / 2 ? scores.values[i] : fast_exp2(scores.values[i]);
+    scores.values[i] = multiply_add(kTerms == 2 ? -e : multiply_add(e, e, -e), e, e);
+  }
+}
+
 // Turns each x into 1 / (1 + 2^-x), within about a quarter of a 16-bit dtype's rounding error.
+//
+// The first half becomes e = 2^x before the form is chosen, so the special-function unit works
+// during the search for the largest. The second half keeps it busy during the series.
 template <int kColumns>
 FM_DEVICE void take_sigmoids(Fragment<kColumns> &scores) {
-  // A series of n terms errs by a share of e^n.
-  constexpr float kLog2Error = config::kBfloat16 ? -10.0f : -13.0f;
-  // A float above a negative one has smaller bits, and Hopper takes the least of three at once.
-  unsigned tops[2] = {~0u, ~0u};
+  // A series of n terms errs by a share of e^n, which sets its greatest x and e.
+  struct Limit {
+    float x, e;
+  };
+  constexpr Limit kTwoTerms = config::kBfloat16 ? Limit{-5.0f, 0.031f} : Limit{-6.5f, 0.011f};
+  constexpr Limit kThreeTerms = config::kBfloat16 ? Limit{-3.34f, 0.099f} : Limit{-4.34f, 0.049f};
+  constexpr int kHalf = Fragment<kColumns>::kValues / 2;
+  float *const early = scores.values, *const late = scores.values + kHalf;
+
+  // Hopper compares three integers at once. A float above a negative one has smaller bits.
+  unsigned top_e = 0, top_x = ~0u;
 #pragma unroll
-  for (int i = 0; i < scores.kValues; i += 2) {
-    unsigned &top = tops[i / 2 % 2];
-    top = smaller(smaller(top, bits_of(scores.values[i])), bits_of(scores.values[i + 1]));
+  for (int i = 0; i < kHalf; ++i) {
+    early[i] = fast_exp2(early[i]);
+    top_e = larger(top_e, bits_of(early[i]));
+    top_x = smaller(top_x, bits_of(late[i]));
   }
-  const unsigned top = smaller(tops[0], tops[1]);
-  if (!FM_RARELY(any_lane(top < bits_of(kLog2Error / 2)))) {
-#pragma unroll
-    for (float &x : scores.values) {
-      const float e = fast_exp2(x);
-      x = multiply_add(-e, e, e);
-    }
-  } else if (!any_lane(top < bits_of(kLog2Error / 3))) {
-#pragma unroll
-    for (float &x : scores.values) {
-      const float e = fast_exp2(x);
-      x = multiply_add(multiply_add(e, e, -e), e, e);
-    }
+  auto exceeds = [&](Limit limit) {
+    return any_lane((top_x < bits_of(limit.x)) | (top_e > bits_of(limit.e)));
+  };
+
+  if (!FM_RARELY(exceeds(kTwoTerms))) {
+    take_series<2>(scores);
+  } else if (!exceeds(kThreeTerms)) {
+    take_series<3>(scores);
   } else {
 #pragma unroll
-    for (int i = 0; i < scores.kValues; ++i) {
-      const float sum = 1.0f + fast_exp2(-scores.values[i]);
-      scores.values[i] = i % 4 ? fast_reciprocal(sum) : newton_reciprocal(sum);
+    for (int i = 0; i < kHalf; ++i) {
+      const float e = fm_min(early[i], 0x1p64f);  // so that infinity gives 1
+      early[i] = e * fast_reciprocal(1.0f + e);
+      const float sum = 1.0f + fast_exp2(-late[i]);
+      late[i] = i % 2 ? newton_reciprocal(sum) : fast_reciprocal(sum);
     }
   }
 }

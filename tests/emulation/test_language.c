@@ -13,6 +13,8 @@ int main(void) {
   BACKWARD("weights_backward", .source = WEIGHTS_MOD, SHAPE(1, 2, 1, 70, 90, 16));
   ONCE("sloped_sigmoid", .source = SLOPED_SIGMOID_MOD, .dtype = FM_BF16,
        SHAPE(1, 2, 1, 170, 90, 16));
+  ONCE("spiked_sigmoid", .source = SPIKED_SIGMOID_MOD, .dtype = FM_BF16,
+       SHAPE(1, 1, 1, 48, 520, 32));
   ONCE("extreme_sigmoid", .source = EXTREME_SIGMOID_MOD, .dtype = FM_BF16,
        SHAPE(1, 1, 1, 70, 90, 16));
   ONCE("split_sigmoid", .source = SIGMOID_MOD, .split_keys = 128, .flags = FM_CALL_QUERIES_AT_END,

@@ -21,6 +21,11 @@
 #define SLOPED_SIGMOID_MOD \
   "def weight_mod(score, b, h, q, kv): return sigmoid(score + 0.125 * (kv // 16 - q) + 8 * h)\n"
 
+/* Tiny weights but for one key in a tile, which lies in each part of a tile in turn. */
+#define SPIKED_SIGMOID_MOD                \
+  "def weight_mod(score, b, h, q, kv):\n" \
+  "    return sigmoid(score / 8 + (q // 16 % 3 - 2.6 if kv % 150 == 40 else -12))\n"
+
 /* Rows of weights that are exactly 0 or 1 beside ordinary ones, and a NaN that the mask drops. */
 #define EXTREME_SIGMOID_MOD                                                       \
   "def weight_mod(score, b, h, q, kv):\n"                                         \

@@ -24,6 +24,8 @@ int main(void) {
   CASE("sigmoid", .source = SIGMOID_MOD, SHAPE(2, 4, 2, 300, 700, 128));
   CASE("sloped_sigmoid", .source = SLOPED_SIGMOID_MOD, .dtype = FM_BF16,
        SHAPE(1, 2, 2, 260, 520, 128));
+  CASE("spiked_sigmoid", .source = SPIKED_SIGMOID_MOD, .dtype = FM_BF16, .once = true,
+       SHAPE(1, 1, 1, 130, 700, 128));
   CASE("extreme_sigmoid", .source = EXTREME_SIGMOID_MOD, .dtype = FM_BF16, .once = true,
        SHAPE(1, 2, 2, 260, 520, 128));
   CASE("sigmoid_backward", .source = SIGMOID_MOD, .backward = true, .dtype = FM_BF16,
