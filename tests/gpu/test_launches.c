@@ -50,7 +50,7 @@ static void check_borrowed_workspace(rig *ready, fm_kernel *kernel) {
   fm_call call = ready->call;
   call.workspace = NULL;
   call.workspace_size = 0;
-  EXPECT_OK(fm_attention(ready->host.mod, &ready->desc, &call));
+  EXPECT_OK(suite_attention(ready->host.mod, &ready->desc, &call));
   rig_expect_outputs(ready, "fm_attention");
 }
 
@@ -131,7 +131,7 @@ static void check_random_launches(rig *ready, fm_kernel *kernel) {
     int64_t q_len = random_between(&state, 1, most->q_len >> (launch % 7));
     shrink(&call, batch, q_len, random_between(&state, 1, most->kv_len));
     ready->bindings[0].value = (double)random_between(&state, 0, most->kv_len >> (launch % 3));
-    EXPECT_OK(fm_attention(mod, &ready->desc, &call));
+    EXPECT_OK(suite_attention(mod, &ready->desc, &call));
     if (launch % 50 == 49) expect_shrunk_outputs(ready, &call);
   }
   assert_in_range(compile_count(runtime), 1, 5);

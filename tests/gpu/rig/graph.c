@@ -5,6 +5,7 @@
 #include "cli/data/seeded.h"
 #include "tests/gpu/rig/client_driver.h"
 #include "tests/gpu/rig/rig_sequences.h"
+#include "tests/gpu/rig/suite.h"
 
 enum { CAPTURE_MODE_GLOBAL = 0, REPLAYS = 3 };
 
@@ -62,7 +63,7 @@ void graph_check_first_use(rig *ready, fm_kernel *kernel) {
   desc.config = fm_kernel_get_info(kernel)->config;
   fm_call call = ready->call;
   call.stream = begin_capture(driver);
-  void *executable = end_capture(driver, call.stream, fm_attention(mod, &desc, &call));
+  void *executable = end_capture(driver, call.stream, suite_attention(mod, &desc, &call));
   DRIVER(driver, cuGraphLaunch, (void *, void *), executable, NULL);
   rig_expect_outputs(ready, "a replay");
   DRIVER(driver, cuGraphExecDestroy, (void *), executable);

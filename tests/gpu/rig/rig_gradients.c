@@ -7,6 +7,7 @@
 #include "cli/data/array.h"
 #include "cli/data/seeded.h"
 #include "tests/gpu/rig/expect.h"
+#include "tests/gpu/rig/suite.h"
 
 bool rig_gradients_seed(rig *made, const options *given) {
   const fm_call *call = &made->host.call;
@@ -71,7 +72,7 @@ void rig_run_forward(rig *ready) {
   forward.gradients = NULL;
   forward.workspace = NULL;
   forward.workspace_size = 0;
-  EXPECT_OK(fm_attention(ready->host.mod, &ready->desc, &forward));
+  EXPECT_OK(suite_attention(ready->host.mod, &ready->desc, &forward));
 }
 
 void rig_gradients_clear(rig *ready) {

@@ -13,6 +13,7 @@
 #include "tests/gpu/rig/expect.h"
 
 enum { MOST_CASES = 256, MOST_THREADS = 32 };
+enum { COMPILE_SECONDS = 120 };    /* on a host whose cores every shard is using */
 enum { CASES_DEALT_AT_ONCE = 12 }; /* to a shard, since neighbours often share their kernels */
 
 __attribute__((weak)) unsigned suite_hang_seconds(void) { return 30; }
@@ -94,11 +95,22 @@ static void prepare_all(void) {
   while (count) pthread_join(threads[--count], NULL);
 }
 
+static void watch_for_hang(const fm_kernel_desc *desc, unsigned spare_seconds) {
+  if (desc->backend != FM_BACKEND_CPU) alarm(suite_hang_seconds() + spare_seconds);
+}
+
+fm_status suite_attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call) {
+  watch_for_hang(desc, COMPILE_SECONDS);
+  fm_status status = fm_attention(mod, desc, call);
+  watch_for_hang(desc, 0);
+  return status;
+}
+
 static void run_case(void **state) {
   rig *ready = *state;
   if (lacks_gpu) skip();
   if (!ready->prepared) fail_msg("%s could not be prepared; the reason is above", ready->spec.name);
-  if (ready->desc.backend != FM_BACKEND_CPU) alarm(suite_hang_seconds());
+  watch_for_hang(&ready->desc, 0);
   rig_write_inputs(ready);
   for (int i = 0; i < ready->kernel_count; i++) {
     rig_clear_outputs(ready);

@@ -30,4 +30,7 @@ int suite_run(const char *name);
 /* How long a case may run before it is killed as hung. The emulator replaces it. */
 unsigned suite_hang_seconds(void);
 
+/* fm_attention, for a case that is running. Any compile in it does not count toward a hang. */
+fm_status suite_attention(fm_mod *mod, const fm_kernel_desc *desc, const fm_call *call);
+
 #endif
