@@ -183,7 +183,7 @@ def test_a_model_with_attention_of_its_own():
     assert model.config._attn_implementation == "eager"
 
 
-def generate_batch(model, prompts):
+def generate_batch(model, prompts, **options):
     config = hf.GenerationConfig(max_new_tokens=6, do_sample=False, eos_token_id=-1, pad_token_id=0)
     names = inspect.signature(hf.ContinuousBatchingConfig).parameters
     page_size = {"page_size" if "page_size" in names else "block_size": 4}
@@ -192,12 +192,12 @@ def generate_batch(model, prompts):
     sizes = hf.ContinuousBatchingConfig(
         num_blocks=64, max_batch_tokens=12, use_cuda_graph=graphs, **page_size
     )
-    results = model.generate_batch(prompts, config, sizes, progress_bar=False)
+    results = model.generate_batch(prompts, config, sizes, progress_bar=False, **options)
     found = {tuple(each.prompt_ids): each.generated_tokens for each in results.values()}
     return [found[tuple(each)] for each in prompts]
 
 
-def assert_batches_agree(name, device):
+def assert_batches_agree(name, device, **options):
     ours, eager = decoders(name, device)
     prompts = [torch.randint(1, 99, (length,)).tolist() for length in (14, 3, 9)]
     expected = [
@@ -205,7 +205,8 @@ def assert_batches_agree(name, device):
         for each in prompts
     ]
     with flashmod.record_kernels() as kernels:
-        assert generate_batch(ours, prompts) == [each[0, -6:].tolist() for each in expected]
+        found = generate_batch(ours, prompts, **options)
+    assert found == [each[0, -6:].tolist() for each in expected]
     assert kernels
 
 
@@ -217,17 +218,18 @@ def test_continuous_batching(name, device):
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
-def test_continuous_batching_on_a_busy_gpu(device, monkeypatch):
+@pytest.mark.parametrize(("clearer", "warmup"), [("reset", True), ("__init__", False)])
+def test_continuous_batching_on_a_busy_gpu(device, monkeypatch, clearer, warmup):
     """Where other processes share the GPU, kernels wait for their turn, and copies do not."""
-    reset = ContinuousBatchingAsyncIOs.reset
+    clear = getattr(ContinuousBatchingAsyncIOs, clearer)
 
-    def reset_late(self):
+    def clear_late(self, *args, **keywords):
         torch.cuda._sleep(500_000_000)
-        reset(self)
+        clear(self, *args, **keywords)
         self.compute_stream.wait_stream(torch.cuda.current_stream())
 
-    monkeypatch.setattr(ContinuousBatchingAsyncIOs, "reset", reset_late)
-    assert_batches_agree("llama", device)
+    monkeypatch.setattr(ContinuousBatchingAsyncIOs, clearer, clear_late)
+    assert_batches_agree("llama", device, warmup=warmup)
 
 
 def test_a_vision_tower_makes_one_call_for_each_layer():

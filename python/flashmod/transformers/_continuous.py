@@ -34,15 +34,18 @@ def wait_for_resets() -> None:
 
     On a busy GPU the clearing can come second. Only attention that needs no mask takes that path.
     """
-    original = ContinuousBatchingIOs.reset
 
-    @functools.wraps(original)
-    def reset(self: Any) -> None:
-        original(self)
-        if self.device.type == "cuda":
-            torch.cuda.current_stream(self.device).synchronize()
+    def waiting(original: Any) -> Any:
+        @functools.wraps(original)
+        def method(self: Any, *args: Any, **keywords: Any) -> None:
+            original(self, *args, **keywords)
+            if self.device.type == "cuda":
+                torch.cuda.current_stream(self.device).synchronize()
 
-    ContinuousBatchingIOs.reset = reset
+        return method
+
+    for name in "__init__", "reset":  # which comes last depends on whether there is a warm-up
+        setattr(ContinuousBatchingIOs, name, waiting(getattr(ContinuousBatchingIOs, name)))
 
 
 @torch.compiler.disable
