@@ -29,12 +29,31 @@ static fm_id normalised_score(fm_work *work) {
   return fm_graph_input(&work->graph, FM_INPUT_SCORE, FM_TYPE_FLOAT);
 }
 
-/* A template can take a whole tile's sigmoids for less than the mod can take them one by one. */
+static bool reads_key_position(fm_work *work, fm_id root) {
+  bool *live = fm_work_live(work, &root, 1);
+  bool reads = false;
+  for (fm_id id = 0; live && id <= root; id++) {
+    fm_level level = fm_work_facts(work, id).level;
+    reads |= live[id] && level >= FM_LEVEL_COLUMN && level <= FM_LEVEL_ELEMENT;
+  }
+  free(live);
+  return reads;
+}
+
+/* A template can take a whole tile's sigmoids for less than the mod can take them one by one. The
+ * roots become the operands of its two forms: an exponential's, and a tanh's. */
 static void leave_sigmoid_to_template(fm_variant *variant) {
-  fm_id *weight = &variant->score.roots[0];
-  fm_node node = fm_work_node(&variant->work, *weight);
+  fm_work *work = &variant->work;
+  fm_id *roots = variant->score.roots;
+  fm_node node = fm_work_node(work, roots[0]);
   if (node.op != FM_OP_SIGMOID || variant->math != FM_MATH_FAST || variant->traits.backward) return;
-  *weight = fm_spread_factor(&variant->work, node.operands[0], (float)M_LOG2E);
+  fm_id logit = node.operands[0];
+  roots[0] = fm_spread_factor(work, logit, (float)M_LOG2E);
+  /* A multiply costs less than staging each key's values twice. */
+  roots[1] = reads_key_position(work, logit)
+                 ? fm_op2(work, FM_OP_MUL, roots[0], fm_float(work, (float)(M_LN2 / 2)))
+                 : fm_spread_factor(work, logit, 0.5F);
+  variant->score.root_count = 2;
   variant->traits.sigmoid_weights = true;
 }
 
@@ -51,7 +70,7 @@ static void optimise_score(fm_variant *variant) {
   fm_work *work = &variant->work;
   fm_split *split = &variant->score;
   int root_count = variant->traits.backward ? 2 + variant->backward.score_param_grads : 1;
-  split->roots = fm_work_array(work, root_count, sizeof(fm_id));
+  split->roots = fm_work_array(work, root_count + 1, sizeof(fm_id)); /* a sigmoid adds one */
   if (!split->roots) return;
   split->root_count = root_count;
   fm_id score = normalised_score(work);

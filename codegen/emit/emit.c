@@ -143,6 +143,10 @@ static void emit_score(const fm_variant *variant, fm_text *text) {
       "    const unsigned *column, const unsigned *diagonal, float dot, fm_element element%s) {\n",
       variant->traits.backward ? ",\n    float *derivatives" : "");
   fm_print_statements(&self, split->roots, split->root_count);
+  if (variant->traits.sigmoid_weights) {
+    fm_print(&self, "  return element.for_tanh ? $1 : $0;\n}\n", split->roots);
+    return;
+  }
   for (int i = 1; i < split->root_count; i++) {
     fm_text_format(text, "  derivatives[%d] = ", i - 1);
     fm_print(&self, "$0;\n", &split->roots[i]);

@@ -104,6 +104,7 @@ typedef struct fm_element {
   int kv_base, kv_step;
   int distance_base, distance_step;
   const void *const *tiled; /* optional: a copy of what each tiled read gives */
+  int for_tanh;             /* with kSigmoidWeights: the weight is (1 + tanh(score())) / 2 */
 } fm_element;
 
 #define FM_MAX_TILED_READS 2

@@ -134,13 +134,13 @@ class ScoreMod {
   }
 
   // The score of value i, in a fragment that starts at `first_column` of the tile.
-  template <class... Derivatives>
+  template <bool kForTanh = false, class... Derivatives>
   FM_DEVICE float at(const Scope &scope, int row, int col, ScoreStage &stage, int first_column,
                      int i, float dot, Derivatives... derivatives) const {
-    if constexpr (FM_PACK_GQA) return unstaged(scope, row, col + first_column, i, dot);
+    if constexpr (FM_PACK_GQA) return unstaged<kForTanh>(scope, row, col + first_column, i, dot);
     const void *tiled[kAtLeastOne<kTiledReads>];
     tiled_.find(stage.tiles(), first_column % kAtLeastOne<config::kTiledColumns>, i, tiled);
-    return score_of(scope, row, col, stage, first_column, i, dot, tiled, derivatives...);
+    return score_of<kForTanh>(scope, row, col, stage, first_column, i, dot, tiled, derivatives...);
   }
 
   // at() for every value of a fragment, as a loop. What it indexes so lives in local memory.
@@ -162,19 +162,26 @@ class ScoreMod {
   }
 
   template <int kColumns>
-  FM_DEVICE void apply(const Scope &unscaled, int row, int col, ScoreStage &stage,
+  FM_DEVICE void apply(const Scope &scope, int row, int col, ScoreStage &stage,
                        Fragment<kColumns> &scores) const {
+    evaluate(scope, row, col, stage, scores);
+    if constexpr (variant::kSigmoidWeights) take_sigmoids(scores);
+  }
+
+  // apply() short of a last sigmoid. For kForTanh, see fm_element; a long score does not take it.
+  template <bool kForTanh = false, int kColumns>
+  FM_DEVICE void evaluate(const Scope &unscaled, int row, int col, ScoreStage &stage,
+                          Fragment<kColumns> &scores) const {
     const Scope &scope = scaled(unscaled);
     scales_.scale_tokens(scores);
     if constexpr (config::kLongScore) {
       scores = in_a_loop(scope, row, col, stage, 0, scores);
-    } else if (!apply_by_matrices(scope, row, col, stage, tiled_, scores)) {
+    } else if (!apply_by_matrices<kForTanh>(scope, row, col, stage, tiled_, scores)) {
 #pragma unroll
       for (int i = 0; i < scores.kValues; ++i) {
-        scores.values[i] = at(scope, row, col, stage, 0, i, scores.values[i]);
+        scores.values[i] = at<kForTanh>(scope, row, col, stage, 0, i, scores.values[i]);
       }
     }
-    if constexpr (variant::kSigmoidWeights) take_sigmoids(scores);
   }
 
   // Follows apply(), and does nothing where the factor is left to the softmax.
@@ -186,7 +193,7 @@ class ScoreMod {
   static constexpr int kMainDiagonal = FM_WARP_TILE_ROWS - 1;
   static constexpr int kNoTile = -1;
 
-  template <class... Derivatives>
+  template <bool kForTanh, class... Derivatives>
   FM_DEVICE float score_of(const Scope &scope, int row, int col, ScoreStage &stage,
                            int first_column, int i, float dot, const void *const *tiled,
                            Derivatives... derivatives) const {
@@ -198,7 +205,8 @@ class ScoreMod {
                           column_step(i),
                           col - row + own_distance,
                           column_step(i) - row_step(i),
-                          kTiledReads ? tiled : nullptr};
+                          kTiledReads ? tiled : nullptr,
+                          kForTanh};
     unsigned column[kAtLeastOne<variant::kColumnWords>];
     unsigned diagonal[kAtLeastOne<variant::kDiagonalWords>];
 #pragma unroll
@@ -214,7 +222,7 @@ class ScoreMod {
   }
 
   // apply() for the usual bias, where one ldmatrix does the work of eight loads. False for others.
-  template <int kColumns, class Tiled>
+  template <bool kForTanh, int kColumns, class Tiled>
   FM_DEVICE bool apply_by_matrices(const Scope &scope, int row, int col, ScoreStage &stage,
                                    const Tiled &reads, Fragment<kColumns> &scores) const {
     if constexpr (kTiledReads == 1) {
@@ -226,7 +234,8 @@ class ScoreMod {
           if (i % 8 == 0) reads.last.load_matrices(stage.tiles(), column_step(i), half2s);
           const unsigned short bits = half2s[i % 8 / 2] >> i % 2 * 16;
           const void *tiled[] = {&bits};
-          scores.values[i] = score_of(scope, row, col, stage, 0, i, scores.values[i], tiled);
+          scores.values[i] =
+              score_of<kForTanh>(scope, row, col, stage, 0, i, scores.values[i], tiled);
         }
         return true;
       }
@@ -234,6 +243,7 @@ class ScoreMod {
     return false;
   }
 
+  template <bool kForTanh>
   FM_DEVICE float unstaged(const Scope &scope, int row, int col, int i, float dot) const {
 #if FM_PACK_GQA
     const int r = which_row(i), q = scope.row(row, r), kv = col + lane_column();
@@ -245,7 +255,7 @@ class ScoreMod {
     variant::score_column(own, heads_[r], base + step, column);
     variant::score_diagonal(own, heads_[r], base + step - q, diagonal);
     dot = variant::score(own, heads_[r], rows_[r], column, diagonal, dot,
-                         {q, base, step, base - q, step});
+                         {q, base, step, base - q, step, nullptr, kForTanh});
 #endif
     return dot;
   }

@@ -2,12 +2,20 @@
 //
 // A sigmoid takes the special-function unit twice, which the tensor cores cannot hide. But a row's
 // weights add up to about 1, so in most tiles all are small, and e / (1 + e) is then a short
-// series. tanh.approx would be cheaper still, but its absolute error is too large beside such
-// weights.
+// series. tanh.approx is cheaper still, but its absolute error is too large beside such weights.
 #pragma once
 #include "templates/core/fragment.cuh"
 
 namespace fm {
+
+// A series of n terms errs by a share of e^n, which sets its greatest x and e.
+struct SeriesLimit {
+  float x, e;
+};
+constexpr SeriesLimit kTwoTerms =
+    config::kBfloat16 ? SeriesLimit{-5.0f, 0.031f} : SeriesLimit{-6.5f, 0.011f};
+constexpr SeriesLimit kThreeTerms =
+    config::kBfloat16 ? SeriesLimit{-3.34f, 0.099f} : SeriesLimit{-4.34f, 0.049f};
 
 // 1 / x for x of 1 or more, to 1 part in 7,500, without the special-function unit.
 FM_DEVICE float newton_reciprocal(float x) {
@@ -29,17 +37,12 @@ FM_DEVICE void take_series(Fragment<kColumns> &scores) {
 }
 
 // Turns each x into 1 / (1 + 2^-x), within about a quarter of a 16-bit dtype's rounding error.
+// Returns whether the weights were so small that the shortest series served.
 //
 // The first half becomes e = 2^x before the form is chosen, so the special-function unit works
 // during the search for the largest. The second half keeps it busy during the series.
 template <int kColumns>
-FM_DEVICE void take_sigmoids(Fragment<kColumns> &scores) {
-  // A series of n terms errs by a share of e^n, which sets its greatest x and e.
-  struct Limit {
-    float x, e;
-  };
-  constexpr Limit kTwoTerms = config::kBfloat16 ? Limit{-5.0f, 0.031f} : Limit{-6.5f, 0.011f};
-  constexpr Limit kThreeTerms = config::kBfloat16 ? Limit{-3.34f, 0.099f} : Limit{-4.34f, 0.049f};
+FM_DEVICE bool take_sigmoids(Fragment<kColumns> &scores) {
   constexpr int kHalf = Fragment<kColumns>::kValues / 2;
   float *const early = scores.values, *const late = scores.values + kHalf;
 
@@ -51,13 +54,15 @@ FM_DEVICE void take_sigmoids(Fragment<kColumns> &scores) {
     top_e = larger(top_e, bits_of(early[i]));
     top_x = smaller(top_x, bits_of(late[i]));
   }
-  auto exceeds = [&](Limit limit) {
+  auto exceeds = [&](SeriesLimit limit) {
     return any_lane((top_x < bits_of(limit.x)) | (top_e > bits_of(limit.e)));
   };
 
   if (!FM_RARELY(exceeds(kTwoTerms))) {
     take_series<2>(scores);
-  } else if (!exceeds(kThreeTerms)) {
+    return true;
+  }
+  if (!exceeds(kThreeTerms)) {
     take_series<3>(scores);
   } else {
 #pragma unroll
@@ -68,6 +73,7 @@ FM_DEVICE void take_sigmoids(Fragment<kColumns> &scores) {
       late[i] = i % 2 ? newton_reciprocal(sum) : fast_reciprocal(sum);
     }
   }
+  return false;
 }
 
 }  // namespace fm

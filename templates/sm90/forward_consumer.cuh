@@ -7,6 +7,7 @@
 #include "templates/mask/tile_scan.cuh"
 #include "templates/sm90/forward_pipeline.cuh"
 #include "templates/sm90/shared_diagonals.cuh"
+#include "templates/sm90/sigmoid_weights.cuh"
 
 namespace fm {
 
@@ -30,6 +31,8 @@ class Consumer {
   }
 
  private:
+  static constexpr bool kMayTakeTanh = variant::kSigmoidWeights && !config::kLongScore;
+
   // Leaves the next step in `step`. The end of the stream is a step too, whose scores go unused: it
   // finishes the last work tile with no second copy of the epilogue to compile.
   FM_DEVICE bool attend(Step &step) {
@@ -67,7 +70,11 @@ class Consumer {
     pipeline_.wait_for_scores(scores);
     score_mod_.wait_for_tiles();
     diagonals_.work_ahead(score_mod_.scaled(scope), score_mod_.head(), row, col, warp_);
-    score_mod_.apply(scope, row, col, shared_.stages[warp_], scores);
+    if constexpr (kMayTakeTanh) {
+      sigmoids_.find(score_mod_, scope, row, col, shared_.stages[warp_], scores);
+    } else {
+      score_mod_.apply(scope, row, col, shared_.stages[warp_], scores);
+    }
     // With no branch between score_mod and the weights, the special-function unit never idles.
     if (config::kBoundedScores) Softmax::exp_bounded_scores(scores, score_mod_.whole_factor(scope));
     if (FM_RARELY(is_special)) {
@@ -77,6 +84,7 @@ class Consumer {
         config::kScansMask ? mask_elements(scope, row, col, scores) : mask.apply(scores);
       }
     }
+    if constexpr (kMayTakeTanh) sigmoids_.observe(scores);
     pipeline_.end_long_turn();
   }
 
@@ -143,6 +151,7 @@ class Consumer {
   FM_DEVICE void begin_work_tile() {
     warp_tile_ = warp_tile_of(work_tiles_++);
     score_mod_.begin(scope(), warp_tile_.row, dot_scales(args_, warp_tile_));
+    sigmoids_.begin();
   }
 
   FM_DEVICE void begin_softmax() {
@@ -176,6 +185,7 @@ class Consumer {
   WarpTile warp_tile_ = {};
   ScoreMod score_mod_ = {};
   SharedDiagonals diagonals_ = {};
+  SigmoidWeights sigmoids_ = {};
   Softmax softmax_ = {};
   Dropout dropout_ = {};
 };

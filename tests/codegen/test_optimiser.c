@@ -10,6 +10,8 @@
 #define DECLARATIONS \
   "cap: float\nn: int\nslopes: f32[H]\ntable: f32[H, _]\nbias: f32[B, H, _, _]\nids: i32[_]\n"
 #define SCORE(expression) DECLARATIONS "def score_mod(score, b, h, q, kv): return " expression "\n"
+#define WEIGHT(expression) \
+  DECLARATIONS "def weight_mod(score, b, h, q, kv): return " expression "\n"
 #define MASK(expression) DECLARATIONS "def mask_mod(b, h, q, kv): return " expression "\n"
 
 static fm_traits traits;
@@ -197,12 +199,23 @@ static void affine_reads_are_tiled(void **state) {
   assert_int_equal(traits.tiled_read_count, 0);
 }
 
+static void each_form_of_a_sigmoid_gets_its_operand(void **state) {
+  (void)state;
+  optimise(WEIGHT("sigmoid(score + slopes[h])"));
+  assert_string_equal(body("score"),
+                      "fm_fma(dot, head.v, head.v); fm_fma(dot, head.v, head.v); "
+                      "return element.for_tanh ? v : v;");
+  optimise(WEIGHT("sigmoid(score + table[h, kv])"));
+  assert_int_equal(traits.column_words, 1);
+}
+
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(plain_attention_costs_nothing),
       cmocka_unit_test(softcap_is_a_multiply_and_a_tanh),
       cmocka_unit_test(only_a_positive_factor_passes_minus_infinity),
       cmocka_unit_test(alibi_converts_no_int_for_a_score),
+      cmocka_unit_test(each_form_of_a_sigmoid_gets_its_operand),
       cmocka_unit_test(reads_of_one_index_are_staged),
       cmocka_unit_test(affine_reads_are_tiled),
       cmocka_unit_test(hoisting_keeps_to_its_budget),

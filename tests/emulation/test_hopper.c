@@ -75,6 +75,12 @@ int main(void) {
   BACKWARD("backward_packed_with_dropout", PACKED, .learns = true, .deterministic = true);
   ONCE("language_sizes", .source = SIZES_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
   ONCE("language_sigmoid", .source = SIGMOID_MOD, LANGUAGE_PACKED, SHAPE(1, 2, 1, 90, 170, 24));
+  CASE("language_large_sigmoid", .config = 1, .source = LARGE_SIGMOID_MOD, .dtype = FM_BF16,
+       SHAPE(1, 2, 1, 70, 400, 16));
+  CASE("language_biased_sigmoid", .config = 1, .source = BIASED_SIGMOID_MOD,
+       SHAPE(1, 1, 1, 70, 392, 16));
+  CASE("language_hidden_sigmoid", .config = 1, .source = HIDDEN_SIGMOID_MOD, .dtype = FM_BF16,
+       SHAPE(1, 1, 1, 70, 400, 16));
   BACKWARD("language_sigmoid_backward", .source = SIGMOID_MOD, .dout_layout.offset = 1,
            SHAPE(1, 1, 1, 140, 200, 16));
   ONCE("language_max_scores", .source = PEAKS_MOD, .max_scores = true,

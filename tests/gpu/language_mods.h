@@ -32,6 +32,18 @@
   "    bias = -inf if q % 4 == 0 else inf if q % 4 == 1 else 30 * (kv % 7 - 3)\n" \
   "    return sigmoid(score + (float('nan') if kv == 8 else bias))\n" MASK("kv != 8")
 
+/* Weights that pay for tanh on Hopper, under a bias for each row or for each pair. */
+#define LARGE_SIGMOID_MOD \
+  "def weight_mod(score, b, h, q, kv): return sigmoid(score + h - q / 64)\n" MASK("kv % 200 != 9")
+#define BIASED_SIGMOID_MOD      \
+  "bias: bf16[Q_LEN, KV_LEN]\n" \
+  "def weight_mod(score, b, h, q, kv): return sigmoid(score + bias[q, kv])\n"
+
+/* Weights that tanh would round to 0, beside large ones that are dropped and so pay for nothing. */
+#define HIDDEN_SIGMOID_MOD                \
+  "def weight_mod(score, b, h, q, kv):\n" \
+  "    return sigmoid(score - 20 * (kv % 2))\n" MASK("kv % 2 == 1")
+
 /* Weights that are negative, and zero where their derivative is not; after a score_mod. */
 #define WEIGHTS_MOD \
   "gain: f32[H]\nbias: f32[H, _]\n" SCORE("score * (kv % 5 > 0) + bias[h, kv]") \

@@ -28,6 +28,12 @@ int main(void) {
        SHAPE(1, 1, 1, 130, 700, 128));
   CASE("extreme_sigmoid", .source = EXTREME_SIGMOID_MOD, .dtype = FM_BF16, .once = true,
        SHAPE(1, 2, 2, 260, 520, 128));
+  CASE("large_sigmoid", .source = LARGE_SIGMOID_MOD, .dtype = FM_BF16,
+       SHAPE(1, 4, 2, 260, 900, 128));
+  CASE("large_sigmoid_few_queries", .source = LARGE_SIGMOID_MOD, SHAPE(1, 8, 2, 30, 3000, 64));
+  CASE("biased_sigmoid", .source = BIASED_SIGMOID_MOD, .config = 1, SHAPE(1, 1, 1, 130, 704, 64));
+  CASE("hidden_sigmoid", .source = HIDDEN_SIGMOID_MOD, .dtype = FM_BF16, .config = 1,
+       SHAPE(1, 1, 1, 130, 700, 128));
   CASE("sigmoid_backward", .source = SIGMOID_MOD, .backward = true, .dtype = FM_BF16,
        .dout_layout.offset = 1, SHAPE(2, 4, 2, 300, 700, 128));
   CASE("decode_sigmoid", .source = SIGMOID_MOD, .flags = FM_CALL_QUERIES_AT_END, .page_size = 16,

@@ -1,5 +1,7 @@
 """weight_mod, and each row's greatest score."""
 
+import math
+
 import pytest
 import torch
 from support import assert_near, assert_same, dense, inputs, randn
@@ -29,6 +31,25 @@ def test_sigmoid_attention(device, wrap):
     assert_same(wrap(loaded)(*qkv), expected, [*qkv, bias])
     with pytest.raises(ValueError, match="no softmax"):
         loaded(*qkv, return_lse=True)
+
+
+@pytest.mark.parametrize("keys", [384, 16384])
+def test_small_sigmoids_after_large_ones(device, keys):
+    """A row's last keys are met first, and pay for a little tanh. Its others share one weight."""
+    rows = 2**17 if device == "cuda" else 64
+    logits = torch.linspace(-20, 4, rows, device=device)
+    mod = flashmod.load("""
+logits: f32[Q_LEN]
+def weight_mod(score, b, h, q, kv): return sigmoid(logits[q] if kv < KV_LEN - 128 else -4.0)
+""")
+    q, v = (torch.zeros(1, 1, size, 64, device=device).half() for size in (rows, keys))
+    v[..., :-128, :] = 1
+    small = logits.double().sigmoid() * (keys - 128)
+    error = mod.bind(logits=logits)(q, v, v)[0, 0, :, 0] - small
+    large = 128 / (1 + math.exp(4))
+    rounding = 2**-11  # of the weights and of the output; the budget for tanh is two more
+    assert (error.abs() <= (2 * rounding + 1 / 7000) * small + 1.2e-6 * (keys - 128)).all()
+    assert (error.abs() <= (4 * rounding + 1 / 7000) * (small + large)).all()
 
 
 @pytest.mark.parametrize("wrap", WRAPS, ids=["eager", "compiled"])
